@@ -1,0 +1,277 @@
+"""Formulas mean what they mean in R, or are refused with a reason."""
+
+import itertools
+
+import formulaic
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import assert_close, fit_or_message, least_squares, may_warn
+
+import statreg as sr
+
+LINE = [0.1071428571, 1.9761904762]
+
+
+def test_a_straight_line(T):
+    fit = sr.fit("y ~ x", T)
+    assert list(fit.params.index) == ["Intercept", "x"]
+    assert_close(fit.params, LINE)
+
+
+def test_caret_inside_I_is_a_power(T):
+    assert_close(sr.fit("y ~ I(x^2)", T).params, [3.6785714286, 0.2086834734])
+
+
+@pytest.mark.parametrize(
+    ("expression", "column"),
+    [
+        ("I(3 * x^2)", lambda x: 3 * x**2),
+        ("I(x^2 + 1)", lambda x: x**2 + 1),
+        ("I(-x^2)", lambda x: -(x**2)),
+        ("I(x^-1)", lambda x: 1 / x),
+        ("I(2^x^0.5)", lambda x: 2 ** np.sqrt(x)),
+        ("log(1 + x^2)", lambda x: np.log(1 + x**2)),
+        ("sqrt(x)", np.sqrt),
+        ("sin(x)", np.sin),
+        ("log(x, 10)", np.log10),
+    ],
+)
+def test_arithmetic_and_functions(T, expression, column):
+    expected = least_squares(T.y, column(T.x.astype(float)))
+    assert_close(sr.fit(f"y ~ {expression}", T).params, expected)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + x^2", "y ~ x + x**2", "y ~ x^2", "y ~ x**2"])
+def test_a_bare_power_of_one_variable_is_refused(T, formula):
+    with pytest.raises(sr.InputError, match=r"I\(x|poly"):
+        sr.fit(formula, T)
+
+
+@pytest.mark.parametrize("power", ["^", "**"])
+def test_a_power_of_a_sum_is_term_algebra(T, power):
+    fit = sr.fit(f"y ~ (x + w){power}2", T)
+    assert list(fit.params.index) == ["Intercept", "x", "w", "x:w"]
+    assert_close(fit.params, least_squares(T.y, T.x, T.w, T.x * T.w))
+
+
+@pytest.mark.parametrize("left", ["y - w", "y + w", "y / w", "y * w", "y^2"])
+def test_the_left_side_is_arithmetic(T, left):
+    T["w"] += 1
+    expected = least_squares(T.eval(left.replace("^", "**")), T.x)
+    assert_close(sr.fit(f"{left} ~ x", T).params, expected)
+
+
+def test_dot_leaves_out_a_transformed_response(T):
+    fit = sr.fit("scale(y) ~ .", T)
+    assert list(fit.params.index) == ["Intercept", "x", "g[T.b]", "w"]
+    assert_close(fit.params, least_squares((T.y - T.y.mean()) / T.y.std(), T.x, T.g == "b", T.w))
+
+
+def test_the_response_cannot_be_a_predictor(T):
+    with pytest.raises(sr.InputError, match="response"):
+        sr.fit("y ~ x + y", T)
+
+
+def test_removing_an_unknown_column_is_refused(T):
+    with pytest.raises(sr.InputError, match="typo"):
+        sr.fit("y ~ . - typo", T)
+
+
+def test_minus_one_in_brackets_removes_the_intercept_or_is_refused(T):
+    result = fit_or_message("y ~ x + (w - 1)", T)
+    if isinstance(result, str):
+        assert "intercept" in result.lower() or "- 1" in result
+    else:
+        assert_close(result.params, least_squares(T.y, T.x, T.w, intercept=False))
+
+
+def test_in_operator_is_nesting_or_is_refused(T):
+    result = fit_or_message("y ~ x %in% g", T)
+    if isinstance(result, str):
+        assert "%in%" in result
+    else:
+        assert_close(result.params, least_squares(T.y, T.x * (T.g == "a"), T.x * (T.g == "b")))
+
+
+@pytest.mark.parametrize(
+    ("formula", "named"), [("y ~ 2:x", "2"), ("y ~ x | g", r"\|"), ("y ~ x + (1 | g)", r"\|")]
+)
+def test_unsupported_syntax_is_refused(T, formula, named):
+    with pytest.raises(sr.InputError, match=named):
+        sr.fit(formula, T)
+
+
+def test_factor_makes_categories_of_numbers(T):
+    expected = least_squares(T.y, T.w == 1, T.w == 2, T.w == 3)
+    assert_close(sr.fit("y ~ factor(w)", T).params, expected)
+
+
+def test_reference_level(T):
+    assert_close(sr.fit('y ~ C(g, ref="b")', T).params, least_squares(T.y, T.g == "a"))
+
+
+def test_an_unknown_reference_level_is_refused(T):
+    with pytest.raises(sr.InputError, match="north"):
+        sr.fit('y ~ C(g, ref="north")', T)
+
+
+def test_offset_has_the_coefficient_one(T):
+    fit = sr.fit("y ~ x + offset(w)", T)
+    a, b = least_squares(T.y - T.w, T.x)
+    assert_close(fit.params, [a, b])
+    assert_close(fit.fittedvalues, a + b * T.x + T.w)
+
+
+def test_TRUE_is_true(T):
+    assert_close(sr.fit("y ~ poly(x, 2, raw=TRUE)", T).params, least_squares(T.y, T.x, T.x**2))
+
+
+def test_exp10_is_ten_to_the_x_or_undefined(T):
+    result = fit_or_message("y ~ exp10(w)", T)
+    if isinstance(result, str):
+        assert "exp10" in result
+    else:
+        assert_close(result.params, least_squares(T.y, 10.0**T.w))
+
+
+@pytest.mark.parametrize(
+    ("name", "term", "column"),
+    [
+        ("a.b", "log(a.b)", np.log),
+        ("x", "exp(`x`)", np.exp),
+        ("a b", "log(`a b`)", np.log),
+        ("\N{MICRO SIGN}g", "log(\N{MICRO SIGN}g)", np.log),
+        ("C", "C", np.asarray),
+        ("log", "log", np.asarray),
+        ("log", "log(log)", np.log),
+        ("scale", "scale", np.asarray),
+        ("scale", "scale(scale)", lambda x: (x - x.mean()) / x.std()),
+        ("yield", "yield", np.asarray),
+        ("yield", "log(yield)", np.log),
+    ],
+)
+def test_awkwardly_named_numbers_are_found(T, name, term, column):
+    fit = sr.fit(f"y ~ {term}", T.rename(columns={"x": name}))
+    assert_close(fit.params, least_squares(T.y, column(T.x)))
+
+
+@pytest.mark.parametrize(("name", "term"), [("class", "C(`class`)"), ("C", "C(C)")])
+def test_awkwardly_named_factors_are_found(T, name, term):
+    fit = sr.fit(f"y ~ {term}", T.rename(columns={"g": name}))
+    assert_close(fit.params, least_squares(T.y, T.g == "b"))
+
+
+def test_similarly_named_columns_keep_their_own_state(T):
+    data = T.rename(columns={"x": "a b", "w": "a.b"})
+    fit = sr.fit("y ~ center(`a b`) + center(`a.b`)", data)
+    assert_close(fit.params, least_squares(T.y, T.x - T.x.mean(), T.w - T.w.mean()))
+
+
+@pytest.mark.parametrize(("name", "formula"), [("Intercept", "Intercept"), ("x:z", "`x:z`")])
+def test_a_column_named_like_a_term_is_kept_apart_or_refused(T, name, formula):
+    T["z"], T[name] = np.cos(T.x), T.w
+    result = fit_or_message(f"y ~ {formula} + x:z", T)
+    if isinstance(result, str):
+        assert name in result
+    else:
+        assert result.params.index.is_unique
+        assert_close(result.params, least_squares(T.y, T.w, T.x * T.z))
+
+
+def test_two_columns_of_one_name_are_refused(T):
+    with pytest.raises(sr.InputError, match="dose"):
+        sr.fit("y ~ dose", T.rename(columns={"x": "dose", "w": "dose"}))
+
+
+@pytest.mark.parametrize("term", ["heigth", "log(heigth)"])
+def test_a_callers_array_never_stands_in_for_a_column(T, term):
+    heigth = np.arange(1.0, 9.0)  # noqa: F841
+    with pytest.raises(sr.InputError, match="height"):
+        sr.fit(f"y ~ {term}", T.rename(columns={"x": "height"}))
+
+
+@pytest.mark.parametrize("value", [np.arange(1.0, 9.0), 3.0], ids=["array", "scalar"])
+def test_a_callers_variable_never_stands_in_for_a_column_in_predict(T, value):
+    height = value  # noqa: F841
+    fit = sr.fit("y ~ I(height * w)", T.rename(columns={"x": "height"}))
+    with pytest.raises(sr.InputError, match="height"):
+        fit.predict(T)
+
+
+def test_scalars_and_functions_come_from_the_caller_and_are_fixed_when_fitting(T):
+    power, bend = 2, np.log1p
+    fit = sr.fit("y ~ I(x**power) + bend(w)", T)
+    a, b, c = least_squares(T.y, T.x**power, bend(T.w))
+    expected = a + b * T.x**power + c * bend(T.w)
+    power, bend = 3, np.sqrt
+    assert_close(fit.params, [a, b, c])
+    assert_close(fit.predict(T), expected)
+
+
+@pytest.mark.parametrize(
+    ("term", "column"),
+    [
+        ("I(x - x.mean())", lambda x: x - 4.5),
+        ("I((x - np.mean(x)) / x.max())", lambda x: (x - 4.5) / 8),
+        ("I(center(x) * center(x))", lambda x: (x - 4.5) ** 2),
+        ("I(scale(x) + scale(x)**2)", lambda x: (x - 4.5) / 6**0.5 + (x - 4.5) ** 2 / 6),
+    ],
+)
+def test_summaries_of_a_column_are_frozen_when_fitting(T, term, column):
+    a, b = least_squares(T.y, column(T.x))
+    new = T.head(3)
+    assert_close(sr.fit(f"y ~ {term}", T).predict(new), a + b * column(new.x))
+
+
+def test_what_cannot_be_frozen_fits_but_refuses_to_predict(T):
+    T["x"] = T.x**2
+    fit = sr.fit("y ~ I(x.rank())", T)
+    assert_close(fit.params, LINE)
+    with pytest.raises(sr.StatregError, match="rank"):
+        fit.predict(T.tail(3))
+
+
+@may_warn
+def test_all_interactions_of_ten_variables_are_fitted_or_refused():
+    data = pd.DataFrame(itertools.product([-1.0, 1.0], repeat=10), columns=list("abcdefghij"))
+    data["y"] = np.random.default_rng(0).normal(size=len(data))
+    result = fit_or_message("y ~ (a + b + c + d + e + f + g + h + i + j)**10", data)
+    if isinstance(result, str):
+        assert "terms" in result
+    else:
+        assert len(result.params) == 1024
+        assert_close(result.params["a:b"], np.mean(data.a * data.b * data.y))
+
+
+@pytest.mark.parametrize("formula", ["y ~ (x + w", "y ~ x + w)", "y ~ x *", "y ~ x w"])
+def test_syntax_errors_are_plain_text_with_a_caret(T, formula):
+    with pytest.raises(sr.InputError, match=r"\^") as error:
+        sr.fit(formula, T)
+    assert "\x1b" not in str(error.value)
+
+
+NUMBERS = ["a", "b", "log(c)", "I(a * c)", "poly(d, 2)", "bs(e, df=4)", "scale(u)", "center(v)"]
+FACTORS = ["f", "g", "C(h)", "C(k, contr.sum)", "C(m, contr.helmert)", "C(q, contr.poly)"]
+
+
+@may_warn
+@pytest.mark.parametrize("seed", range(30))
+def test_design_matrix_equals_formulaics_on_clean_data(seed):
+    rng = np.random.default_rng(seed)
+    n = 200
+    data = pd.DataFrame({name: rng.uniform(1, 3, n) for name in "yabcdeuv"})
+    for name in "fgkmq":
+        data[name] = pd.Series(rng.choice(list("rst")[: rng.integers(2, 4)], n), dtype=object)
+    data["h"] = rng.integers(1, 4, n)
+
+    def term():
+        variables = rng.choice(NUMBERS + FACTORS, rng.integers(1, 4), replace=False)
+        return str(rng.choice([":", "*", "/"])).join(variables)
+
+    formula = "y ~ " + " + ".join(term() for _ in range(rng.integers(1, 4)))
+    formula += " - 1" * (seed % 3 == 0)
+    expected = formulaic.model_matrix(formula, data).rhs
+    actual = sr.fit(formula, data).design_matrix()
+    assert list(actual.columns) == list(expected.columns), formula
+    assert_close(actual, expected, atol=1e-10)
