@@ -1,0 +1,91 @@
+"""Reports as HTML, styled inline and in the colours of the page around them."""
+
+from __future__ import annotations
+
+from html import escape
+from typing import TYPE_CHECKING
+
+from .layout import NARROWEST_WRAP, Row, align
+
+if TYPE_CHECKING:
+    from .table import Report, Table
+
+# MathJax 2 and 3 skip these classes; otherwise the text between two dollar signs becomes maths.
+NOT_MATHS = "tex2jax_ignore mathjax_ignore"
+HEAVY_RULE = "2px solid currentColor"
+LIGHT_RULE = "1px solid rgba(128,128,128,.6)"
+# Notebooks stripe rows and fix the widths of columns unless told otherwise.
+TABLE = "width:100%;margin:0;border:0;border-collapse:collapse;table-layout:auto;font:inherit"
+PLAIN = "color:inherit;background:none"
+
+
+def render(report: Report) -> str:
+    """Write a report as one block, as wide as its widest table."""
+    parts = []
+    if report.title:
+        style = "padding:.4em;text-align:center;font-weight:bold"
+        parts.append(f'<div style="{style}">{escape(report.title)}</div>')
+    parts.append(f'<div style="border-top:{HEAVY_RULE}">')
+    for table in report.tables:
+        if table.wide:
+            parts.append(_wide(table))
+        if table.sides:
+            parts.append(_grid(table))
+    parts.append("</div>")
+    if report.notes:
+        notes = "".join(f"<li>{escape(note)}</li>" for note in report.notes)
+        style = "margin:.5em 0;padding-left:2.2em;font-size:.9em;text-align:left"
+        parts.append(f'<ol style="{style}">{notes}</ol>')
+    style = (
+        "width:fit-content;max-width:52em;overflow-x:auto;overflow-wrap:break-word;"
+        "font-variant-numeric:tabular-nums"
+    )
+    return "\n".join([f'<div class="{NOT_MATHS}" style="{style}">', *parts, "</div>"])
+
+
+def _wide(table: Table) -> str:
+    rows = [
+        _row(_cell("td", label, "left", "width:1%;white-space:pre") + _cell("td", value, "left"))
+        for label, value in table.wide
+    ]
+    return _table(rows, LIGHT_RULE if table.sides else HEAVY_RULE)
+
+
+def _grid(table: Table) -> str:
+    sides = table.sides
+
+    def cells(tag: str, rows: list[Row]) -> list[str]:
+        marked = [
+            [
+                _cell(tag, text, side, "padding-left:2em" if table.paired and column == 2 else "")
+                for column, (text, side) in enumerate(zip(row, sides, strict=True))
+            ]
+            for row in rows
+        ]
+        return align(marked, sides, lambda padded: "".join(map(str.strip, padded)))
+
+    head = [_row(line) for line in cells("th", table.heading)]
+    body = [
+        _row(line, ruled=position in table.rules or (position == 0 and bool(head)))
+        for position, line in enumerate(cells("td", list(table.rows)))
+    ]
+    lines = ["<thead>", *head, "</thead>"] if head else []
+    return _table([*lines, "<tbody>", *body, "</tbody>"], HEAVY_RULE)
+
+
+def _table(lines: list[str], rule: str) -> str:
+    return "\n".join([f'<table style="{TABLE};{PLAIN};border-bottom:{rule}">', *lines, "</table>"])
+
+
+def _row(cells: str, ruled: bool = False) -> str:
+    rule = f";border-top:{LIGHT_RULE}" if ruled else ""
+    return f'<tr style="{PLAIN}{rule}">{cells}</tr>'
+
+
+def _cell(tag: str, text: str, side: str, extra: str = "") -> str:
+    # A browser would otherwise break a number at the minus sign of its exponent.
+    wrapping = "white-space:pre" if len(text) <= NARROWEST_WRAP else "white-space:pre-wrap"
+    if len(text) > 3 * NARROWEST_WRAP:  # A long name must not push the numbers out of sight.
+        wrapping += ";overflow-wrap:anywhere;min-width:12em"
+    style = f"padding:.15em .6em;border:0;vertical-align:top;text-align:{side};{wrapping};{extra}"
+    return f'<{tag} style="{style}">{escape(text)}</{tag}>'

@@ -1,0 +1,77 @@
+"""Reports as LaTeX, with booktabs rules."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from .latex_escape import escape
+from .layout import PAGE, Row, align, column_widths, fold, total_width
+
+if TYPE_CHECKING:
+    from .table import Report, Table
+
+
+def render(report: Report) -> str:
+    """Write a report as tables of the line's width, which a page may break between."""
+    # At this size an article's line holds 80 digits, so the text layout carries over.
+    lines = [r"\begin{flushleft}\footnotesize\setlength{\tabcolsep}{3pt}"]
+    if report.title:
+        title = escape(report.title, breakable=True)
+        lines.append(rf"{{\centering\normalsize\textbf{{{title}}}\par}}\nopagebreak\smallskip")
+    parts = []
+    for table in report.tables:
+        if table.wide:
+            parts.append((_wide(table), r"\midrule" if table.sides else r"\bottomrule"))
+        if table.sides:
+            parts.append((_panel(table) if table.paired else _grid(table), r"\bottomrule"))
+    for position, ((begin, *body, end), rule) in enumerate(parts):
+        top = [] if position else [r"\toprule"]
+        lines += [begin, *top, *body, rule, end + r"\par"]
+    for number, note in enumerate(report.notes, 1):
+        label = rf"\smallskip\hangindent=2em\makebox[2em][l]{{[{number}]}}"
+        lines.append(rf"{label}{escape(note, breakable=True)}\par")
+    return "\n".join([*lines, r"\end{flushleft}"])
+
+
+def _stretched(columns: str, lines: list[str]) -> list[str]:
+    begin = rf"\begin{{tabular*}}{{\linewidth}}{{@{{\extracolsep{{\fill}}}}{columns}@{{}}}}"
+    return [begin, *lines, r"\end{tabular*}"]
+
+
+def _join(cells: Row) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _paragraph(text: str, share: float) -> str:
+    return rf"\parbox[t]{{{share}\linewidth}}{{\raggedright {escape(text, breakable=True)}\strut}}"
+
+
+def _wide(table: Table) -> list[str]:
+    rows = [(_paragraph(label, 0.17), _paragraph(value, 0.81)) for label, value in table.wide]
+    return _stretched("ll", list(map(_join, rows)))
+
+
+def _panel(table: Table) -> list[str]:
+    # Boxes, not four columns: a long label may share a half with another row's long value.
+    def half(label: str, value: str) -> str:
+        return rf"\makebox[0.475\linewidth]{{{escape(label)}\hfill {escape(value)}}}"
+
+    return _stretched("ll", [_join([half(*row[:2]), half(*row[2:])]) for row in table.rows])
+
+
+def _grid(table: Table) -> list[str]:
+    widths = column_widths(table)
+    folded = [fold(row, widths) for row in (*table.heading, *table.rows)]
+    escaped = [[escape(cell) for cell in line] for _, lines in folded for line in lines]
+    aligned = iter(align(escaped, table.sides, _join))
+    body = []
+    for position, (name, lines) in enumerate(folded, -len(table.heading)):
+        if position in table.rules or (position == 0 and table.heading):
+            body.append(r"\midrule")
+        if name:  # Of no width, so that it runs over the other columns without moving them.
+            body.append(rf"\makebox[0pt][l]{{{_paragraph(name, 1)}}} \\")
+        body += [next(aligned) for _ in lines]
+    columns = "".join(side[0] for side in table.sides)
+    if total_width(widths) > PAGE:
+        return [rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}", *body, r"\end{tabular}"]
+    return _stretched(columns, body)

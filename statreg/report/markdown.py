@@ -1,0 +1,49 @@
+"""Reports as Markdown, with pipe tables."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from .layout import align, width_of
+
+if TYPE_CHECKING:
+    from .table import Report, Table
+
+# An underscore inside a word is never emphasis, and most names read better without the backslash.
+MARKUP = re.compile(r"[\\`*\[<>|$&~^#@{]|(?<![^\W_])_|_(?![^\W_])")
+
+
+def escape(text: str) -> str:
+    """Make text stand for itself."""
+    return MARKUP.sub(r"\\\g<0>", text)
+
+
+def render(report: Report) -> str:
+    """Write a report as a heading, lists, tables and paragraphs."""
+    blocks = [f"### {escape(report.title)}"] if report.title else []
+    for table in report.tables:
+        if table.wide:
+            blocks.append("\n".join(_item(label, value) for label, value in table.wide))
+        if table.sides:
+            blocks.append(_grid(table))
+    # Not a list, in which a note that starts with "-" or "1." would open another.
+    blocks += [rf"\[{number}] {escape(note)}" for number, note in enumerate(report.notes, 1)]
+    return "\n\n".join(blocks)
+
+
+def _item(label: str, value: str) -> str:
+    return f"- **{escape(label.strip()) or '&nbsp;'}** {escape(value)}"
+
+
+def _grid(table: Table) -> str:
+    # A pipe table has exactly one header line, and no other rules.
+    heading = table.heading or [[""] * len(table.sides)]
+    header, *body = ([escape(cell) for cell in row] for row in (*heading, *table.rows))
+    dashes = ["-" * max(2, max(map(width_of, c)) - 1) for c in zip(header, *body, strict=True)]
+    rule = [
+        f":{line}" if side == "left" else f"{line}:"
+        for line, side in zip(dashes, table.sides, strict=True)
+    ]
+    lines = align([header, rule, *body], table.sides, " | ".join)
+    return "\n".join(f"| {line} |" for line in lines)
