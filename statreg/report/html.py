@@ -5,7 +5,7 @@ from __future__ import annotations
 from html import escape
 from typing import TYPE_CHECKING
 
-from .layout import NARROWEST_WRAP, Row, align
+from .layout import NARROWEST_WRAP, WIDEST_NAMES, Row, align
 
 if TYPE_CHECKING:
     from .table import Report, Table
@@ -17,6 +17,8 @@ LIGHT_RULE = "1px solid rgba(128,128,128,.6)"
 # Notebooks stripe rows and fix the widths of columns unless told otherwise.
 TABLE = "width:100%;margin:0;border:0;border-collapse:collapse;table-layout:auto;font:inherit"
 PLAIN = "color:inherit;background:none"
+# Fixed shares, so that one panel lines up with the next.
+PANEL_COLUMNS = ["width:28%", "width:20%", "width:32%;padding-left:2em", "width:20%"]
 
 
 def render(report: Report) -> str:
@@ -37,7 +39,7 @@ def render(report: Report) -> str:
         style = "margin:.5em 0;padding-left:2.2em;font-size:.9em;text-align:left"
         parts.append(f'<ol style="{style}">{notes}</ol>')
     style = (
-        "width:fit-content;max-width:52em;overflow-x:auto;overflow-wrap:break-word;"
+        "width:fit-content;max-width:min(100%,60em);overflow-x:auto;overflow-wrap:break-word;"
         "font-variant-numeric:tabular-nums"
     )
     return "\n".join([f'<div class="{NOT_MATHS}" style="{style}">', *parts, "</div>"])
@@ -53,14 +55,11 @@ def _wide(table: Table) -> str:
 
 def _grid(table: Table) -> str:
     sides = table.sides
+    extras = PANEL_COLUMNS if table.paired else [""] * len(sides)
 
     def cells(tag: str, rows: list[Row]) -> list[str]:
         marked = [
-            [
-                _cell(tag, text, side, "padding-left:2em" if table.paired and column == 2 else "")
-                for column, (text, side) in enumerate(zip(row, sides, strict=True))
-            ]
-            for row in rows
+            [_cell(tag, *column) for column in zip(row, sides, extras, strict=True)] for row in rows
         ]
         return align(marked, sides, lambda padded: "".join(map(str.strip, padded)))
 
@@ -85,7 +84,7 @@ def _row(cells: str, ruled: bool = False) -> str:
 def _cell(tag: str, text: str, side: str, extra: str = "") -> str:
     # A browser would otherwise break a number at the minus sign of its exponent.
     wrapping = "white-space:pre" if len(text) <= NARROWEST_WRAP else "white-space:pre-wrap"
-    if len(text) > 3 * NARROWEST_WRAP:  # A long name must not push the numbers out of sight.
+    if len(text) > WIDEST_NAMES:  # A long name must not push the numbers out of sight.
         wrapping += ";overflow-wrap:anywhere;min-width:12em"
     style = f"padding:.15em .6em;border:0;vertical-align:top;text-align:{side};{wrapping};{extra}"
     return f'<{tag} style="{style}">{escape(text)}</{tag}>'

@@ -25,8 +25,8 @@ def render(report: Report) -> str:
         if table.sides:
             parts.append((_panel(table) if table.paired else _grid(table), r"\bottomrule"))
     for position, ((begin, *body, end), rule) in enumerate(parts):
-        top = [] if position else [r"\toprule"]
-        lines += [begin, *top, *body, rule, end + r"\par"]
+        top = r"\addlinespace[2pt]" if position else r"\toprule"
+        lines += [begin, top, *body, rule, end + r"\par"]
     for number, note in enumerate(report.notes, 1):
         label = rf"\smallskip\hangindent=2em\makebox[2em][l]{{[{number}]}}"
         lines.append(rf"{label}{escape(note, breakable=True)}\par")
