@@ -1,0 +1,13 @@
+"""The sizes past which input is refused, before memory is allocated for it."""
+
+TERMS = 50_000
+COLUMNS = 1_000_000
+# Columns whose cross-products are factorised as a dense matrix: all but the largest factor's.
+DENSE_COLUMNS = 10_000
+# Cells of any one dense array: 2 GB.
+CELLS = 250_000_000
+# A penalised fit with more rows and more columns than this is solved without factorising.
+FACTORISED = 5_000
+POLY_DEGREE = 100
+BASIS_COLUMNS = 5_000
+FORMULA_LENGTH = 1_000_000
