@@ -1,0 +1,205 @@
+"""Row blocks, and the sums over them through which every solver reaches the data."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from copy import copy
+from functools import cached_property, reduce
+from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from statreg.linalg import Array, PerRow
+from statreg.linalg.matrix import Matrix
+
+T = TypeVar("T")
+
+
+class Block(NamedTuple):
+    """Consecutive rows of a model. `start` counts the model's rows before them."""
+
+    X: Matrix
+    y: Array
+    w: PerRow
+    offset: PerRow
+    start: int
+    # The columns before their shift, and what rounding took from them; see `Source.sum`.
+    exact: Any = None
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + len(self.y))
+
+    def eta(self, coef: Array) -> Array:
+        """The linear predictor."""
+        eta = self.X.times(coef)
+        return eta + self.offset if np.ndim(self.offset) else eta
+
+    def take(self, positions: Array) -> Block:
+        w, offset = at(self.w, positions), at(self.offset, positions)
+        return Block(self.X.rows(positions), self.y[positions], w, offset, self.start)
+
+
+def at(values: Any, positions: Any) -> Any:
+    """Some rows of a `PerRow`."""
+    return values[positions] if np.ndim(values) else values
+
+
+def total(values: PerRow, count: int) -> float:
+    """The sum of a `PerRow` over `count` rows."""
+    return float(np.sum(values)) if np.ndim(values) else float(values) * count
+
+
+def add(first: Any, second: Any) -> Any:
+    """Add two blocks' results. Tuples add field by field, and lists join in row order."""
+    if not isinstance(first, tuple):
+        return first if first is None else first + second
+    fields = map(add, first, second)
+    return type(first)(*fields) if hasattr(first, "_fields") else tuple(fields)
+
+
+class Source(ABC):
+    """The rows of a model: n of them, with p columns.
+
+    If column 0 is an intercept, the other dense columns come minus `shift`, roughly their mean,
+    so that an offset of 1e9 costs no digits. Solvers' coefficients are for those columns.
+    """
+
+    n: int
+    shift: Array
+    has_intercept: bool
+    # Roughly the mean of response minus offset, for the same reason.
+    centre: float
+    is_sparse: Array
+    # The mask of the largest factor's columns, whose cross-products are diagonal; or None.
+    absorbed: Array | None
+    # Too many columns for XᵀX to be the cheap way in. Such rows come as one block.
+    wide: bool = False
+    in_memory: bool = True
+
+    @property
+    def p(self) -> int:
+        return len(self.shift)
+
+    @abstractmethod
+    def sum(self, function: Callable[[Block], T], *, exact: bool = False) -> T:
+        """One pass: `add` the function's results over the blocks, in row order.
+
+        With `exact`, each block's `exact` field holds its unshifted p×m columns as (high, low).
+        """
+
+    def whole(self) -> Block:
+        """All the rows as one block."""
+        raise NotImplementedError
+
+    def held(self) -> Source:
+        """The same rows, ready for many passes."""
+        return self
+
+    def sample(self, count: int) -> Source | None:
+        """About `count` evenly spread rows, if they can be had cheaply."""
+        return None
+
+    def mapped(self, change: Callable[[Block], Block]) -> Source:
+        """These rows with each block changed."""
+        return _Mapped(self, change)
+
+    def describes(self, other: Source) -> None:
+        """Take on another source's facts."""
+        self.n, self.shift, self.centre = other.n, other.shift, other.centre
+        self.has_intercept, self.absorbed = other.has_intercept, other.absorbed
+        self.wide, self.in_memory, self.is_sparse = other.wide, other.in_memory, other.is_sparse
+
+    def columns(self, chosen: Array) -> Source:
+        """These rows with only the columns that a mask chooses."""
+        if chosen.all():
+            return self
+        other = self.mapped(lambda block: block._replace(X=block.X.columns(chosen)))
+        other.shift, other.is_sparse = self.shift[chosen], self.is_sparse[chosen]
+        keeps_factor = self.absorbed is not None and self.absorbed[chosen].any()
+        other.absorbed = self.absorbed[chosen] if keeps_factor else None  # type: ignore[index]
+        other.has_intercept = self.has_intercept and bool(chosen[0])
+        other.wide = self.wide and other.is_wide()
+        return other
+
+    @property
+    def dense_width(self) -> int:
+        """The number of columns whose cross-products a factorisation must hold densely."""
+        return self.p - (0 if self.absorbed is None else int(self.absorbed.sum()))
+
+    def is_wide(self) -> bool:
+        """Whether these rows should be `wide`, if a prior lets them be."""
+        many_sparse = self.dense_width > 1500 and bool(self.is_sparse.any())
+        return self.in_memory and (many_sparse or self.dense_width > max(self.n, 200))
+
+    def fresh(self) -> Self:
+        """A copy with no remembered sums."""
+        other = copy(self)
+        other.__dict__.pop("memo", None)
+        return other
+
+    @cached_property
+    def memo(self) -> dict[Any, Any]:
+        """Sums that more than one step of a fit needs, so that each costs one pass."""
+        return {}
+
+
+class Held(Source):
+    """Blocks kept in memory."""
+
+    def __init__(self, like: Source, blocks: list[Block]) -> None:
+        self.describes(like)
+        self.blocks, self.n = blocks, sum(len(block.y) for block in blocks)
+        self._like = like
+
+    def sum(self, function: Callable[[Block], T], *, exact: bool = False) -> T:
+        return self._like.sum(function, exact=True) if exact else fold(function, self.blocks)
+
+    def whole(self) -> Block:
+        return self.blocks[0] if len(self.blocks) == 1 else self._like.whole()
+
+    def sample(self, count: int) -> Source | None:
+        return self._like.sample(count)
+
+
+class _Mapped(Source):
+    def __init__(self, source: Source, change: Callable[[Block], Block]) -> None:
+        self.describes(source)
+        self._source, self._change = source, change
+
+    def sum(self, function: Callable[[Block], T], *, exact: bool = False) -> T:
+        change = self._change
+        return self._source.sum(lambda block: function(change(block)), exact=exact)
+
+    def whole(self) -> Block:
+        return self._change(self._source.whole())
+
+    def sample(self, count: int) -> Source | None:
+        sample = self._source.sample(count)
+        return sample and sample.mapped(self._change)
+
+
+def fold(function: Callable[[Block], T], blocks: Iterable[Block]) -> T:
+    return reduce(add, map(function, blocks))
+
+
+def spans(count: int, size: int) -> Iterator[slice]:
+    """Cut `count` rows into slices of at most `size`. No rows give one empty slice."""
+    return (slice(start, min(start + size, count)) for start in range(0, max(count, 1), size))
+
+
+def mixed(keys: Array) -> Array:
+    """A well-mixed hash of integers (SplitMix64): randomness that no partitioning can change."""
+    value = keys.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        value = (value ^ (value >> np.uint64(shift))) * np.uint64(factor)
+    return value ^ (value >> np.uint64(31))
+
+
+def spread(n: int, count: int) -> Array:
+    """One row from each of `count` equal runs, jittered so that periodic data cannot line up."""
+    if count >= n:
+        return np.arange(n)
+    runs, stride = np.arange(count), n // count
+    return runs * n // count + (mixed(runs) % np.uint64(stride)).astype(np.intp)

@@ -1,0 +1,104 @@
+"""A symmetric matrix kept as a sparse part plus a product, so that it is never p×p in memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse as sp
+
+from statreg import limits
+from statreg.errors import InputError
+from statreg.linalg import Array
+from statreg.linalg.matrix import Matrix
+
+_CELLS_AT_ONCE = 4_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Factored:
+    """The p×p matrix `scale * (base + left @ right.T)`.
+
+    `base` is a sparse matrix or None. In the usual case `left is right`: a root S with
+    SSᵀ = (XᵀWX + P)⁻¹. A large factor's levels add a diagonal `base` and no columns to S.
+    """
+
+    left: Array
+    right: Array
+    base: Any = None
+    scale: float = 1.0
+
+    def scaled(self, factor: float) -> Factored:
+        return Factored(self.left, self.right, self.base, self.scale * factor)
+
+    def unshifted(self, shift: Array) -> Factored:
+        """T M Tᵀ, where T takes `shift` times the other coefficients from the intercept."""
+
+        def moved(factor: Array) -> Array:
+            return np.vstack([factor[0] - shift @ factor, factor[1:]])
+
+        left, base = moved(self.left), self.base
+        if base is not None and (base @ shift).any():
+            first = sp.eye_array(len(shift), 1) @ sp.csr_array(shift[None])
+            move = sp.eye_array(len(shift)) - first
+            base = move @ base @ move.T
+        return Factored(
+            left, left if self.right is self.left else moved(self.right), base, self.scale
+        )
+
+    def times(self, values: Array) -> Array:
+        """The product with a vector or a matrix."""
+        product = self.left @ (self.right.T @ values)
+        if self.base is not None:
+            product += self.base @ values
+        return product * self.scale
+
+    def diagonal(self) -> Array:
+        diagonal = np.einsum("ij,ij->i", self.left, self.right)
+        if self.base is not None:
+            diagonal += self.base.diagonal()
+        return diagonal * self.scale
+
+    def between(self, rows: Array) -> Array:
+        """L M Lᵀ, for the few dense rows of L."""
+        # Multiplying each factor first keeps the digits that forming M would cancel.
+        product = (rows @ self.left) @ (rows @ self.right).T
+        if self.base is not None:
+            product += rows @ (self.base @ rows.T)
+        return product * self.scale
+
+    def quadratic(self, X: Matrix) -> Array:
+        """xᵀMx for each row x of X: leverages and the variances of predictions."""
+        count, rank = X.shape[0], self.left.shape[1]
+        total = np.zeros(count)
+        step = max(16, _CELLS_AT_ONCE // max(count, 1))
+        for start in range(0, rank, step):
+            # x'(X'X)⁻¹x as |Sᵀx|²: a sum of squares cannot round below zero.
+            left = X.times(self.left[:, start : start + step])
+            same = self.right is self.left
+            right = left if same else X.times(self.right[:, start : start + step])
+            total += np.einsum("ij,ij->i", left, right)
+        if self.base is not None:
+            total += self._base_quadratic(X)
+        return total * self.scale
+
+    def _base_quadratic(self, X: Matrix) -> Array:
+        diagonal = self.base.diagonal()
+        if self.base.count_nonzero() == np.count_nonzero(diagonal):
+            return X.squared().times(diagonal)
+        # Only a factor's sparse columns have entries off the diagonal.
+        among_sparse = self.base.tocsr()[X.is_sparse][:, X.is_sparse]
+        return (X.sparse @ among_sparse).multiply(X.sparse).sum(axis=1)
+
+    def to_array(self) -> Array:
+        width = len(self.left)
+        if width**2 > limits.CELLS:
+            raise InputError(
+                f"a {width:,} × {width:,} matrix is past the limit of {limits.CELLS:,} cells. "
+                "Use bse, conf_int() or test(), which do not form it."
+            )
+        array = self.left @ self.right.T
+        if self.base is not None:
+            array += self.base.toarray()
+        return array * self.scale

@@ -1,0 +1,176 @@
+"""Some rows of a model matrix, with dense and sparse columns side by side."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse as sp
+
+from statreg.linalg import Array, PerRow
+
+# Past this width, the cross-products of a matrix with sparse columns stay sparse.
+_DENSE_GRAM_WIDTH = 500
+
+
+class Matrix:
+    """An m×p matrix X, reached through its products.
+
+    `dense` has one *row* for each dense column, so that each column is contiguous. `sparse` is
+    CSR. `is_sparse` says which of the p columns it holds; both parts keep their order.
+    """
+
+    __slots__ = ("dense", "is_sparse", "sparse")
+
+    def __init__(self, dense: Array, sparse: Any = None, is_sparse: Any = None) -> None:
+        self.dense, self.sparse, self.is_sparse = dense, sparse, is_sparse
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        width = len(self.dense) if self.sparse is None else len(self.is_sparse)
+        return self.dense.shape[1], width
+
+    def times(self, coef: Array) -> Array:
+        """X @ coef, for a vector or a matrix."""
+        if self.sparse is None:
+            return (coef.T @ self.dense).T
+        product = self.sparse @ coef[self.is_sparse]
+        product += (coef[~self.is_sparse].T @ self.dense).T
+        return product
+
+    def inner(self, values: Array) -> Array:
+        """Xᵀ @ values, for a vector or a matrix."""
+        if self.sparse is None:
+            return self.dense @ values
+        product = np.empty((len(self.is_sparse), *values.shape[1:]))
+        product[self.is_sparse] = self.sparse.T @ values
+        product[~self.is_sparse] = self.dense @ values
+        return product
+
+    def gram(self, weights: PerRow = 1.0) -> Any:
+        """XᵀWX for weights that are not negative: an array, or CSR if it is wide and sparse."""
+        if np.ndim(weights):
+            return self.scaled(np.sqrt(weights)).gram()
+        # A product with the array's own transpose runs as BLAS's syrk, at half the work.
+        gram = self.dense @ self.dense.T
+        if self.sparse is not None:
+            gram = self._bordered(gram)
+        return gram if weights == 1.0 else gram * weights
+
+    def _bordered(self, dense_gram: Array) -> Any:
+        cross = self.sparse.T @ self.dense.T
+        corner = self.sparse.T.tocsr() @ self.sparse
+        order = np.argsort(np.argsort(self.is_sparse, kind="stable"))
+        if len(order) <= _DENSE_GRAM_WIDTH:
+            return np.block([[dense_gram, cross.T], [cross, corner.toarray()]])[order][:, order]
+        parts = [[sp.csr_array(dense_gram), sp.csr_array(cross.T)], [sp.csr_array(cross), corner]]
+        return sp.block_array(parts, format="csr")[order][:, order]
+
+    def outer(self) -> Array:
+        """XXᵀ, the m×m matrix of the rows' inner products."""
+        kernel = self.dense.T @ self.dense
+        if self.sparse is not None:
+            kernel += (self.sparse @ self.sparse.T).toarray()
+        return kernel
+
+    def squared(self) -> Matrix:
+        """Each entry squared."""
+        sparse = None if self.sparse is None else self.sparse.power(2)
+        return Matrix(np.square(self.dense), sparse, self.is_sparse)
+
+    def column_squares(self, weights: PerRow = 1.0) -> Array:
+        """The diagonal of XᵀWX."""
+        weights = np.broadcast_to(weights, self.shape[0])
+        dense = np.einsum("ij,ij,j->i", self.dense, self.dense, weights)
+        if self.sparse is None:
+            return dense
+        squares = np.empty(len(self.is_sparse))
+        squares[~self.is_sparse], squares[self.is_sparse] = dense, self.sparse.power(2).T @ weights
+        return squares
+
+    def scaled(self, by_row: PerRow) -> Matrix:
+        """Each row times its factor."""
+        sparse = self.sparse
+        if sparse is not None:
+            factors = np.repeat(by_row, np.diff(sparse.indptr)) if np.ndim(by_row) else by_row
+            entries = (sparse.data * factors, sparse.indices, sparse.indptr)
+            sparse = sp.csr_array(entries, shape=sparse.shape)
+        return Matrix(self.dense * by_row, sparse, self.is_sparse)
+
+    def scaled_columns(self, by_column: Array) -> Matrix:
+        """Each column times its factor."""
+        if self.sparse is None:
+            return Matrix(self.dense * by_column[:, None])
+        sparse = self.sparse @ sp.diags_array(by_column[self.is_sparse])
+        return Matrix(self.dense * by_column[~self.is_sparse, None], sparse, self.is_sparse)
+
+    def rows(self, positions: Array) -> Matrix:
+        sparse = None if self.sparse is None else self.sparse[positions]
+        return Matrix(self.dense.take(positions, axis=1), sparse, self.is_sparse)
+
+    def columns(self, chosen: Array) -> Matrix:
+        """The columns that a boolean mask chooses."""
+        if self.sparse is None:
+            return Matrix(self.dense[chosen])
+        dense, sparse_chosen = self.dense[chosen[~self.is_sparse]], chosen[self.is_sparse]
+        if not sparse_chosen.any():
+            return Matrix(dense)
+        return Matrix(dense, self.sparse[:, np.flatnonzero(sparse_chosen)], self.is_sparse[chosen])
+
+    def grouped(self, codes: Array, count: int, weights: Array) -> Matrix:
+        """The weighted sum of the rows in each of `count` groups."""
+        member = sp.csc_array((weights, codes, np.arange(len(codes) + 1)), (count, len(codes)))
+        dense = np.array([member @ column for column in self.dense]).reshape(-1, count)
+        sparse = None if self.sparse is None else (member @ self.sparse).tocsr()
+        return Matrix(dense, sparse, self.is_sparse)
+
+    def moving_sums(self, window: int) -> Matrix:
+        """The sum of each run of `window` rows, counting the runs that overhang an end."""
+        count = self.shape[0]
+        dense = np.pad(self.dense, ((0, 0), (window, window - 1))).cumsum(axis=1)
+        sparse = None
+        if self.sparse is not None:
+            band = sp.diags_array(
+                [1.0] * window, offsets=-np.arange(window), shape=(count + window - 1, count)
+            )
+            sparse = (band @ self.sparse).tocsr()
+        return Matrix(dense[:, window:] - dense[:, :-window], sparse, self.is_sparse)
+
+    def __add__(self, other: Matrix) -> Matrix:
+        sparse = None if self.sparse is None else self.sparse + other.sparse
+        return Matrix(self.dense + other.dense, sparse, self.is_sparse)
+
+    def with_rows(self, rows: Array) -> Matrix:
+        """This matrix with some dense rows below it."""
+        if self.sparse is None:
+            return Matrix(np.hstack([self.dense, rows.T]))
+        sparse = sp.vstack([self.sparse, sp.csr_array(rows[:, self.is_sparse])], format="csr")
+        return Matrix(np.hstack([self.dense, rows.T[~self.is_sparse]]), sparse, self.is_sparse)
+
+    def to_array(self) -> Array:
+        if self.sparse is None:
+            return self.dense.T
+        array = np.empty(self.shape, order="F")
+        array[:, self.is_sparse] = self.sparse.toarray()
+        array[:, ~self.is_sparse] = self.dense.T
+        return array
+
+
+def as_array(matrix: Any) -> Array:
+    """A dense array from an array or a sparse matrix."""
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def row_products(fast: Any, slow: Any) -> Any:
+    """Every product of a column of `fast` and one of `slow`; both are CSR, as is the result."""
+    fast_counts = np.diff(fast.indptr)
+    counts = fast_counts * np.diff(slow.indptr).astype(np.int64)
+    starts = np.concatenate([[0], np.cumsum(counts)])
+    row = np.repeat(np.arange(len(counts)), counts)
+    slow_at, fast_at = np.divmod(np.arange(starts[-1]) - starts[row], fast_counts[row])
+    slow_at += slow.indptr[row]
+    fast_at += fast.indptr[row]
+    columns = slow.indices[slow_at] * fast.shape[1] + fast.indices[fast_at]
+    values = slow.data[slow_at] * fast.data[fast_at]
+    shape = (len(counts), fast.shape[1] * slow.shape[1])
+    return sp.csr_array((values, columns, starts), shape=shape)
