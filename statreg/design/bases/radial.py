@@ -1,0 +1,180 @@
+"""`rbf`: Gaussian bumps, φₖ(x) = exp(−‖x − cₖ‖² / 2h²)."""
+
+from __future__ import annotations
+
+from copy import copy
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from statreg import limits
+from statreg.design.bases import Basis, numbered
+from statreg.design.bases.sample import Sample
+from statreg.errors import InputError, check_choice, check_count, check_number
+from statreg.linalg import Array
+from statreg.linalg.blocks import mixed
+
+# Bumps this many bandwidths apart add up to a flat line, to ten digits.
+_SPACING = 2 / 3
+_BANDWIDTH_STEP = 1.35
+# Where the data lie is known to one part in this many of each column's range.
+_CELLS = 4096
+_MOST_LEARNT_CENTRES = 400
+
+
+class Radial(Basis):
+    """`rbf(x, ..., centers=None, bandwidth=None)`.
+
+    `centers` is a count, the centres themselves, or `"all"` for every training row. A given
+    bandwidth and given centres are in the data's units. With neither, each column is measured
+    against its own range, so that units do not matter.
+    """
+
+    most_inputs = 1_000
+    penalised = True
+
+    def __init__(self, *, centers: Any = None, bandwidth: float | None = None) -> None:
+        if bandwidth is not None:
+            check_number("bandwidth", bandwidth)
+        if isinstance(centers, str):
+            check_choice("centers", centers, ["all"])
+        elif centers is not None and np.ndim(centers) == 0:
+            centers = check_count("centers", centers, 1, limits.BASIS_COLUMNS)
+        elif centers is not None:
+            centers = np.array(centers, float)
+        self.centers, self.bandwidth = centers, bandwidth
+
+    def learn(self, sample: Sample) -> None:
+        extents = np.array(sample.map(lambda *xs: [(x.min(), x.max()) for x in xs]))
+        low = extents[:, :, 0].min(axis=0)
+        span = extents[:, :, 1].max(axis=0) - low
+        in_data_units = self.bandwidth is not None or isinstance(self.centers, np.ndarray)
+        if not (span.any() if in_data_units else span.all()):
+            raise InputError("a column is constant, so there is no curve to fit. Leave it out.")
+        unit = np.full(len(span), span.max()) if in_data_units else span
+        cells = _first_cells(np.vstack(sample.map(partial(_cells, low, span))))
+        ground = _Ground(low, span, unit, cells)
+        centres = self._fixed_centres(sample, ground)
+        if self.bandwidth is not None:
+            self._settle(ground, centres, self.bandwidth / unit[0], limits.BASIS_COLUMNS + 1)
+            self._check_size(len(self.centers))
+            return
+        variants = []
+        for step in range(-2 if len(span) > 1 else 0, 24):
+            variant = copy(self)
+            variant._settle(ground, centres, _BANDWIDTH_STEP**-step, _MOST_LEARNT_CENTRES)
+            if not len(variant.centers):
+                break
+            variants.append(variant)
+        self.__dict__.update(variants[0].__dict__, _variants=variants)
+
+    def _fixed_centres(self, sample: Sample, ground: _Ground) -> Array | None:
+        inputs = len(ground.low)
+        if isinstance(self.centers, int):
+            return ground.spread(self.centers)
+        if isinstance(self.centers, str):
+            columns = sample.collect()
+            self._check_size(len(columns[0]))
+            return np.column_stack(columns)
+        if self.centers is None:
+            return None
+        centres = self.centers[:, None] if self.centers.ndim == 1 else self.centers
+        if centres.shape[1:] != (inputs,) or not centres.size or not np.isfinite(centres).all():
+            raise InputError(f"centers must be finite, with {inputs} values for each centre.")
+        self._check_size(len(centres))
+        return centres
+
+    def _check_size(self, count: int) -> None:
+        if not 0 < count <= limits.BASIS_COLUMNS:
+            raise InputError(
+                f"this needs more than the limit of {limits.BASIS_COLUMNS:,} centres. Give "
+                "centers= a smaller count, or a wider bandwidth."
+            )
+
+    def _settle(self, ground: _Ground, centres: Array | None, width: float, most: int) -> None:
+        self.centers = ground.cover(width, most) if centres is None else centres
+        self.widths = width * ground.unit
+        self.bandwidth = float(self.widths[0])
+
+    def variants(self) -> list[Self]:
+        return getattr(self, "_variants", [])
+
+    def apply(self, *inputs: Array) -> Array:
+        exponent: Any = None
+        for x, centres, width in zip(inputs, self.centers.T, self.widths, strict=True):
+            factor = 0.5**0.5 / width
+            gap = ((x - centres[0]) * factor) - ((centres - centres[0]) * factor)[:, None]
+            gap *= gap
+            exponent = gap if exponent is None else np.add(exponent, gap, out=exponent)
+        # Far tails would underflow to denormal numbers, which slow every later product.
+        np.minimum(exponent, 150.0, out=exponent)
+        return np.exp(np.negative(exponent, out=exponent), out=exponent).T
+
+    def fields(self, inputs: int) -> list[str]:
+        return numbered(len(self.centers))
+
+    def describe(self) -> str:
+        widths = self.widths if np.ptp(self.widths) else self.widths[:1]
+        return "bandwidth " + ", ".join(f"{width:.4g}" for width in widths[:4])
+
+
+class _Ground:
+    """Where the training rows lie, from which centres are chosen whatever the rows' order."""
+
+    def __init__(self, low: Array, span: Array, unit: Array, cells: Array) -> None:
+        self.low, self.span, self.unit = low, span, unit
+        self.points = cells / _CELLS * (span / unit)
+
+    def cover(self, width: float, most: int) -> Array:
+        """Centres close enough for bumps of this width; none if far too many are needed."""
+        if len(self.low) > 1:
+            chosen = self._net(min(_SPACING * width, 0.25), most)
+            # Bumps far narrower than the gaps between centres fit nothing.
+            sparse = len(chosen) == most and len(self._net(4 * _SPACING * width, most)) == most
+            return self.low + chosen[: 0 if sparse else most] * self.unit
+        steps = np.ceil(1 / (_SPACING * width) - 1e-9)
+        occupied = np.unique(np.round(self.points[:, 0] * steps + 1e-6))
+        # Two more on each side keep the prior's variance level up to the edge of the data.
+        grid = np.unique(occupied[:, None] + np.arange(-2, 3))
+        fits = len(grid) < most and steps <= _CELLS / 2
+        return self.low + grid[: None if fits else 0, None] / steps * self.unit
+
+    def _net(self, spacing: float, most: int) -> Array:
+        left, chosen = self.points, []
+        while len(left) and len(chosen) < most:
+            chosen.append(left[0])
+            left = left[np.square(left - left[0]).sum(axis=1) > spacing**2 * (1 + 1e-9)]
+        return np.array(chosen)
+
+    def spread(self, count: int) -> Array:
+        """`count` centres: evenly spaced on a line, and else each the farthest from the rest."""
+        if len(self.low) == 1:
+            shares = np.linspace(0, 1, count) if count > 1 else np.array([0.5])
+            return self.low + shares[:, None] * self.span
+        if count > len(self.points):
+            raise InputError(f"{count} centres are more than the {len(self.points)} distinct rows.")
+        chosen, nearest = [0], np.full(len(self.points), np.inf)
+        while len(chosen) < count:
+            distance = np.square(self.points - self.points[chosen[-1]]).sum(axis=1)
+            nearest = np.minimum(nearest, distance)
+            chosen.append(int(nearest.argmax()))
+        return self.low + self.points[chosen] * self.unit
+
+
+def _cells(low: Array, span: Array, *inputs: Array) -> Array:
+    scaled = (np.column_stack(inputs) - low) * (_CELLS / np.where(span > 0, span, 1))
+    cells = np.floor(scaled + 0.5001).astype(np.int64)
+    return (
+        _first_cells(cells)
+        if len(inputs) > 1
+        else np.flatnonzero(np.bincount(cells[:, 0]))[:, None]
+    )
+
+
+def _first_cells(cells: Array) -> Array:
+    """The distinct cells with the smallest hashes: a random few, the same for any partitioning."""
+    key = np.zeros(len(cells), np.uint64)
+    for column in cells.T:
+        key = mixed(key + column.astype(np.uint64))
+    return cells[np.unique(key, return_index=True)[1][: _CELLS + 1]]

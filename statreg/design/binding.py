@@ -1,0 +1,362 @@
+"""Resolves a factor's names, learns its bases and freezes what it computes from whole columns."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms.contrasts import TreatmentContrasts
+
+from statreg.design import functions
+from statreg.design.bases import Basis
+from statreg.design.bases.sample import AGGREGATES, Sample
+from statreg.design.code import Code
+from statreg.design.columns import Labels
+from statreg.design.frame import Frame, Table
+from statreg.design.nodes import (
+    Arithmetic,
+    Categories,
+    Column,
+    Constant,
+    Expansion,
+    Node,
+    Opaque,
+    guarded,
+    has_rows,
+    plain,
+    usable,
+)
+from statreg.design.spelling import no_such_column
+from statreg.errors import InputError
+from statreg.linalg.blocks import spread
+
+
+@dataclass
+class Learnt:
+    """All that binding took from the caller and the data, keyed by the expression's text.
+
+    With this and the formula, the same nodes can be bound again with no data.
+    """
+
+    scope: functions.Scope = field(default_factory=functions.Scope)
+    constants: dict[str, Any] = field(default_factory=dict)
+    bases: dict[str, Basis] = field(default_factory=dict)
+    # Expressions such as x.rank(), whose value in one row depends on the others.
+    whole_column: list[str] = field(default_factory=list)
+
+
+class Binder:
+    """Turns code into nodes. With `data=None` it learns nothing, and replays `learnt`."""
+
+    def __init__(
+        self, data: Table | None, scope: Mapping[str, Any], learnt: Learnt | None = None
+    ) -> None:
+        self.data, self.scope, self.learnt = data, scope, learnt or Learnt()
+
+    def bind(self, code: Code) -> Node:
+        if code.tree is None:
+            return Column(code.label)
+        if not code.columns:
+            if code.free_names:
+                raise self.unknown(code.free_names[0])
+            raise InputError(f"the term {code.label} uses no column of the data.")
+        self.code = code
+        node = self.visit(code.tree)
+        if isinstance(node, Constant):
+            raise InputError(f"the term {code.label} does not give one value for each row.")
+        return node
+
+    def unknown(self, name: str) -> InputError:
+        return no_such_column(name, self.data.names if self.data is not None else ())
+
+    def visit(self, tree: ast.expr) -> Node:
+        text = self.code.text(tree)
+        if text in self.learnt.constants:
+            return Constant(text, self.learnt.constants[text])
+        match tree:
+            case ast.Constant(value):
+                return Constant(text, value)
+            case ast.Name(name):
+                column = self.code.column(tree)
+                return Constant(text, self.look_up(name)) if column is None else Column(column)
+            case ast.Call():
+                return self.call(text, tree)
+            case ast.BinOp(a, op, b) | ast.Compare(a, [op], [b]) if type(op) in functions.OPERATORS:
+                return self.operation(text, op, [a, b])
+            case ast.UnaryOp(op, operand):
+                return self.operation(text, op, [operand])
+            case ast.BoolOp(op, operands):
+                return self.operation(text, op, operands)
+            case ast.Compare(left, ops, rest) if len(ops) > 1:
+                links = zip([left, *rest], ops, rest, strict=False)
+                chain: list[ast.expr] = [ast.Compare(a, [op], [b]) for a, op, b in links]
+                return self.operation(text, ast.And(), chain)
+            case ast.Attribute(owner, name):
+                return self.apply(text, _public(name, operator.attrgetter), [self.visit(owner)])
+            case ast.Subscript(owner, key):
+                return self.apply(text, operator.getitem, [self.visit(owner), self.visit(key)])
+            case ast.List(items) | ast.Tuple(items):
+                pack = functions.combine if isinstance(tree, ast.List) else _as_tuple
+                return self.apply(text, pack, [self.visit(item) for item in items])
+            case ast.Dict(keys, values) if all(keys):
+                items = [item for pair in zip(keys, values, strict=True) for item in pair if item]
+                return self.apply(text, _as_dict, [self.visit(item) for item in items])
+            case ast.Slice(start, stop, step):
+                parts = [self.visit(part or ast.Constant(None)) for part in (start, stop, step)]
+                return self.apply(text, slice, parts)
+        raise InputError(
+            f"{text} is not supported in a formula. Put it in a function of your own, and call that."
+        )
+
+    def look_up(self, name: str, called: bool = False) -> Any:
+        if name in self.scope and functions.overrides(name, self.scope[name], called):
+            value = self.scope[name]
+            if isinstance(value, list | dict | set | np.ndarray | pd.Series):
+                value = deepcopy(value)
+            self.learnt.scope[name] = value
+            return value
+        if name in functions.BUILT_IN:
+            return functions.BUILT_IN[name]
+        if not called:
+            raise self.unknown(name)
+        hint = " Use the proportion as the response, with the trials as weights=."
+        raise InputError(
+            f"there is no function {name!r}, in statreg or where the formula was written."
+            + hint * (name == "cbind")
+        )
+
+    def operation(self, text: str, op: ast.AST, operands: list[ast.expr]) -> Node:
+        function = functions.OPERATORS[type(op)]
+        args = [self.visit(operand) for operand in operands]
+        if all(isinstance(arg, Constant) for arg in args) and function is np.float_power:
+            function = operator.pow  # so that 2^3 stays a whole number
+        return self.apply(text, function, args)
+
+    def call(self, text: str, tree: ast.Call) -> Node:
+        args = [self.visit(arg) for arg in tree.args]
+        keywords = {str(keyword.arg): self.visit(keyword.value) for keyword in tree.keywords}
+        name = self.code.text(tree.func)
+        if isinstance(tree.func, ast.Attribute):
+            owner = self.visit(tree.func.value)
+            if not isinstance(owner, Constant):
+                name, args = tree.func.attr, [owner, *args]
+                frozen = None if keywords else self.aggregate(text, name, args)
+                return frozen or self.apply(text, _public(name, _Method), args, keywords)
+        own = name in self.scope and functions.overrides(name, self.scope[name], True)
+        if not keywords and not own and (frozen := self.aggregate(text, name, args)):
+            return frozen
+        if isinstance(tree.func, ast.Name):
+            function = self.look_up(name, called=True)
+        else:
+            function = self.constant(self.visit(tree.func))
+        if function is functions.identity and len(args) == 1:
+            return args[0]
+        if function is functions.categorical:
+            return guarded(text, self.categories, [text, *args], keywords)
+        if isinstance(function, type) and issubclass(function, Basis):
+            return self.expansion(text, function, args, keywords)
+        return self.apply(text, function, args, keywords)
+
+    def constant(self, node: Node) -> Any:
+        if not isinstance(node, Constant):
+            raise InputError(f"in {self.code.label}, a setting is needed, not {node.text!r}.")
+        return node.value
+
+    def categories(
+        self,
+        text: str,
+        values: Node,
+        contrasts: Node | None = None,
+        *,
+        ref: Node | None = None,
+        levels: Node | None = None,
+    ) -> Node:
+        if ref and contrasts:
+            raise InputError("give ref= or contrasts, not both.")
+        coding = contrasts and self.constant(contrasts)
+        if ref:
+            coding = TreatmentContrasts(base=self.constant(ref))
+        return Categories(text, values, coding, list(self.constant(levels)) if levels else None)
+
+    def aggregate(self, text: str, name: str, args: list[Node]) -> Constant | None:
+        """`x.mean()` and its kin, from all the finite training values, wherever they are."""
+        if name not in AGGREGATES or not args or isinstance(args[0], Constant) or self.data is None:
+            return None
+        column, settings = args[0], args[1:]
+        native = column.native(self.data.probe())
+        if not isinstance(native, pd.Series) or native.dtype.kind not in "fiub":
+            return None
+        if len(settings) != name.endswith("quantile"):
+            if name in ("min", "max"):
+                raise InputError(f"{text} compares whole columns. Row by row, use p{name}(a, b).")
+            return None
+        sample = self.sample(Expansion(text, Basis(), [column]))
+        value = guarded(text, AGGREGATES[name], [sample, *map(self.constant, settings)], {})
+        self.learnt.constants[text] = value
+        return Constant(text, value)
+
+    def sample(self, node: Expansion) -> Sample:
+        assert self.data is not None
+        return Sample(self.data, partial(_finite_inputs, node))
+
+    def expansion(
+        self, text: str, kind: type[Basis], args: list[Node], keywords: dict[str, Node]
+    ) -> Node:
+        inputs = [arg for arg in args if not isinstance(arg, Constant)]
+        self.refuse_stray_columns(args[: max(len(inputs), 1)], any_array=True)
+        self.refuse_stray_columns(args, any_array=kind.most_inputs > 1)
+        if text not in self.learnt.bases:
+            if not 1 <= len(inputs) <= kind.most_inputs:
+                most = "one column" if kind.most_inputs == 1 else "columns"
+                raise InputError(f"{text} takes {most} of the data, and then its settings.")
+            settings = [arg.value for arg in args if isinstance(arg, Constant)]
+            named = {key: self.constant(node) for key, node in keywords.items()}
+            basis = guarded(text, kind, settings, named)
+            guarded(text, basis.learn, [self.sample(Expansion(text, basis, inputs))], {})
+            self.learnt.bases[text] = basis
+        return Expansion(text, self.learnt.bases[text], inputs)
+
+    def refuse_stray_columns(self, args: list[Node], any_array: bool) -> None:
+        """A caller's array in a column's place would not follow the rows into `predict`."""
+        for arg in args:
+            if isinstance(arg, Constant) and self.data is not None:
+                size = _length(arg.value)
+                if size and (any_array or size == len(self.data.probe())):
+                    raise self.unknown(arg.text)
+
+    def apply(
+        self,
+        text: str,
+        function: Callable[..., Any],
+        args: list[Node],
+        keywords: dict[str, Node] | None = None,
+    ) -> Node:
+        keywords = keywords or {}
+        operands = [*args, *keywords.values()]
+        constants = [node.value for node in operands if isinstance(node, Constant)]
+        if len(constants) == len(operands):
+            named = {key: self.constant(node) for key, node in keywords.items()}
+            value = guarded(text, function, constants[: len(args)], named)
+            return Constant(text, value.item() if isinstance(value, np.number) else value)
+        function = functions.ifelse if function is np.where else function
+        row_wise = functions.is_row_wise(function)
+        self.refuse_stray_columns(args, any_array=row_wise)
+        has_text = any(isinstance(value, str) for value in constants)
+        if function is functions.ifelse and has_text:
+            return Opaque(text, _choose_labels, args, keywords)
+        if row_wise and function in functions.COMPARISONS:
+            return _Comparison(text, function, args, keywords)
+        if row_wise:
+            return Arithmetic(text, function, args, keywords)
+        return self.examined(Opaque(text, function, args, keywords))
+
+    def examined(self, node: Opaque) -> Node:
+        """Run unknown code once, to see whether it sums up a column or works row by row."""
+        if self.data is None:
+            return node
+        probe = self.data.probe()
+        result = node.native(probe)
+        if has_rows(result, len(probe)):
+            if node.text in self.learnt.whole_column or _works_row_by_row(node, probe):
+                return node
+            self.learnt.whole_column.append(node.text)
+        elif np.isscalar(result) or isinstance(result, _FROZEN_TYPES):
+            self.learnt.constants[node.text] = result
+        else:
+            return node
+        if not self.data.in_memory:
+            raise InputError(
+                f"{node.text} needs whole columns, so it cannot be computed by blocks of a Dask "
+                "frame. Compute it first, and use the result."
+            )
+        return node if node.text in self.learnt.whole_column else Constant(node.text, result)
+
+
+_FROZEN_TYPES = (np.ndarray, pd.Series, list, tuple, pd.Timestamp, pd.Timedelta)
+
+
+class _Comparison(Arithmetic):
+    """Compares numbers as numbers, and text and dates as pandas does."""
+
+    def values(self, frame: Frame) -> Any:
+        def is_text(node: Node) -> bool:
+            value = node.value if isinstance(node, Constant) else node.values(frame)
+            return isinstance(value, str | Labels)
+
+        if not any(map(is_text, self.args)):
+            return super().values(frame)
+        for node in self.args:
+            if not isinstance(node, Constant) and node.native(frame).dtype.kind == "f":
+                raise InputError(f"{self.text} compares numbers with text.")
+        result = pd.Series(self.run(lambda node: node.native(frame)))
+        return self.as_numbers(result.to_numpy(bool, na_value=False), frame)
+
+
+class _Method:
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    def __call__(self, owner: Any, *args: Any, **keywords: Any) -> Any:
+        return getattr(owner, self.__name__)(*args, **keywords)
+
+
+def _public(name: str, getter: Callable[[str], Any]) -> Any:
+    if name.startswith("_"):
+        raise InputError(f"a formula cannot use the private attribute {name!r}.")
+    return getter(name)
+
+
+def _as_tuple(*items: Any) -> tuple[Any, ...]:
+    return items
+
+
+def _as_dict(*items: Any) -> dict[Any, Any]:
+    return dict(zip(items[::2], items[1::2], strict=True))
+
+
+def _choose_labels(condition: pd.Series, yes: Any, no: Any) -> pd.Series:
+    chosen = np.where(condition.fillna(False), np.asarray(yes, object), np.asarray(no, object))
+    return pd.Series(chosen, condition.index).mask(condition.isna())
+
+
+def _length(value: Any) -> int:
+    return len(value) if isinstance(value, list) or getattr(value, "shape", ()) else 0
+
+
+def _finite_inputs(node: Expansion, frame: Frame) -> tuple[Any, ...]:
+    inputs = node.inputs(frame)
+    rows = usable(inputs)
+    return tuple(plain(values[rows]) for values in inputs)
+
+
+def _works_row_by_row(node: Opaque, frame: Frame) -> bool:
+    """Whether a few rows alone, and others in reverse, get the values that they got among all."""
+    whole, count = node.values(frame), len(frame)
+    trials = [spread(count, min(count // 2 + 1, 50))[::-1], np.array([0]), np.array([count - 1])]
+    if not isinstance(whole, Labels) and whole.ndim == 1:
+        trials += [np.array([np.argmax(sign * np.nan_to_num(whole))]) for sign in (1, -1)]
+    for rows in trials:
+        try:
+            part = node.values(frame.take(rows))
+        except InputError:
+            return False
+        if isinstance(whole, Labels) or isinstance(part, Labels):
+            same = _listed(whole[rows]) == _listed(part)
+        else:
+            same = part.shape == whole[rows].shape
+            same = same and np.allclose(part, whole[rows], rtol=1e-9, atol=0, equal_nan=True)
+        if not same:
+            return False
+    return True
+
+
+def _listed(values: Any) -> list[Any]:
+    series = values.to_series() if isinstance(values, Labels) else pd.Series(values)
+    return [None if pd.isna(value) else value for value in series]

@@ -1,0 +1,124 @@
+"""One rule for what a column is: numbers (float64, NaN where missing) or labels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from statreg.errors import InputError
+from statreg.linalg import Array
+
+_NUMBER_OBJECTS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
+_TIME_OBJECTS = {"date", "datetime", "datetime64"}
+_DAY = np.timedelta64(1, "D")
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Labels:
+    """Categories as integer codes into `levels`, with -1 where missing.
+
+    `declared` levels came from a categorical type, in an order that the user chose.
+    """
+
+    codes: Array
+    levels: list[Any]
+    declared: bool = False
+    # A text basis's columns, with a row for each level, so that no text is read twice.
+    table: Any = None
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Any) -> Labels:
+        return Labels(self.codes[rows], self.levels, self.declared, self.table)
+
+    def counts(self) -> Array:
+        """The number of rows at each level."""
+        return np.bincount(self.codes.astype(np.intp) + 1, minlength=len(self.levels) + 1)[1:]
+
+    def to_series(self) -> pd.Series:
+        return pd.Series([*self.levels, None]).take(self.codes).reset_index(drop=True)
+
+
+def read(series: pd.Series, name: str) -> Array | Labels:
+    """A column's values. Booleans are 0 and 1, and times are days (since 1970)."""
+    dtype = series.dtype
+    if dtype.kind in "fiub":
+        if isinstance(dtype, np.dtype):
+            return series.values.astype(float, copy=False)
+        return series.to_numpy(float, na_value=np.nan)
+    if isinstance(dtype, pd.PeriodDtype):
+        return _days(series.dt.to_timestamp())
+    if dtype.kind in "Mm":
+        return _days(series)
+    if dtype.kind == "c":
+        raise InputError(f"column {name!r} holds complex numbers. Use its real or imaginary part.")
+    labels = as_labels(series, name)
+    is_text = isinstance(dtype, pd.StringDtype) or isinstance(next(iter(labels.levels), 0), str)
+    if is_text or labels.declared:
+        return labels
+    kind = pd.api.types.infer_dtype(labels.levels)
+    if kind in _NUMBER_OBJECTS:
+        return np.array([*labels.levels, np.nan], float)[labels.codes]
+    if kind in _TIME_OBJECTS or kind == "timedelta":
+        return _days(labels.to_series() if kind == "timedelta" else _times(labels.to_series()))
+    return labels
+
+
+def as_labels(series: pd.Series, name: str) -> Labels:
+    """A column of any type as categories. Blank text is missing."""
+    dtype, values = series.dtype, series.array
+    declared = isinstance(dtype, pd.CategoricalDtype)
+    if declared:
+        codes, levels = values.codes, dtype.categories.tolist()
+    elif getattr(getattr(dtype, "pyarrow_dtype", None), "ordered", False):
+        return as_labels(values.__arrow_array__().to_pandas(), name)
+    else:
+        try:
+            codes, distinct = values.factorize()
+        except (TypeError, NotImplementedError) as error:
+            message = f"column {name!r} holds lists or other containers. Give each part a column."
+            raise InputError(message) from error
+        levels = distinct.tolist()
+    present = [bool(v.strip()) if isinstance(v, str) else v is not None and v == v for v in levels]
+    if not all(present):
+        codes = np.append(np.where(present, np.cumsum(present) - 1, -1), -1)[codes]
+        levels = [level for level, kept in zip(levels, present, strict=True) if kept]
+    return Labels(codes, levels, declared)
+
+
+def _times(series: pd.Series) -> pd.Series:
+    return pd.to_datetime(series, utc=True).dt.tz_localize(None)
+
+
+def _days(series: pd.Series) -> Array:
+    if series.dtype.kind == "m":
+        return pd.to_timedelta(series.to_numpy()).to_numpy() / _DAY
+    if not isinstance(series.dtype, np.dtype):
+        series = _times(series.astype(object) if hasattr(series.dtype, "pyarrow_dtype") else series)
+    times = series.to_numpy()
+    # Whole days apart from the fraction, so that the column's time unit changes no digit.
+    days = times.astype("datetime64[D]")
+    return (days - np.datetime64(0, "D")) / _DAY + (times - days) / _DAY
+
+
+def missing(values: Array | Labels) -> Array:
+    """The mask of rows with no value."""
+    if isinstance(values, Labels):
+        return values.codes < 0
+    absent = np.isnan(values)
+    return absent.any(axis=1) if absent.ndim > 1 else absent
+
+
+def unusable(values: Array | Labels) -> Array | None:
+    """The mask of rows that are missing or infinite, or None if there are none."""
+    if isinstance(values, Labels):
+        return values.codes < 0 if values.codes.min(initial=0) < 0 else None
+    # A dot product is the quickest look at every value; NaN and inf both survive it.
+    if np.vdot(values, values) < np.inf:
+        return None
+    bad = ~np.isfinite(values)
+    return bad.any(axis=1) if bad.ndim > 1 else bad

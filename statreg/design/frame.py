@@ -1,0 +1,213 @@
+"""Any in-memory frame behind one interface, read a column at a time."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Collection, Iterable, Mapping
+from copy import copy
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from statreg.design import columns
+from statreg.design.columns import Labels
+from statreg.design.spelling import no_such_column
+from statreg.errors import InputError
+from statreg.linalg import Array
+
+T = TypeVar("T")
+
+_COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
+
+
+class Table(Protocol):
+    """Data that a formula can be learnt from: a `Frame`, or many of them on other machines."""
+
+    in_memory: bool
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The columns' names, as text."""
+
+    def select(self, names: Collection[str]) -> None:
+        """Declare the columns that will be read."""
+
+    def map(self, function: Callable[[Frame], T]) -> list[T]:
+        """One pass: the function's result on each part, in row order."""
+
+    def probe(self) -> Frame:
+        """Rows on which to see what an expression does: all of them, if they are at hand."""
+
+    def with_column(self, name: str, values: Any) -> Table:
+        """This data with one more column."""
+
+
+class Frame:
+    """A snapshot of a pandas, polars or Arrow frame, or of a dict of arrays."""
+
+    in_memory = True
+
+    def __init__(self, data: Any) -> None:
+        self._series: dict[str, pd.Series] = {}
+        self._values: dict[str, Array | Labels] = {}
+        # Results of the user's own functions, which may be slow, by node.
+        self.memo: dict[Any, Any] = {}
+        self._index: pd.Index | None = None
+        self._native: Any
+        if isinstance(data, Mapping):
+            data = _from_mapping(data)
+        self.is_pandas = isinstance(data, pd.DataFrame)
+        if self.is_pandas:
+            self._native, self._index = data.copy(deep=False), data.index
+            self._keys = data.columns.tolist()
+        else:
+            self._native = _wrapped(data)
+            self._keys = self._native.collect_schema().names()
+        self.names = tuple(map(str, self._keys))
+        self._places = {name: place for place, name in enumerate(self.names)}
+
+    @property
+    def index(self) -> pd.Index:
+        if self._index is None:
+            self.select(self.names[:1])
+        return pd.RangeIndex(0) if self._index is None else self._index
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def select(self, names: Collection[str]) -> None:
+        """Read these columns now: a lazy frame runs its query once for all of them."""
+        wanted = [name for name in names if name not in self._series]
+        repeated = len(self._places) < len(self.names)
+        for name in wanted:
+            if name not in self._places:
+                raise no_such_column(name, self.names)
+            if repeated and self.names.count(name) > 1:
+                raise InputError(f"the data has more than one column named {name!r}. Rename one.")
+        if self.is_pandas:
+            shared = _COPIES_ON_WRITE or pd.options.mode.copy_on_write is True
+            for name in wanted:
+                series = self._native[self._keys[self._places[name]]]
+                self._series[name] = series if shared else series.copy()
+        elif wanted:
+            self._collect(wanted)
+
+    def _collect(self, names: list[str]) -> None:
+        # A query need not return its rows in one order twice, so earlier columns come again.
+        lazy = hasattr(self._native, "collect")
+        earlier = [name for name in self._series if lazy and name in self._places]
+        chosen = self._native.select(*names, *earlier)
+        chosen = chosen.collect() if lazy else chosen
+        read = {name: _to_pandas(chosen.get_column(name)) for name in chosen.columns}
+        if not all(read[name].equals(self._series[name]) for name in earlier):
+            raise InputError("the lazy frame gives other rows each time it runs. Collect it first.")
+        self._series.update(read)
+        self._index = pd.RangeIndex(len(chosen))
+
+    def series(self, name: str) -> pd.Series:
+        """A column with its own type."""
+        if name not in self._series:
+            self.select([name])
+        return self._series[name]
+
+    def values(self, name: str) -> Array | Labels:
+        """A column as numbers or labels."""
+        if name not in self._values:
+            self._values[name] = columns.read(self.series(name), name)
+        return self._values[name]
+
+    def labels(self, name: str) -> Labels:
+        """A column as categories, whatever its type."""
+        series = self.series(name)
+        values = self.values(name) if series.dtype.kind == "O" else None
+        return values if isinstance(values, Labels) else columns.as_labels(series, name)
+
+    def with_column(self, name: str, values: Any) -> Frame:
+        """Add or replace a column. A Series is aligned by index, and anything else by position."""
+        by_label = isinstance(values, pd.Series) and (self.is_pandas or len(values) != len(self))
+        if by_label and not values.index.equals(self.index):
+            if not values.index.is_unique:
+                raise InputError(
+                    f"{name} cannot be aligned with the data: its index differs and has repeated "
+                    "labels. Pass a column name, or an array in the data's row order."
+                )
+            values = values.reindex(self.index)
+        if np.ndim(values) != 1 or len(values) != len(self):
+            raise InputError(
+                f"{name} needs one value for each of the data's {len(self):,} rows, "
+                f"but has shape {np.shape(values)}."
+            )
+        array = values.array if isinstance(values, pd.Series) else np.asarray(values)
+        other = copy(self)
+        other._series = {**self._series, name: pd.Series(array, self.index, copy=True)}
+        other._values = {key: value for key, value in self._values.items() if key != name}
+        other.memo = {}
+        return other
+
+    def take(self, positions: Array, names: Iterable[str] | None = None) -> Frame:
+        """Some rows, of the named columns or else of all that have been read."""
+        names = list(self._series if names is None else names)
+        other = copy(self)
+        other._index = self.index[positions]
+        other._series = {name: self.series(name).take(positions) for name in names}
+        other._values = {
+            name: self._values[name][positions] for name in names if name in self._values
+        }
+        other._native, other._places, other.memo = None, {}, {}
+        return other
+
+    def map(self, function: Callable[[Frame], T]) -> list[T]:
+        return [function(self)]
+
+    def probe(self) -> Frame:
+        return self
+
+
+def as_table(data: Any) -> Table:
+    """The user's data as a `Frame`, or as `Partitions` if it is a Dask frame."""
+    dask = sys.modules.get("dask.dataframe")
+    if dask is None or not isinstance(data, dask.DataFrame):
+        return data if isinstance(data, Frame) else Frame(data)
+    from statreg.design.partitions import Partitions
+
+    return Partitions(data)
+
+
+def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
+    scalars = all(np.ndim(values) == 0 for values in data.values())
+    try:
+        return pd.DataFrame([dict(data)] if scalars and data else dict(data))
+    except ValueError as error:
+        raise InputError(f"the dict's values must be columns of one length: {error}") from error
+
+
+def _wrapped(data: Any) -> Any:
+    import narwhals as nw
+
+    try:
+        frame = nw.from_native(data)
+    except TypeError as error:
+        raise InputError(
+            "the data must be a pandas, polars or Dask DataFrame, an Arrow table or a dict of "
+            f"columns, not {type(data).__name__}."
+        ) from error
+    # A polars frame can be edited in place; its clone shares the buffers but not the edits.
+    return frame.clone() if isinstance(frame, nw.DataFrame) else frame
+
+
+def _to_pandas(column: Any) -> pd.Series:
+    import narwhals as nw
+
+    dtype = column.dtype
+    if dtype == nw.Enum:
+        return pd.Series(pd.Categorical(column.to_numpy(), categories=list(dtype.categories)))
+    if dtype.is_integer() and column.null_count():
+        absent, filled = column.is_null().to_numpy(), column.fill_null(0).to_numpy()
+        return pd.Series(pd.arrays.IntegerArray(filled, absent))
+    if dtype == nw.Categorical:
+        if getattr(getattr(column.to_native(), "type", None), "ordered", False):
+            return column.to_pandas()
+        column = column.cast(nw.String)
+    values = column.to_numpy()
+    return pd.Series(values, dtype=object if values.dtype.kind in "OU" else None, copy=False)

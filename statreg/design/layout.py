@@ -1,0 +1,256 @@
+"""The design: a model's columns, their names, and how to make them for any rows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import reduce
+from math import prod
+from typing import Any
+
+import numpy as np
+from formulaic.transforms.contrasts import Contrasts
+from scipy import sparse as sp
+
+from statreg import limits
+from statreg.design import coding
+from statreg.design.bases import Basis
+from statreg.design.binding import Learnt
+from statreg.design.coding import Coding
+from statreg.design.nodes import Categories, Expansion
+from statreg.design.syntax import Formula
+from statreg.design.variables import Variable
+from statreg.errors import InputError
+from statreg.linalg import Array
+from statreg.linalg.matrix import Matrix, row_products
+
+# A factor's columns are stored sparse when it has more than these columns and cells.
+_DENSE_WIDTH, _DENSE_CELLS = 8, 100_000
+_LEAST_ABSORBED = 100
+
+
+@dataclass(slots=True)
+class Part:
+    """A variable as it enters one run of columns."""
+
+    variable: int
+    names: list[str]
+    coding: Coding | None = None
+    reduced: bool = False
+
+
+@dataclass(slots=True)
+class Run:
+    """Consecutive columns: every product of its parts' columns, with the first part's fastest."""
+
+    parts: list[Part]
+    columns: slice
+    sparse: bool
+
+
+@dataclass(slots=True)
+class Term:
+    """A term of the formula. `variables` are places in `Design.variables`."""
+
+    name: str
+    variables: tuple[int, ...]
+    columns: slice
+    # The basis that makes this term need a prior, as `rbf` and `words` do.
+    basis: Basis | None
+
+
+class Design:
+    """All that is learnt from the formula and the data before anything is fitted.
+
+    `size` is the number of training rows, which decides what is worth storing sparse.
+    """
+
+    def __init__(
+        self,
+        formula: Formula,
+        response: Variable,
+        variables: list[Variable],
+        offsets: list[Variable],
+        learnt: Learnt,
+        size: int,
+    ) -> None:
+        self.formula, self.response, self.variables = formula, response, variables
+        self.offsets, self.learnt, self.size = offsets, learnt, size
+        self.has_intercept = () in formula.terms[:1]
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        places = {code: place for place, code in enumerate(self.formula.factors)}
+        terms = [tuple(places[code] for code in term) for term in self.formula.terms]
+        spans_one = [
+            v.levels is not None or bool(v.basis and v.basis.spans_intercept)
+            for v in self.variables
+        ]
+        self.terms: list[Term] = []
+        self.runs: list[Run] = []
+        width = 0
+        for term, scoped in zip(terms, coding.scoped_terms(terms, spans_one), strict=True):
+            start = width
+            name = ":".join([self.variables[v].label for v in term]) or "Intercept"
+            for run in scoped:
+                self.runs.append(self._run(name, [self._part(*part) for part in run], width))
+                width = self.runs[-1].columns.stop
+            bases = (self.variables[v].basis for v in term)
+            basis = next((basis for basis in bases if basis and basis.penalised), None)
+            self.terms.append(Term(name, term, slice(start, width), basis))
+        if not width:
+            raise InputError(
+                "the formula has no columns to fit. Keep the intercept, or add a term."
+            )
+        self.names = [name for run in self.runs for name in _names(run.parts)]
+        self.shift = np.zeros(width)
+        self.is_sparse = np.zeros(width, bool)
+        for run in self.runs:
+            if run.sparse:
+                self.is_sparse[run.columns] = True
+        self.absorbed = self._largest_factor()
+        if len(set(self.names)) < width:
+            self._tell_names_apart()
+
+    def _part(self, place: int, reduced: bool) -> Part:
+        variable = self.variables[place]
+        if variable.levels is not None:
+            contrasts = self.contrasts(variable)
+            coded, names = coding.code(variable.label, contrasts, variable.levels, reduced)
+            return Part(place, names, coded, reduced)
+        if variable.fields is None:
+            return Part(place, [variable.label])
+        names = [f"{variable.label}[{field}]" for field in variable.fields[reduced:]]
+        return Part(place, names, reduced=reduced)
+
+    def _run(self, term: str, parts: list[Part], start: int) -> Run:
+        stop = start + prod([len(part.names) for part in parts])
+        if stop > limits.COLUMNS:
+            raise InputError(
+                f"the term {term} has {stop - start:,} columns, which takes the model past the "
+                f"limit of {limits.COLUMNS:,}. Cross fewer levels."
+            )
+        cells = prod([len(part.names) for part in parts if part.coding])
+        sparse = cells > _DENSE_WIDTH and (stop - start) * self.size > _DENSE_CELLS
+        bases = (self.variables[part.variable].basis for part in parts)
+        return Run(parts, slice(start, stop), sparse or any(b and b.sparse for b in bases))
+
+    def _largest_factor(self) -> Array | None:
+        def one_entry_a_row(part: Part) -> bool:
+            return part.coding.is_indicator if part.coding else len(part.names) == 1
+
+        runs = [run for run in self.runs if run.sparse and all(map(one_entry_a_row, run.parts))]
+        columns = max((run.columns for run in runs), key=lambda c: c.stop - c.start, default=None)
+        if columns is None or columns.stop - columns.start < _LEAST_ABSORBED:
+            return None
+        absorbed = np.zeros(len(self.names), bool)
+        absorbed[columns] = True
+        return absorbed
+
+    def _tell_names_apart(self) -> None:
+        """Quote a column whose name, such as `Intercept` or `x:z`, a term also makes."""
+        twice = {name for name, count in Counter(self.names).items() if count > 1}
+        if not any(v.label in twice and v.label in v.columns for v in self.variables):
+            raise InputError(f"two columns would both be named {min(twice)!r}. Rename one.")
+        self.variables = [
+            replace(v, label=f"`{v.label}`") if v.label in twice and v.label in v.columns else v
+            for v in self.variables
+        ]
+        self._lay_out()
+
+    @staticmethod
+    def contrasts(variable: Variable) -> Contrasts:
+        node = variable.node
+        return coding.as_contrasts(node.contrasts if isinstance(node, Categories) else None)
+
+    def references(self) -> dict[str, Any]:
+        """The level that each factor's coefficients are measured from."""
+        reduced = {p.variable for run in self.runs for p in run.parts if p.coding and p.reduced}
+        factors = [self.variables[place] for place in sorted(reduced)]
+        return {
+            factor.name: level
+            for factor in factors
+            for level in coding.reference_level(self.contrasts(factor), factor.levels or [])
+        }
+
+    def with_variable(self, place: int, variable: Variable) -> Design:
+        """This design with one variable changed. The terms that it is in lose their shift."""
+        other = copy(self)
+        other.variables = [*self.variables[:place], variable, *self.variables[place + 1 :]]
+        other._lay_out()
+        for old, new in zip(self.terms, other.terms, strict=True):
+            if place not in old.variables:
+                other.shift[new.columns] = self.shift[old.columns]
+        return other
+
+    def with_basis(self, place: int, basis: Basis) -> Design:
+        variable = self.variables[place]
+        assert isinstance(variable.node, Expansion)
+        node = replace(variable.node, basis=basis)
+        fields = basis.fields(len(node.args))
+        other = self.with_variable(place, replace(variable, node=node, fields=fields))
+        other.learnt = replace(self.learnt, bases={**self.learnt.bases, node.text: basis})
+        return other
+
+    def matrix(self, values: Sequence[Any], rows: Any, count: int, shifted: bool = True) -> Matrix:
+        """The model matrix of `count` rows, from each variable's inputs or codes."""
+        has_sparse = self.is_sparse.any()
+        dense = np.empty((len(self.names) - int(self.is_sparse.sum() if has_sparse else 0), count))
+        shift = self.shift if shifted else np.zeros_like(self.shift)
+        made: dict[int, Any] = {}
+        sparse, at = [], 0
+        for run in self.runs:
+            columns = [self._columns(part, run, values, rows, made) for part in run.parts]
+            if run.sparse:
+                sparse.append(reduce(row_products, map(_as_sparse, columns)))
+                continue
+            stop = at + run.columns.stop - run.columns.start
+            product = reduce(_dense_products, columns) if columns else 1.0
+            np.subtract(product, shift[run.columns, None], out=dense[at:stop])
+            at = stop
+        if not has_sparse:
+            return Matrix(dense)
+        joined = sparse[0] if len(sparse) == 1 else sp.hstack(sparse, format="csr")
+        return Matrix(dense, joined, self.is_sparse)
+
+    def _columns(self, part: Part, run: Run, values: Any, rows: Any, made: dict[int, Any]) -> Any:
+        """A part's columns: k×m if dense, and m×k if sparse."""
+        inputs = values[part.variable]
+        if part.coding is not None:
+            codes = inputs[0][rows]
+            return part.coding.matrix[codes] if run.sparse else part.coding.table.take(codes, 1)
+        if part.variable not in made:
+            node = self.variables[part.variable].node
+            columns = node.apply(inputs, rows) if isinstance(node, Expansion) else inputs[0][rows]
+            if isinstance(columns, np.ndarray):
+                columns = columns.T if columns.ndim > 1 else columns[None]
+            made[part.variable] = columns
+        return made[part.variable][1:] if part.reduced else made[part.variable]
+
+    def rounding(self, values: Sequence[Any], rows: Any, count: int) -> Array:
+        """What float64 lost from each column (p×m), where a basis knows it."""
+        lost = np.zeros((len(self.names), count))
+        for run in self.runs:
+            basis = self.variables[run.parts[0].variable].basis if len(run.parts) == 1 else None
+            if basis and not basis.reads_text:
+                known = basis.rounding(*(x[rows] for x in values[run.parts[0].variable]))
+                if known is not None:
+                    lost[run.columns] = known.T
+        return lost
+
+
+def _names(parts: list[Part]) -> list[str]:
+    names = parts[0].names if parts else ["Intercept"]
+    for part in parts[1:]:
+        names = [f"{fast}:{slow}" for slow in part.names for fast in names]
+    return names
+
+
+def _dense_products(fast: Array, slow: Array) -> Array:
+    return (slow[:, None] * fast[None]).reshape(len(slow) * len(fast), fast.shape[1])
+
+
+def _as_sparse(columns: Any) -> Any:
+    return sp.csr_array(columns.T if isinstance(columns, np.ndarray) else columns)

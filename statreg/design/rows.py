@@ -1,0 +1,256 @@
+"""A design on the rows of one frame in memory: the usual source of blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from copy import copy
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from statreg import limits
+from statreg.design.frame import Frame
+from statreg.design.layout import Design
+from statreg.design.variables import Screening, Variable, screen
+from statreg.errors import InputError, counted
+from statreg.linalg import Array, PerRow
+from statreg.linalg.blocks import Block, Held, Source, at, fold, spans, spread
+from statreg.linalg.matrix import Matrix
+from statreg.linalg.threads import one_blas_thread
+
+T = TypeVar("T")
+
+# A block of this many cells stays in the processor's cache while it is used.
+_BLOCK_CELLS = 350_000
+_LEAST_BLOCK_ROWS = 4096
+_HELD_CELLS = 8_000_000
+_COSTLY_HELD_CELLS = 100_000_000
+_THIN = 64
+
+
+class Rows(Source):
+    """The rows of `frame` that `screening` keeps.
+
+    `values` holds what `Variable.read` gave, for every row of the frame; numeric columns stay
+    views of the frame's memory. `first` counts the model's rows in earlier frames.
+    """
+
+    def __init__(
+        self,
+        design: Design,
+        frame: Frame,
+        values: dict[Variable, tuple[Any, ...]],
+        screening: Screening,
+        weights: Array | None = None,
+        first: int = 0,
+    ) -> None:
+        self.frame, self.screening, self.first = frame, screening, first
+        self.positions = screening.positions
+        self.n = len(frame) if self.positions is None else len(self.positions)
+
+        def coded(variable: Variable) -> tuple[Any, ...]:
+            if variable.levels is None:
+                return values[variable]
+            return (variable.recoded(values[variable][0], screening.rows),)
+
+        self._inputs = [coded(variable) for variable in design.variables]
+        has_response = design.response in values
+        self._y = coded(design.response)[0] if has_response else np.broadcast_to(np.nan, len(frame))
+        self._w: PerRow = 1.0 if weights is None else weights
+        self._offset: PerRow = sum((values[offset][0] for offset in design.offsets), 0.0)
+        self._adopt(design)
+        self.centre = 0.0
+
+    @classmethod
+    def of(
+        cls,
+        design: Design,
+        frame: Frame,
+        *,
+        response: bool = False,
+        weights: Variable | None = None,
+        required: tuple[Variable, ...] = (),
+        first: int = 0,
+    ) -> Rows:
+        """The complete rows of any frame, under a design that is already learnt."""
+        variables = [*design.variables, *design.offsets, *required]
+        variables += [design.response] * response + ([weights] if weights else [])
+        frame.select([column for variable in variables for column in variable.columns])
+        values = {variable: variable.read(frame) for variable in variables}
+        w = values[weights][0] if weights else None
+        return cls(design, frame, values, screen(frame, variables, [*values.values()], w), w, first)
+
+    def _adopt(self, design: Design) -> None:
+        self.design, self.shift, self.absorbed = design, design.shift, design.absorbed
+        self.has_intercept, self.is_sparse = design.has_intercept, design.is_sparse
+        self._stored_densely = self.p - int(np.count_nonzero(design.is_sparse))
+        self._block_rows = max(_LEAST_BLOCK_ROWS, _BLOCK_CELLS // max(self._stored_densely, 1))
+        if self._stored_densely < self.p:
+            # SciPy's sparse products have a cost for each call and each column.
+            self._block_rows = max(self._block_rows, min(4 * self.p, 4 * _BLOCK_CELLS))
+        self._single: Block | None = None
+
+    def with_design(self, design: Design) -> Rows:
+        """The same rows under a design that differs in a basis's state or a factor's contrasts."""
+        other = self.fresh()
+        other._adopt(design)
+        return other
+
+    def with_frame(self, frame: Frame) -> Rows:
+        """The same rows, of a frame that has gained columns."""
+        other = copy(self)
+        other.frame = frame
+        return other
+
+    def sums(self, designs: list[Design], function: Callable[[int, Block], T]) -> list[T]:
+        """`sum` under each of several designs; the function also gets the design's place."""
+        return [
+            self.with_design(design).sum(lambda block, place=place: function(place, block))  # type: ignore[misc]
+            for place, design in enumerate(designs)
+        ]
+
+    def with_response(self, change: Callable[[Block], tuple[Array, PerRow]]) -> Rows:
+        """The same rows with no offset, and the response and weights that each block yields."""
+        other = self.fresh()
+        both = np.zeros((2, len(self.frame)))
+        both[:, self.screening.rows] = self.each(
+            lambda block: np.column_stack(np.broadcast_arrays(*change(block)))
+        ).T
+        other._y, other._w, other._offset, other._single = both[0], both[1], 0.0, None
+        other.centre = float(other.y.mean()) if self.has_intercept and self.n else 0.0
+        return other
+
+    def clusters(self, columns: tuple[str, ...]) -> tuple[Array, int]:
+        """Each row's cluster, as a code for its combination of these columns, and their count."""
+        codes, count = np.zeros(self.n, np.int64), 1
+        for column in columns:
+            labels = self.frame.labels(column)[self.screening.rows]
+            if absent := int((labels.codes < 0).sum()):
+                raise InputError(
+                    f"the cluster column {column!r} is missing in {counted(absent, 'row')} of this "
+                    "fit. Pass cov= to sr.fit, which then leaves those rows out."
+                )
+            if count > 1 or self.positions is not None or labels.declared:
+                codes, distinct = pd.factorize(codes * len(labels.levels) + labels.codes)
+                count = len(distinct)
+            else:
+                codes, count = labels.codes, len(labels.levels)
+        return codes, count
+
+    def cluster_sums(self, columns: tuple[str, ...], scores: Callable[[Block], Array]) -> Matrix:
+        """For each cluster, the sum of its rows of X, each times its score."""
+        codes, count = self.clusters(columns)
+
+        def sums(block: Block) -> Matrix:
+            here = codes[block.start - self.first :][: len(block.y)]
+            return block.X.grouped(here, count, scores(block))
+
+        # Each block's result has a row for every cluster, so many clusters take one block.
+        return sums(self.whole()) if count > 2 * self._block_rows else self.sum(sums)
+
+    def learn_shift(self) -> None:
+        """Take the design's shift and the response's centre from some of these rows."""
+        if not self.has_intercept:
+            return
+        single = self.n <= self._block_rows
+        block = self.whole() if single else self._block(spread(self.n, 256))
+        means = block.X.dense.sum(axis=1) / len(block.y)
+        means[0] = 0.0
+        self.shift[~self.design.is_sparse] = means
+        block.X.dense -= means[:, None]
+        self.centre = float((block.y - block.offset).sum()) / len(block.y)
+
+    def _block(self, chosen: Any, exact: bool = False) -> Block:
+        rows = chosen if self.positions is None else self.positions[chosen]
+        y = self._y[rows].astype(float, copy=False)
+        X = self.design.matrix(self._inputs, rows, len(y))
+        start = self.first + (chosen.start if isinstance(chosen, slice) else 0)
+        block = Block(X, y, at(self._w, rows), at(self._offset, rows), start)
+        if not exact:
+            return block
+        high = self.design.matrix(self._inputs, rows, len(y), shifted=False).to_array().T
+        return block._replace(exact=(high, self.design.rounding(self._inputs, rows, len(y))))
+
+    def blocks(self, exact: bool = False) -> Iterator[Block]:
+        if not exact and (self.wide or self.n <= self._block_rows):
+            return iter([self.whole()])
+        size = _LEAST_BLOCK_ROWS if exact else self._block_rows
+        return (self._block(rows, exact) for rows in spans(self.n, size))
+
+    def sum(self, function: Callable[[Block], T], *, exact: bool = False) -> T:
+        many_thin_blocks = self.n > self._block_rows and self._stored_densely <= _THIN
+        with one_blas_thread() if many_thin_blocks else nullcontext():
+            return fold(function, self.blocks(exact))
+
+    def each(self, function: Callable[[Block], Array]) -> Array:
+        """A value, or a row of values, for each row."""
+        return np.concatenate(self.sum(lambda block: [function(block)]))
+
+    def series(self, function: Callable[[Block], Array]) -> pd.Series:
+        """A value for each row, with the data's index."""
+        return pd.Series(self.each(function), self.index, copy=False)
+
+    def whole(self) -> Block:
+        if self._single is not None:
+            return self._single
+        if self.n * self._stored_densely > limits.CELLS:
+            raise InputError(
+                f"this needs all {self.n:,} × {self._stored_densely:,} values at once, which is past "
+                f"the limit of {limits.CELLS:,}. Use fewer rows or columns."
+            )
+        block = self._block(slice(0, self.n))
+        if self.wide or self.n <= self._block_rows:
+            self._single = block
+        return block
+
+    def held(self) -> Source:
+        costly = self._stored_densely < self.p or any(v.basis for v in self.design.variables)
+        if self.n * self._stored_densely > (_COSTLY_HELD_CELLS if costly else _HELD_CELLS):
+            return self
+        return self if self.wide or self.n <= self._block_rows else Held(self, [*self.blocks()])
+
+    def sample(self, count: int) -> Source:
+        chosen = spread(self.n, count)
+        return Held(self, [self._block(chosen[rows]) for rows in spans(count, self._block_rows)])
+
+    def unshifted(self) -> Array:
+        """The model matrix, as the user defined it."""
+        if self.n * self.p > limits.CELLS:
+            raise InputError(
+                f"the {self.n:,} × {self.p:,} model matrix is past the limit of "
+                f"{limits.CELLS:,} cells."
+            )
+        return self.design.matrix(self._inputs, self.screening.rows, self.n, False).to_array()
+
+    @cached_property
+    def index(self) -> pd.Index:
+        """The data's labels for these rows."""
+        return self.frame.index if self.positions is None else self.frame.index[self.positions]
+
+    @property
+    def y(self) -> Array:
+        return self._y[self.screening.rows].astype(float, copy=False)
+
+    @property
+    def w(self) -> PerRow:
+        return at(self._w, self.screening.rows)
+
+    def numeric_inputs(self) -> Iterator[tuple[str, float, Array]]:
+        """Each numeric input's name, how far `predict` may go past its range, and its values."""
+        for variable, inputs in zip(self.design.variables, self._inputs, strict=True):
+            basis = variable.basis
+            if variable.levels is None and not (basis and basis.reads_text):
+                nodes = getattr(variable.node, "args", ()) if basis else [variable.node]
+                for node, values in zip(nodes, inputs, strict=True):
+                    yield node.text, basis.reach if basis else 1.0, values[self.screening.rows]
+
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """The least and greatest value of each numeric input."""
+        return {
+            name: (float(values.min()), float(values.max()))
+            for name, _, values in self.numeric_inputs()
+            if values.size
+        }

@@ -1,0 +1,241 @@
+"""From a formula's text to its terms. formulaic parses; the term algebra here is R's.
+
+Nothing in this module runs code from the formula.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.algos.tokenize import tokenize
+from formulaic.parser.types import Token
+
+from statreg import limits
+from statreg.design.code import QUOTED, Code, column_code, parse_code
+from statreg.design.spelling import no_such_column
+from statreg.errors import InputError
+
+# Terms in order, each keyed by its set of factors, as a:b and b:a are one term.
+Terms = dict[frozenset[Code], tuple[Code, ...]]
+
+_PARSER = DefaultFormulaParser(include_intercept=False)
+_NUMBER = re.compile(r"\d+\.?\d*|\.\d+")
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A parsed formula. `terms` come by degree, and the intercept is the empty one."""
+
+    text: str
+    response: Code
+    terms: tuple[tuple[Code, ...], ...]
+    offsets: tuple[Code, ...]
+    factors: tuple[Code, ...]
+    columns: tuple[str, ...]
+
+
+def parse(text: Any, columns: tuple[str, ...]) -> Formula:
+    """Parse a formula for data with these columns."""
+    if not isinstance(text, str):
+        raise InputError(f"the formula must be text such as 'y ~ x', not {type(text).__name__}.")
+    if len(text) > limits.FORMULA_LENGTH:
+        raise InputError(f"the formula is longer than the limit of {limits.FORMULA_LENGTH:,}.")
+    try:
+        return _parse(text, columns)
+    except RecursionError:
+        raise InputError("the formula is nested too deeply.") from None
+
+
+@lru_cache(maxsize=256)
+def _parse(text: str, columns: tuple[str, ...]) -> Formula:
+    # formulaic's tokenizer misreads brackets inside quotes, so it sees blanks in their place.
+    masked = QUOTED.sub(lambda match: "_" * len(match[0]), text)
+    tilde = masked.find("~")
+    if tilde < 0 or not text[:tilde].strip() or not text[tilde + 1 :].strip():
+        raise InputError(f"the formula {text!r} needs a response, '~' and terms, as in 'y ~ x'.")
+    response = parse_code(text[:tilde].strip(), frozenset(columns))
+    algebra = _Algebra(text, columns, response)
+    expanded = algebra.expand(algebra.tree(masked, tilde + 1))
+    terms = sorted(expanded.values(), key=len)
+    offsets = tuple(term[0] for term in terms if len(term) == 1 and term[0].is_offset)
+    terms = [term for term in terms if not (len(term) == 1 and term[0].is_offset)]
+    factors = tuple(dict.fromkeys(factor for term in terms for factor in term))
+    if any(factor.is_offset for factor in factors):
+        raise InputError("offset() cannot be part of an interaction.")
+    if response in factors:
+        raise InputError(f"the response {response.label!r} is also a predictor. Remove that term.")
+    used = dict.fromkeys(name for code in (response, *factors, *offsets) for name in code.columns)
+    intercept: list[tuple[Code, ...]] = [()] if algebra.intercept else []
+    return Formula(text, response, (*intercept, *terms), offsets, factors, tuple(used))
+
+
+class _Algebra:
+    """Expands the right side of one formula."""
+
+    def __init__(self, text: str, columns: tuple[str, ...], response: Code) -> None:
+        self.text, self.columns, self.response = text, columns, response
+        self.known = frozenset(columns)
+        self.intercept = True
+
+    def error(self, message: str, position: int) -> InputError:
+        start = max(0, position - 60)
+        line = re.sub(r"\s", " ", self.text[start : position + 40])
+        return InputError(f"{message}\n    {line}\n    {' ' * (position - start)}^")
+
+    def tree(self, masked: str, start: int) -> Any:
+        masked = " " * start + masked[start:]
+        self.check_brackets(masked)
+        # R allows a space between a function and its bracket.
+        masked = re.sub(r"(?<=\w)\s+(?=\()", lambda match: "_" * len(match[0]), masked)
+        try:
+            tokens = list(tokenize(masked))
+            self.check_order(tokens)
+            for token in tokens:
+                if token.token == ".":
+                    token.kind = Token.Kind.NAME
+            return _PARSER.get_ast_from_tokens(tokens, context={})
+        except FormulaicError as error:
+            reason, _, source = str(error).partition("\n\n")
+            raise self.error(f"cannot read the formula: {reason}", source.find("⧛")) from None
+
+    def check_brackets(self, masked: str) -> None:
+        opened = []
+        for match in re.finditer(r"""[][(){}"'`]""", masked):
+            if match[0] in "([{":
+                opened.append(match)
+            elif not opened or opened.pop()[0] + match[0] not in ("()", "[]", "{}"):
+                raise self.error(f"the formula has an unmatched {match[0]}", match.start())
+        if opened:
+            raise self.error(f"the formula has an unclosed {opened[-1][0]}", opened[-1].start())
+
+    def check_order(self, tokens: list[Token]) -> None:
+        wants_term = True
+        for token in tokens:
+            position = token.source_start or 0
+            is_operator = token.kind is Token.Kind.OPERATOR
+            if is_operator and ("|" in token.token or "~" in token.token):
+                raise self.error(
+                    "'|' and a second '~' (random effects, absorbed factors, instruments) are "
+                    "not supported. For fixed effects, add the factor as a term: + C(g).",
+                    position,
+                )
+            follows_term = token.token == ")" or (is_operator and token.token[0] not in "+-")
+            if wants_term and follows_term:
+                raise self.error("the formula needs a term here.", position)
+            if not wants_term and not is_operator and token.token != ")":
+                raise self.error(
+                    "the formula needs an operator here. A name with spaces goes in `backticks`.",
+                    position,
+                )
+            wants_term = is_operator or token.token == "("
+        if wants_term:
+            raise self.error("the formula ends where a term is needed.", len(self.text))
+
+    def expand(self, node: Any, adding: bool = True, top: bool = True) -> Terms:
+        if isinstance(node, Token):
+            return self.leaf(node, adding, top)
+        symbol = node.operator.symbol
+        if symbol in "+-":
+            return self.sum(node, adding, top)
+        left, right = node.args
+        if symbol in ("^", "**"):
+            return self.power(self.expand(left, adding, False), right)
+        first, second = self.expand(left, adding, False), self.expand(right, adding, False)
+        if symbol == ":":
+            return _product(first, second)
+        if symbol == "*":
+            return first | second | _product(first, second)
+        if symbol == "/":
+            return first | _product(_merged(first), second)
+        return _product(first, _merged(second))
+
+    def sum(self, node: Any, adding: bool, top: bool) -> Terms:
+        # A long sum nests to the left, so it is unrolled here and not by recursion.
+        signed = []
+        while not isinstance(node, Token) and node.operator.symbol in "+-":
+            signed.append((node.operator.symbol == "+", node.args[-1]))
+            if len(node.args) == 1:
+                break
+            node = node.args[0]
+        else:
+            signed.append((True, node))
+        terms: Terms = {}
+        for plus, operand in reversed(signed):
+            found = self.expand(operand, adding == plus, top)
+            if plus:
+                terms.update({key: term for key, term in found.items() if key not in terms})
+                _check_count(len(terms))
+            else:
+                terms = {key: term for key, term in terms.items() if key not in found}
+        return terms
+
+    def power(self, base: Terms, exponent: Any) -> Terms:
+        if not isinstance(exponent, Token) or not re.fullmatch(r"[1-9]\d*", exponent.token):
+            raise InputError("'^' between terms takes a whole number. For a power, write I(x^0.5).")
+        if len(base) == 1:
+            name, degree = (
+                ":".join(code.label for code in next(iter(base.values()))),
+                exponent.token,
+            )
+            raise self.error(
+                f"in a formula, {name}^{degree} crosses {name} with itself and adds nothing. "
+                f"For a power, write I({name}^{degree}) or poly({name}, {degree}).",
+                exponent.source_start or 0,
+            )
+        terms = base
+        for _ in range(min(int(exponent.token), len(base)) - 1):
+            terms = _product(terms, base)
+        return terms
+
+    def leaf(self, token: Token, adding: bool, top: bool) -> Terms:
+        start = token.source_start or 0
+        source = self.text[start : (token.source_end or start) + 1]
+        if source == ".":
+            others = (name for name in self.columns if name not in self.response.columns)
+            return _as_terms((column_code(name),) for name in others)
+        if _NUMBER.fullmatch(source):
+            keeps = (source == "1") == adding
+            if source not in ("0", "1") or (keeps and not top):
+                raise self.error(
+                    "a number in a formula is not supported, but for 0 and 1, which remove and "
+                    "add the intercept. For arithmetic, write I(2 * x).",
+                    start,
+                )
+            self.intercept = keeps
+            return {}
+        code = parse_code(f"I({source[1:]})" if source[0] == "{" else source, self.known)
+        if not adding and not code.columns and code.free_names:
+            raise no_such_column(code.free_names[-1], self.columns)
+        return _as_terms([(code,)])
+
+
+def _as_terms(terms: Iterable[tuple[Code, ...]]) -> Terms:
+    found: Terms = {}
+    for term in terms:
+        found.setdefault(frozenset(term), term)
+        _check_count(len(found))
+    return found
+
+
+def _product(first: Terms, second: Terms) -> Terms:
+    pairs = ((*a, *b) for a in first.values() for b in second.values())
+    return _as_terms(tuple(dict.fromkeys(pair)) for pair in pairs)
+
+
+def _merged(terms: Terms) -> Terms:
+    """The one term that crosses every factor of these."""
+    return _as_terms([tuple(dict.fromkeys(code for term in terms.values() for code in term))])
+
+
+def _check_count(count: int) -> None:
+    if count > limits.TERMS:
+        raise InputError(
+            f"the formula expands to more than the limit of {limits.TERMS:,} terms. "
+            "Cross fewer variables, or to a lower order."
+        )

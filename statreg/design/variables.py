@@ -1,0 +1,121 @@
+"""The variables of a model, and the one mask that says which rows have all of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from statreg.design import columns
+from statreg.design.bases import Basis
+from statreg.design.columns import Labels
+from statreg.design.frame import Frame
+from statreg.design.nodes import Categories, Expansion, Node
+from statreg.errors import InputError, counted, listing
+from statreg.linalg import Array
+
+
+@dataclass(eq=False, slots=True)
+class Variable:
+    """One factor of the formula, or the response, an offset, the weights or a cluster column."""
+
+    label: str
+    node: Node
+    # The data's columns that it reads.
+    columns: tuple[str, ...]
+    # A factor's levels; empty until the rows are screened, and None for numbers.
+    levels: list[Any] | None = None
+    # The bracketed names of several numeric columns; None for one.
+    fields: list[str] | None = None
+    # x.shift() makes NaN from good values on purpose, where log(x) does so by mistake.
+    may_make_gaps: bool = False
+
+    @property
+    def basis(self) -> Basis | None:
+        return self.node.basis if isinstance(self.node, Expansion) else None
+
+    def read(self, frame: Frame) -> tuple[Any, ...]:
+        """Its values in every row; for a basis, the inputs, which are expanded block by block."""
+        if isinstance(self.node, Expansion):
+            return self.node.prepared(frame)
+        return (self.node.numbers(frame) if self.levels is None else self.node.labels(frame),)
+
+    def recoded(self, labels: Labels, rows: Any) -> Array:
+        """The places of these labels among the levels. Only `rows` need to have one."""
+        assert self.levels is not None
+        places = {level: place for place, level in enumerate(self.levels)}
+        table = [places.get(level, -1) for level in labels.levels]
+        if -1 in table:
+            counts = labels[rows].counts() * (np.array(table) < 0)
+            if counts.any():
+                unseen = listing([labels.levels[code] for code in np.flatnonzero(counts)])
+                raise InputError(
+                    f"column {self.name!r} holds {unseen} in {counted(counts.sum(), 'row')}, but "
+                    f"the model was fitted on {listing(self.levels, 8)}.\n"
+                    f"Drop those rows, or refit on data that includes {unseen}."
+                )
+        if table == list(range(len(table))):
+            return labels.codes
+        return np.array(table, np.int32).take(labels.codes, mode="wrap")
+
+    @property
+    def name(self) -> str:
+        return self.node.arg.text if isinstance(self.node, Categories) else self.label
+
+
+@dataclass
+class Screening:
+    """Which rows are used (None for all), and why the others are not."""
+
+    positions: Array | None = None
+    missing: dict[str, int] = field(default_factory=dict)
+    incomplete: int = 0
+    weightless: int = 0
+
+    @property
+    def rows(self) -> Any:
+        return slice(None) if self.positions is None else self.positions
+
+
+def screen(
+    frame: Frame,
+    variables: Sequence[Variable],
+    values: Sequence[tuple[Any, ...]],
+    weights: Array | None = None,
+) -> Screening:
+    """Drop the rows with a missing value or no weight, and refuse any other that is not finite."""
+    result = Screening()
+    dropped: Any = False
+    suspects = []
+    for variable, inputs in zip(variables, values, strict=True):
+        for array in inputs:
+            bad = columns.unusable(array)
+            if bad is None:
+                continue
+            absent = columns.missing(array)
+            if not (isinstance(array, Labels) or variable.may_make_gaps):
+                absent &= np.any([columns.missing(frame.values(c)) for c in variable.columns], 0)
+            if absent.any():
+                result.missing[variable.name] = int(absent.sum())
+                dropped = dropped | absent
+            suspects.append((variable, bad))
+    result.incomplete = int(np.sum(dropped)) if result.missing else 0
+    if weights is not None:
+        _refuse_rows(frame, (weights < 0) & ~np.asarray(dropped), "weights are negative", "")
+        dropped = dropped | (weights == 0)
+        result.weightless = int(dropped.sum()) - result.incomplete
+    for variable, bad in suspects:
+        advice = " Mend or drop those rows, or set them to NaN if they are missing."
+        problem = f"{variable.label} is infinite or undefined"
+        _refuse_rows(frame, bad & ~np.asarray(dropped), problem, advice)
+    if result.incomplete or result.weightless:
+        result.positions = np.flatnonzero(~dropped)
+    return result
+
+
+def _refuse_rows(frame: Frame, mask: Array, problem: str, advice: str) -> None:
+    if mask.any():
+        labels = listing(frame.index[mask])
+        raise InputError(f"{problem} in {counted(mask.sum(), 'row')} (index {labels}).{advice}")
