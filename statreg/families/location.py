@@ -1,0 +1,122 @@
+"""Noise that is added to the linear predictor, and the Gaussian case of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+
+from statreg.errors import check_number
+from statreg.families.base import Family, Goodness
+from statreg.linalg import Array, PerRow
+
+
+class Location(Family):
+    """y = η + noise. A weight is a precision: it divides the noise by its square root."""
+
+    weights_set_noise = True
+
+    def noise_quantile(self, share: float) -> float:
+        """A quantile of the noise at weight 1."""
+        raise NotImplementedError
+
+    def noise_factor(self, w: PerRow) -> PerRow:
+        return w**-0.5
+
+    def quantile(self, share: float, eta: Array, w: PerRow) -> Array:
+        return eta + self.noise_quantile(share) * self.noise_factor(w)
+
+    def mean_slope(self, eta: Array) -> PerRow:
+        return 1.0
+
+    def first_guess(self, y: Array, w: PerRow) -> tuple[Array, PerRow]:
+        return y, w
+
+    def prediction_bound(self, share: float, eta: Array, se: Array, w: PerRow, df: float) -> Array:
+        # For Gaussian noise this is exactly η ± t √(s² + se²).
+        z = special.ndtri(share)
+        middle = self.quantile(0.5, eta, w)
+        noise = (self.quantile(share, 0 * se, w) - self.quantile(0.5, 0 * se, w)) / z
+        return middle + special.stdtrit(df, share) * np.hypot(noise * self.inflation, se)
+
+    # √(n / df_resid) once fitted: maximum likelihood's scale is too small by about that much.
+    inflation = 1.0
+
+
+@dataclass(frozen=True)
+class Gaussian(Location):
+    """Gaussian noise: ρ = r²/2, which is least squares.
+
+    Parameters
+    ----------
+    sigma
+        The noise's standard deviation. If it is given, tests use z and not t.
+
+    Examples
+    --------
+    >>> import statreg as sr
+    >>> fit = sr.fit("foodexp ~ income", sr.datasets.load("engel"), family=sr.Gaussian(100.0))
+    >>> fit.sigma2
+    10000.0
+    """
+
+    sigma: Any = None
+
+    noise = ("sigma",)
+    is_quadratic = True
+
+    def __post_init__(self) -> None:
+        if self.sigma is not None:
+            check_number("sigma", self.sigma)
+
+    def log_density(self, y: Array, eta: Array, w: PerRow) -> Array:
+        if self.sigma == 0:
+            return np.full(len(y), np.inf)
+        return -0.5 * (
+            np.log(2 * np.pi * self.variance / w) + self.error(y, eta, w) / self.variance
+        )
+
+    def error(self, y: Array, eta: Array, w: PerRow) -> Array:
+        return w * np.square(y - eta)
+
+    def loss(self, y: Array, eta: Array, w: PerRow) -> Array:
+        return 0.5 * self.error(y, eta, w)
+
+    def derivatives(self, y: Array, eta: Array, w: PerRow) -> tuple[Array, PerRow]:
+        return w * (y - eta), w
+
+    def information(self, y: Array, eta: Array, w: PerRow) -> PerRow:
+        return w
+
+    def noise_quantile(self, share: float) -> float:
+        return self.sigma * special.ndtri(share)
+
+    def with_residuals(self, rss: float, nobs: int) -> Self:
+        return self.with_values(sigma=(rss / nobs) ** 0.5) if self.learnt else self
+
+    @property
+    def variance(self) -> float:
+        return float(self.sigma) ** 2
+
+    @property
+    def temperature(self) -> float:
+        return self.variance
+
+    def dispersion(self, nobs: int, edf: float) -> float:
+        return self.variance * (unbiasing(nobs, edf) if self.learnt else 1.0)
+
+    def describe(self) -> str:
+        return "Gaussian" if self.learnt else f"Gaussian, σ = {self.sigma:g} given"
+
+    def facts(self, goodness: Goodness) -> list[tuple[str, float]]:
+        if not self.learnt:
+            return [("σ² (given)", self.variance)]
+        residual_sd = self.dispersion(goodness.nobs, goodness.nobs - goodness.df_resid) ** 0.5
+        return [("σ̂² (RSS/n)", self.variance), ("Residual SD", residual_sd)]
+
+
+def unbiasing(nobs: int, edf: float) -> float:
+    """n / df_resid, which is undefined for a saturated fit."""
+    return nobs / (nobs - edf) if nobs - edf > 1e-9 else np.nan

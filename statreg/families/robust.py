@@ -1,0 +1,293 @@
+"""Heavy-tailed noise with a smooth loss: Huber's and Student's."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+
+from statreg.errors import InputError, check_number
+from statreg.families.base import Goodness
+from statreg.families.location import Location, unbiasing
+from statreg.linalg import Array, PerRow
+
+MAD_OF_GAUSSIAN = float(special.ndtri(0.75))
+# Outliers have no curvature, or less; this share of their weight keeps a Newton step finite.
+_LEAST_CURVATURE = 0.02
+_DF_RANGE = (1.0, 1000.0)
+
+
+class _Robust(Location):
+    is_robust = True
+    has_hat_matrix = False
+    sigma: Any
+
+    def robust_weight(self, y: Array, eta: Array, w: PerRow) -> Array:
+        """ψ(r)/r: 1 for a row that is fitted well, and less for an outlier."""
+        raise NotImplementedError
+
+    def newton_terms(self, y: Array, eta: Array, w: PerRow) -> tuple[float, Array, PerRow]:
+        score, curvature = self.derivatives(y, eta, w)
+        least = _LEAST_CURVATURE * w * self.robust_weight(y, eta, w)
+        return float(self.loss(y, eta, w).sum()), score, np.maximum(curvature, least)
+
+    @property
+    def uses_t(self) -> bool:
+        return True
+
+    def _with_scale(self, sigma: float, response_size: float, **others: float) -> Self:
+        if not sigma > 1e-14 * response_size:
+            raise InputError(
+                f"most rows are fitted exactly, so {self.name} noise has a scale of zero. "
+                "Use family='laplace', or fewer columns."
+            )
+        return self.with_values(sigma=float(sigma), **others)
+
+
+@dataclass(frozen=True)
+class Huber(_Robust):
+    """Huber's loss: ρ = r²/2 up to c = kσ, and c|r| − c²/2 beyond.
+
+    As in R's `rlm`, σ is the residuals' MAD, re-estimated to convergence. The density is
+    ∝ exp(−ρ/spread²), and `spread` is its maximum-likelihood value.
+
+    Examples
+    --------
+    >>> import statreg as sr
+    >>> fit = sr.fit("stackloss ~ .", sr.datasets.load("stackloss"), family="huber")
+    >>> round(fit.family.sigma, 2)
+    2.44
+    """
+
+    k: float = 1.345
+    _: KW_ONLY
+    sigma: Any = None
+
+    noise = ("sigma",)
+    by_blocks = False
+    # Set by `finished`: the share of rows inside the threshold, and the mean of ψ².
+    spread = inside = score_square = np.nan
+
+    def __post_init__(self) -> None:
+        check_number("k", self.k)
+        if self.sigma is not None:
+            check_number("sigma", self.sigma)
+
+    def loss(self, y: Array, eta: Array, w: PerRow) -> Array:
+        size = np.abs(y - eta) * w**0.5
+        inner = np.minimum(size, self.k * self.sigma)
+        return inner * (size - 0.5 * inner)
+
+    def robust_weight(self, y: Array, eta: Array, w: PerRow) -> Array:
+        threshold = self.k * self.sigma
+        return threshold / np.maximum(np.abs(y - eta) * w**0.5, threshold)
+
+    def derivatives(self, y: Array, eta: Array, w: PerRow) -> tuple[Array, PerRow]:
+        weight = self.robust_weight(y, eta, w)
+        return w * weight * (y - eta), w * (weight == 1)
+
+    def information(self, y: Array, eta: Array, w: PerRow) -> PerRow:
+        return w * self.inside
+
+    def statistics(self, y: Array, eta: Array, w: PerRow) -> Any:
+        return [np.abs(y - eta) * w**0.5], float(np.abs(y[:64] * np.min(w) ** 0.5).min())
+
+    def updated(self, statistics: Any) -> Self:
+        sizes, response_size = statistics
+        return self._with_scale(median(np.concatenate(sizes)) / MAD_OF_GAUSSIAN, response_size)
+
+    def finished(self, statistics: Any) -> Self:
+        sizes, threshold = np.concatenate(statistics[0]), self.k * self.sigma
+        inner = np.minimum(sizes, threshold)
+        mean_loss = float(np.mean(inner * (sizes - 0.5 * inner)))
+        # At the maximum, the law's own mean loss equals the sample's; it rises with the spread.
+        low, high = np.log(mean_loss) / 2 - 1, np.log(max(mean_loss, 1e-300)) / 2 + 1
+        for _ in range(55):
+            spread = np.exp(middle := (low + high) / 2)
+            too_wide = spread**2 * _huber_moments(threshold / spread)[1] > mean_loss
+            low, high = (low, middle) if too_wide else (middle, high)
+        inside, score_square = float(np.mean(sizes <= threshold)), float(np.mean(inner**2))
+        return self.with_values(spread=float(spread), inside=inside, score_square=score_square)
+
+    @property
+    def parameters(self) -> int:
+        return 1
+
+    @property
+    def _corner(self) -> float:
+        return self.k * self.sigma / self.temperature**0.5
+
+    @property
+    def temperature(self) -> float:
+        return (self.sigma if np.isnan(self.spread) else self.spread) ** 2
+
+    def log_density(self, y: Array, eta: Array, w: PerRow) -> Array:
+        mass = _huber_moments(self._corner)[0] * (self.temperature / w) ** 0.5
+        return -self.loss(y, eta, w) / self.temperature - np.log(mass)
+
+    def noise_quantile(self, share: float) -> float:
+        corner = self._corner
+        mass, tail = min(share, 1 - share) * _huber_moments(corner)[0], _tail(corner)
+        if mass < tail:
+            size = corner + np.log(tail / mass) / corner
+        else:
+            size = -special.ndtri((mass - tail) / np.sqrt(2 * np.pi) + special.ndtr(-corner))
+        return float(np.copysign(size, share - 0.5) * self.temperature**0.5)
+
+    @property
+    def variance(self) -> float:
+        return self.temperature * _huber_moments(self._corner)[2]
+
+    def dispersion(self, nobs: int, edf: float) -> float:
+        # Huber's small-sample correction, as in rlm.
+        kappa = 1 + edf * (1 - self.inside) / (self.inside * (nobs - 1))
+        return self.score_square * unbiasing(nobs, edf) * kappa**2 / self.inside
+
+    def describe(self) -> str:
+        return f"Huber, k = {self.k:g}"
+
+    def facts(self, goodness: Goodness) -> list[tuple[str, float]]:
+        return [
+            ("Scale (MAD)", self.sigma),
+            ("Rows down-weighted", round(goodness.nobs * (1 - self.inside))),
+        ]
+
+
+def median(values: Array) -> float:
+    """The median, from one partition where NumPy's takes three."""
+    half = len(values) // 2
+    parted = np.partition(values, half)
+    return float(parted[half] if len(values) % 2 else (parted[half] + parted[:half].max()) / 2)
+
+
+def _tail(corner: float) -> float:
+    return np.exp(-(corner**2) / 2) / corner
+
+
+def _huber_moments(corner: float) -> tuple[float, float, float]:
+    """For the density ∝ exp(−ρ) with this threshold: its mass, mean ρ and variance."""
+    core, tail = np.sqrt(2 * np.pi) * special.erf(corner / np.sqrt(2)), _tail(corner)
+    mass = core + 2 * tail
+    return mass, (core / 2 + 2 * tail) / mass, (core + 4 * tail * (1 + corner**-2)) / mass
+
+
+@dataclass(frozen=True)
+class StudentT(_Robust):
+    """Student's t noise: ρ = σ² (ν + 1)/2 · log(1 + r²/νσ²).
+
+    The scale σ and, if it is left out, `df` (ν, from 1 to 1,000) are maximum-likelihood values.
+
+    Examples
+    --------
+    >>> import statreg as sr
+    >>> fit = sr.fit("foodexp ~ income", sr.datasets.load("engel"), family=sr.StudentT(df=4))
+    >>> fit.family.df
+    4
+    """
+
+    df: Any = None
+    _: KW_ONLY
+    sigma: Any = None
+
+    noise = ("sigma", "df")
+
+    def __post_init__(self) -> None:
+        for name in self.noise:
+            if getattr(self, name) is not None:
+                check_number(name, getattr(self, name))
+
+    def _ratio(self, y: Array, eta: Array, w: PerRow) -> Array:
+        return np.square(y - eta) * (w / (self.df * self.temperature))
+
+    def loss(self, y: Array, eta: Array, w: PerRow) -> Array:
+        return self.temperature * (self.df + 1) / 2 * np.log1p(self._ratio(y, eta, w))
+
+    def log_density(self, y: Array, eta: Array, w: PerRow) -> Array:
+        log_mass = special.betaln(self.df / 2, 0.5) + 0.5 * np.log(self.df * self.temperature / w)
+        return -self.loss(y, eta, w) / self.temperature - log_mass
+
+    def robust_weight(self, y: Array, eta: Array, w: PerRow) -> Array:
+        return 1 / (1 + self._ratio(y, eta, w))
+
+    def derivatives(self, y: Array, eta: Array, w: PerRow) -> tuple[Array, PerRow]:
+        kept = self.robust_weight(y, eta, w)
+        weight = kept * (w * (1 + 1 / self.df))
+        return weight * (y - eta), weight * (2 * kept - 1)
+
+    def information(self, y: Array, eta: Array, w: PerRow) -> PerRow:
+        return w * (self.df + 1) / (self.df + 3)
+
+    def statistics(self, y: Array, eta: Array, w: PerRow) -> Any:
+        size = np.abs(y * w**0.5).sum()
+        if self.sigma is None or self.df is None:
+            return np.array([len(y), size, np.abs((y - eta) * w**0.5).sum()])
+        ratio = self._ratio(y, eta, w)
+        lost = ratio / (1 + ratio)
+        return np.array([len(y), size, np.log1p(ratio).sum(), lost.sum(), lost @ lost])
+
+    def updated(self, statistics: Any) -> Self:
+        size, *means = statistics[1:] / statistics[0]
+        if len(means) == 1:
+            return self._with_scale(self.sigma or means[0], size, df=self.df or 4.0)
+        (log_term, lost, lost_square), df = means, self.df
+        ratio = lost * df / (1 - lost)
+        if "sigma" in self.learnt and not 0.5 < ratio < 2:
+            # Far from its optimum, the scale alone takes a fixed-point step that cannot overshoot.
+            return self._with_scale(self.sigma * ratio**0.5, size)
+        step = _t_noise_step(
+            df, log_term, lost, lost_square, [n in self.learnt for n in self.noise]
+        )
+        if step[1]:
+            df = float(np.clip(df * np.exp(step[1]), *_DF_RANGE))
+        return self._with_scale(self.sigma * np.exp(step[0]), size, df=df)
+
+    def noise_quantile(self, share: float) -> float:
+        return self.sigma * special.stdtrit(self.df, share)
+
+    @property
+    def temperature(self) -> float:
+        return self.sigma**2
+
+    @property
+    def variance(self) -> float:
+        return self.temperature * self.df / (self.df - 2) if self.df > 2 else np.inf
+
+    def dispersion(self, nobs: int, edf: float) -> float:
+        return self.temperature * (unbiasing(nobs, edf) if "sigma" in self.learnt else 1.0)
+
+    def describe(self) -> str:
+        return f"Student t, df {'learnt' if 'df' in self.learnt else 'given'}"
+
+    def facts(self, goodness: Goodness) -> list[tuple[str, float]]:
+        return [("Scale σ̂", self.sigma), ("Noise df", self.df)]
+
+    def notes(self, goodness: Goodness) -> list[str]:
+        if "df" not in self.learnt or self.df not in _DF_RANGE:
+            return []
+        tails = "no heavier than Gaussian" if self.df > 1 else "at least as heavy as Cauchy's"
+        return [f"The noise df stopped at its bound of {self.df:g}: the tails are {tails}."]
+
+
+def _t_noise_step(
+    df: float, log_term: float, lost: float, lost_square: float, learnt: list[bool]
+) -> Array:
+    """A Newton step in (log σ, log ν) on the mean log-likelihood, from three row means."""
+    halves = np.array([(df + 1) / 2, df / 2])
+    digammas, trigammas = special.digamma(halves) @ [1, -1], special.polygamma(1, halves) @ [1, -1]
+    by_sigma, bend = (df + 1) * lost - 1, (df + 1) * (lost - lost_square)
+    by_df = df * (digammas - log_term) / 2 + by_sigma / 2
+    across = bend - df * lost
+    df_bend = bend / 2 - df * lost - df * (digammas - log_term) / 2 - df**2 * trigammas / 4
+    gradient, hessian = (
+        np.array([by_sigma, by_df]),
+        np.array([[2 * bend, across], [across, df_bend]]),
+    )
+    at_bound = df == _DF_RANGE[int(by_df > 0)]
+    moving = np.array([learnt[0], learnt[1] and not at_bound])
+    values, vectors = np.linalg.eigh(hessian[moving][:, moving])
+    step = np.zeros(2)
+    # Where the likelihood is not concave, the curvature's size still scales an uphill step.
+    step[moving] = vectors @ (vectors.T @ gradient[moving] / np.maximum(np.abs(values), 1e-12))
+    return step / max(1.0, np.abs(step).max())
