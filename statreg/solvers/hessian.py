@@ -1,0 +1,119 @@
+"""XᵀWX, either formed or left as its two factors, behind one interface."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse as sp
+
+from statreg.errors import InputError
+from statreg.linalg import Array, PerRow
+from statreg.linalg.blocks import Block, Source
+from statreg.linalg.matrix import Matrix, as_array
+
+
+class Formed:
+    """The p×p matrix itself, dense or sparse. Blocks' Hessians add."""
+
+    def __init__(self, matrix: Any) -> None:
+        self.matrix = matrix
+        self.is_sparse = not isinstance(matrix, np.ndarray)
+
+    def __add__(self, other: Formed) -> Formed:
+        return Formed(self.matrix + other.matrix)
+
+    def without(self, part: Formed) -> Formed:
+        """The Hessian of the other rows."""
+        matrix = self.matrix - part.matrix
+        # Of a column that only `part` has, rounding is left; it must not pass for data.
+        real = matrix.diagonal() > 1e-12 * self.diagonal
+        if real.all():
+            return Formed(matrix)
+        mask = sp.diags_array(real.astype(float))
+        return Formed(mask @ matrix @ mask)
+
+    @cached_property
+    def diagonal(self) -> Array:
+        return self.matrix.diagonal()
+
+    def times(self, values: Array) -> Array:
+        return self.matrix @ values
+
+    def among(self, chosen: Array) -> Formed:
+        return self if chosen.all() else Formed(self.matrix[chosen][:, chosen])
+
+    def part(self, rows: Array, columns: Array) -> Array:
+        """A dense copy of some rows and columns."""
+        return as_array(self.matrix[rows][:, columns])
+
+    def formed(self) -> Formed:
+        return self
+
+
+class Unformed:
+    """X and the weights, for designs too wide for the product to be worth forming."""
+
+    def __init__(self, X: Matrix, weights: PerRow) -> None:
+        self.X, self.weights = X, weights
+        self.is_sparse = X.sparse is not None
+
+    @cached_property
+    def diagonal(self) -> Array:
+        return self.X.column_squares(self.weights)
+
+    def times(self, values: Array) -> Array:
+        used = values != 0
+        few = not self.is_sparse and values.ndim == 1 and 4 * used.sum() < len(used)
+        rows = self.X.columns(used).times(values[used]) if few else self.X.times(values)
+        return self.X.inner((rows.T * self.weights).T)
+
+    def among(self, chosen: Array) -> Unformed:
+        return self if chosen.all() else Unformed(self.X.columns(chosen), self.weights)
+
+    def formed(self) -> Formed:
+        return Formed(self.X.gram(self.weights))
+
+
+Hessian = Formed | Unformed
+
+
+def hessian_of(X: Matrix, weights: PerRow, wide: bool) -> Hessian:
+    return Unformed(X, weights) if wide else Formed(X.gram(weights))
+
+
+class Squares(NamedTuple):
+    """A weighted sum of squares about some coefficients: XᵀWX, XᵀWr and rᵀWr."""
+
+    hessian: Any
+    gradient: Array
+    total: float
+
+    @classmethod
+    def of(cls, block: Block, centre: float, wide: bool) -> Squares:
+        residual = block.y - centre
+        if np.ndim(block.offset):
+            residual -= block.offset
+        weighted = residual * block.w if np.ndim(block.w) else residual
+        hessian = hessian_of(block.X, block.w, wide)
+        return cls(hessian, block.X.inner(weighted), float(weighted @ residual))
+
+
+def origin(rows: Source) -> Array:
+    """The coefficients that `squares` is taken about: the intercept alone, near the mean."""
+    coef = np.zeros(rows.p)
+    coef[:1] = rows.centre if rows.has_intercept else 0.0
+    return coef
+
+
+def squares(rows: Source) -> Squares:
+    """All that a Gaussian fit needs of the data, in one pass."""
+    if "squares" not in rows.memo:
+        centre, wide = rows.centre if rows.has_intercept else 0.0, rows.wide
+        with np.errstate(over="ignore", invalid="ignore"):
+            sums = rows.sum(lambda block: Squares.of(block, centre, wide))
+        if not sums.hessian.diagonal.sum() + sums.total < np.inf:
+            raise InputError("values past 1e150 overflow when they are squared. Rescale the data.")
+        rows.memo["squares"] = sums
+    return rows.memo["squares"]

@@ -1,0 +1,165 @@
+"""(XᵀWX + P)⁻¹, in factored form. Leverage, edf, covariances and evidence all come from it.
+
+The columns that are cheap to eliminate go first: a large factor's, whose block is diagonal, or
+penalised ones that outnumber the rows. The rest are factorised densely, in formula order.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse as sp
+
+from statreg import limits
+from statreg.linalg import Array, triangular
+from statreg.linalg.factored import Factored
+from statreg.solvers.hessian import Formed, Hessian, Unformed
+
+
+class Inverse(NamedTuple):
+    """The inverse on the columns that are `kept`; the others' rows and columns are zero."""
+
+    matrix: Factored
+    kept: Array
+    # For each column that is not kept, empty or skipped: coefficients that cancel it.
+    null: Array
+    norms: Array
+    log_determinant: float
+    # The largest variance inflation factor: about the square of the condition number.
+    inflation: float
+
+
+class Elimination(NamedTuple):
+    """The dense problem that is left when the `easy` columns are regressed out of the `rest`."""
+
+    easy: Array | None
+    rest: Array
+    # The coefficients of those regressions, and what remains of the rest's cross-products.
+    slopes: Any
+    remainder: Array
+    diagonal: Array
+    # The easy block's inverse is diag(1 / pivots) − downdate downdateᵀ.
+    pivots: Any = None
+    downdate: Any = None
+    log_determinant: float = 0.0
+
+    @property
+    def norms(self) -> Array:
+        return np.sqrt(np.where(self.diagonal > 0, self.diagonal, 1.0))
+
+    def lifted(self, vectors: Array) -> Array:
+        """Coefficients for all the columns, from some for the rest."""
+        if len(vectors) == len(self.rest):
+            return vectors
+        full = np.zeros((len(self.rest), vectors.shape[1]))
+        full[self.rest] = vectors
+        if self.easy is not None:
+            full[self.easy] = -self.slopes @ vectors
+        return full
+
+
+def invert(
+    hessian: Hessian, l2: Array, absorbed: Array | None, usable: Array | None = None
+) -> Inverse:
+    """Invert on the `usable` columns, less any that seem to depend on others."""
+    return finish(eliminate(hessian, l2, absorbed, usable))
+
+
+def can_invert(n: int, l2: Array, absorbed: Array | None) -> bool:
+    """Whether a wide problem is small enough to factorise, one way or the other."""
+    rest = len(l2) - (0 if absorbed is None else absorbed.sum())
+    return rest <= limits.FACTORISED or _by_rows(n, l2)
+
+
+def _by_rows(n: int, l2: Array) -> bool:
+    penalised = np.count_nonzero(l2)
+    fewer = n < (0.6 * penalised if penalised <= limits.FACTORISED else penalised)
+    return bool(fewer and max(n, len(l2) - penalised) <= limits.FACTORISED and n * len(l2) < 5e7)
+
+
+def eliminate(
+    hessian: Hessian, l2: Array, absorbed: Array | None, usable: Array | None
+) -> Elimination:
+    diagonal = hessian.diagonal + l2
+    usable = diagonal > 0 if usable is None else usable & (diagonal > 0)
+    if isinstance(hessian, Unformed):
+        if _by_rows(hessian.X.shape[0], l2[usable]):
+            return _eliminate_by_rows(hessian, l2, usable, diagonal)
+        hessian = _formed(hessian, usable)
+    easy = None if absorbed is None else absorbed & usable
+    rest = usable if easy is None else usable & ~easy
+    dense = not hessian.is_sparse and rest.all()
+    remainder = hessian.matrix.copy() if dense else hessian.part(rest, rest)
+    remainder.flat[:: len(remainder) + 1] = diagonal[rest]
+    if easy is None:
+        return Elimination(None, rest, None, remainder, diagonal)
+    cross, pivots = hessian.part(easy, rest), diagonal[easy]
+    slopes = cross / pivots[:, None]
+    remainder -= cross.T @ slopes
+    return Elimination(easy, rest, slopes, remainder, diagonal, pivots, None, np.log(pivots).sum())
+
+
+def _formed(hessian: Unformed, usable: Array) -> Formed:
+    """The usable columns' cross-products, in their places among all the columns."""
+    matrix = hessian.among(usable).formed().matrix
+    if usable.all():
+        return Formed(matrix)
+    spread = sp.eye_array(len(usable), format="csc")[:, np.flatnonzero(usable)]
+    return Formed((spread @ sp.csr_array(matrix) @ spread.T).tocsr())
+
+
+def _eliminate_by_rows(hessian: Unformed, l2: Array, usable: Array, diagonal: Array) -> Elimination:
+    """Woodbury's identity: factorise the n×n matrix I + Z Zᵀ, with Z = √W X P^-½."""
+    easy, rest = usable & (l2 > 0), usable & (l2 == 0)
+    X, prior_sd = hessian.X.scaled(np.sqrt(hessian.weights)), l2[easy] ** -0.5
+    Z = X.columns(easy).scaled_columns(prior_sd)
+    factor = triangular.jittered_cholesky(Z.outer() + np.eye(X.shape[0]))
+    whiten = triangular.inverse(factor)
+    downdate, free = Z.inner(whiten) * prior_sd[:, None], X.columns(rest).inner(whiten).T
+    log_determinant = 2 * np.log(factor.diagonal()).sum() + np.log(l2[easy]).sum()
+    remainder = free.T @ free
+    # The free columns are judged against what the penalised ones leave, however little it is.
+    diagonal = diagonal.copy()
+    diagonal[rest] = remainder.diagonal()
+    return Elimination(
+        easy, rest, downdate @ free, remainder, diagonal, l2[easy], downdate, log_determinant
+    )
+
+
+def finish(left: Elimination) -> Inverse:
+    """Factorise the dense remainder by Cholesky's method."""
+    norms = left.norms[left.rest]
+    gram = left.remainder
+    gram /= norms
+    gram /= norms[:, None]
+    kept, factor = triangular.ordered_cholesky(gram)
+    root = triangular.inverse(factor)
+    spanned = None if len(root) == len(kept) else root @ (root.T @ gram[kept][:, ~kept])
+    return assemble(left, kept, root, spanned)
+
+
+def assemble(left: Elimination, kept: Array, root: Array, spanned: Array | None) -> Inverse:
+    """Build the inverse from the rest's unit columns: R⁻¹, and how the kept span the others."""
+    all_norms = left.norms
+    norms = all_norms[left.rest]
+    inflation = float(np.einsum("ij,ij->i", root, root).max(initial=1.0))
+    log_determinant = left.log_determinant + 2 * np.log(norms[kept] / np.abs(root.diagonal())).sum()
+    all_kept, null = left.rest, np.empty((len(all_norms), 0))
+    if spanned is not None:
+        null, padded = np.zeros((len(kept), spanned.shape[1])), np.zeros((len(kept), len(root)))
+        null[kept], null[~kept], padded[kept] = -spanned, np.eye(spanned.shape[1]), root
+        null, root, all_kept = left.lifted(null / norms[:, None]), padded, left.rest.copy()
+        all_kept[left.rest] = kept
+    root /= norms[:, None]
+    root = left.lifted(root)
+    matrix = Factored(root, root)
+    if left.easy is not None:
+        all_kept, base = all_kept | left.easy, np.zeros(len(all_norms))
+        base[left.easy] = 1 / left.pivots
+        matrix = Factored(root, root, sp.diags_array(base))
+    if left.downdate is not None:
+        downdate = np.zeros((len(all_norms), left.downdate.shape[1]))
+        downdate[left.easy] = left.downdate
+        matrix = Factored(np.hstack([root, downdate]), np.hstack([root, -downdate]), matrix.base)
+    return Inverse(matrix, all_kept, null, all_norms, float(log_determinant), inflation)

@@ -1,0 +1,163 @@
+"""Least squares and ridge: one pass, and a second only when an error estimate asks for it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from statreg.linalg import EPSILON, Array, compensated, triangular
+from statreg.linalg.blocks import Block, Source
+from statreg.linalg.factored import Factored
+from statreg.priors import Penalty
+from statreg.solvers.hessian import origin, squares
+from statreg.solvers.inverse import Inverse
+from statreg.solvers.rank import Span, reliable_inverse
+from statreg.solvers.solution import Solution
+
+# Up to this inflation, a Cholesky factor is good enough to be corrected by a second pass.
+_CORRECTABLE = 1e9
+# Errors allowed, as shares of a coefficient or of its standard error, whichever is larger: after
+# one pass, and after a second in plain arithmetic. More digits cost little on small data.
+_SMALL_CELLS = 200_000
+_SMALL_TOLERANCES, _LARGE_TOLERANCES = (4e-14, 0.0), (1e-11, 1e-8)
+_MOST_COMPENSATED_COLUMNS = 300
+
+
+def least_squares(rows: Source, family: Any, penalty: Penalty) -> Solution:
+    """Minimise ½ Σ w r² + ½ βᵀPβ."""
+    sums, l2 = squares(rows), penalty.l2
+    inverse = reliable_inverse(rows, sums.hessian, l2, trust=_CORRECTABLE)
+    step = inverse.matrix.times(sums.gradient)
+    rss = max(sums.total - float(step @ (sums.gradient + l2 * step)), 0.0)
+    coef, intercept = origin(rows) + step, None
+
+    small = rows.n * rows.p <= _SMALL_CELLS
+    first_allowed, second_allowed = _SMALL_TOLERANCES if small else _LARGE_TOLERANCES
+    first_error, second_error = _errors(rows, inverse, coef, step, sums.total, rss)
+    if first_error > first_allowed:
+        exact = inverse.matrix.base is None and rows.p <= _MOST_COMPENSATED_COLUMNS
+        if exact and second_error > second_allowed:
+            coef, inverse, rss, intercept = _refined_exactly(rows, inverse, coef, l2)
+        else:
+            whiten = EPSILON * inverse.inflation > first_allowed
+            coef, inverse, rss = _refined(rows, inverse, coef, l2, whiten)
+    if inverse.kept.sum() >= rows.n and not l2.any():
+        rss = 0.0
+    span = Span.of(inverse, sums.hessian.diagonal)
+    fitted = family.with_residuals(rss, rows.n)
+    return Solution(coef, fitted, penalty, span, inverse=inverse, rss=rss, intercept=intercept)
+
+
+def _errors(
+    rows: Source, inverse: Inverse, coef: Array, step: Array, total: float, rss: float
+) -> tuple[float, float]:
+    """Estimates of the worst relative error now, and after a plain second pass."""
+    terms = inverse.norms * step
+    size, condition = (float(terms @ terms) + total) ** 0.5, inverse.inflation**0.5
+    if rss <= EPSILON * size**2:
+        return np.inf, np.inf if rows.n * rows.p <= _SMALL_CELLS else EPSILON * inverse.inflation
+    sigma, spread = (rss / rows.n) ** 0.5, np.sqrt(inverse.matrix.diagonal())
+    # The smallest of the coefficients, in units of its unscaled standard error.
+    least = float((np.abs(coef) / (spread + 1e-300))[inverse.kept].min(initial=np.inf))
+    unshifting = 0.0
+    if rows.has_intercept:
+        combination = rows.shift @ inverse.matrix.left - inverse.matrix.left[0]
+        spread_0, raw = float(combination @ combination) ** 0.5, abs(coef[0] - rows.shift @ coef)
+        least = min(least, raw / spread_0)
+        unshifting = float(np.abs(rows.shift) @ np.abs(coef)) / max(raw, sigma * spread_0)
+    least = max(least, sigma)
+    first = max(size * condition / least, size**2 / rss, inverse.inflation, unshifting)
+    second = max((size + condition * rss**0.5) / least, condition, unshifting)
+    return EPSILON * first, EPSILON * second
+
+
+def _corrected(
+    root: Array, gram: Array, gradient: Array, l2: Array, coef: Array
+) -> tuple[Array, Array, float]:
+    """From sums over the whitened columns: what makes `root` exact, the step, and its gain."""
+    prior_rows = (root.T * np.sqrt(l2))[:, l2 > 0]
+    correction = triangular.inverse(triangular.jittered_cholesky(gram + prior_rows @ prior_rows.T))
+    whitened = correction.T @ (gradient - root.T @ (l2 * coef))
+    return correction, root @ (correction @ whitened), float(whitened @ whitened)
+
+
+def _with_root(inverse: Inverse, root: Array, correction: Array) -> Inverse:
+    root = root @ correction
+    log_determinant = inverse.log_determinant - 2 * np.log(correction.diagonal()).sum()
+    return inverse._replace(
+        matrix=Factored(root, root, inverse.matrix.base), log_determinant=float(log_determinant)
+    )
+
+
+def _rss_after(before: float, gain: float, l2: Array, coef: Array, step: Array) -> float:
+    return max(before - gain - float((l2 * step) @ (2 * coef + step)), 0.0)
+
+
+def _refined(
+    rows: Source, inverse: Inverse, coef: Array, l2: Array, whiten: bool
+) -> tuple[Array, Inverse, float]:
+    """A step from the actual residuals. Whitening gives the accuracy of QR (CholeskyQR2)."""
+    root, base, start = inverse.matrix.left, inverse.matrix.base, origin(rows)
+
+    def sums(block: Block) -> tuple[Any, ...]:
+        residual = (block.y - start[0]) - block.eta(coef - start)
+        weighted = residual * block.w
+        plain = (float(weighted @ residual), block.X.inner(weighted))
+        if not whiten:
+            return plain
+        Z = block.X.times(root).T * np.sqrt(block.w)
+        return *plain, Z @ Z.T, Z @ (residual * np.sqrt(block.w))
+
+    before, gradient, *whitened = rows.sum(sums)
+    gradient = gradient - l2 * coef
+    if whiten:
+        correction, step, gain = _corrected(root, whitened[0], whitened[1], l2, coef)
+        inverse = _with_root(inverse, root, correction)
+        if base is not None:
+            step, gain = step + base @ gradient, gain + float(gradient @ (base @ gradient))
+    else:
+        step = inverse.matrix.times(gradient)
+        gain = float(step @ gradient)
+    return coef + step, inverse, _rss_after(before, gain, l2, coef, step)
+
+
+def _refined_exactly(
+    rows: Source, inverse: Inverse, coef: Array, l2: Array
+) -> tuple[Array, Inverse, float, tuple[float, float] | None]:
+    """As `_refined`, on the unshifted columns and in twice the precision."""
+    both = np.column_stack([inverse.matrix.left, coef])
+    both[0] -= rows.shift @ both
+    root, raw = both[:, :-1], both[:, -1]
+    # One product gives the whitened columns and, in its last row, the residuals.
+    mix = np.zeros((both.shape[1], rows.p + 2))
+    mix[:-1, :-2], mix[-1, :-2], mix[-1, -2:] = root.T, -raw, (1, -1)
+
+    def sums(block: Block) -> tuple[Array, Array, float]:
+        columns, lost = block.exact
+        data = np.vstack([columns, block.y, np.broadcast_to(block.offset, len(block.y))])
+        unit = np.ldexp(1.0, np.frexp(np.abs(data).max(axis=1, initial=0.0))[1]) * data.any(axis=1)
+        high, low = compensated.matmul(mix * unit, data / np.where(unit, unit, 1)[:, None])
+        if lost.any():
+            high, low = compensated.two_sum(high, low + mix[:, :-2] @ lost)
+        weighted, error = compensated.two_product(high[-1], block.w)
+        inner, inner_low = compensated.matmul(high, weighted[:, None])
+        inner_low = inner_low[:, 0] + low @ weighted + high @ (error + low[-1] * block.w)
+        inner = inner[:, 0] + inner_low
+        return (high[:-1] * block.w) @ high[:-1].T, inner[:-1], float(inner[-1])
+
+    gram, gradient, before = rows.sum(sums, exact=True)
+    correction, step, gain = _corrected(root, gram, gradient, l2, raw)
+    rss = _rss_after(before, gain, l2, raw, step)
+    if rss < (EPSILON**2 * float(np.abs(raw) @ inverse.norms)) ** 2 + EPSILON * before * 100:
+        rss = 0.0
+    if not rows.has_intercept:
+        return raw + step, _with_root(inverse, root, correction), rss, None
+    intercept = float(raw[0] + step[0]), float(np.square(root[0] @ correction).sum())
+    unit = np.ldexp(1.0, np.frexp(inverse.norms)[1])
+    means = np.concatenate([[1.0], rows.shift[1:]])
+    high, low = compensated.matmul((means / unit)[None], both * unit[:, None])
+    coef = raw + step
+    coef[0] = high[0, -1] + (low[0, -1] + means @ step)
+    shifted_root = np.vstack([high[0, :-1], root[1:]])
+    return coef, _with_root(inverse, shifted_root, correction), rss, intercept

@@ -1,0 +1,236 @@
+"""The minimum of a quadratic plus the penalty: a Newton step, and all of a Gaussian lasso."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from statreg import limits
+from statreg.linalg import Array, triangular
+from statreg.linalg.matrix import as_array
+from statreg.priors import Penalty
+from statreg.solvers.hessian import Hessian, Unformed
+from statreg.solvers.inverse import can_invert, eliminate
+
+# With more columns than this in play, first-order steps go before any factorising.
+_MOST_FACTORISED_AT_ONCE = {True: 300, False: 1500}
+_MOST_ROUNDS = 100
+
+
+def minimise(
+    hessian: Hessian,
+    gradient: Array,
+    penalty: Penalty,
+    coef: Array,
+    tolerance: float,
+    absorbed: Array | None = None,
+    rough: bool = False,
+) -> tuple[Array, Array]:
+    """Minimise ½ dᵀHd − gᵀd + penalty(coef + d).
+
+    Returns the new coefficients, and g there. `tolerance` bounds each column's violation of
+    the optimality condition, over the column's norm. `rough` prefers speed to the last digits.
+    """
+    if penalty.l1.any():
+        return _with_l1(hessian, gradient, penalty, coef, tolerance)
+    step = solve_ridge(
+        hessian, penalty.l2, gradient - penalty.l2 * coef, tolerance, absorbed, rough
+    )
+    return coef + step, gradient - hessian.times(step)
+
+
+def solve_ridge(
+    hessian: Hessian,
+    l2: Array,
+    values: Array,
+    tolerance: float = 0.0,
+    absorbed: Array | None = None,
+    rough: bool = False,
+) -> Array:
+    """(H + P)⁻¹ values. Where that is singular, any solution."""
+    if isinstance(hessian, Unformed):
+        count, width = hessian.X.shape
+        invertible = can_invert(count, l2, absorbed)
+        if rough or not invertible or min(count, width) > 1000:
+            solution, solved = conjugate_gradients(
+                hessian, l2, values, tolerance, 500 if invertible else 5000
+            )
+            if solved or not invertible:
+                return solution
+    return Solver(hessian, l2, absorbed)(values)
+
+
+class Solver:
+    """H + P, factorised once for several right-hand sides."""
+
+    def __init__(self, hessian: Hessian, l2: Array, absorbed: Array | None) -> None:
+        self._left = eliminate(hessian, l2, absorbed, None)
+        self._factor = triangular.jittered_cholesky(self._left.remainder)
+
+    def __call__(self, values: Array) -> Array:
+        left, solution = self._left, np.zeros(len(values))
+        if left.easy is None:
+            solution[left.rest] = triangular.cholesky_solve(self._factor, values[left.rest])
+            return solution
+        easy = values[left.easy]
+        rest = triangular.cholesky_solve(self._factor, values[left.rest] - easy @ left.slopes)
+        solution[left.rest], solution[left.easy] = rest, easy / left.pivots - left.slopes @ rest
+        if left.downdate is not None:
+            solution[left.easy] -= left.downdate @ (easy @ left.downdate)
+        return solution
+
+
+def conjugate_gradients(
+    hessian: Hessian, l2: Array, values: Array, tolerance: float, most: int = 5000
+) -> tuple[Array, bool]:
+    """(H + P)⁻¹ values without factorising, and whether it reached the tolerance."""
+    diagonal = hessian.diagonal + l2
+    scale = np.divide(1, diagonal, out=np.zeros(len(l2)), where=diagonal > 0)
+    solution, residual = np.zeros(len(l2)), values.copy()
+    direction = residual * scale
+    size = residual @ direction
+    enough = max(tolerance**2, 1e-28 * size)
+    for _ in range(most):
+        if size <= enough:
+            break
+        image = hessian.times(direction) + l2 * direction
+        length = size / (direction @ image)
+        solution += length * direction
+        residual -= length * image
+        scaled = residual * scale
+        size, before = residual @ scaled, size
+        direction = scaled + size / before * direction
+    return solution, size <= enough
+
+
+def _with_l1(
+    hessian: Hessian, gradient: Array, penalty: Penalty, coef: Array, tolerance: float
+) -> tuple[Array, Array]:
+    """Solve on a working set of columns, and grow it until no other column wants in."""
+    l1, l2 = penalty
+    norms = np.sqrt(hessian.diagonal + l2)
+    usable = norms > 0
+    norms[~usable] = np.inf
+    worst, inside = np.inf, None
+    for _ in range(_MOST_ROUNDS):
+        violation = np.abs(gradient - penalty.balance(coef, gradient)) / norms
+        before, worst = worst, violation.max()
+        # Rounding sets a floor: stop when only solved columns are left, and they gain nothing.
+        stalled = inside is not None and inside[violation.argmax()] and worst > before / 2
+        if worst <= tolerance or stalled:
+            break
+        inside = _working_set(coef, gradient, l1, norms) & usable
+        new = coef.copy()
+        part, some = hessian.among(inside), penalty.among(inside)
+        new[inside] = _on_working_set(
+            part, gradient[inside], some, coef[inside], norms[inside], tolerance
+        )
+        coef, gradient = new, gradient - hessian.times(new - coef)
+    return coef, gradient
+
+
+def _working_set(coef: Array, gradient: Array, l1: Array, norms: Array) -> Array:
+    inside = (coef != 0) | (l1 == 0)
+    # Columns just short of their bound come too, as they would cost another round.
+    urge = np.where(inside, 0, (np.abs(gradient) - 0.9 * l1) / norms)
+    most = max(20, int(inside.sum()))
+    if np.count_nonzero(urge > 0) > most:
+        return inside | (urge >= np.partition(urge, -most)[-most])
+    return inside | (urge > 0)
+
+
+def _on_working_set(
+    hessian: Hessian, gradient: Array, penalty: Penalty, coef: Array, norms: Array, tolerance: float
+) -> Array:
+    # On unit columns, one tolerance and one step length serve them all.
+    scaled = Penalty(penalty.l1 / norms, penalty.l2 / norms**2)
+    start, gradient = coef * norms, gradient / norms
+    point = start
+    if len(coef) > _MOST_FACTORISED_AT_ONCE[hessian.is_sparse]:
+        last_resort = len(coef) > limits.FACTORISED
+        point, solved = _proximal(
+            hessian, norms, gradient, scaled, start, tolerance, 5000 if last_resort else 1000
+        )
+        if solved or last_resort:
+            return point / norms
+    gram = as_array(hessian.formed().matrix) / norms
+    gram /= norms[:, None]
+    if point is not start:
+        gradient = gradient - gram @ (point - start)
+    gram.flat[:: len(gram) + 1] += scaled.l2
+    return _active_set(gram, gradient - scaled.l2 * point, scaled.l1, point, tolerance) / norms
+
+
+def _active_set(gram: Array, gradient: Array, l1: Array, coef: Array, tolerance: float) -> Array:
+    """Guess the signs, solve exactly for them, and go as far as they hold."""
+    free = l1 == 0
+    for _ in range(10 * len(coef) + 10):
+        entering = (coef == 0) & (np.abs(gradient) > l1 + tolerance / 2)
+        signs = np.sign(np.where(entering, gradient, coef))
+        active = (signs != 0) | free
+        pull = gradient - l1 * signs
+        if not entering.any() and np.abs(pull[active]).max(initial=0) <= tolerance / 2:
+            break
+        step, exact = _step(gram, pull, l1, coef, signs, active)
+        if not step.any():
+            break
+        coef, gradient = coef + step, gradient - gram @ step
+        if exact and not ((coef == 0) & (np.abs(gradient) > l1 + tolerance / 2)).any():
+            break
+    return coef
+
+
+def _step(
+    gram: Array, pull: Array, l1: Array, coef: Array, signs: Array, active: Array
+) -> tuple[Array, bool]:
+    """A step that lowers the objective and flips no sign, and whether it is the full one."""
+    while True:
+        step, matrix = np.zeros(len(coef)), gram[active][:, active]
+        # Along a direction of no curvature, this makes a long step, which a sign then stops.
+        matrix.flat[:: len(matrix) + 1] += 1e-13
+        step[active] = triangular.cholesky_solve(triangular.jittered_cholesky(matrix), pull[active])
+        flipped = ((coef + step) * signs < 0) & (l1 > 0)
+        if not flipped.any():
+            return step, True
+        clipped = np.where(flipped, -coef, step)
+        if clipped @ (pull - 0.5 * (gram @ clipped)) > 0.25 * (step @ pull):
+            return clipped, False
+        if not (flipped & (coef == 0)).any():
+            break
+        active = active & ~(flipped & (coef == 0))
+    shares = np.divide(-coef, step, out=np.full(len(coef), np.inf), where=flipped)
+    return np.where(shares <= shares.min(), -coef, shares.min() * step), False
+
+
+def _proximal(
+    hessian: Hessian,
+    norms: Array,
+    gradient: Array,
+    penalty: Penalty,
+    start: Array,
+    tolerance: float,
+    most: int,
+) -> tuple[Array, bool]:
+    """Accelerated proximal gradient steps (FISTA), with restarts, on the unit columns."""
+    point, slope = start, gradient
+    ahead, slope_ahead, momentum, curvature = point, slope, 0, 1.0
+    for count in range(most):
+        target = curvature * ahead + slope_ahead
+        new = (target - np.clip(target, -penalty.l1, penalty.l1)) / (curvature + penalty.l2)
+        new_slope = gradient - hessian.times((new - start) / norms) / norms
+        move = new - ahead
+        if (
+            move @ (slope_ahead - new_slope)
+            > curvature * (move @ move) * (1 + 1e-9) + tolerance**2 / 100
+        ):
+            curvature *= 1.5
+            continue
+        if (
+            not count % 4
+            and np.abs(new_slope - penalty.balance(new, new_slope)).max() <= tolerance / 2
+        ):
+            return new, True
+        momentum = 0 if move @ (new - point) < 0 else momentum + 1
+        carry = momentum / (momentum + 3)
+        ahead, slope_ahead = new + carry * (new - point), new_slope + carry * (new_slope - slope)
+        point, slope = new, new_slope
+    return point, False

@@ -1,0 +1,195 @@
+"""Which columns the data can tell apart, decided to full precision."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from statreg.linalg import EPSILON, Array, triangular
+from statreg.linalg.blocks import Block, Source
+from statreg.linalg.matrix import Matrix
+from statreg.solvers import inverse as inverses
+from statreg.solvers.hessian import Formed, Hessian, squares
+from statreg.solvers.inverse import Inverse
+
+# Below this variance inflation, Cholesky's method keeps ten digits.
+WELL_CONDITIONED = 1e6
+_SAMPLE_ROWS_A_COLUMN = 200
+
+
+class Span(NamedTuple):
+    """The aliased columns, and the directions that the data say nothing about."""
+
+    aliased: Array
+    # Columns of zeros, which have no vector in `null`.
+    empty: Array
+    null: Array
+    norms: Array
+
+    @classmethod
+    def full(cls, width: int) -> Span:
+        none = np.zeros(width, bool)
+        return cls(none, none, np.empty((width, 0)), np.ones(width))
+
+    @classmethod
+    def of(cls, inverse: Inverse, diagonal: Array) -> Span:
+        return cls(~inverse.kept, ~inverse.kept & (diagonal == 0), inverse.null, inverse.norms)
+
+    def undetermined(self, X: Matrix) -> Array:
+        """The rows of X whose prediction depends on an aliased coefficient."""
+        if not self.aliased.any():
+            return np.zeros(X.shape[0], bool)
+        squared = X.squared()
+        null = self.null / np.linalg.norm(self.null * self.norms[:, None], axis=0)
+        off = np.square(X.times(null)).sum(axis=1) > 1e-12 * squared.times(self.norms**-2.0)
+        return off | (squared.times(self.empty.astype(float)) > 0)
+
+
+def reliable_inverse(
+    rows: Source,
+    hessian: Hessian,
+    l2: Array,
+    usable: Array | None = None,
+    trust: float = WELL_CONDITIONED,
+) -> Inverse:
+    """Invert the rows' XᵀWX + P, going back to the rows when squaring has lost too much."""
+    inverse = inverses.invert(hessian, l2, rows.absorbed, usable)
+    # What is left of a column far from zero may be no more than the rounding of its values.
+    rounding = 50 * EPSILON * (_sizes(rows, hessian.diagonal, inverse.norms) / inverse.norms).max()
+    doubtful = inverse.inflation > min(trust, 0.01 / rounding**2) or not _cancels(rows, inverse, l2)
+    if doubtful and not rows.wide:
+        inverse = _by_qr(rows, hessian, l2, usable)
+    if rows.absorbed is None or not inverse.null.size:
+        return inverse
+    # The large factor went first, out of formula order; the later column must be the aliased one.
+    kept = ~_latest(inverse.null * inverse.norms[:, None]) & (True if usable is None else usable)
+    return reliable_inverse(rows, hessian, l2, kept, trust)._replace(null=inverse.null)
+
+
+def _sizes(rows: Source, hessian_diagonal: Array, norms: Array) -> Array:
+    """The columns' norms before their shift, which set the size of their rounding."""
+    total_weight = hessian_diagonal[0] if rows.has_intercept else 0.0
+    return np.sqrt(norms**2 + total_weight * rows.shift**2)
+
+
+def _cancels(rows: Source, inverse: Inverse, l2: Array) -> bool:
+    """Whether the columns that Cholesky's method left out really depend on the others."""
+    null = inverse.null
+    if not null.size:
+        return True
+    left = rows.sum(lambda block: (np.square(block.X.times(null).T) * block.w).sum(axis=1))
+    return bool(np.all(left + l2 @ null**2 < 1e-24))
+
+
+def _by_qr(rows: Source, hessian: Hessian, l2: Array, usable: Array | None) -> Inverse:
+    left = inverses.eliminate(hessian, l2, rows.absorbed, usable)
+    norms, rest = left.norms, left.rest
+    basis = left.lifted(np.diag(1 / norms[rest]))
+
+    def triangle(block: Block) -> triangular.Stacked:
+        plain = left.easy is None
+        X = block.X.columns(rest).to_array() / norms[rest] if plain else block.X.times(basis)
+        return triangular.Stacked((X.T * np.sqrt(block.w)).T)
+
+    prior_rows = (basis.T * np.sqrt(l2)).T[l2 > 0]
+    factor = (rows.sum(triangle) + triangular.Stacked(prior_rows)).factor
+    sizes = _sizes(rows, hessian.diagonal, norms) @ np.abs(basis)
+    kept, kept_factor = triangular.ordered_qr(factor, sizes)
+    root = triangular.inverse(kept_factor)
+    spanned = None if kept.all() else root @ ((factor[:, kept] @ root).T @ factor[:, ~kept])
+    return inverses.assemble(left, kept, root, spanned)
+
+
+def _latest(null: Array) -> Array:
+    """The last columns whose removal leaves no null vector."""
+    latest, vectors = np.zeros(len(null), bool), null / np.abs(null).max(axis=0)
+    while vectors.size:
+        column = np.flatnonzero(np.abs(vectors).max(axis=1) > 1e-7)[-1]
+        pivot = np.abs(vectors[column]).argmax()
+        vectors = vectors - np.outer(vectors[:, pivot], vectors[column] / vectors[column, pivot])
+        latest[column], vectors = True, np.delete(vectors, pivot, axis=1)
+        vectors /= np.abs(vectors).max(axis=0, initial=EPSILON)
+    return latest
+
+
+class Turn(NamedTuple):
+    """A change of basis that makes some dense columns orthonormal: β[columns] = root γ[columns]."""
+
+    columns: Array
+    root: Array
+
+    @classmethod
+    def none(cls, width: int) -> Turn:
+        return cls(np.zeros(width, bool), np.empty((0, 0)))
+
+    def rows(self, rows: Source) -> Source:
+        among_dense, root = self.columns[~rows.is_sparse], self.root
+
+        def turned(block: Block) -> Block:
+            dense = block.X.dense.copy()
+            dense[among_dense] = root.T @ dense[among_dense]
+            return block._replace(X=Matrix(dense, block.X.sparse, block.X.is_sparse))
+
+        if not root.size:
+            return rows
+        other = rows.mapped(turned)
+        # Column 0 may be constant still, but it is not ones.
+        other.has_intercept = False
+        return other
+
+    def apply(self, coef: Array) -> Array:
+        coef = coef.copy()
+        coef[self.columns] = self.root @ coef[self.columns]
+        return coef
+
+    def undo(self, coef: Array) -> Array:
+        coef = coef.copy()
+        coef[self.columns] = triangular.solve(self.root, coef[self.columns])
+        return coef
+
+
+def free_span(rows: Source, free: Array) -> tuple[Span, Turn | None]:
+    """The aliasing among the unpenalised columns, and a `Turn` if they are ill-conditioned."""
+    key = ("span", free.tobytes())
+    if key not in rows.memo:
+        rows.memo[key] = _free_span(rows, free)
+    return rows.memo[key]
+
+
+def _free_span(rows: Source, free: Array) -> tuple[Span, Turn | None]:
+    span = Span.full(rows.p)
+    if free.sum() <= rows.has_intercept or _plainly_independent(rows, free):
+        return span, None
+    inverse, diagonal = _inverse_among(rows, free)
+    inner = Span.of(inverse, diagonal)
+    span = Span(*(np.zeros((rows.p, *part.shape[1:]), part.dtype) for part in inner))
+    for whole, part in zip(span, inner, strict=True):
+        whole[free] = part
+    # The penalised columns have no say in what is undetermined.
+    span.norms[~free] = 1e150
+    if inverse.inflation < WELL_CONDITIONED:
+        return span, None
+    columns = free & ~span.aliased & ~rows.is_sparse
+    inverse = _inverse_among(rows, columns)[0]
+    return span, Turn(columns, inverse.matrix.left) if inverse.kept.all() else None
+
+
+def _inverse_among(rows: Source, chosen: Array) -> tuple[Inverse, Array]:
+    some = rows.columns(chosen)
+    if "squares" in rows.memo or not rows.in_memory:
+        hessian = squares(rows).hessian.among(chosen).formed()
+    else:
+        hessian = some.sum(lambda block: Formed(block.X.gram(block.w)))
+    return reliable_inverse(some, hessian, np.zeros(some.p)), hessian.diagonal
+
+
+def _plainly_independent(rows: Source, free: Array) -> bool:
+    """Whether a few rows already show it, which saves a pass over them all."""
+    count = _SAMPLE_ROWS_A_COLUMN * int(free.sum())
+    sample = rows.sample(count) if 10 * count < rows.n and not rows.is_sparse.any() else None
+    if sample is None:
+        return False
+    hessian = squares(sample.columns(free)).hessian
+    inverse = inverses.invert(hessian, np.zeros(len(hessian.diagonal)), None)
+    return bool(inverse.kept.all()) and inverse.inflation < WELL_CONDITIONED / 100

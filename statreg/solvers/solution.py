@@ -1,0 +1,33 @@
+"""What a solver returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from statreg.families import Family
+from statreg.linalg import Array
+from statreg.priors import Penalty
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """An optimum. `coef` is for the source's shifted columns, and is 0 where they are aliased."""
+
+    coef: Array
+    family: Family
+    penalty: Penalty
+    # Which columns are aliased: a `Span`.
+    span: Any = None
+    converged: bool = True
+    # The unit-free optimality gap at which the solver stopped.
+    gap: float = 0.0
+    # The direction in which the likelihood rises for ever, if there is one.
+    drift: Array | None = None
+    # Each row's score, where a kink in the loss leaves it to the solver to choose.
+    scores: Array | None = None
+    # By-products of least squares: the `Inverse`, the residual sum of squares, and the raw
+    # intercept with its unscaled variance, to more digits than undoing the shift would leave.
+    inverse: Any = None
+    rss: float | None = None
+    intercept: tuple[float, float] | None = None
