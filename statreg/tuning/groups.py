@@ -1,0 +1,128 @@
+"""Which prior each term gets. Terms that share a strength make a group."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from statreg.design.layout import Design
+from statreg.design.syntax import parse
+from statreg.errors import InputError, listing
+from statreg.linalg import Array
+from statreg.linalg.blocks import Source, total
+from statreg.priors import Penalty, Prior, Ridge, as_prior
+from statreg.solvers.hessian import squares
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Terms, by their places in the design, under one prior."""
+
+    name: str
+    terms: tuple[int, ...]
+    prior: Prior
+    # The standard deviations of the columns that are standardised, by term.
+    scales: dict[int, Array] = field(default_factory=dict)
+
+    def with_prior(self, **values: Any) -> Group:
+        return replace(self, prior=self.prior.with_values(**values))
+
+    def unit(self, design: Design) -> Penalty:
+        """The penalty at λ = 1."""
+        scale = np.zeros(len(design.names))
+        for place in self.terms:
+            scale[design.terms[place].columns] = self.scales.get(place, 1.0)
+        share = self.prior.l1_ratio
+        return Penalty(share * scale, (1 - share) * scale**2)
+
+    def penalty(self, design: Design) -> Penalty:
+        return self.unit(design).times(self.prior.lam or 0.0)
+
+
+def combined(penalties: list[Penalty], width: int) -> Penalty:
+    return Penalty(*map(sum, zip(Penalty.none(width), *penalties, strict=True)))  # type: ignore[arg-type]
+
+
+def assign(design: Design, setting: Any) -> list[Group]:
+    """The groups that the `prior=` argument stands for. Terms in none of them are flat."""
+    terms = design.terms
+    candidates = [
+        at for at, t in enumerate(terms) if t.variables and t.columns.stop > t.columns.start
+    ]
+    if setting is not None and not isinstance(setting, Mapping):
+        prior = as_prior(setting)
+        return [Group("all terms", tuple(candidates), prior)] if candidates else []
+    groups: list[Group] = []
+    taken: set[int] = set()
+    for key, value in (setting or {}).items():
+        places = tuple(at for at in _named_terms(design, key) if at in candidates)
+        if taken.intersection(places):
+            raise InputError(f"the prior names a term of {key!r} twice.")
+        if value is not None and places:
+            taken.update(places)
+            name = " + ".join(terms[at].name for at in places)
+            groups.append(Group(name, places, as_prior(value)))
+    for at in candidates:
+        basis = terms[at].basis
+        if basis is not None and at not in taken:
+            by = None if basis.sparse else "evidence"
+            groups.append(Group(terms[at].name, (at,), Ridge(standardize=False, by=by)))
+    return groups
+
+
+def _named_terms(design: Design, key: Any) -> list[int]:
+    """The terms that a key names, however it is spaced or its interactions are ordered."""
+    names = [term.name for term in design.terms]
+    if key == "Intercept" and design.has_intercept:
+        raise InputError("the intercept is never penalised, so it takes no prior.")
+    if key in names:
+        return [names.index(key)]
+    formula = design.formula
+    places = {frozenset(term): at for at, term in enumerate(formula.terms)}
+    try:
+        named = parse(f"{formula.text.partition('~')[0]} ~ 0 + {key}", formula.columns).terms
+        return [places[frozenset(term)] for term in named]
+    except (InputError, KeyError):
+        valid = listing([name for name in names if name != "Intercept"], 12)
+        raise InputError(f"the prior names {key!r}, but the terms are {valid}.") from None
+
+
+def standardised(groups: list[Group], rows: Any) -> list[Group]:
+    """The groups with their columns' scales, where their priors ask for them."""
+
+    def wanted(group: Group) -> list[int]:
+        asked = group.prior.standardize and group.prior.spread is None
+        return [at for at in group.terms if asked and rows.design.terms[at].basis is None]
+
+    if not any(map(wanted, groups)):
+        return groups
+    sd = column_sd(rows)
+    return [
+        replace(group, scales={at: sd[rows.design.terms[at].columns] for at in wanted(group)})
+        for group in groups
+    ]
+
+
+def column_sd(rows: Source) -> Array:
+    """Each column's weighted standard deviation, with divisor Σw; 1 for a constant column."""
+    if rows.has_intercept:
+        hessian = squares(rows).hessian
+        sums = hessian.times(np.eye(1, rows.p)[0])
+        square = hessian.diagonal / sums[0]
+        variance = square - (sums / sums[0]) ** 2
+    else:
+        weight, sums = rows.sum(
+            lambda b: (total(b.w, len(b.y)), b.X.inner(np.broadcast_to(b.w, len(b.y))))
+        )
+        mean, dense = sums / weight, ~rows.is_sparse
+
+        def about_mean(block: Any) -> Array:
+            X = type(block.X)(block.X.dense - mean[dense, None], block.X.sparse, block.X.is_sparse)
+            return X.column_squares(block.w)
+
+        variance = rows.sum(about_mean) / weight - np.where(dense, 0, mean**2)
+        square = np.where(dense, 1e-16, 1) * mean**2
+    return np.sqrt(np.where(variance > 1e-13 * square, variance, 1.0))

@@ -1,0 +1,146 @@
+"""A ridge's strength under Gaussian noise, by exact leave-one-out or by the evidence."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from statreg.errors import InputError
+from statreg.linalg import Array
+from statreg.linalg.blocks import Block, Source
+from statreg.solvers.hessian import origin, squares
+from statreg.solvers.inverse import invert
+from statreg.tuning.path import Path
+from statreg.tuning.spectrum import Spectrum, log_evidence
+
+# Past this size, a few factorisations cost less than one eigendecomposition.
+MOST_SPECTRAL = 1500
+# Strengths lie on a grid of this many to a power of ten.
+_PER_DECADE = 10
+# Closer to 1 than this, a leverage is 1: the row has a coefficient to itself.
+_LEVERAGE_ONE = 1e-9
+
+
+def has_spectrum(rows: Source, unit: Array) -> bool:
+    tuned = int(np.count_nonzero(unit))
+    return min(tuned, rows.n if rows.wide else tuned) <= MOST_SPECTRAL
+
+
+def spectrum_of(rows: Source, unit: Array, others: Array) -> Spectrum:
+    return Spectrum(squares(rows), unit, others, rows.absorbed, rows.n)
+
+
+def by_evidence(rows: Source, unit: Array, others: Array, variance: float | None) -> Path:
+    """Maximise the evidence for the penalty `others` + λ `unit`."""
+    if not has_spectrum(rows, unit):
+        return _by_factorising(rows, unit, others, "evidence", variance)
+    spectrum = spectrum_of(rows, unit, others)
+    lams = spectrum.best_by_evidence(variance)[0] * np.logspace(4, -4, 33)
+    scores, coefs = spectrum.log_evidence(lams, variance), origin(rows) + spectrum.steps(lams)
+    return Path("evidence", lams, scores, np.full(len(lams), np.nan), coefs, 16)
+
+
+def by_leave_one_out(rows: Source, unit: Array, others: Array, guess: Callable[[], float]) -> Path:
+    """Minimise the exact leave-one-out error. `guess` gives a start, if one is needed."""
+    if not has_spectrum(rows, unit):
+        return _by_factorising(rows, unit, others, "loo", None, guess())
+    spectrum = spectrum_of(rows, unit, others)
+    low, high = np.round(_PER_DECADE * np.log10(spectrum.bounds())).astype(int)
+    low += 3 * _PER_DECADE
+    # One pass scores the whole range coarsely, and finely near the evidence's choice.
+    near = round(_PER_DECADE * np.log10(spectrum.best_by_evidence(None)[0]))
+    wanted = {*range(high, low - 1, -_PER_DECADE), *range(near - 7, near + 8)}
+    found: dict[int, Array] = {}
+    while steps := sorted(step for step in wanted - found.keys() if low <= step <= high):
+        errors = _leave_one_out(rows, spectrum, 10 ** (np.array(steps) / _PER_DECADE))
+        found.update(zip(steps, errors, strict=True))
+        best = min(found, key=lambda step: (found[step][0], -step))
+        settled = {best - 1, best + 1} <= found.keys()
+        wanted = set() if settled else set(range(best - _PER_DECADE, best + _PER_DECADE + 1))
+    steps = sorted(found, reverse=True)
+    lams, table = 10 ** (np.array(steps) / _PER_DECADE), np.array([found[step] for step in steps])
+    return Path("loo", lams, *table.T, origin(rows) + spectrum.steps(lams), steps.index(best))
+
+
+def _leave_one_out(rows: Source, spectrum: Spectrum, lams: Array) -> Array:
+    shrinkage, base = spectrum.shrinkage(lams).T, origin(rows) + spectrum.base
+    slopes, others, directions = shrinkage * spectrum.signal, spectrum.others, spectrum.directions
+
+    def sums(block: Block) -> Array:
+        Z = block.X.times(directions).T
+        residual = (block.y - block.eta(base)) - slopes @ Z
+        slack = 1 - block.w * others.quadratic(block.X)
+        Z *= Z
+        return _held_out_sums(residual, slack - (shrinkage @ Z) * block.w, block, slack)
+
+    return _mean_and_error(rows.sum(sums), rows.n)
+
+
+def _held_out_sums(residual: Array, slack: Array, block: Block, most_slack: Array) -> Array:
+    """Σ w, Σ w e² and Σ (w e²)², for e = r / (1 − leverage), with a row for each strength."""
+    # A row that an unpenalised column fits alone cannot be predicted at any strength.
+    weights = block.w * (most_slack > _LEVERAGE_ONE)
+    errors = np.square(residual / np.maximum(slack, 1e-15)) * weights
+    columns = np.sum(weights), errors.sum(axis=-1), np.einsum("...i,...i->...", errors, errors)
+    return np.stack(np.broadcast_arrays(*columns), axis=-1)
+
+
+def _mean_and_error(sums: Array, count: int) -> Array:
+    weight, first, second = sums.T
+    if not np.all(weight):
+        raise InputError("the unpenalised terms fit every row exactly, so λ cannot be learnt.")
+    return (
+        np.array([first, np.sqrt(np.maximum(second - first**2 / count, 0))]).T / weight[..., None]
+    )
+
+
+def _by_factorising(
+    rows: Source, unit: Array, others: Array, by: str, variance: float | None, guess: float = 0.0
+) -> Path:
+    """Walk downhill from a guess, with a factorisation for each strength."""
+    sums, base = squares(rows), origin(rows)
+    hessian = sums.hessian.formed() if rows.wide and rows.p < 1.6 * rows.n else sums.hessian
+    found: dict[float, tuple[float, float, Array]] = {}
+
+    def score(exponent: float) -> float:
+        if exponent not in found:
+            l2 = others + 10**exponent * unit
+            inverse = invert(hessian, l2, rows.absorbed)
+            matrix, step = inverse.matrix, inverse.matrix.times(sums.gradient)
+
+            def held_out(block: Block) -> Array:
+                slack = 1 - block.w * matrix.quadratic(block.X)
+                return _held_out_sums(block.y - block.eta(base + step), slack, block, slack)
+
+            if by == "loo":
+                value, error = _mean_and_error(rows.sum(held_out), rows.n)
+            else:
+                log_ratio = inverse.log_determinant - np.log(l2[l2 > 0]).sum()
+                df = rows.n - int((inverse.kept & (l2 == 0)).sum())
+                misfit = sums.total - step @ sums.gradient
+                value, error = -float(log_evidence(misfit, log_ratio, df, variance)), np.nan
+            found[exponent] = value, error, base + step
+        return found[exponent][0]
+
+    typical = float(np.median(sums.hessian.diagonal[unit > 0] / unit[unit > 0])) or 1.0
+    best = _downhill(score, round(np.log10(guess or typical), 1), 0.2 if guess else 0.5)
+    exponents = sorted(found, reverse=True)
+    scores, errors, coefs = map(np.array, zip(*(found[e] for e in exponents), strict=True))
+    sign = 1 if by == "loo" else -1
+    return Path(by, 10 ** np.array(exponents), sign * scores, errors, coefs, exponents.index(best))
+
+
+def _downhill(score: Callable[[float], float], start: float, step: float) -> float:
+    """Widen a bracket until its middle is lowest, then try the vertex of its parabola."""
+    low, middle, high = start - step, start, start + step
+    for _ in range(8):
+        if score(high) < score(middle) - 1e-9 * abs(score(middle)):
+            low, middle, high = middle, high, high + 1.5 * (high - middle)
+        elif score(low) < score(middle) - 1e-9 * abs(score(middle)):
+            low, middle, high = low - 1.5 * (middle - low), low, middle
+        else:
+            bend, slope, _ = np.polyfit([low, middle, high], [*map(score, (low, middle, high))], 2)
+            vertex = float(np.clip(-slope / (2 * bend), low, high)) if bend > 0 else middle
+            return min(middle, vertex, key=score) if abs(vertex - middle) > 0.1 else middle
+    return middle

@@ -1,0 +1,95 @@
+"""Ridge at every strength from one eigendecomposition, and its evidence."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import linalg
+
+from statreg.linalg import Array
+from statreg.linalg.factored import Factored
+from statreg.linalg.matrix import Matrix
+from statreg.solvers.hessian import Squares, Unformed
+from statreg.solvers.inverse import invert
+
+
+class Spectrum:
+    """Least squares with the penalty `others` + λ `unit`, as a function of λ.
+
+    With the other columns regressed out, the columns that `unit` covers are turned into
+    `directions` that shrink separately, each by 1 / (its `power` + λ).
+    """
+
+    def __init__(
+        self, sums: Squares, unit: Array, others: Array, absorbed: Array | None, nobs: int
+    ) -> None:
+        hessian, tuned = sums.hessian, unit > 0
+        absorbed = None if absorbed is None or not (absorbed & ~tuned).any() else absorbed
+        inverse = invert(hessian, others, absorbed, ~tuned)
+        self.others: Factored = inverse.matrix
+        basis, image = _basis(hessian, tuned, np.sqrt(unit[tuned]))
+        regressed = self.others.times(image)
+        gram = basis.T @ image[tuned] if basis.ndim > 1 else basis[:, None] * image[tuned]
+        power, vectors = linalg.eigh(gram - image.T @ regressed, driver="evd", check_finite=False)
+        self.size = float(gram.diagonal().max(initial=0.0)) or 1.0
+        # Below this, a direction is rounding: the other columns span it.
+        real = power > 1e-14 * max(self.size, power.max(initial=0.0))
+        self.power, vectors = power[real], vectors[:, real]
+        self.directions = -regressed @ vectors
+        self.directions[tuned] = basis @ vectors if basis.ndim > 1 else basis[:, None] * vectors
+        self.base = self.others.times(sums.gradient)
+        self.signal = sums.gradient @ self.directions
+        self.total, self._left = sums.total, sums.total - float(self.base @ sums.gradient)
+        penalised = inverse.kept & (others > 0)
+        self._log_ratio = inverse.log_determinant - float(np.log(others[penalised]).sum())
+        self._df = nobs - int((inverse.kept & ~penalised).sum())
+
+    def bounds(self) -> tuple[float, float]:
+        """Past these strengths, the fit is as good as unpenalised, or as good as zero."""
+        return 1e-13 * self.size, 1e7 * max(self.size, self.power.max(initial=0.0))
+
+    def shrinkage(self, lams: Array) -> Array:
+        return 1 / (self.power[:, None] + lams)
+
+    def steps(self, lams: Array) -> Array:
+        """A row of coefficients for each strength, less the origin of the sums."""
+        return self.base + (self.signal[:, None] * self.shrinkage(lams)).T @ self.directions.T
+
+    def log_evidence(self, lams: Array, variance: float | None) -> Array:
+        """Up to a constant, at the given noise variance or else the best one."""
+        misfit = self._left - self.signal**2 @ self.shrinkage(lams)
+        log_ratio = self._log_ratio + np.log1p(self.power[:, None] / lams).sum(axis=0)
+        return log_evidence(np.maximum(misfit, 1e-13 * self.total), log_ratio, self._df, variance)
+
+    def best_by_evidence(self, variance: float | None) -> tuple[float, float]:
+        """The strength with the highest evidence, and that evidence."""
+        low, high = np.log(self.bounds())
+        for count in (93, 21, 21):
+            grid = np.linspace(high, low, count)
+            scores = self.log_evidence(np.exp(grid), variance)
+            best = int(scores.argmax())
+            high, low = grid[max(best - 1, 0)], grid[min(best + 1, count - 1)]
+        return float(np.exp(grid[best])), float(scores[best])
+
+
+def log_evidence(misfit: Array, log_ratio: Array, df: int, variance: float | None) -> Array:
+    """From RSS + βᵀPβ and log |XᵀWX + P| / |P|, with `df` the rows less the flat columns."""
+    if variance is not None:
+        return -0.5 * (misfit / variance + df * np.log(2 * np.pi * variance) + log_ratio)
+    df = max(df, 1)
+    return -0.5 * (df * (1 + np.log(2 * np.pi * np.maximum(misfit, 1e-300) / df)) + log_ratio)
+
+
+def _basis(hessian: object, tuned: Array, scale: Array) -> tuple[Array, Array]:
+    """Coefficients B of unit penalty that span the tuned columns (a vector if diagonal), and HB."""
+    if not isinstance(hessian, Unformed):
+        return 1 / scale, hessian.part(np.ones(len(tuned), bool), tuned) / scale  # type: ignore[attr-defined]
+    if tuned.sum() <= hessian.X.shape[0]:
+        columns = hessian.X.columns(tuned).to_array() / scale
+        return 1 / scale, hessian.X.inner((columns.T * hessian.weights).T)
+    # With more columns than rows, only the span of the rows can matter.
+    X: Matrix = hessian.X.columns(tuned).scaled_columns(1 / scale)
+    power, vectors = linalg.eigh(X.outer(), driver="evd", check_finite=False)
+    real = power > 1e-14 * power[-1]
+    root, vectors = np.sqrt(power[real]), vectors[:, real]
+    basis = X.inner(vectors / root) / scale[:, None]
+    return basis, hessian.X.inner(((vectors * root).T * hessian.weights).T)
