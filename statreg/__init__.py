@@ -1,0 +1,74 @@
+"""Regression from an R-style formula: any noise model with any prior, exact and fast.
+
+Examples
+--------
+>>> import statreg as sr
+>>> fit = sr.fit("y ~ poly(x, 5) + rbf(x)", sr.datasets.load("sine"))
+>>> print(fit.summary())  # doctest: +SKIP
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from statreg import datasets
+from statreg.design.bases import Basis
+from statreg.errors import InputError, StatregError, StatregWarning
+from statreg.families import (
+    Binomial,
+    Family,
+    Gaussian,
+    Huber,
+    Laplace,
+    Poisson,
+    Quantile,
+    StudentT,
+)
+from statreg.inference.covariance import HAC, Cluster
+from statreg.model import fit
+from statreg.priors import ElasticNet, Flat, Lasso, Ridge
+from statreg.result import Fit
+
+if TYPE_CHECKING:
+    from statreg import plot
+    from statreg.analysis.anova import anova
+    from statreg.analysis.effects import effects
+    from statreg.analysis.table import table
+    from statreg.selection.compare import compare
+    from statreg.selection.crossval import cross_validate
+    from statreg.selection.learning import learning_curve
+    from statreg.selection.select import select
+    from statreg.storage import load
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "fit", "Fit", "load", "datasets",
+    "Family", "Gaussian", "Laplace", "Quantile", "Huber", "StudentT", "Binomial", "Poisson",
+    "Flat", "Ridge", "Lasso", "ElasticNet", "Basis", "Cluster", "HAC",
+    "cross_validate", "select", "compare", "learning_curve", "anova", "effects", "table", "plot",
+    "StatregError", "InputError", "StatregWarning",
+]  # fmt: skip
+
+# Imported when first used, so that a script that only fits does not wait for them.
+_HOMES = {
+    "anova": "analysis.anova",
+    "effects": "analysis.effects",
+    "table": "analysis.table",
+    "compare": "selection.compare",
+    "cross_validate": "selection.crossval",
+    "learning_curve": "selection.learning",
+    "select": "selection.select",
+    "load": "storage",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return import_module("statreg.plot")
+    if name in _HOMES:
+        return getattr(import_module(f"statreg.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'statreg' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,1 @@
+"""From a solution to its uncertainty: covariances, tests, intervals and residual checks."""

@@ -1,0 +1,313 @@
+"""The coefficients' covariance: classical, or a sandwich that trusts the noise model less."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse as sp
+
+from statreg.errors import InputError, check_choice, check_count, counted, listing
+from statreg.inference import residuals
+from statreg.inference.estimate import Estimate
+from statreg.linalg import Array
+from statreg.linalg.blocks import Block, add
+from statreg.linalg.factored import Factored
+from statreg.linalg.matrix import Matrix
+from statreg.solvers import solve
+from statreg.solvers.hessian import Formed
+from statreg.solvers.inverse import invert
+
+_FEW_CLUSTERS = 30
+
+
+class Uncertainty(NamedTuple):
+    """The covariance of the shifted coefficients, if there is one, and the df of its tests."""
+
+    matrix: Factored | None
+    df: float
+    label: str
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+class Covariance:
+    """The base class of the values of `cov=`."""
+
+    # The data's columns that it reads.
+    columns: tuple[Any, ...] = ()
+
+    def estimate(self, fitted: Estimate) -> Uncertainty:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Classical(Covariance):
+    """φ (XᵀWX + P)⁻¹. Quantile fits take Hendricks and Koenker's sandwich, as R's `rq` does."""
+
+    def estimate(self, fitted: Estimate) -> Uncertainty:
+        df = _degrees(fitted)
+        if fitted.has_l1:
+            note = (
+                "No standard errors or p-values: an L1 prior chose the columns by looking at the "
+                "response, so the usual ones would be far too hopeful."
+            )
+            return Uncertainty(None, df, "none", (note,))
+        if fitted.inverse is None:
+            note = (
+                "No posterior SDs: the fit is too large to factorise, and its edf is an estimate."
+            )
+            return Uncertainty(None, df, "none", (note,))
+        if fitted.is_map:
+            return Uncertainty(fitted.scaled_inverse(), df, "posterior")
+        if fitted.family.is_smooth:
+            return Uncertainty(fitted.scaled_inverse(), df, "classical")
+        bread = _bread(fitted, strict=False)
+        if bread is None:
+            return Uncertainty(fitted.scaled_inverse(), df, "iid (sparsity)")
+        tau = fitted.family.tau  # type: ignore[attr-defined]
+        size = 2 * (tau * (1 - tau)) ** 0.5
+        meat = fitted.rows.sum(lambda block: _meat(block.X.scaled(size * block.w), bread))
+        return Uncertainty(_sandwich(fitted, bread, meat), df, "nid (Hendricks–Koenker)")
+
+
+@dataclass(frozen=True)
+class HC(Covariance):
+    """White's covariance for unequal variances, in the variants HC0 to HC3."""
+
+    variant: int
+
+    def estimate(self, fitted: Estimate) -> Uncertainty:
+        label, variant, solution = f"HC{self.variant}", self.variant, fitted.solution
+        if variant >= 2 and not fitted.family.has_hat_matrix:
+            raise InputError(f"{label} is not defined for {fitted.family.name} noise. Use 'HC1'.")
+        bread = _robust_bread(fitted, label)
+        family = fitted.family
+
+        def sums(block: Block) -> tuple[Meat, list[int]]:
+            eta, certain = block.eta(solution.coef), []
+            score = residuals.scores(solution, block, eta)
+            if variant >= 2:
+                slack = 1 - bread.quadratic(block.X) * family.information(block.y, eta, block.w)
+                certain = (block.start + np.flatnonzero(slack < 1e-10)).tolist()
+                score = score / np.maximum(slack, 1e-10) ** ((variant - 1) / 2)
+            return _meat(block.X.scaled(score), bread), certain
+
+        meat, certain = fitted.rows.sum(sums)
+        factor = _unbiasing(fitted, fitted.nobs) if variant == 1 else 1.0
+        if not certain:
+            return Uncertainty(_sandwich(fitted, bread, meat, factor), _degrees(fitted), label)
+        rows = fitted.rows
+        where = (
+            f"index {listing(rows.index[certain])}"
+            if rows.in_memory
+            else f"position {listing(certain)}"
+        )
+        warning = (
+            f"{label} standard errors are undefined: {counted(len(certain), 'row')} ({where}) with "
+            "a leverage of 1. Use 'HC1', or merge the levels that have a single row."
+        )
+        return Uncertainty(bread.scaled(np.nan), _degrees(fitted), label, (), (warning,))
+
+
+class Cluster(Covariance):
+    """Errors that are correlated within clusters, one way or two.
+
+    The correction is that of R's `vcovCL`: G/(G − 1), times (n − 1)/(n − k) for Gaussian noise.
+    Tests use t on G − 1 degrees of freedom, for the smaller G.
+
+    Parameters
+    ----------
+    *columns
+        One or two column names, Series (aligned by index) or arrays.
+
+    Examples
+    --------
+    >>> import statreg as sr
+    >>> fit = sr.fit("invest ~ value", sr.datasets.load("grunfeld"), cov=sr.Cluster("firm"))
+    >>> round(float(fit.bse["value"]), 4)
+    0.0188
+    """
+
+    def __init__(self, *columns: Any) -> None:
+        if len(columns) == 1 and isinstance(columns[0], list | tuple) and len(columns[0]) <= 2:
+            columns = tuple(columns[0])
+        if not 1 <= len(columns) <= 2:
+            raise InputError(f"Cluster takes one or two columns, not {len(columns)}.")
+        self.columns = columns
+
+    def __repr__(self) -> str:
+        return (
+            f"Cluster({', '.join(repr(c) if isinstance(c, str) else '...' for c in self.columns)})"
+        )
+
+    def estimate(self, fitted: Estimate) -> Uncertainty:
+        bread, solution = _robust_bread(fitted, "a clustered covariance"), fitted.solution
+        meat, counts = None, []
+        for size in range(1, len(self.columns) + 1):
+            for columns in combinations(self.columns, size):
+                sums = fitted.rows.cluster_sums(
+                    columns,
+                    lambda block: residuals.scores(solution, block, block.eta(solution.coef)),
+                )
+                counts.append(count := sums.shape[0])
+                if count < 2:
+                    raise InputError(
+                        f"{columns[0]!r} has only one cluster; at least two are needed."
+                    )
+                # Pairs that share both clusters are counted twice, so they are taken off once.
+                part = _meat(sums, bread).times((-1) ** (size + 1) * count / (count - 1))
+                meat = part if meat is None else add(meat, part)
+        assert meat is not None
+        factor = _unbiasing(fitted, fitted.nobs - 1) if fitted.family.is_quadratic else 1.0
+        fewest, notes = min(counts), []
+        by = " and ".join(f"{name} ({n:,})" for name, n in zip(self.columns, counts, strict=False))
+        if fewest < _FEW_CLUSTERS:
+            notes.append(
+                f"Only {fewest} clusters: tests use t({fewest - 1}), but with so few the standard "
+                "errors are noisy and tend to be too small."
+            )
+        matrix = _sandwich(fitted, bread, meat, factor)
+        if len(self.columns) > 1 and (matrix.diagonal() < 0).any():
+            notes.append(
+                "Two-way clustering gave negative variances, whose standard errors are NaN."
+            )
+        return Uncertainty(matrix, fewest - 1, f"clustered by {by}", tuple(notes))
+
+
+@dataclass(frozen=True)
+class HAC(Covariance):
+    """Newey and West's covariance for errors that are correlated along the rows' order.
+
+    It has Bartlett weights up to `lags`, no prewhitening and no small-sample correction.
+
+    Examples
+    --------
+    >>> import statreg as sr
+    >>> fit = sr.fit("y ~ x", sr.datasets.load("sine"), cov=sr.HAC(4))
+    >>> fit.cov_type
+    'HAC, 4 lags'
+    """
+
+    lags: int
+
+    def __post_init__(self) -> None:
+        check_count("lags", self.lags, 0)
+
+    def estimate(self, fitted: Estimate) -> Uncertainty:
+        if not fitted.rows.in_memory:
+            raise InputError("HAC needs the rows in one order, so it is not done on a Dask frame.")
+        window = check_count("lags", self.lags, 0, fitted.nobs - 1) + 1
+        bread, block, solution = _robust_bread(fitted, "HAC"), fitted.rows.whole(), fitted.solution
+        scores = block.X.scaled(residuals.scores(solution, block, block.eta(solution.coef)))
+        # Bartlett's weights count the windows that two rows share.
+        meat = _meat(scores.moving_sums(window), bread).times(1 / window)
+        label = f"HAC, {counted(window - 1, 'lag')}"
+        return Uncertainty(_sandwich(fitted, bread, meat), _degrees(fitted), label)
+
+
+def as_covariance(value: Any) -> Covariance:
+    if isinstance(value, Covariance):
+        return value
+    try:
+        check_choice("cov", value, ["classical", "HC0", "HC1", "HC2", "HC3"])
+    except InputError as error:
+        raise InputError(f"{error} It may also be sr.Cluster(column) or sr.HAC(lags).") from None
+    return Classical() if value == "classical" else HC(int(value[2]))
+
+
+def _degrees(fitted: Estimate) -> float:
+    return fitted.df_resid if fitted.family.uses_t else np.inf
+
+
+def _unbiasing(fitted: Estimate, count: int) -> float:
+    return count / fitted.df_resid if fitted.df_resid else np.nan
+
+
+class Meat(NamedTuple):
+    """The scores' cross-products, in the whitened columns XS and a large factor's own."""
+
+    whitened: Array
+    cross: Any
+    factor: Any
+
+    def times(self, weight: float) -> Meat:
+        return Meat(*(None if part is None else part * weight for part in self))
+
+
+def _meat(scores: Matrix, bread: Factored) -> Meat:
+    # Whitening before squaring keeps the digits that an ill-conditioned design would lose.
+    Z = scores.times(bread.right)
+    if bread.base is None:
+        return Meat(Z.T @ Z, None, None)
+    own = scores.columns(bread.base.diagonal() > 0)
+    return Meat(Z.T @ Z, own.inner(Z), sp.csr_array(own.gram()))
+
+
+def _sandwich(fitted: Estimate, bread: Factored, meat: Meat, factor: float = 1.0) -> Factored:
+    """B (meat + φP) B. With a prior, that is the posterior if the noise model does hold."""
+    if not fitted.df_resid:
+        return bread.scaled(np.nan)
+    root, meat = bread.left, meat.times(factor)
+    prior = fitted.dispersion * fitted.penalty.l2 if fitted.is_map else fitted.penalty.l2
+    left = root @ (meat.whitened + (root.T * prior) @ root)
+    if bread.base is None:
+        return Factored(left, root)
+    diagonal = bread.base.diagonal()
+    spread = sp.diags_array(diagonal).tocsc()[:, np.flatnonzero(diagonal)]
+    cross = spread @ meat.cross + (diagonal * prior)[:, None] * root
+    base = spread @ meat.factor @ spread.T + sp.diags_array(diagonal**2 * prior)
+    return Factored(np.hstack([left + cross, root]), np.hstack([root, cross]), base.tocsr())
+
+
+def _robust_bread(fitted: Estimate, name: str) -> Factored:
+    if fitted.has_l1:
+        raise InputError(f"{name} is not defined under an L1 prior, which has no standard errors.")
+    bread = None if fitted.inverse is None else _bread(fitted, strict=True)
+    if bread is None or bread.left is not bread.right:
+        raise InputError(f"{name} is not defined for a fit with far more columns than rows.")
+    return bread
+
+
+def _bread(fitted: Estimate, strict: bool) -> Factored | None:
+    """The inverse of the observed curvature; if that is singular, the expected one or None."""
+    assert fitted.inverse is not None
+    expected = fitted.inverse.matrix
+    if fitted.family.has_hat_matrix:
+        return expected
+    curvature = _observed_curvature(fitted)
+
+    def gram(block: Block) -> Formed:
+        weights = curvature(block)
+        matrix = block.X.gram(np.maximum(weights, 0))
+        return Formed(
+            matrix - block.X.gram(np.maximum(-weights, 0)) if weights.min(initial=0) < 0 else matrix
+        )
+
+    inverse = invert(fitted.rows.sum(gram), fitted.penalty.l2, fitted.rows.absorbed, fitted.active)
+    if np.array_equal(inverse.kept, fitted.inverse.kept):
+        return inverse.matrix
+    return expected if strict else None
+
+
+def _observed_curvature(fitted: Estimate) -> Callable[[Block], Array]:
+    family: Any = fitted.family
+    coef = fitted.solution.coef
+    if family.is_smooth:
+        return lambda block: family.derivatives(block.y, block.eta(coef), block.w)[1] * 1.0
+    # A row's density at its quantile is read from how far apart the neighbouring quantiles lie.
+    step = family.bandwidth(fitted.nobs)
+    low, high = (
+        solve(fitted.rows, family.with_values(tau=family.tau + side), fitted.penalty, coef).coef
+        for side in (-step, step)
+    )
+
+    def curvature(block: Block) -> Array:
+        gap = block.X.times(high - low)
+        apart = gap * block.w > 1e-8 * family.scale
+        return np.divide(4 * step * block.w, gap, out=np.zeros(len(gap)), where=apart)
+
+    return curvature

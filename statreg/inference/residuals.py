@@ -1,0 +1,112 @@
+"""Everything that a summary says of the residuals, from one pass."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from statreg.linalg import Array
+from statreg.linalg.blocks import Block, Source, total
+from statreg.solvers import Solution
+
+
+class Totals(NamedTuple):
+    """Sums over the rows. `e` is the residual over its own standard deviation, up to a factor."""
+
+    weight: float
+    llf: float
+    deviance: float
+    # Σ w r and Σ w r², for r = y − mean.
+    residual: float
+    ssr: float
+    # Σ e, Σ e², Σ e³ and Σ e⁴; and Σ (e − the e before it)².
+    powers: Array
+    jumps: float
+    # Xᵀψ, the diagonal of XᵀwX, and Σ ψ²/w; then Σ curvature.
+    inner: Array
+    column_squares: Array
+    score_squares: float
+    curvature: float
+    binary_rows: int
+
+
+def scores(solution: Solution, block: Block, eta: Array) -> Array:
+    """ψ for each row, from its actual residual. Only a row that sits on a kink needs the solver."""
+    score = solution.family.derivatives(block.y, eta, block.w)[0]
+    if solution.scores is None:
+        return score
+    near = 1e-7 * solution.family.temperature / block.w + 1e-12 * np.abs(block.y)
+    return np.where(np.abs(block.y - eta) <= near, solution.scores[block.span], score)
+
+
+def standardised(solution: Solution, block: Block, eta: Array) -> Array:
+    """Pearson residuals; for additive noise, the residuals as they would be at weight 1."""
+    family: Any = solution.family
+    residual = block.y - family.mean(eta)
+    if family.weights_set_noise:
+        return residual / family.noise_factor(block.w)
+    information = np.maximum(family.information(block.y, eta, block.w), 1e-300)
+    return family.derivatives(block.y, eta, block.w)[0] / np.sqrt(information)
+
+
+def totals(rows: Source, solution: Solution) -> Totals:
+    family, coef = solution.family, solution.coef
+
+    def sums(block: Block) -> tuple[Totals, list[float]]:
+        y, w, eta = block.y, block.w, block.eta(coef)
+        residual, score = y - family.mean(eta), scores(solution, block, eta)
+        e = standardised(solution, block, eta)
+        squared = e * e
+        found = Totals(
+            total(w, len(y)),
+            float(family.log_density(y, eta, w).sum()),
+            float(family.deviance(y, eta, w).sum()),
+            float((w * residual).sum()),
+            float((w * residual) @ residual),
+            np.array([e.sum(), squared.sum(), squared @ e, squared @ squared]),
+            float(np.square(np.diff(e)).sum()),
+            block.X.inner(score),
+            block.X.column_squares(w),
+            float((score / w) @ score),
+            total(family.information(y, eta, w), len(y)),
+            int(np.count_nonzero(y * (1 - y) == 0)),
+        )
+        return found, [*e[:1], *e[-1:]]
+
+    def quietly(block: Block) -> tuple[Totals, list[float]]:
+        with np.errstate(over="ignore"):
+            return sums(block)
+
+    found, ends = rows.sum(quietly)
+    between_blocks = np.square(np.subtract(ends[2::2], ends[1:-1:2])).sum()
+    return found._replace(jumps=found.jumps + float(between_blocks))
+
+
+def orthogonality(sums: Totals, solution: Solution, shift: Array) -> tuple[Array, Array, Array]:
+    """For each column: Xᵀψ, the value that the optimum calls for, and the gap as a cosine."""
+    coef, norms = solution.coef, np.sqrt(sums.column_squares)
+    expected = solution.penalty.balance(coef, sums.inner)
+    # A perfect fit's residuals are rounding, and have no direction to be measured against.
+    fitted_size = np.linalg.norm(norms * coef) * sums.curvature / sums.weight
+    size = norms * (sums.score_squares**0.5 + 1e-6 * fitted_size)
+    gap = np.divide(np.abs(sums.inner - expected), size, out=np.zeros(len(coef)), where=size > 0)
+    return sums.inner + shift * sums.inner[0], expected, gap
+
+
+class Shape(NamedTuple):
+    durbin_watson: float
+    skew: float
+    kurtosis: float
+    jarque_bera: float
+    jarque_bera_p: float
+
+
+def shape(sums: Totals, nobs: int) -> Shape:
+    first, second, third, fourth = sums.powers / nobs
+    with np.errstate(all="ignore"):
+        variance = second - first**2
+        skew = (third - 3 * first * second + 2 * first**3) / variance**1.5
+        kurtosis = (fourth - 4 * first * third + 6 * first**2 * second - 3 * first**4) / variance**2
+        statistic = nobs / 6 * (skew**2 + (kurtosis - 3) ** 2 / 4)
+        return Shape(sums.jumps / sums.powers[1], skew, kurtosis, statistic, np.exp(-statistic / 2))

@@ -1,0 +1,185 @@
+"""Predictions and their intervals for new rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from statreg.design.build import WEIGHTS
+from statreg.design.frame import Frame, as_table
+from statreg.design.layout import Design
+from statreg.design.rows import Rows
+from statreg.errors import InputError, check_choice, check_number, counted, listing, warn
+from statreg.inference import wald
+from statreg.inference.covariance import Uncertainty
+from statreg.inference.estimate import Estimate
+from statreg.linalg import Array, PerRow
+from statreg.linalg.blocks import Block, at
+from statreg.solvers import Solution
+from statreg.tuning.folds import out_of_fold_residuals
+
+_STORED_QUANTILES = 2_000
+
+Ranges = dict[str, tuple[float, float]]
+
+
+class Predictor:
+    """A fit's means and intervals. What it sends to Dask's workers holds no training rows."""
+
+    def __init__(self, design: Design, estimate: Estimate, weights: str | None) -> None:
+        self._design, self._estimate, self._weights = design, estimate, weights
+
+    @cached_property
+    def ranges(self) -> Ranges:
+        """The training range of each numeric input."""
+        return self._estimate.rows.ranges()
+
+    @cached_property
+    def held_out_noise(self) -> Array:
+        """Sorted out-of-fold residuals, which stand in for a posterior that is not to be had."""
+        estimate = self._estimate
+        family, coef = estimate.family.for_tuning(), estimate.solution.coef
+        residuals = out_of_fold_residuals(estimate.rows, family, estimate.penalty, coef)
+        return residuals[
+            np.unique(np.linspace(0, len(residuals) - 1, _STORED_QUANTILES).round().astype(int))
+        ]
+
+    def means(self, new: Any) -> Any:
+        solution = self._estimate.solution
+        mean = partial(_mean, solution)
+        return self._on(as_table(new), mean, None, None)
+
+    def intervals(
+        self, new: Any, uncertainty: Uncertainty, kind: str, alpha: float, weights: Any
+    ) -> Any:
+        check_choice("kind", kind, ["prediction", "mean"])
+        check_number("alpha", alpha, 0, 1)
+        estimate, table, noise = self._estimate, as_table(new), None
+        family = estimate.family
+        if kind == "mean" and (uncertainty.matrix is None or weights is not None):
+            reason = uncertainty.notes[0] if weights is None else "Weights do not change a mean."
+            raise InputError(f"kind='mean' does not apply here. {reason}")
+        if kind == "prediction" and weights is None and self._weights and family.weights_set_noise:
+            if self._weights not in table.names:
+                raise InputError(
+                    "the fit is weighted, so a prediction interval depends on the new rows' "
+                    "weights. Pass weights=, which may be one number."
+                )
+            weights = self._weights
+        elif kind == "prediction" and weights is None and self._weights in table.names:
+            weights = self._weights
+        if isinstance(weights, Real):
+            check_number("weights", weights)
+        elif weights is not None and not isinstance(weights, str):
+            table, weights = table.with_column(WEIGHTS, weights), WEIGHTS
+        if uncertainty.matrix is None and family.weights_set_noise:
+            noise = self.held_out_noise
+        if family.weights_set_noise and family.learnt:
+            family = family.with_values(
+                inflation=(estimate.nobs / (estimate.df_resid or np.nan)) ** 0.5
+            )
+        bounds = partial(_bounds, estimate.solution.coef, family, uncertainty, noise, kind, alpha)
+        return self._on(table, bounds, weights, ["mean", "se", "lower", "upper"])
+
+    def _on(self, table: Any, compute: Callable[[Block], Array], weights: Any, names: Any) -> Any:
+        design, solution = self._design, self._estimate.solution
+        if design.learnt.whole_column and any(
+            v.may_make_gaps for v in (*design.variables, *design.offsets)
+        ):
+            raise InputError(
+                f"{design.learnt.whole_column[0]} depends on the other rows of its column, so it "
+                "has no meaning for new rows. Make it a column of the data before fitting."
+            )
+        variables = (*design.variables, *design.offsets)
+        columns = [column for variable in variables for column in variable.columns]
+        table.select(columns + [weights] * isinstance(weights, str))
+        work = partial(_on_frame, design, solution.span, self.ranges, compute, weights, names)
+        return work(table) if table.in_memory else table.lazily(work, names)
+
+
+def _on_frame(
+    design: Design,
+    span: Any,
+    ranges: Ranges,
+    compute: Callable[[Block], Array],
+    weights: Any,
+    names: list[str] | None,
+    frame: Frame,
+) -> Any:
+    rows = Rows.of(design, frame)
+    _warn_if_far(rows, ranges)
+    w: PerRow = 1.0 if weights is None else weights
+    if isinstance(weights, str):
+        w = np.asarray(frame.values(weights))[rows.screening.rows]
+        if w.dtype.kind != "f" or (w < 0).any():
+            raise InputError(f"the weights in {weights!r} must be numbers, and not negative.")
+
+    def values(block: Block) -> tuple[list[Array], int]:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            found = compute(block._replace(w=at(w, block.span)))
+        undetermined = span.undetermined(block.X)
+        found[undetermined] = np.nan
+        return [found], int(undetermined.sum())
+
+    parts, undetermined = rows.sum(values)
+    if undetermined:
+        warn(
+            f"The data cannot determine the prediction for {counted(undetermined, 'row')}, as it "
+            "depends on an aliased coefficient. It is NaN there."
+        )
+    result = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    if rows.positions is not None:
+        complete, result = result, np.full((len(frame), *result.shape[1:]), np.nan)
+        result[rows.positions] = complete
+    if names is None:
+        return pd.Series(result, frame.index, copy=False)
+    return pd.DataFrame(result, frame.index, names, copy=False)
+
+
+def _warn_if_far(rows: Rows, ranges: Ranges) -> None:
+    far = {}
+    for name, reach, values in rows.numeric_inputs():
+        low, high = ranges[name]
+        margin = reach * (high - low) if reach < np.inf else reach
+        if values.size and (values.min() < low - margin or values.max() > high + margin):
+            far[name] = (
+                f"{name} was fitted on {low:.6g} to {high:.6g}, and here runs from {values.min():.6g} to {values.max():.6g}"
+            )
+    if far:
+        more = f" ({listing([*far][3:])} too)" if len(far) > 3 else ""
+        warn(f"Extrapolating outside the training range: {'; '.join([*far.values()][:3])}{more}.")
+
+
+def _mean(solution: Solution, block: Block) -> Array:
+    return solution.family.mean(block.eta(solution.coef))
+
+
+def _bounds(
+    coef: Array,
+    family: Any,
+    uncertainty: Uncertainty,
+    noise: Array | None,
+    kind: str,
+    alpha: float,
+    block: Block,
+) -> Array:
+    eta, matrix, shares = block.eta(coef), uncertainty.matrix, (alpha / 2, 1 - alpha / 2)
+    se = np.zeros(len(eta)) if matrix is None else wald.standard_errors(matrix.quadratic(block.X))
+    if kind == "mean":
+        half = wald.critical_value(alpha, uncertainty.df) * se
+        ends = np.sort([family.mean(eta - half), family.mean(eta + half)], axis=0)
+    elif noise is not None:
+        # With rank (n + 1)p, a new residual falls below the quantile with chance p.
+        quantiles = np.quantile(noise, shares, method="weibull")
+        ends = eta + np.multiply.outer(quantiles, np.ones(len(eta))) * family.noise_factor(block.w)
+    else:
+        ends = [
+            family.prediction_bound(share, eta, se, block.w, uncertainty.df) for share in shares
+        ]
+    se = se * np.abs(family.mean_slope(eta)) * (np.nan if matrix is None else 1.0)
+    return np.array([family.mean(eta), se, *ends]).T

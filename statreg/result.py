@@ -1,0 +1,427 @@
+"""`Fit`: the one result type, which puts labels on the arrays of the layers below."""
+
+from __future__ import annotations
+
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from statreg import prediction
+from statreg.design.build import Census
+from statreg.design.layout import Design
+from statreg.errors import warn
+from statreg.families import Family
+from statreg.inference import residuals, wald
+from statreg.inference.covariance import Uncertainty, as_covariance
+from statreg.inference.estimate import Estimate
+from statreg.linalg import Array
+from statreg.linalg.factored import Factored
+from statreg.priors import Flat, Prior, TermPriors
+from statreg.recipe import Recipe, with_clusters
+from statreg.tuning.groups import Group
+from statreg.tuning.path import Path
+
+if TYPE_CHECKING:
+    from statreg.report import Report
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A fitted model, the same for every family and prior. It is immutable; `sr.fit` makes it.
+
+    The attributes have statsmodels' names. Those that cost a pass over the data are computed
+    when first used. The six fields are the package's own parts, and may change between releases.
+    """
+
+    recipe: Recipe
+    design: Design
+    estimate: Estimate
+    census: Census
+    groups: list[Group]
+    paths: dict[str, Path]
+
+    def __repr__(self) -> str:
+        kind = "MAP" if self.estimate.is_map else "MLE"
+        return f"<Fit {self.formula!r}: {self.family.describe()}, {kind}, {self.nobs:,} rows>"
+
+    # The model
+
+    @property
+    def formula(self) -> str:
+        """The formula, as it was written."""
+        return self.recipe.formula
+
+    @property
+    def family(self) -> Family:
+        """The noise model, with its learnt values filled in."""
+        return self.estimate.family
+
+    @property
+    def prior(self) -> Prior | TermPriors:
+        """The prior, with `lam` filled in; a dict by term, unless one prior covers all terms."""
+        if not self.groups:
+            return Flat()
+        if self.recipe.prior is None or isinstance(self.recipe.prior, dict):
+            return TermPriors({group.name: group.prior for group in self.groups})
+        return self.groups[0].prior
+
+    @property
+    def path(self) -> pd.DataFrame | None:
+        """The strengths tried: `term`, `lam`, `score`, its `se`, and the coefficients.
+
+        The score is the held-out error, or the log evidence. None if no strength was learnt.
+        """
+        own = ("term", "lam", "score", "se")
+        names = [f"`{name}`" if name in own else name for name in self.design.names]
+        frames = []
+        for term, path in self.paths.items():
+            scores = pd.DataFrame(dict(zip(own, (term, *path[1:4]), strict=True)))
+            frames.append(scores.join(pd.DataFrame(self.estimate.raw(path.coefs), columns=names)))
+        return pd.concat(frames, ignore_index=True) if frames else None
+
+    # Coefficients
+
+    @cached_property
+    def _names(self) -> pd.Index:
+        return pd.Index(self.design.names)
+
+    def _labelled(self, values: Array) -> pd.Series:
+        return pd.Series(values, self._names.view(), copy=True)
+
+    @cached_property
+    def uncertainty(self) -> Uncertainty:
+        return self.recipe.cov.estimate(self.estimate)
+
+    @property
+    def cov_type(self) -> str:
+        """How the standard errors were computed."""
+        return self.uncertainty.label
+
+    @cached_property
+    def _bse(self) -> Array:
+        matrix, estimate = self.uncertainty.matrix, self.estimate
+        if matrix is None:
+            return np.full(len(estimate.params), np.nan)
+        variances, exact = matrix.diagonal(), estimate.solution.intercept
+        if exact is not None and matrix.left is estimate.solution.inverse.matrix.left:
+            variances[0] = exact[1] * matrix.scale
+        elif estimate.has_intercept:
+            undo_shift = -estimate.shift[None]
+            undo_shift[0, 0] = 1.0
+            variances[0] = matrix.between(undo_shift)[0, 0]
+        variances[estimate.aliased] = np.nan
+        return wald.standard_errors(variances)
+
+    @property
+    def params(self) -> pd.Series:
+        """The coefficients, in the data's units. An aliased column's is NaN."""
+        return self._labelled(self.estimate.params)
+
+    @property
+    def bse(self) -> pd.Series:
+        """Standard errors; posterior SDs under a Gaussian prior; NaN under an L1 prior."""
+        return self._labelled(self._bse)
+
+    @property
+    def tvalues(self) -> pd.Series:
+        """`params / bse`."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self._labelled(self.estimate.params / self._bse)
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided p-values. A MAP fit has none, so they are NaN."""
+        p = wald.p_value(self.tvalues.to_numpy(), self.uncertainty.df)
+        return self._labelled(p * np.nan if self.estimate.is_map else p)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Confidence or credible intervals: as in statsmodels, column 0 is the lower end."""
+        half = wald.critical_value(alpha, self.uncertainty.df) * self._bse
+        ends = [self.estimate.params - half, self.estimate.params + half]
+        return pd.DataFrame(np.transpose(ends), self._names.view())
+
+    def cov_params(self) -> pd.DataFrame:
+        """The coefficients' covariance matrix."""
+        matrix, width = self.uncertainty.matrix, len(self._names)
+        matrix = matrix or Factored(np.zeros((width, 1)), np.zeros((width, 1)), scale=np.nan)
+        array = matrix.unshifted(self.estimate.shift).to_array()
+        array = (array + array.T) / 2
+        array[self.estimate.aliased] = array[:, self.estimate.aliased] = np.nan
+        return pd.DataFrame(array, self._names.view(), self._names.view())
+
+    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The coefficient table: `estimate`, `se`, `statistic`, `p`, `lower` and `upper`."""
+        columns = [
+            self.estimate.params,
+            self._bse,
+            self.tvalues,
+            self.pvalues,
+            self.conf_int(alpha),
+        ]
+        names = ["estimate", "se", "statistic", "p", "lower", "upper"]
+        return pd.DataFrame(np.column_stack(columns), self._names.rename("term"), names)
+
+    def with_cov(self, cov: Any) -> Fit:
+        """The same fit with another covariance, such as `"HC3"` or `sr.Cluster("firm")`."""
+        estimate = copy(self.estimate)
+        covariance, table = with_clusters(as_covariance(cov), estimate.rows.frame)
+        estimate._rows = estimate.rows.with_frame(table)
+        other = replace(self, recipe=replace(self.recipe, cov=covariance), estimate=estimate)
+        for message in other.uncertainty.warnings:
+            warn(message)
+        return other
+
+    def test(self, hypothesis: Any) -> wald.WaldTest:
+        """A joint Wald test of linear constraints, under the fit's covariance.
+
+        Examples
+        --------
+        >>> import statreg as sr
+        >>> fit = sr.fit("stackloss ~ .", sr.datasets.load("stackloss"))
+        >>> fit.test("airflow = watertemp, acidconc = 0")
+        Wald test: F(2, 17) = ..., p = ...
+        """
+        from statreg.inference.hypotheses import test
+
+        return test(hypothesis, self.design.names, self.estimate, self.uncertainty)
+
+    # Goodness of fit
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used."""
+        return self.estimate.nobs
+
+    @property
+    def edf(self) -> float:
+        """The effective number of coefficients: the trace of the hat matrix."""
+        return self.estimate.edf
+
+    @property
+    def df_model(self) -> float:
+        """`edf`, less the intercept."""
+        return self.edf - self.design.has_intercept
+
+    @property
+    def df_resid(self) -> float:
+        """`nobs - edf`."""
+        return self.estimate.df_resid
+
+    @property
+    def ssr(self) -> float:
+        """The weighted sum of squared residuals."""
+        return self.estimate.ssr
+
+    @property
+    def sigma2(self) -> float:
+        """σ̂², the maximum-likelihood noise variance: RSS/n under Gaussian noise."""
+        return float(self.family.variance)
+
+    @property
+    def scale(self) -> float:
+        """The dispersion φ in cov(β) = φ (XᵀWX + P)⁻¹: RSS/df_resid under Gaussian noise."""
+        return self.estimate.dispersion
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood, normalised so that noise models can be compared."""
+        return self.estimate.totals.llf
+
+    @property
+    def _parameters(self) -> float:
+        return self.edf + self.family.parameters
+
+    @property
+    def aic(self) -> float:
+        """−2 llf + 2k, where k counts `edf` and the learnt noise parameters, as in R."""
+        return -2 * self.llf + 2 * self._parameters
+
+    @property
+    def bic(self) -> float:
+        """−2 llf + k log n."""
+        return -2 * self.llf + float(np.log(self.nobs)) * self._parameters
+
+    @property
+    def log_posterior(self) -> float:
+        """`llf` plus the prior's log-density at the estimate."""
+        estimate, temperature = self.estimate, self.family.temperature
+        if not temperature:
+            return np.inf
+        return self.llf + estimate.penalty.log_density(estimate.solution.coef, temperature)
+
+    @property
+    def log_evidence(self) -> float:
+        """The log marginal likelihood under a Gaussian prior; NaN under a flat or L1 prior."""
+        return self.estimate.log_evidence
+
+    @property
+    def deviance(self) -> float:
+        """Twice the loss beyond that of a perfect fit."""
+        return self.estimate.deviance
+
+    @property
+    def rsquared(self) -> float:
+        """1 − deviance / null deviance: the usual R² under Gaussian noise."""
+        null = self.estimate.null_deviance
+        return 1 - self.deviance / null if null else np.nan
+
+    @property
+    def rsquared_adj(self) -> float:
+        """R², adjusted for the degrees of freedom."""
+        total = self.nobs - self.design.has_intercept
+        return 1 - (1 - self.rsquared) * total / self.df_resid if self.df_resid else np.nan
+
+    @cached_property
+    def overall_test(self) -> wald.WaldTest:
+        from statreg.inference.hypotheses import overall_test
+
+        return overall_test(self.estimate, self.uncertainty)
+
+    @property
+    def fvalue(self) -> float:
+        """The Wald F for all coefficients but the intercept. NaN for a MAP fit."""
+        return self.overall_test.fvalue
+
+    @property
+    def f_pvalue(self) -> float:
+        """The p-value of `fvalue`."""
+        return self.overall_test.pvalue
+
+    # Rows
+
+    @property
+    def fittedvalues(self) -> pd.Series:
+        """The predictions for the rows used, on the response's scale. Lazy on a Dask frame."""
+        family, coef = self.family, self.estimate.solution.coef
+        return self.estimate.rows.series(lambda block: family.mean(block.eta(coef)))
+
+    @property
+    def resid(self) -> pd.Series:
+        """The response minus `fittedvalues`. Lazy on a Dask frame."""
+        family, coef = self.family, self.estimate.solution.coef
+        return self.estimate.rows.series(lambda block: block.y - family.mean(block.eta(coef)))
+
+    def design_matrix(self) -> pd.DataFrame:
+        """The model matrix of the rows used."""
+        rows = self.estimate.rows
+        return pd.DataFrame(rows.unshifted(), rows.index, self._names.view())
+
+    @cached_property
+    def predictor(self) -> prediction.Predictor:
+        return prediction.Predictor(self.design, self.estimate, self.recipe.weights)
+
+    def predict(self, new: Any = None) -> pd.Series:
+        """One prediction for each row of `new`, on the response's scale, with `new`'s index.
+
+        A row with a missing value gets NaN. With no `new`, these are the fitted values.
+
+        Examples
+        --------
+        >>> import statreg as sr
+        >>> fit = sr.fit("foodexp ~ income", sr.datasets.load("engel"))
+        >>> fit.predict({"income": [500, 1000]}).round(1).tolist()
+        [390.1, 632.7]
+        """
+        return self.fittedvalues if new is None else self.predictor.means(new)
+
+    def predict_interval(
+        self, new: Any, *, kind: str = "prediction", alpha: float = 0.05, weights: Any = None
+    ) -> pd.DataFrame:
+        """The columns `mean`, its `se`, `lower` and `upper`, for each row of `new`.
+
+        Parameters
+        ----------
+        kind
+            `"prediction"` bounds a new response, by the family's own law; `"mean"` its mean.
+        alpha
+            One minus the coverage.
+        weights
+            The new rows' weights: a number, a column name, a Series or an array. A weighted
+            fit looks for its own weights column if they are left out.
+
+        Examples
+        --------
+        >>> import statreg as sr
+        >>> fit = sr.fit("foodexp ~ income", sr.datasets.load("engel"))
+        >>> fit.predict_interval({"income": [1000]}).round(1)
+            mean   se  lower  upper
+        0  632.7  7.4  407.4  857.9
+        """
+        return self.predictor.intervals(new, self.uncertainty, kind, alpha, weights)
+
+    # Checks and reports
+
+    def orthogonality(self, against: str | None = None) -> pd.DataFrame:
+        """The optimum's first-order condition, column by column, from the actual residuals.
+
+        `inner_product` is Xᵀψ (Xᵀr for least squares), `expected` is what the prior makes it
+        (0, or λβ for ridge), and `gap` is their difference as a cosine, in no unit.
+
+        Parameters
+        ----------
+        against
+            Terms that are not in the model, such as `"I(x^2) + g"`. Their columns are added,
+            each with the `statistic` and `p` of a score test, to show what the model misses.
+        """
+        estimate = self.estimate
+        columns = residuals.orthogonality(estimate.totals, estimate.solution, estimate.shift)
+        names = ["inner_product", "expected", "gap"]
+        table = pd.DataFrame(np.transpose(columns), self._names.view(), names)
+        if against is None:
+            return table
+        from statreg.analysis.omitted import omitted
+        from statreg.design.functions import caller_scope
+
+        return pd.concat([table, omitted(self, against, caller_scope())])
+
+    def influence(self) -> pd.DataFrame:
+        """For each row: leverage, studentised residual, Cook's distance, DFFITS, robust weight."""
+        from statreg.analysis.influence import influence
+
+        return influence(self)
+
+    def diagnostics(self) -> pd.DataFrame:
+        """Tests of normality, equal variance, independence and form, each with a plain reading."""
+        from statreg.analysis.diagnostics import diagnostics
+
+        return diagnostics(self)
+
+    def collinearity(self) -> pd.DataFrame:
+        """Variance inflation, and each column's marginal slope beside its coefficient."""
+        from statreg.analysis.collinearity import collinearity
+
+        return collinearity(self)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What `sr.fit` warned of. Each is also among the `notes`."""
+        robust = self.recipe.cov != as_covariance("classical")
+        return (*self.census.warnings, *(self.uncertainty.warnings if robust else ()))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a reader of the summary must know."""
+        from statreg.summary import notes
+
+        return notes(self)
+
+    def summary(self, alpha: float = 0.05) -> Report:
+        """The model, its coefficients and its residuals.
+
+        It prints as text and shows as HTML in a notebook; it also has `as_text()`, `as_html()`,
+        `as_latex()` and `as_markdown()`.
+        """
+        from statreg.summary import summarise
+
+        return summarise(self, alpha)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the fit, without its training rows, to a file that `sr.load` opens."""
+        from statreg.storage import save
+
+        save(self, path)
