@@ -31,4 +31,4 @@ def load(name: str) -> pd.DataFrame:
     (21, 4)
     """
     check_choice("the data set", name, names())
-    return pd.read_csv(_FOLDER / f"{name}.csv", float_precision="round_trip")
+    return pd.read_csv(_FOLDER / f"{name}.csv")

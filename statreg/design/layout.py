@@ -152,12 +152,11 @@ class Design:
     def _tell_names_apart(self) -> None:
         """Quote a column whose name, such as `Intercept` or `x:z`, a term also makes."""
         twice = {name for name, count in Counter(self.names).items() if count > 1}
-        if not any(v.label in twice and v.label in v.columns for v in self.variables):
+        culprits = [v for v in self.variables if v.label in twice and v.label in v.columns]
+        if not culprits:
             raise InputError(f"two columns would both be named {min(twice)!r}. Rename one.")
-        self.variables = [
-            replace(v, label=f"`{v.label}`") if v.label in twice and v.label in v.columns else v
-            for v in self.variables
-        ]
+        for variable in culprits:
+            variable.label = f"`{variable.label}`"
         self._lay_out()
 
     @staticmethod
