@@ -18,12 +18,12 @@ from statreg.design import functions
 from statreg.design.bases import Basis
 from statreg.design.bases.sample import AGGREGATES, Sample
 from statreg.design.code import Code
-from statreg.design.columns import Labels
 from statreg.design.frame import Frame, Table
 from statreg.design.nodes import (
     Arithmetic,
     Categories,
     Column,
+    Comparison,
     Constant,
     Expansion,
     Node,
@@ -33,9 +33,11 @@ from statreg.design.nodes import (
     plain,
     usable,
 )
+from statreg.design.rowwise import works_row_by_row
 from statreg.design.spelling import no_such_column
 from statreg.errors import InputError
-from statreg.linalg.blocks import spread
+
+_FROZEN_TYPES = (np.ndarray, pd.Series, list, tuple, pd.Timestamp, pd.Timedelta)
 
 
 @dataclass
@@ -99,21 +101,21 @@ class Binder:
                 chain: list[ast.expr] = [ast.Compare(a, [op], [b]) for a, op, b in links]
                 return self.operation(text, ast.And(), chain)
             case ast.Attribute(owner, name):
-                return self.apply(text, _public(name, operator.attrgetter), [self.visit(owner)])
+                return self.apply(
+                    text, functions.public(name, operator.attrgetter), [self.visit(owner)]
+                )
             case ast.Subscript(owner, key):
                 return self.apply(text, operator.getitem, [self.visit(owner), self.visit(key)])
             case ast.List(items) | ast.Tuple(items):
-                pack = functions.combine if isinstance(tree, ast.List) else _as_tuple
+                pack = functions.combine if isinstance(tree, ast.List) else functions.as_tuple
                 return self.apply(text, pack, [self.visit(item) for item in items])
             case ast.Dict(keys, values) if all(keys):
                 items = [item for pair in zip(keys, values, strict=True) for item in pair if item]
-                return self.apply(text, _as_dict, [self.visit(item) for item in items])
+                return self.apply(text, functions.as_dict, [self.visit(item) for item in items])
             case ast.Slice(start, stop, step):
                 parts = [self.visit(part or ast.Constant(None)) for part in (start, stop, step)]
                 return self.apply(text, slice, parts)
-        raise InputError(
-            f"{text} is not supported in a formula. Put it in a function of your own, and call that."
-        )
+        raise InputError(f"{text} is not supported in a formula. Put it in a function of your own.")
 
     def look_up(self, name: str, called: bool = False) -> Any:
         if name in self.scope and functions.overrides(name, self.scope[name], called):
@@ -148,7 +150,9 @@ class Binder:
             if not isinstance(owner, Constant):
                 name, args = tree.func.attr, [owner, *args]
                 frozen = None if keywords else self.aggregate(text, name, args)
-                return frozen or self.apply(text, _public(name, _Method), args, keywords)
+                return frozen or self.apply(
+                    text, functions.public(name, functions.Method), args, keywords
+                )
         own = name in self.scope and functions.overrides(name, self.scope[name], True)
         if not keywords and not own and (frozen := self.aggregate(text, name, args)):
             return frozen
@@ -190,7 +194,7 @@ class Binder:
         if name not in AGGREGATES or not args or isinstance(args[0], Constant) or self.data is None:
             return None
         column, settings = args[0], args[1:]
-        native = column.native(self.data.probe())
+        native = column.native(self.data.outline())
         if not isinstance(native, pd.Series) or native.dtype.kind not in "fiub":
             return None
         if len(settings) != name.endswith("quantile"):
@@ -204,7 +208,7 @@ class Binder:
 
     def sample(self, node: Expansion) -> Sample:
         assert self.data is not None
-        return Sample(self.data, partial(_finite_inputs, node))
+        return Sample(self.data.only(self.code.columns), partial(_finite_inputs, node))
 
     def expansion(
         self, text: str, kind: type[Basis], args: list[Node], keywords: dict[str, Node]
@@ -227,8 +231,8 @@ class Binder:
         """A caller's array in a column's place would not follow the rows into `predict`."""
         for arg in args:
             if isinstance(arg, Constant) and self.data is not None:
-                size = _length(arg.value)
-                if size and (any_array or size == len(self.data.probe())):
+                size, data = _length(arg.value), self.data
+                if size and (any_array or (data.in_memory and size == len(data.probe()))):
                     raise self.unknown(arg.text)
 
     def apply(
@@ -250,9 +254,9 @@ class Binder:
         self.refuse_stray_columns(args, any_array=row_wise)
         has_text = any(isinstance(value, str) for value in constants)
         if function is functions.ifelse and has_text:
-            return Opaque(text, _choose_labels, args, keywords)
+            return Opaque(text, functions.choose_labels, args, keywords)
         if row_wise and function in functions.COMPARISONS:
-            return _Comparison(text, function, args, keywords)
+            return Comparison(text, function, args, keywords)
         if row_wise:
             return Arithmetic(text, function, args, keywords)
         return self.examined(Opaque(text, function, args, keywords))
@@ -264,7 +268,9 @@ class Binder:
         probe = self.data.probe()
         result = node.native(probe)
         if has_rows(result, len(probe)):
-            if node.text in self.learnt.whole_column or _works_row_by_row(node, probe):
+            # Each partition may have its own categories, and so its own codes for them.
+            alike = self.data.in_memory or not node.text.endswith(".cat.codes")
+            if node.text in self.learnt.whole_column or (alike and works_row_by_row(node, probe)):
                 return node
             self.learnt.whole_column.append(node.text)
         elif np.isscalar(result) or isinstance(result, _FROZEN_TYPES):
@@ -279,84 +285,12 @@ class Binder:
         return node if node.text in self.learnt.whole_column else Constant(node.text, result)
 
 
-_FROZEN_TYPES = (np.ndarray, pd.Series, list, tuple, pd.Timestamp, pd.Timedelta)
-
-
-class _Comparison(Arithmetic):
-    """Compares numbers as numbers, and text and dates as pandas does."""
-
-    def values(self, frame: Frame) -> Any:
-        def is_text(node: Node) -> bool:
-            value = node.value if isinstance(node, Constant) else node.values(frame)
-            return isinstance(value, str | Labels)
-
-        if not any(map(is_text, self.args)):
-            return super().values(frame)
-        for node in self.args:
-            if not isinstance(node, Constant) and node.native(frame).dtype.kind == "f":
-                raise InputError(f"{self.text} compares numbers with text.")
-        result = pd.Series(self.run(lambda node: node.native(frame)))
-        return self.as_numbers(result.to_numpy(bool, na_value=False), frame)
-
-
-class _Method:
-    def __init__(self, name: str) -> None:
-        self.__name__ = name
-
-    def __call__(self, owner: Any, *args: Any, **keywords: Any) -> Any:
-        return getattr(owner, self.__name__)(*args, **keywords)
-
-
-def _public(name: str, getter: Callable[[str], Any]) -> Any:
-    if name.startswith("_"):
-        raise InputError(f"a formula cannot use the private attribute {name!r}.")
-    return getter(name)
-
-
-def _as_tuple(*items: Any) -> tuple[Any, ...]:
-    return items
-
-
-def _as_dict(*items: Any) -> dict[Any, Any]:
-    return dict(zip(items[::2], items[1::2], strict=True))
-
-
-def _choose_labels(condition: pd.Series, yes: Any, no: Any) -> pd.Series:
-    chosen = np.where(condition.fillna(False), np.asarray(yes, object), np.asarray(no, object))
-    return pd.Series(chosen, condition.index).mask(condition.isna())
-
-
 def _length(value: Any) -> int:
-    return len(value) if isinstance(value, list) or getattr(value, "shape", ()) else 0
+    shape = getattr(value, "shape", ())
+    return len(value) if isinstance(value, list) or shape else 0
 
 
 def _finite_inputs(node: Expansion, frame: Frame) -> tuple[Any, ...]:
     inputs = node.inputs(frame)
     rows = usable(inputs)
     return tuple(plain(values[rows]) for values in inputs)
-
-
-def _works_row_by_row(node: Opaque, frame: Frame) -> bool:
-    """Whether a few rows alone, and others in reverse, get the values that they got among all."""
-    whole, count = node.values(frame), len(frame)
-    trials = [spread(count, min(count // 2 + 1, 50))[::-1], np.array([0]), np.array([count - 1])]
-    if not isinstance(whole, Labels) and whole.ndim == 1:
-        trials += [np.array([np.argmax(sign * np.nan_to_num(whole))]) for sign in (1, -1)]
-    for rows in trials:
-        try:
-            part = node.values(frame.take(rows))
-        except InputError:
-            return False
-        if isinstance(whole, Labels) or isinstance(part, Labels):
-            same = _listed(whole[rows]) == _listed(part)
-        else:
-            same = part.shape == whole[rows].shape
-            same = same and np.allclose(part, whole[rows], rtol=1e-9, atol=0, equal_nan=True)
-        if not same:
-            return False
-    return True
-
-
-def _listed(values: Any) -> list[Any]:
-    series = values.to_series() if isinstance(values, Labels) else pd.Series(values)
-    return [None if pd.isna(value) else value for value in series]

@@ -83,6 +83,11 @@ def as_labels(series: pd.Series, name: str) -> Labels:
             message = f"column {name!r} holds lists or other containers. Give each part a column."
             raise InputError(message) from error
         levels = distinct.tolist()
+    return without_blanks(codes, levels, declared)
+
+
+def without_blanks(codes: Array, levels: list[Any], declared: bool = False) -> Labels:
+    """Labels in which blank text and NaN are missing, and not levels."""
     present = [bool(v.strip()) if isinstance(v, str) else v is not None and v == v for v in levels]
     if not all(present):
         codes = np.append(np.where(present, np.cumsum(present) - 1, -1), -1)[codes]
@@ -109,7 +114,7 @@ def missing(values: Array | Labels) -> Array:
     """The mask of rows with no value."""
     if isinstance(values, Labels):
         return values.codes < 0
-    absent = np.isnan(values)
+    absent: Any = np.isnan(values)
     return absent.any(axis=1) if absent.ndim > 1 else absent
 
 
@@ -120,5 +125,5 @@ def unusable(values: Array | Labels) -> Array | None:
     # A dot product is the quickest look at every value; NaN and inf both survive it.
     if np.vdot(values, values) < np.inf:
         return None
-    bad = ~np.isfinite(values)
+    bad: Any = ~np.isfinite(values)
     return bad.any(axis=1) if bad.ndim > 1 else bad

@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 import pandas as pd
 
-from statreg.design import columns
+from statreg.design import columns, foreign
 from statreg.design.columns import Labels
 from statreg.design.spelling import no_such_column
 from statreg.errors import InputError
@@ -35,6 +35,12 @@ class Table(Protocol):
 
     def map(self, function: Callable[[Frame], T]) -> list[T]:
         """One pass: the function's result on each part, in row order."""
+
+    def only(self, names: Collection[str]) -> Table:
+        """This data, for passes that read no other columns than these."""
+
+    def outline(self) -> Frame:
+        """Enough rows to show the columns' types, which may be none."""
 
     def probe(self) -> Frame:
         """Rows on which to see what an expression does: all of them, if they are at hand."""
@@ -62,7 +68,7 @@ class Frame:
             self._native, self._index = data.copy(deep=False), data.index
             self._keys = data.columns.tolist()
         else:
-            self._native = _wrapped(data)
+            self._native = foreign.wrapped(data)
             self._keys = self._native.collect_schema().names()
         self.names = tuple(map(str, self._keys))
         self._places = {name: place for place, name in enumerate(self.names)}
@@ -99,10 +105,14 @@ class Frame:
         earlier = [name for name in self._series if lazy and name in self._places]
         chosen = self._native.select(*names, *earlier)
         chosen = chosen.collect() if lazy else chosen
-        read = {name: _to_pandas(chosen.get_column(name)) for name in chosen.columns}
-        if not all(read[name].equals(self._series[name]) for name in earlier):
-            raise InputError("the lazy frame gives other rows each time it runs. Collect it first.")
-        self._series.update(read)
+        for name in chosen.columns:
+            series, labels = foreign.to_pandas(chosen.get_column(name))
+            if name in earlier and not series.equals(self._series[name]):
+                message = "the lazy frame gives other rows each time it runs. Collect it first."
+                raise InputError(message)
+            self._series[name] = series
+            if labels is not None:
+                self._values[name] = labels
         self._index = pd.RangeIndex(len(chosen))
 
     def series(self, name: str) -> pd.Series:
@@ -113,8 +123,9 @@ class Frame:
 
     def values(self, name: str) -> Array | Labels:
         """A column as numbers or labels."""
+        series = self.series(name)
         if name not in self._values:
-            self._values[name] = columns.read(self.series(name), name)
+            self._values[name] = columns.read(series, name)
         return self._values[name]
 
     def labels(self, name: str) -> Labels:
@@ -160,6 +171,12 @@ class Frame:
     def map(self, function: Callable[[Frame], T]) -> list[T]:
         return [function(self)]
 
+    def only(self, names: Collection[str]) -> Frame:
+        return self
+
+    def outline(self) -> Frame:
+        return self
+
     def probe(self) -> Frame:
         return self
 
@@ -180,34 +197,3 @@ def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
         return pd.DataFrame([dict(data)] if scalars and data else dict(data))
     except ValueError as error:
         raise InputError(f"the dict's values must be columns of one length: {error}") from error
-
-
-def _wrapped(data: Any) -> Any:
-    import narwhals as nw
-
-    try:
-        frame = nw.from_native(data)
-    except TypeError as error:
-        raise InputError(
-            "the data must be a pandas, polars or Dask DataFrame, an Arrow table or a dict of "
-            f"columns, not {type(data).__name__}."
-        ) from error
-    # A polars frame can be edited in place; its clone shares the buffers but not the edits.
-    return frame.clone() if isinstance(frame, nw.DataFrame) else frame
-
-
-def _to_pandas(column: Any) -> pd.Series:
-    import narwhals as nw
-
-    dtype = column.dtype
-    if dtype == nw.Enum:
-        return pd.Series(pd.Categorical(column.to_numpy(), categories=list(dtype.categories)))
-    if dtype.is_integer() and column.null_count():
-        absent, filled = column.is_null().to_numpy(), column.fill_null(0).to_numpy()
-        return pd.Series(pd.arrays.IntegerArray(filled, absent))
-    if dtype == nw.Categorical:
-        if getattr(getattr(column.to_native(), "type", None), "ordered", False):
-            return column.to_pandas()
-        column = column.cast(nw.String)
-    values = column.to_numpy()
-    return pd.Series(values, dtype=object if values.dtype.kind in "OU" else None, copy=False)

@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from formulaic.transforms import TRANSFORMS
 from scipy import special
 
@@ -19,6 +20,7 @@ from statreg.design.bases.polynomial import Center, Polynomial, Scale
 from statreg.design.bases.radial import Radial
 from statreg.design.bases.splines import BSpline, CubicSpline, CyclicSpline, NaturalSpline
 from statreg.design.bases.words import Words
+from statreg.errors import InputError
 from statreg.linalg import Array
 
 
@@ -64,6 +66,33 @@ def lag(x: Any, offset: int = 1) -> Any:
 
 def is_missing(x: Any) -> Any:
     return x.isna()
+
+
+class Method:
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    def __call__(self, owner: Any, *args: Any, **keywords: Any) -> Any:
+        return getattr(owner, self.__name__)(*args, **keywords)
+
+
+def public(name: str, getter: Callable[[str], Any]) -> Any:
+    if name.startswith("_"):
+        raise InputError(f"a formula cannot use the private attribute {name!r}.")
+    return getter(name)
+
+
+def as_tuple(*items: Any) -> tuple[Any, ...]:
+    return items
+
+
+def as_dict(*items: Any) -> dict[Any, Any]:
+    return dict(zip(items[::2], items[1::2], strict=True))
+
+
+def choose_labels(condition: pd.Series, yes: Any, no: Any) -> pd.Series:
+    chosen = np.where(condition.fillna(False), np.asarray(yes, object), np.asarray(no, object))
+    return pd.Series(chosen, condition.index).mask(condition.isna())
 
 
 _FROM_NUMPY = (

@@ -94,8 +94,8 @@ class Design:
         for term, scoped in zip(terms, coding.scoped_terms(terms, spans_one), strict=True):
             start = width
             name = ":".join([self.variables[v].label for v in term]) or "Intercept"
-            for run in scoped:
-                self.runs.append(self._run(name, [self._part(*part) for part in run], width))
+            for parts in scoped:
+                self.runs.append(self._run(name, [self._part(*part) for part in parts], width))
                 width = self.runs[-1].columns.stop
             bases = (self.variables[v].basis for v in term)
             basis = next((basis for basis in bases if basis and basis.penalised), None)

@@ -118,6 +118,24 @@ class Arithmetic(Call):
         return self.as_numbers(np.asarray(self.run(lambda node: _operand(node, frame))), frame)
 
 
+class Comparison(Arithmetic):
+    """Compares numbers as numbers, and text and dates as pandas does."""
+
+    def values(self, frame: Frame) -> Any:
+        def is_text(node: Node) -> bool:
+            value = node.value if isinstance(node, Constant) else node.values(frame)
+            return isinstance(value, str | Labels)
+
+        if not any(map(is_text, self.args)):
+            return super().values(frame)
+        for node in self.args:
+            values = None if isinstance(node, Constant) else node.native(frame)
+            if values is not None and values.dtype.kind == "f" and values.notna().any():
+                raise InputError(f"{self.text} compares numbers with text.")
+        result = pd.Series(self.run(lambda node: node.native(frame)))
+        return self.as_numbers(result.to_numpy(bool, na_value=False), frame)
+
+
 class Opaque(Call):
     """The user's function, or a pandas method."""
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from copy import copy
-from functools import cached_property
-from typing import Any, TypeVar
+from functools import cached_property, partial
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,8 @@ import pandas as pd
 from statreg import limits
 from statreg.design.frame import Frame
 from statreg.design.layout import Design
-from statreg.design.variables import Screening, Variable, screen
+from statreg.design.source import ModelRows, NewResponse, Ranges
+from statreg.design.variables import Screening, Variable, numeric_inputs, ranges_of, screen
 from statreg.errors import InputError, counted
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, Held, Source, at, fold, spans, spread
@@ -31,12 +31,14 @@ _COSTLY_HELD_CELLS = 100_000_000
 _THIN = 64
 
 
-class Rows(Source):
+class Rows(ModelRows):
     """The rows of `frame` that `screening` keeps.
 
     `values` holds what `Variable.read` gave, for every row of the frame; numeric columns stay
     views of the frame's memory. `first` counts the model's rows in earlier frames.
     """
+
+    frame: Frame
 
     def __init__(
         self,
@@ -84,8 +86,7 @@ class Rows(Source):
         return cls(design, frame, values, screen(frame, variables, [*values.values()], w), w, first)
 
     def _adopt(self, design: Design) -> None:
-        self.design, self.shift, self.absorbed = design, design.shift, design.absorbed
-        self.has_intercept, self.is_sparse = design.has_intercept, design.is_sparse
+        super()._adopt(design)
         self._stored_densely = self.p - int(np.count_nonzero(design.is_sparse))
         self._block_rows = max(_LEAST_BLOCK_ROWS, _BLOCK_CELLS // max(self._stored_densely, 1))
         if self._stored_densely < self.p:
@@ -93,27 +94,10 @@ class Rows(Source):
             self._block_rows = max(self._block_rows, min(4 * self.p, 4 * _BLOCK_CELLS))
         self._single: Block | None = None
 
-    def with_design(self, design: Design) -> Rows:
-        """The same rows under a design that differs in a basis's state or a factor's contrasts."""
-        other = self.fresh()
-        other._adopt(design)
-        return other
-
-    def with_frame(self, frame: Frame) -> Rows:
-        """The same rows, of a frame that has gained columns."""
-        other = copy(self)
-        other.frame = frame
-        return other
-
     def sums(self, designs: list[Design], function: Callable[[int, Block], T]) -> list[T]:
-        """`sum` under each of several designs; the function also gets the design's place."""
-        return [
-            self.with_design(design).sum(lambda block, place=place: function(place, block))  # type: ignore[misc]
-            for place, design in enumerate(designs)
-        ]
+        return [self.with_design(d).sum(partial(function, at)) for at, d in enumerate(designs)]
 
-    def with_response(self, change: Callable[[Block], tuple[Array, PerRow]]) -> Rows:
-        """The same rows with no offset, and the response and weights that each block yields."""
+    def with_response(self, change: NewResponse) -> Self:
         other = self.fresh()
         both = np.zeros((2, len(self.frame)))
         both[:, self.screening.rows] = self.each(
@@ -141,7 +125,6 @@ class Rows(Source):
         return codes, count
 
     def cluster_sums(self, columns: tuple[str, ...], scores: Callable[[Block], Array]) -> Matrix:
-        """For each cluster, the sum of its rows of X, each times its score."""
         codes, count = self.clusters(columns)
 
         def sums(block: Block) -> Matrix:
@@ -152,16 +135,15 @@ class Rows(Source):
         return sums(self.whole()) if count > 2 * self._block_rows else self.sum(sums)
 
     def learn_shift(self) -> None:
-        """Take the design's shift and the response's centre from some of these rows."""
         if not self.has_intercept:
             return
         single = self.n <= self._block_rows
         block = self.whole() if single else self._block(spread(self.n, 256))
-        means = block.X.dense.sum(axis=1) / len(block.y)
+        means = _means(block.X.dense)
         means[0] = 0.0
         self.shift[~self.design.is_sparse] = means
         block.X.dense -= means[:, None]
-        self.centre = float((block.y - block.offset).sum()) / len(block.y)
+        self.centre = float(_means((block.y - block.offset)[None])[0])
 
     def _block(self, chosen: Any, exact: bool = False) -> Block:
         rows = chosen if self.positions is None else self.positions[chosen]
@@ -190,7 +172,6 @@ class Rows(Source):
         return np.concatenate(self.sum(lambda block: [function(block)]))
 
     def series(self, function: Callable[[Block], Array]) -> pd.Series:
-        """A value for each row, with the data's index."""
         return pd.Series(self.each(function), self.index, copy=False)
 
     def whole(self) -> Block:
@@ -198,8 +179,8 @@ class Rows(Source):
             return self._single
         if self.n * self._stored_densely > limits.CELLS:
             raise InputError(
-                f"this needs all {self.n:,} × {self._stored_densely:,} values at once, which is past "
-                f"the limit of {limits.CELLS:,}. Use fewer rows or columns."
+                f"this needs all {self.n:,} × {self._stored_densely:,} values at once, which is "
+                f"past the limit of {limits.CELLS:,}. Use fewer rows or columns."
             )
         block = self._block(slice(0, self.n))
         if self.wide or self.n <= self._block_rows:
@@ -217,7 +198,6 @@ class Rows(Source):
         return Held(self, [self._block(chosen[rows]) for rows in spans(count, self._block_rows)])
 
     def unshifted(self) -> Array:
-        """The model matrix, as the user defined it."""
         if self.n * self.p > limits.CELLS:
             raise InputError(
                 f"the {self.n:,} × {self.p:,} model matrix is past the limit of "
@@ -227,7 +207,6 @@ class Rows(Source):
 
     @cached_property
     def index(self) -> pd.Index:
-        """The data's labels for these rows."""
         return self.frame.index if self.positions is None else self.frame.index[self.positions]
 
     @property
@@ -240,17 +219,13 @@ class Rows(Source):
 
     def numeric_inputs(self) -> Iterator[tuple[str, float, Array]]:
         """Each numeric input's name, how far `predict` may go past its range, and its values."""
-        for variable, inputs in zip(self.design.variables, self._inputs, strict=True):
-            basis = variable.basis
-            if variable.levels is None and not (basis and basis.reads_text):
-                nodes = getattr(variable.node, "args", ()) if basis else [variable.node]
-                for node, values in zip(nodes, inputs, strict=True):
-                    yield node.text, basis.reach if basis else 1.0, values[self.screening.rows]
+        return numeric_inputs(self.design.variables, self._inputs, self.screening.rows)
 
-    def ranges(self) -> dict[str, tuple[float, float]]:
-        """The least and greatest value of each numeric input."""
-        return {
-            name: (float(values.min()), float(values.max()))
-            for name, _, values in self.numeric_inputs()
-            if values.size
-        }
+    def ranges(self) -> Ranges:
+        return ranges_of(self.design.variables, self._inputs, self.screening.rows)
+
+
+def _means(columns: Array) -> Array:
+    means, firsts = columns.sum(axis=1) / columns.shape[1], columns[:, 0]
+    # A constant column must cancel to zeros, and not to the rounding of its mean.
+    return np.where(np.abs(means - firsts) <= 1e-14 * np.abs(firsts), firsts, means)

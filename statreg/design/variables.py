@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -63,6 +63,26 @@ class Variable:
     @property
     def name(self) -> str:
         return self.node.arg.text if isinstance(self.node, Categories) else self.label
+
+
+def numeric_inputs(
+    variables: Sequence[Variable], values: Sequence[tuple[Any, ...]], rows: Any
+) -> Iterator[tuple[str, float, Array]]:
+    """Each numeric input's name, how far `predict` may go past its range, and its values."""
+    for variable, inputs in zip(variables, values, strict=True):
+        basis = variable.basis
+        if variable.levels is None and not (basis and basis.reads_text):
+            nodes = getattr(variable.node, "args", ()) if basis else [variable.node]
+            for node, array in zip(nodes, inputs, strict=True):
+                yield node.text, basis.reach if basis else 1.0, array[rows]
+
+
+def ranges_of(
+    variables: Sequence[Variable], values: Sequence[tuple[Any, ...]], rows: Any
+) -> dict[str, tuple[float, float]]:
+    """The least and greatest value of each numeric input."""
+    inputs = numeric_inputs(variables, values, rows)
+    return {name: (float(x.min()), float(x.max())) for name, _, x in inputs if x.size}
 
 
 @dataclass

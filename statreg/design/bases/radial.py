@@ -141,7 +141,8 @@ class _Ground:
         return self.low + grid[: None if fits else 0, None] / steps * self.unit
 
     def _net(self, spacing: float, most: int) -> Array:
-        left, chosen = self.points, []
+        left = self.points
+        chosen: list[Array] = []
         while len(left) and len(chosen) < most:
             chosen.append(left[0])
             left = left[np.square(left - left[0]).sum(axis=1) > spacing**2 * (1 + 1e-9)]

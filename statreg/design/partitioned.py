@@ -1,0 +1,140 @@
+"""A design on the rows of a Dask frame: each worker makes `Rows` of its own partitions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
+from typing import Any, NoReturn, Self, TypeVar
+
+import numpy as np
+
+from statreg.design.clusters import ClusterSums
+from statreg.design.frame import Frame
+from statreg.design.layout import Design
+from statreg.design.partitions import Partitions
+from statreg.design.products import Products
+from statreg.design.rows import Rows
+from statreg.design.source import ModelRows, NewResponse, Ranges
+from statreg.design.survey import Needs, Survey
+from statreg.errors import InputError
+from statreg.linalg import Array
+from statreg.linalg.blocks import Block
+from statreg.linalg.matrix import Matrix
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """All that a worker needs to make rows of a partition. It holds no data."""
+
+    design: Design
+    needs: Needs
+    # Each change of response, with the design that it was written for.
+    changes: tuple[tuple[Design, NewResponse], ...] = ()
+
+    def __call__(self, frame: Frame, first: int = 0) -> Rows:
+        weights, required = self.needs.weights, self.needs.required
+        rows = Rows.of(
+            self.design, frame, response=True, weights=weights, required=required, first=first
+        )
+        for design, change in self.changes if rows.n else ():
+            rows = rows.with_design(design).with_response(change).with_design(self.design)
+        return rows
+
+
+class PartitionedRows(ModelRows):
+    """The rows that `survey` counted. Every method but `series` and `ranges` costs one pass.
+
+    What is sent to the workers must not refer to `self`, which holds the whole Dask frame.
+    """
+
+    in_memory = False
+    frame: Partitions
+
+    def __init__(self, design: Design, frame: Partitions, needs: Needs, survey: Survey) -> None:
+        self.frame, self.n, self.centre = frame, survey.census.used, 0.0
+        self._reader = _Reader(design, needs)
+        self._starts = [0, *accumulate(survey.counts)]
+        self._ranges, self._products = survey.ranges, survey.products
+        self._adopt(design)
+
+    def _adopt(self, design: Design) -> None:
+        super()._adopt(design)
+        self._reader = replace(self._reader, design=design)
+
+    def _pass(self, function: Callable[[Rows], T]) -> T:
+        result: Any = self.frame.sum(partial(_on_counted, self._reader, self._starts, function))
+        return result
+
+    def sum(self, function: Callable[[Block], T], *, exact: bool = False) -> T:
+        return self._pass(lambda rows: rows.sum(function, exact=exact))
+
+    def sums(self, designs: list[Design], function: Callable[[int, Block], T]) -> list[T]:
+        return list(self._pass(lambda rows: tuple(rows.sums(designs, function))))
+
+    def learn_shift(self) -> None:
+        products = self._products or self._pass(Products)
+        self.shift[:], self.centre = products.shift, products.centre
+        self.memo["cross_products"], self._products = products.sums, None
+
+    def with_response(self, change: NewResponse) -> Self:
+        other = self.fresh()
+        changes = (*self._reader.changes, (self.design, change))
+        other._reader = replace(self._reader, changes=changes)
+        if self.has_intercept:
+            other.centre = other._pass(lambda rows: rows.centre * rows.n) / self.n
+        return other
+
+    def cluster_sums(self, columns: tuple[str, ...], scores: Callable[[Block], Array]) -> Matrix:
+        read, summed = self._reader, partial(ClusterSums.of, columns, scores)
+        frame = self.frame.only([*self.frame.selected, *columns])
+        found = frame.sum(lambda part, _: summed(rows) if (rows := read(part)).n else None)
+        return found.sums if found else _changed()
+
+    def ranges(self) -> Ranges:
+        return self._ranges
+
+    def series(self, function: Callable[[Block], Array]) -> Any:
+        """A lazy value for each row. The blocks do not know their `start`."""
+        read = self._reader
+        return self.frame.lazily(lambda part: read(part).series(function), None)
+
+    def whole(self) -> NoReturn:
+        _refuse("this")
+
+    def unshifted(self) -> NoReturn:
+        _refuse("design_matrix()")
+
+    def each(self, function: Callable[[Block], Array]) -> NoReturn:
+        _refuse("this")
+
+    @property
+    def index(self) -> NoReturn:
+        _refuse("this")
+
+
+def _on_counted(
+    read: _Reader, starts: list[int], function: Callable[[Rows], T], frame: Frame, place: int
+) -> T | None:
+    bounds = starts[place : place + 2]
+    rows = read(frame, bounds[0]) if len(frame) and bounds else None
+    if list(np.diff(bounds)) != [rows.n if rows else 0]:
+        _changed()
+    return function(rows) if rows and rows.n else None
+
+
+def _changed() -> NoReturn:
+    raise InputError(
+        "the Dask frame gives other rows than when they were counted. Keep its files unchanged "
+        "while the fit is in use, or persist() the frame first."
+    )
+
+
+def _refuse(what: str) -> NoReturn:
+    raise InputError(
+        f"{what} needs all the rows at once, which a Dask frame does not give. Fit a sample that "
+        "is in memory, such as frame.sample(frac=0.01).compute()."
+    )

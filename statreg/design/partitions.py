@@ -1,0 +1,146 @@
+"""A Dask frame behind the same interface as a `Frame`. Only this module talks to Dask."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from copy import copy
+from functools import partial, reduce
+from typing import Any, TypeVar
+from uuid import uuid4
+
+import numpy as np
+import pandas as pd
+
+from statreg.design.frame import Frame
+from statreg.errors import InputError
+from statreg.linalg.blocks import add, spans, spread
+from statreg.linalg.threads import one_blas_thread
+
+T = TypeVar("T")
+
+# One task adds this many results, so no worker ever holds all of them.
+_FAN_IN = 8
+_PROBE_ROWS = 1_000
+
+
+class Partitions:
+    """A snapshot of a Dask frame, of which only the selected columns are ever read."""
+
+    in_memory = False
+
+    def __init__(self, data: Any) -> None:
+        self._data = data.copy()
+        self._schema = Frame(data._meta)
+        self.names = self._schema.names
+        self._keys = dict(zip(self.names, data.columns, strict=True))
+        self.selected: tuple[str, ...] = ()
+        self._projected: Any = None
+        self._probe: Frame | None = None
+
+    def select(self, names: Collection[str]) -> None:
+        self._schema.select(names)
+        selected = tuple(dict.fromkeys([*self.selected, *names])) or self.names[:1]
+        if selected != self.selected:
+            self.selected, self._probe = selected, None
+            self._projected = self._data[[self._keys[name] for name in selected]]
+
+    def only(self, names: Collection[str]) -> Partitions:
+        """The same data, to be read for other columns. Dask may then cut it at other rows."""
+        other = copy(self)
+        other.selected = ()
+        other.select(names)
+        return other
+
+    def with_column(self, name: str, values: Any) -> Partitions:
+        """Add a Dask Series as a column."""
+        import dask.dataframe as dd
+        from dask.dataframe.dask_expr._expr import are_co_aligned
+
+        data = self._data
+        # Dask would match any other Series by label, and labels repeat from file to file.
+        if not isinstance(values, dd.Series) or not (
+            are_co_aligned(data.expr, values.expr)
+            or (data.known_divisions and data.divisions == values.divisions)
+        ):
+            raise InputError(
+                f"{name} cannot be matched with the rows of a Dask frame. Pass a column's name, "
+                "or a Dask Series that was computed from the same frame."
+            )
+        other = Partitions(data.assign(**{name: values}))
+        other.names = self.names
+        if name not in self.selected:
+            other.selected, other._projected = self.selected, self._projected
+        return other
+
+    def sum(self, function: Callable[[Frame, int], T | None]) -> T | None:
+        """One pass: `add`, in row order, what the function makes of each partition and its place.
+
+        Results of None are left out.
+        """
+        from dask import delayed
+
+        task = _Task(function)
+        parts = self._projected.map_partitions(task, meta=(None, object), enforce_metadata=False)
+        results = parts.to_delayed()
+        merge = delayed(_merged, pure=False)
+        while len(results) > 1:
+            results = [merge(*results[some]) for some in spans(len(results), _FAN_IN)]
+        return results[0].compute()
+
+    def map(self, function: Callable[[Frame], T]) -> list[T]:
+        return self.sum(lambda frame, _: [function(frame)] if len(frame) else None) or []
+
+    def lazily(self, work: Callable[[Frame], Any], names: list[str] | None) -> Any:
+        """What `work` gives for each partition: a lazy Series, or a frame of the named columns."""
+        index = self._projected._meta.index
+        meta = pd.DataFrame(np.empty((0, len(names or ()))), index, names)
+        meta = pd.Series(np.empty(0), index) if names is None else meta
+        task = _Task(lambda frame, _: work(frame) if len(frame) else meta)
+        return self._projected.map_partitions(task, meta=meta)
+
+    def outline(self) -> Frame:
+        declared = all(self._schema.series(name).dtype != object for name in self.selected)
+        return self._schema if declared and self._probe is None else self.probe()
+
+    def probe(self) -> Frame:
+        """A few rows from every partition: sorted data's first rows are too much alike."""
+        if self._probe is None:
+            count = max(2, _PROBE_ROWS // self._projected.npartitions)
+            parts = self.map(partial(_some_rows, self.selected, count))
+            if not parts:
+                raise InputError("the data has no rows.")
+            rows = pd.concat(parts, ignore_index=True)
+            # Partitions with different categories lose that type when they are joined.
+            kinds = {name: self._schema.series(name).dtype.name for name in self.selected}
+            self._probe = Frame(rows.astype({n: k for n, k in kinds.items() if k == "category"}))
+        return self._probe
+
+
+class _Task:
+    """A function of one partition, which Dask neither looks into nor pickles to find its name."""
+
+    def __init__(self, function: Callable[[Frame, int], Any]) -> None:
+        self.function, self.token, self.errors = function, uuid4().hex, np.geterr()
+        self.__name__ = "statreg"
+
+    def __dask_tokenize__(self) -> str:
+        return self.token
+
+    def __call__(self, part: pd.DataFrame, partition_info: Any = None) -> Any:
+        # Dask already runs a task on every core.
+        with one_blas_thread(), np.errstate(**self.errors):
+            return self.function(Frame(part), partition_info["number"])
+
+
+def _merged(*results: Any) -> Any:
+    present = [result for result in results if result is not None]
+    # An overflow is reported by whoever asked for the sum.
+    with one_blas_thread(), np.errstate(over="ignore", invalid="ignore"):
+        return reduce(add, present) if present else None
+
+
+def _some_rows(names: tuple[str, ...], count: int, frame: Frame) -> pd.DataFrame:
+    """Evenly spread rows, and each column's first with a value, which shows its type."""
+    firsts = [frame.series(name).notna().to_numpy().argmax() for name in names]
+    rows = np.union1d(spread(len(frame), count), firsts)
+    return pd.DataFrame({name: frame.series(name).array[rows] for name in names})

@@ -1,0 +1,77 @@
+"""What the layers above ask of a model's rows, wherever those are kept."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable
+from copy import copy
+from typing import Any, Self, TypeVar
+
+import pandas as pd
+
+from statreg.design.layout import Design
+from statreg.linalg import Array, PerRow
+from statreg.linalg.blocks import Block, Source
+from statreg.linalg.matrix import Matrix
+
+T = TypeVar("T")
+
+Ranges = dict[str, tuple[float, float]]
+# A block's new response and weights.
+NewResponse = Callable[[Block], tuple[Array, PerRow]]
+
+
+class ModelRows(Source):
+    """A source of blocks that also knows its design and the data that it reads."""
+
+    design: Design
+    frame: Any
+
+    def _adopt(self, design: Design) -> None:
+        self.design, self.shift, self.absorbed = design, design.shift, design.absorbed
+        self.has_intercept, self.is_sparse = design.has_intercept, design.is_sparse
+
+    def with_design(self, design: Design) -> Self:
+        """The same rows under a design that differs in a basis's state or a factor's contrasts."""
+        other = self.fresh()
+        other._adopt(design)
+        return other
+
+    def with_frame(self, frame: Any) -> Self:
+        """The same rows, of a frame that has gained columns."""
+        other = copy(self)
+        other.frame = frame
+        return other
+
+    @abstractmethod
+    def with_response(self, change: NewResponse) -> Self:
+        """The same rows with no offset, and the response and weights that each block yields."""
+
+    @abstractmethod
+    def learn_shift(self) -> None:
+        """Take the design's shift and the response's centre from these rows."""
+
+    @abstractmethod
+    def sums(self, designs: list[Design], function: Callable[[int, Block], T]) -> list[T]:
+        """`sum` under each of several designs; the function also gets the design's place."""
+
+    @abstractmethod
+    def cluster_sums(self, columns: tuple[str, ...], scores: Callable[[Block], Array]) -> Matrix:
+        """For each cluster, the sum of its rows of X, each times its score."""
+
+    @abstractmethod
+    def ranges(self) -> Ranges:
+        """The least and greatest value of each numeric input."""
+
+    @abstractmethod
+    def series(self, function: Callable[[Block], Array]) -> pd.Series:
+        """A value for each row, with the data's index."""
+
+    @abstractmethod
+    def unshifted(self) -> Array:
+        """The model matrix, as the user defined it."""
+
+    @property
+    @abstractmethod
+    def index(self) -> pd.Index:
+        """The data's labels for these rows."""
