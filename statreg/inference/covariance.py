@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse as sp
 
 from statreg.errors import InputError, check_choice, check_count, counted, listing
 from statreg.inference import residuals
 from statreg.inference.estimate import Estimate
+from statreg.inference.sandwich import Meat, meat_of, observed_bread, robust_bread, sandwich
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, add
 from statreg.linalg.factored import Factored
 from statreg.linalg.matrix import Matrix
-from statreg.solvers import solve
-from statreg.solvers.hessian import Formed
-from statreg.solvers.inverse import invert
 
 _FEW_CLUSTERS = 30
 
@@ -43,6 +40,13 @@ class Covariance:
     def estimate(self, fitted: Estimate) -> Uncertainty:
         raise NotImplementedError
 
+    def of_sums(self, fitted: Estimate, terms: Matrix) -> Array:
+        """The covariance of the column sums of `terms`, which has a row for each of the fit's.
+
+        Score tests need it. This default is for independent rows.
+        """
+        return terms.gram()
+
 
 @dataclass(frozen=True)
 class Classical(Covariance):
@@ -65,13 +69,13 @@ class Classical(Covariance):
             return Uncertainty(fitted.scaled_inverse(), df, "posterior")
         if fitted.family.is_smooth:
             return Uncertainty(fitted.scaled_inverse(), df, "classical")
-        bread = _bread(fitted, strict=False)
+        bread = observed_bread(fitted, strict=False)
         if bread is None:
             return Uncertainty(fitted.scaled_inverse(), df, "iid (sparsity)")
         tau = fitted.family.tau  # type: ignore[attr-defined]
         size = 2 * (tau * (1 - tau)) ** 0.5
-        meat = fitted.rows.sum(lambda block: _meat(block.X.scaled(size * block.w), bread))
-        return Uncertainty(_sandwich(fitted, bread, meat), df, "nid (Hendricks–Koenker)")
+        meat = fitted.rows.sum(lambda block: meat_of(block.X.scaled(size * block.w), bread))
+        return Uncertainty(sandwich(fitted, bread, meat), df, "nid (Hendricks–Koenker)")
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,7 @@ class HC(Covariance):
         label, variant, solution = f"HC{self.variant}", self.variant, fitted.solution
         if variant >= 2 and not fitted.family.has_hat_matrix:
             raise InputError(f"{label} is not defined for {fitted.family.name} noise. Use 'HC1'.")
-        bread = _robust_bread(fitted, label)
+        bread = robust_bread(fitted, label)
         family = fitted.family
 
         def sums(block: Block) -> tuple[Meat, list[int]]:
@@ -94,12 +98,12 @@ class HC(Covariance):
                 slack = 1 - bread.quadratic(block.X) * family.information(block.y, eta, block.w)
                 certain = (block.start + np.flatnonzero(slack < 1e-10)).tolist()
                 score = score / np.maximum(slack, 1e-10) ** ((variant - 1) / 2)
-            return _meat(block.X.scaled(score), bread), certain
+            return meat_of(block.X.scaled(score), bread), certain
 
         meat, certain = fitted.rows.sum(sums)
         factor = _unbiasing(fitted, fitted.nobs) if variant == 1 else 1.0
         if not certain:
-            return Uncertainty(_sandwich(fitted, bread, meat, factor), _degrees(fitted), label)
+            return Uncertainty(sandwich(fitted, bread, meat, factor), _degrees(fitted), label)
         rows = fitted.rows
         where = (
             f"index {listing(rows.index[certain])}"
@@ -145,22 +149,17 @@ class Cluster(Covariance):
         )
 
     def estimate(self, fitted: Estimate) -> Uncertainty:
-        bread, solution = _robust_bread(fitted, "a clustered covariance"), fitted.solution
+        bread, solution = robust_bread(fitted, "a clustered covariance"), fitted.solution
+
+        def scores(block: Block) -> Array:
+            return residuals.scores(solution, block, block.eta(solution.coef))
+
         meat, counts = None, []
-        for size in range(1, len(self.columns) + 1):
-            for columns in combinations(self.columns, size):
-                sums = fitted.rows.cluster_sums(
-                    columns,
-                    lambda block: residuals.scores(solution, block, block.eta(solution.coef)),
-                )
-                counts.append(count := sums.shape[0])
-                if count < 2:
-                    raise InputError(
-                        f"{columns[0]!r} has only one cluster; at least two are needed."
-                    )
-                # Pairs that share both clusters are counted twice, so they are taken off once.
-                part = _meat(sums, bread).times((-1) ** (size + 1) * count / (count - 1))
-                meat = part if meat is None else add(meat, part)
+        for columns in self._groupings():
+            sums = fitted.rows.cluster_sums(columns, scores)
+            counts.append(sums.shape[0])
+            part = meat_of(sums, bread).times(self._weight(columns, counts[-1]))
+            meat = part if meat is None else add(meat, part)
         assert meat is not None
         factor = _unbiasing(fitted, fitted.nobs - 1) if fitted.family.is_quadratic else 1.0
         fewest, notes = min(counts), []
@@ -170,12 +169,32 @@ class Cluster(Covariance):
                 f"Only {fewest} clusters: tests use t({fewest - 1}), but with so few the standard "
                 "errors are noisy and tend to be too small."
             )
-        matrix = _sandwich(fitted, bread, meat, factor)
+        matrix = sandwich(fitted, bread, meat, factor)
         if len(self.columns) > 1 and (matrix.diagonal() < 0).any():
             notes.append(
                 "Two-way clustering gave negative variances, whose standard errors are NaN."
             )
         return Uncertainty(matrix, fewest - 1, f"clustered by {by}", tuple(notes))
+
+    def of_sums(self, fitted: Estimate, terms: Matrix) -> Array:
+        total: Any = 0.0
+        for columns in self._groupings():
+            codes, count = fitted.rows.clusters(columns)
+            sums = terms.grouped(codes, count, np.ones(len(codes)))
+            total += sums.gram() * self._weight(columns, count)
+        return total
+
+    def _groupings(self) -> Iterator[tuple[str, ...]]:
+        """Each column alone, and then both together."""
+        for size in range(1, len(self.columns) + 1):
+            yield from combinations(self.columns, size)
+
+    @staticmethod
+    def _weight(columns: tuple[str, ...], count: int) -> float:
+        if count < 2:
+            raise InputError(f"{columns[0]!r} has only one cluster; at least two are needed.")
+        # Pairs that share both clusters are counted twice, so they are taken off once.
+        return (-1) ** (len(columns) + 1) * count / (count - 1)
 
 
 @dataclass(frozen=True)
@@ -201,12 +220,16 @@ class HAC(Covariance):
         if not fitted.rows.in_memory:
             raise InputError("HAC needs the rows in one order, so it is not done on a Dask frame.")
         window = check_count("lags", self.lags, 0, fitted.nobs - 1) + 1
-        bread, block, solution = _robust_bread(fitted, "HAC"), fitted.rows.whole(), fitted.solution
+        bread, block, solution = robust_bread(fitted, "HAC"), fitted.rows.whole(), fitted.solution
         scores = block.X.scaled(residuals.scores(solution, block, block.eta(solution.coef)))
         # Bartlett's weights count the windows that two rows share.
-        meat = _meat(scores.moving_sums(window), bread).times(1 / window)
+        meat = meat_of(scores.moving_sums(window), bread).times(1 / window)
         label = f"HAC, {counted(window - 1, 'lag')}"
-        return Uncertainty(_sandwich(fitted, bread, meat), _degrees(fitted), label)
+        return Uncertainty(sandwich(fitted, bread, meat), _degrees(fitted), label)
+
+    def of_sums(self, fitted: Estimate, terms: Matrix) -> Array:
+        window = int(self.lags) + 1
+        return terms.moving_sums(window).gram() / window
 
 
 def as_covariance(value: Any) -> Covariance:
@@ -225,89 +248,3 @@ def _degrees(fitted: Estimate) -> float:
 
 def _unbiasing(fitted: Estimate, count: int) -> float:
     return count / fitted.df_resid if fitted.df_resid else np.nan
-
-
-class Meat(NamedTuple):
-    """The scores' cross-products, in the whitened columns XS and a large factor's own."""
-
-    whitened: Array
-    cross: Any
-    factor: Any
-
-    def times(self, weight: float) -> Meat:
-        return Meat(*(None if part is None else part * weight for part in self))
-
-
-def _meat(scores: Matrix, bread: Factored) -> Meat:
-    # Whitening before squaring keeps the digits that an ill-conditioned design would lose.
-    Z = scores.times(bread.right)
-    if bread.base is None:
-        return Meat(Z.T @ Z, None, None)
-    own = scores.columns(bread.base.diagonal() > 0)
-    return Meat(Z.T @ Z, own.inner(Z), sp.csr_array(own.gram()))
-
-
-def _sandwich(fitted: Estimate, bread: Factored, meat: Meat, factor: float = 1.0) -> Factored:
-    """B (meat + φP) B. With a prior, that is the posterior if the noise model does hold."""
-    if not fitted.df_resid:
-        return bread.scaled(np.nan)
-    root, meat = bread.left, meat.times(factor)
-    prior = fitted.dispersion * fitted.penalty.l2 if fitted.is_map else fitted.penalty.l2
-    left = root @ (meat.whitened + (root.T * prior) @ root)
-    if bread.base is None:
-        return Factored(left, root)
-    diagonal = bread.base.diagonal()
-    spread = sp.diags_array(diagonal).tocsc()[:, np.flatnonzero(diagonal)]
-    cross = spread @ meat.cross + (diagonal * prior)[:, None] * root
-    base = spread @ meat.factor @ spread.T + sp.diags_array(diagonal**2 * prior)
-    return Factored(np.hstack([left + cross, root]), np.hstack([root, cross]), base.tocsr())
-
-
-def _robust_bread(fitted: Estimate, name: str) -> Factored:
-    if fitted.has_l1:
-        raise InputError(f"{name} is not defined under an L1 prior, which has no standard errors.")
-    bread = None if fitted.inverse is None else _bread(fitted, strict=True)
-    if bread is None or bread.left is not bread.right:
-        raise InputError(f"{name} is not defined for a fit with far more columns than rows.")
-    return bread
-
-
-def _bread(fitted: Estimate, strict: bool) -> Factored | None:
-    """The inverse of the observed curvature; if that is singular, the expected one or None."""
-    assert fitted.inverse is not None
-    expected = fitted.inverse.matrix
-    if fitted.family.has_hat_matrix:
-        return expected
-    curvature = _observed_curvature(fitted)
-
-    def gram(block: Block) -> Formed:
-        weights = curvature(block)
-        matrix = block.X.gram(np.maximum(weights, 0))
-        return Formed(
-            matrix - block.X.gram(np.maximum(-weights, 0)) if weights.min(initial=0) < 0 else matrix
-        )
-
-    inverse = invert(fitted.rows.sum(gram), fitted.penalty.l2, fitted.rows.absorbed, fitted.active)
-    if np.array_equal(inverse.kept, fitted.inverse.kept):
-        return inverse.matrix
-    return expected if strict else None
-
-
-def _observed_curvature(fitted: Estimate) -> Callable[[Block], Array]:
-    family: Any = fitted.family
-    coef = fitted.solution.coef
-    if family.is_smooth:
-        return lambda block: family.derivatives(block.y, block.eta(coef), block.w)[1] * 1.0
-    # A row's density at its quantile is read from how far apart the neighbouring quantiles lie.
-    step = family.bandwidth(fitted.nobs)
-    low, high = (
-        solve(fitted.rows, family.with_values(tau=family.tau + side), fitted.penalty, coef).coef
-        for side in (-step, step)
-    )
-
-    def curvature(block: Block) -> Array:
-        gap = block.X.times(high - low)
-        apart = gap * block.w > 1e-8 * family.scale
-        return np.divide(4 * step * block.w, gap, out=np.zeros(len(gap)), where=apart)
-
-    return curvature

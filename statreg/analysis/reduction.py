@@ -1,0 +1,119 @@
+"""What a fit loses when columns are dropped: the arithmetic behind every ANOVA table."""
+
+from __future__ import annotations
+
+from copy import copy
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from statreg.design.layout import Design
+from statreg.errors import listing, warn
+from statreg.inference.covariance import Classical, Uncertainty
+from statreg.inference.estimate import Estimate
+from statreg.inference.hypotheses import Restriction
+from statreg.inference.wald import from_chi_squared
+from statreg.linalg import Array
+from statreg.priors import Penalty
+from statreg.result import Fit
+from statreg.solvers import solve
+
+# df, sum_sq, F and p.
+Row = tuple[float, float, float, float]
+
+
+class Loss(NamedTuple):
+    """How much worse a smaller model is: parameters, deviance, and the test's χ² statistic."""
+
+    df: int
+    deviance: float
+    statistic: float
+
+
+class Reducer:
+    """Smaller models of a fit. `estimate` may be the same model in other columns."""
+
+    def __init__(self, fit: Fit, estimate: Estimate, uncertainty: Uncertainty) -> None:
+        self.fit, self.estimate, self.uncertainty = fit, estimate, uncertainty
+        family = estimate.family
+        # The likelihood is trusted, and its noise needs no new estimate for each smaller model.
+        self.by_deviance = isinstance(fit.recipe.cov, Classical) and (
+            family.is_quadratic or not (family.is_robust or family.learnt)
+        )
+        self._losses: dict[bytes, Loss] = {}
+
+    @property
+    def name(self) -> str:
+        if not self.by_deviance:
+            return f"Wald, {self.uncertainty.label}"
+        return "likelihood ratio" if np.isinf(self.uncertainty.df) else "F"
+
+    def recoded(self, design: Design) -> Reducer:
+        """The same model, fitted again in other columns that span the same space."""
+        design = copy(design)
+        design.shift = np.zeros(len(design.names))
+        rows = self.estimate.rows.with_design(design)
+        rows.learn_shift()
+        solution = solve(rows, self.fit.recipe.family.begun(), Penalty.none(rows.p))
+        estimate = Estimate(rows, solution, rows.n, design.shift, design.has_intercept)
+        return Reducer(self.fit, estimate, self.fit.recipe.cov.estimate(estimate))
+
+    def between(self, more: Array, fewer: Array) -> Row:
+        """Test the model that drops `more` columns against the one that drops `fewer`."""
+        pairs = zip(self._loss(more), self._loss(fewer), strict=True)
+        return self.row(Loss._make(small - large for small, large in pairs))
+
+    def row(self, loss: Loss) -> Row:
+        if not loss.df:
+            return 0, 0.0, np.nan, np.nan
+        test = from_chi_squared(np.maximum(loss.statistic, 0), loss.df, self.uncertainty.df)
+        return loss.df, np.maximum(loss.deviance, 0), test.fvalue, test.pvalue
+
+    def of_deviance(self, df: int, deviance: float) -> Loss:
+        estimate = self.estimate
+        scale = estimate.dispersion if estimate.family.is_quadratic else estimate.family.temperature
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return Loss(df, deviance, float(np.divide(deviance, scale)))
+
+    def _loss(self, dropped: Array) -> Loss:
+        key = np.packbits(dropped).tobytes()
+        if key not in self._losses:
+            self._losses[key] = self._measured(dropped) if dropped.any() else Loss(0, 0.0, 0.0)
+        return self._losses[key]
+
+    def _measured(self, dropped: Array) -> Loss:
+        estimate: Any = self.estimate
+        is_quadratic, coef = estimate.family.is_quadratic, estimate.solution.coef
+        if self.by_deviance and not is_quadratic:
+            return self.of_deviance(*self._refitted(~dropped))
+        restriction, deviance = Restriction.dropping(estimate, dropped), np.nan
+        df = len(restriction.tested)
+        if is_quadratic:
+            # For least squares the unscaled Wald statistic is the sum of squares, with no refit.
+            deviance = restriction.chi_squared(coef, estimate.inverse.matrix)
+            deviance = self._refitted(~dropped)[1] if np.isnan(deviance) else deviance
+        if self.by_deviance:
+            return self.of_deviance(df, deviance)
+        assert self.uncertainty.matrix is not None
+        return Loss(df, deviance, restriction.chi_squared(coef, self.uncertainty.matrix))
+
+    def _refitted(self, kept: Array) -> tuple[int, float]:
+        """The parameters and the deviance that are lost by keeping only some columns."""
+        estimate, family = self.estimate, self.estimate.family
+        rows, coef, rank = estimate.rows, np.zeros(len(kept)), 0
+        if kept.any():
+            rows = rows.columns(kept)
+            solution = solve(rows, family, Penalty.none(rows.p))
+            coef, rank = solution.coef, int((~solution.span.aliased).sum())
+        deviance = rows.sum(lambda b: float(family.deviance(b.y, b.eta(coef), b.w).sum()))
+        return round(estimate.edf) - rank, deviance - estimate.deviance
+
+
+def warn_if_untestable(fit: Fit, names: list[str], rows: list[Row]) -> None:
+    untested = [name for name, row in zip(names, rows, strict=True) if row[0] and np.isnan(row[2])]
+    matrix = fit.uncertainty.matrix
+    if untested and matrix is not None and matrix.scale > 0:
+        warn(
+            f"No test for {listing(untested)}: the covariance ({fit.cov_type}) is singular, "
+            "indefinite or too large for those coefficients together. F and p are NaN there."
+        )

@@ -1,0 +1,105 @@
+"""The parts of a sandwich covariance B M B: the bread, the meat, and their product."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse as sp
+
+from statreg.errors import InputError
+from statreg.inference.estimate import Estimate
+from statreg.linalg import Array
+from statreg.linalg.blocks import Block
+from statreg.linalg.factored import Factored
+from statreg.linalg.matrix import Matrix
+from statreg.solvers import solve
+from statreg.solvers.hessian import Formed
+from statreg.solvers.inverse import invert
+
+
+class Meat(NamedTuple):
+    """The scores' cross-products, in the whitened columns XS and a large factor's own."""
+
+    whitened: Array
+    cross: Any
+    factor: Any
+
+    def times(self, weight: float) -> Meat:
+        return Meat(*(None if part is None else part * weight for part in self))
+
+
+def meat_of(scores: Matrix, bread: Factored) -> Meat:
+    # Whitening before squaring keeps the digits that an ill-conditioned design would lose.
+    Z = scores.times(bread.right)
+    if bread.base is None:
+        return Meat(Z.T @ Z, None, None)
+    own = scores.columns(bread.base.diagonal() > 0)
+    return Meat(Z.T @ Z, own.inner(Z), sp.csr_array(own.gram()))
+
+
+def sandwich(fitted: Estimate, bread: Factored, meat: Meat, factor: float = 1.0) -> Factored:
+    """B (meat + φP) B. With a prior, that is the posterior if the noise model does hold."""
+    if not fitted.df_resid:
+        return bread.scaled(np.nan)
+    root, meat = bread.left, meat.times(factor)
+    prior = fitted.dispersion * fitted.penalty.l2 if fitted.is_map else fitted.penalty.l2
+    left = root @ (meat.whitened + (root.T * prior) @ root)
+    if bread.base is None:
+        return Factored(left, root)
+    diagonal = bread.base.diagonal()
+    spread = sp.diags_array(diagonal).tocsc()[:, np.flatnonzero(diagonal)]
+    cross = spread @ meat.cross + (diagonal * prior)[:, None] * root
+    base = spread @ meat.factor @ spread.T + sp.diags_array(diagonal**2 * prior)
+    return Factored(np.hstack([left + cross, root]), np.hstack([root, cross]), base.tocsr())
+
+
+def robust_bread(fitted: Estimate, name: str) -> Factored:
+    if fitted.has_l1:
+        raise InputError(f"{name} is not defined under an L1 prior, which has no standard errors.")
+    bread = None if fitted.inverse is None else observed_bread(fitted, strict=True)
+    if bread is None or bread.left is not bread.right:
+        raise InputError(f"{name} is not defined for a fit with far more columns than rows.")
+    return bread
+
+
+def observed_bread(fitted: Estimate, strict: bool) -> Factored | None:
+    """The inverse of the observed curvature; if that is singular, the expected one or None."""
+    assert fitted.inverse is not None
+    expected = fitted.inverse.matrix
+    if fitted.family.has_hat_matrix:
+        return expected
+    curvature = _observed_curvature(fitted)
+
+    def gram(block: Block) -> Formed:
+        weights = curvature(block)
+        matrix = block.X.gram(np.maximum(weights, 0))
+        return Formed(
+            matrix - block.X.gram(np.maximum(-weights, 0)) if weights.min(initial=0) < 0 else matrix
+        )
+
+    inverse = invert(fitted.rows.sum(gram), fitted.penalty.l2, fitted.rows.absorbed, fitted.active)
+    if np.array_equal(inverse.kept, fitted.inverse.kept):
+        return inverse.matrix
+    return expected if strict else None
+
+
+def _observed_curvature(fitted: Estimate) -> Callable[[Block], Array]:
+    family: Any = fitted.family
+    coef = fitted.solution.coef
+    if family.is_smooth:
+        return lambda block: family.derivatives(block.y, block.eta(coef), block.w)[1] * 1.0
+    # A row's density at its quantile is read from how far apart the neighbouring quantiles lie.
+    step = family.bandwidth(fitted.nobs)
+    low, high = (
+        solve(fitted.rows, family.with_values(tau=family.tau + side), fitted.penalty, coef).coef
+        for side in (-step, step)
+    )
+
+    def curvature(block: Block) -> Array:
+        gap = block.X.times(high - low)
+        apart = gap * block.w > 1e-8 * family.scale
+        return np.divide(4 * step * block.w, gap, out=np.zeros(len(gap)), where=apart)
+
+    return curvature
