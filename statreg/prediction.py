@@ -147,9 +147,8 @@ def _warn_if_far(rows: Rows, ranges: Ranges) -> None:
         low, high = ranges[name]
         margin = reach * (high - low) if reach < np.inf else reach
         if values.size and (values.min() < low - margin or values.max() > high + margin):
-            far[name] = (
-                f"{name} was fitted on {low:.6g} to {high:.6g}, and here runs from {values.min():.6g} to {values.max():.6g}"
-            )
+            here = f"{values.min():.6g} to {values.max():.6g}"
+            far[name] = f"{name} was fitted on {low:.6g} to {high:.6g}, and here runs from {here}"
     if far:
         more = f" ({listing([*far][3:])} too)" if len(far) > 3 else ""
         warn(f"Extrapolating outside the training range: {'; '.join([*far.values()][:3])}{more}.")
@@ -170,6 +169,7 @@ def _bounds(
 ) -> Array:
     eta, matrix, shares = block.eta(coef), uncertainty.matrix, (alpha / 2, 1 - alpha / 2)
     se = np.zeros(len(eta)) if matrix is None else wald.standard_errors(matrix.quadratic(block.X))
+    ends: Any
     if kind == "mean":
         half = wald.critical_value(alpha, uncertainty.df) * se
         ends = np.sort([family.mean(eta - half), family.mean(eta + half)], axis=0)

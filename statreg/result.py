@@ -21,6 +21,7 @@ from statreg.inference.covariance import Uncertainty, as_covariance
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
 from statreg.linalg.factored import Factored
+from statreg.maketables import MakeTables
 from statreg.priors import Flat, Prior, TermPriors
 from statreg.recipe import Recipe, with_clusters
 from statreg.tuning.groups import Group
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(MakeTables):
     """A fitted model, the same for every family and prior. It is immutable; `sr.fit` makes it.
 
     The attributes have statsmodels' names. Those that cost a pass over the data are computed

@@ -61,6 +61,8 @@ class Family(Settings):
     takes_two_levels = False
     # What the prediction intervals are for depends on the new rows' weights.
     weights_set_noise = False
+    # How many rows a kink in the loss has made the fit pass through.
+    exact_rows = 0
     # The leverage-corrected covariances HC2 and HC3 are defined.
     has_hat_matrix = True
 

@@ -69,21 +69,21 @@ class Quantile(Location):
         return -self.scale / (2 * self.tau) * np.log((1 - share) / (1 - self.tau))
 
     def statistics(self, y: Array, eta: Array, w: PerRow) -> Any:
-        return [w * (y - eta)]
+        return [w * (y - eta)], [float(np.mean(w * np.abs(y - y.mean())))]
 
     def finished(self, statistics: Any) -> Self:
-        residuals = np.concatenate(statistics)
-        count, sizes = len(residuals), np.abs(residuals)
-        scale = float(self.loss(residuals, 0 * residuals, 1.0).mean())
+        residuals, response_spread = np.concatenate(statistics[0]), max(statistics[1]) or 1.0
+        count, scale = len(residuals), float(self.loss(residuals, 0 * residuals, 1.0).mean())
         # The rows that the fit passes through say nothing about the noise.
-        noisy = residuals[sizes > 1e-9 * scale]
-        if len(noisy) < 2 or np.ptp(noisy) == 0:
-            return self.with_values(scale=scale, density=1 / (scale or 1), smoothing=scale or 1.0)
-        step = self.bandwidth(len(noisy))
-        low, high = np.quantile(noisy, [self.tau - step, self.tau + step])
-        density = 2 * step / (high - low) if high > low else 1 / scale
-        smoothing = median(np.abs(noisy)) * max((np.log(count) / count) ** 0.4, 0.1)
-        return self.with_values(scale=scale, density=float(density), smoothing=float(smoothing))
+        noisy = residuals[residuals != 0]
+        density, smoothing = 1 / (scale or response_spread), 0.05 * response_spread
+        if 4 * len(noisy) > count and len(noisy) > 1:
+            step = self.bandwidth(len(noisy))
+            low, high = np.quantile(noisy, [self.tau - step, self.tau + step])
+            density = 2 * step / (high - low) if high - low > 1e-9 * scale else density
+            smoothing = median(np.abs(noisy)) * max((np.log(count) / count) ** 0.4, 0.1)
+        found = {"density": float(density), "smoothing": float(smoothing)}
+        return self.with_values(scale=scale, exact_rows=count - len(noisy), **found)
 
     def bandwidth(self, nobs: int) -> float:
         """Hall and Sheather's step in τ for estimating the density, kept inside (0, 1)."""
@@ -139,10 +139,14 @@ class _Rounded(Location):
     def __init__(self, exact: Quantile) -> None:
         self.exact = exact
 
+    @property
+    def temperature(self) -> float:
+        return self.exact.smoothing**2
+
     def newton_terms(self, y: Array, eta: Array, w: PerRow) -> tuple[float, Array, PerRow]:
         residual, width, tilt = y - eta, self.exact.smoothing, 2 * self.exact.tau - 1
         size = np.sqrt(residual**2 + width**2)
-        curvature = w / size * np.maximum((width / size) ** 2, 0.02)
+        curvature = w / size * np.maximum((width / size) ** 2, 0.1)
         return float(np.sum(w * (size + tilt * residual))), w * (residual / size + tilt), curvature
 
     def error(self, y: Array, eta: Array, w: PerRow) -> Array:

@@ -65,6 +65,16 @@ class Estimate:
         """The columns that were estimated: neither aliased nor set to zero by an L1 prior."""
         return ~self.aliased & ((self.solution.coef != 0) | (self.penalty.l1 == 0))
 
+    @property
+    def interpolates(self) -> bool:
+        """Whether a ridge lets a quantile pass through so many rows that the noise is unknown."""
+        return (
+            self.is_map
+            and not self.has_l1
+            and 2 * self.family.exact_rows > max(self.nobs, 2)
+            and self.active.sum() >= self.family.exact_rows
+        )
+
     def information(self, block: Block) -> PerRow:
         return self.family.information(block.y, block.eta(self.solution.coef), block.w)
 
@@ -83,9 +93,11 @@ class Estimate:
 
     @cached_property
     def inverse(self) -> Inverse | None:
-        """(XᵀWX + P)⁻¹ on the active columns; None if they are too many to factorise."""
+        """(XᵀWX + P)⁻¹ on the active columns; None if too large, or if W is unknown."""
         if self.solution.inverse is not None:
             return self.solution.inverse
+        if self.interpolates:
+            return None
         rows, l2, active = self.informed, self.penalty.l2, self.active
         absorbed = None if rows.absorbed is None else rows.absorbed[active]
         if rows.wide and not can_invert(rows.n, l2[active], absorbed):
@@ -104,6 +116,8 @@ class Estimate:
         l2, active = self.penalty.l2, self.active
         if not l2.any():
             return active.astype(float)
+        if self.interpolates:
+            return active * (self.family.exact_rows / active.sum())
         if self.inverse is not None:
             return np.where(self.inverse.kept, 1 - l2 * self.inverse.matrix.diagonal(), 0.0)
         # Hutchinson's estimate of the diagonal of P^½ (XᵀWX + P)⁻¹ P^½, from random signs.
@@ -153,7 +167,7 @@ class Estimate:
 
     @cached_property
     def log_evidence(self) -> float:
-        """Laplace's approximation, which is exact for Gaussian noise; flat columns have density 1."""
+        """Laplace's approximation, exact for Gaussian noise. Flat columns have density 1."""
         if self.has_l1 or not self.is_map or self.inverse is None:
             return np.nan
         family: Any = self.family

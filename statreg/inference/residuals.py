@@ -36,7 +36,8 @@ def scores(solution: Solution, block: Block, eta: Array) -> Array:
     score = solution.family.derivatives(block.y, eta, block.w)[0]
     if solution.scores is None:
         return score
-    near = 1e-7 * solution.family.temperature / block.w + 1e-12 * np.abs(block.y)
+    family: Any = solution.family
+    near = 1e-6 * family.smoothing / block.w + 1e-12 * np.abs(block.y)
     return np.where(np.abs(block.y - eta) <= near, solution.scores[block.span], score)
 
 

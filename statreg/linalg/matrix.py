@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 from scipy import sparse as sp
 
 from statreg.linalg import Array, PerRow
@@ -72,6 +73,13 @@ class Matrix:
         if self.sparse is not None:
             kernel += (self.sparse @ self.sparse.T).toarray()
         return kernel
+
+    def row_space(self) -> tuple[Array, Array]:
+        """Orthonormal Q (p×r) that spans the rows, and XQ: all of X that matters, if it is wide."""
+        power, vectors = linalg.eigh(self.outer(), driver="evd", check_finite=False)
+        real = power > 1e-14 * power[-1]
+        root, vectors = np.sqrt(power[real]), vectors[:, real]
+        return self.inner(vectors / root), vectors * root
 
     def squared(self) -> Matrix:
         """Each entry squared."""

@@ -10,9 +10,7 @@ from statreg.families import Family
 from statreg.linalg import Array
 from statreg.linalg.blocks import Source
 from statreg.priors import Penalty
-from statreg.solvers.interior import quantile_regression
-from statreg.solvers.least_squares import least_squares
-from statreg.solvers.newton import newton
+from statreg.solvers import least_squares, newton, quantile
 from statreg.solvers.rank import Turn, free_span
 from statreg.solvers.solution import Solution
 
@@ -22,10 +20,11 @@ __all__ = ["Solution", "solve"]
 def solve(rows: Source, family: Family, penalty: Penalty, start: Array | None = None) -> Solution:
     """Minimise the family's loss plus the penalty. `start` is a nearby solution's `coef`."""
     if family.is_quadratic and not rows.wide and not penalty.l1.any():
-        return least_squares(rows, family, penalty)
+        return least_squares.directly(rows, family, penalty)
     span, turn = free_span(rows, penalty.free)
     kept = ~span.aliased
-    solver = newton if family.is_smooth else quantile_regression
+    solver = newton.solve if family.is_smooth else quantile.solve
+    solver = least_squares.iteratively if family.is_quadratic else solver
     if turn is None and kept.all():
         return replace(solver(rows, family, penalty, start), span=span)
     # The iterative solvers see only independent, well-conditioned columns.

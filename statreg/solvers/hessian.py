@@ -24,6 +24,9 @@ class Formed:
     def __add__(self, other: Formed) -> Formed:
         return Formed(self.matrix + other.matrix)
 
+    def scaled(self, factor: float) -> Formed:
+        return Formed(self.matrix * factor)
+
     def without(self, part: Formed) -> Formed:
         """The Hessian of the other rows."""
         matrix = self.matrix - part.matrix
@@ -112,7 +115,10 @@ def squares(rows: Source) -> Squares:
     if "squares" not in rows.memo:
         centre, wide = rows.centre if rows.has_intercept else 0.0, rows.wide
         with np.errstate(over="ignore", invalid="ignore"):
-            sums = rows.sum(lambda block: Squares.of(block, centre, wide))
+            if known := rows.memo.get("cross_products"):  # from the pass that screened the rows
+                sums = Squares(Formed(known[0]), *known[1:])
+            else:
+                sums = rows.sum(lambda block: Squares.of(block, centre, wide))
         if not sums.hessian.diagonal.sum() + sums.total < np.inf:
             raise InputError("values past 1e150 overflow when they are squared. Rescale the data.")
         rows.memo["squares"] = sums

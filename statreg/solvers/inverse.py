@@ -73,7 +73,7 @@ def can_invert(n: int, l2: Array, absorbed: Array | None) -> bool:
 
 
 def _by_rows(n: int, l2: Array) -> bool:
-    penalised = np.count_nonzero(l2)
+    penalised = int(np.count_nonzero(l2))
     fewer = n < (0.6 * penalised if penalised <= limits.FACTORISED else penalised)
     return bool(fewer and max(n, len(l2) - penalised) <= limits.FACTORISED and n * len(l2) < 5e7)
 

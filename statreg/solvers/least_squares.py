@@ -12,8 +12,9 @@ from statreg.linalg.factored import Factored
 from statreg.priors import Penalty
 from statreg.solvers.hessian import origin, squares
 from statreg.solvers.inverse import Inverse
+from statreg.solvers.quadratic import minimise
 from statreg.solvers.rank import Span, reliable_inverse
-from statreg.solvers.solution import Solution
+from statreg.solvers.solution import ACCEPTABLE_GAP, TOLERANCE, Solution
 
 # Up to this inflation, a Cholesky factor is good enough to be corrected by a second pass.
 _CORRECTABLE = 1e9
@@ -24,7 +25,7 @@ _SMALL_TOLERANCES, _LARGE_TOLERANCES = (4e-14, 0.0), (1e-11, 1e-8)
 _MOST_COMPENSATED_COLUMNS = 300
 
 
-def least_squares(rows: Source, family: Any, penalty: Penalty) -> Solution:
+def directly(rows: Source, family: Any, penalty: Penalty) -> Solution:
     """Minimise ½ Σ w r² + ½ βᵀPβ."""
     sums, l2 = squares(rows), penalty.l2
     inverse = reliable_inverse(rows, sums.hessian, l2, trust=_CORRECTABLE)
@@ -47,6 +48,30 @@ def least_squares(rows: Source, family: Any, penalty: Penalty) -> Solution:
     span = Span.of(inverse, sums.hessian.diagonal)
     fitted = family.with_residuals(rss, rows.n)
     return Solution(coef, fitted, penalty, span, inverse=inverse, rss=rss, intercept=intercept)
+
+
+def iteratively(
+    rows: Source, family: Any, penalty: Penalty, start: Array | None = None
+) -> Solution:
+    """With an L1 penalty or very many columns. One pass serves however many steps it takes."""
+    sums, base = squares(rows), origin(rows)
+    # The intercept is never penalised, so the penalty is the same on the step from `base`.
+    step = np.zeros(rows.p) if start is None else start - base
+    norms, size = np.sqrt(sums.hessian.diagonal + penalty.l2), sums.total**0.5
+    gradient, accuracy = sums.gradient - sums.hessian.times(step), TOLERANCE * size / 100
+    for _ in range(3):
+        step, _ = minimise(sums.hessian, gradient, penalty, step, accuracy, rows.absorbed)
+        gradient = sums.gradient - sums.hessian.times(step)
+        violation = np.abs(gradient - penalty.balance(step, gradient))
+        scale = size + 1e-3 * float(np.linalg.norm(norms * step))
+        gap = float((violation / np.where(norms > 0, norms, 1)).max() / (scale or 1))
+        if gap <= TOLERANCE:
+            break
+    rss, coef = sums.total - float(step @ (sums.gradient + gradient)), base + step
+    if rss < 1e-4 * scale**2:
+        rss = rows.sum(lambda block: float(family.error(block.y, block.eta(coef), block.w).sum()))
+    fitted = family.with_residuals(rss, rows.n)
+    return Solution(coef, fitted, penalty, converged=gap < ACCEPTABLE_GAP, gap=gap, rss=rss)
 
 
 def _errors(

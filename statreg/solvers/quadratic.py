@@ -50,7 +50,7 @@ def solve_ridge(
     if isinstance(hessian, Unformed):
         count, width = hessian.X.shape
         invertible = can_invert(count, l2, absorbed)
-        if rough or not invertible or min(count, width) > 1000:
+        if not invertible or min(count, width) > (150 if rough else 1000):
             solution, solved = conjugate_gradients(
                 hessian, l2, values, tolerance, 500 if invertible else 5000
             )

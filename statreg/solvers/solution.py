@@ -9,6 +9,10 @@ from statreg.families import Family
 from statreg.linalg import Array
 from statreg.priors import Penalty
 
+# The unit-free optimality gap that a solver aims for, and the largest that counts as converged.
+TOLERANCE = 1e-11
+ACCEPTABLE_GAP = 1e-8
+
 
 @dataclass(frozen=True, eq=False)
 class Solution:

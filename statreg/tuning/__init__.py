@@ -85,7 +85,7 @@ def _proxies(rows: Any, group: Group) -> list[Group]:
     prior, terms = group.prior, rows.design.terms
     if not prior.l1_ratio and (prior.lam or prior.by == "evidence") and not prior.spread:
         return [group]
-    parts = [(at,) for at in group.terms if terms[at].basis]
+    parts: list[tuple[int, ...]] = [(at,) for at in group.terms if terms[at].basis]
     plain = tuple(at for at in group.terms if not terms[at].basis)
     parts += [plain] if plain and prior.lam != 0 else []
     proxies = [Group(f"{group.name} {part}", part, Ridge()) for part in parts]
@@ -95,7 +95,7 @@ def _proxies(rows: Any, group: Group) -> list[Group]:
 def _is_large(rows: Any, group: Group) -> bool:
     bases = (rows.design.terms[at].basis for at in group.terms)
     settled = not any(basis and basis.variants() for basis in bases)
-    return settled and np.count_nonzero(group.unit(rows.design).l2) > ridge.MOST_SPECTRAL
+    return settled and int(np.count_nonzero(group.unit(rows.design).l2)) > ridge.MOST_SPECTRAL
 
 
 def _typical(rows: Any, group: Group) -> Group:

@@ -10,9 +10,8 @@ from statreg.linalg import Array
 from statreg.linalg.blocks import Source
 from statreg.priors import Penalty
 from statreg.progress import progress
-from statreg.solvers import solve
+from statreg.solvers import noise, solve
 from statreg.solvers.hessian import origin
-from statreg.solvers.newton import with_noise
 from statreg.tuning.folds import FOLDS, Folds
 from statreg.tuning.groups import combined
 from statreg.tuning.path import Path
@@ -37,16 +36,20 @@ def by_cross_validation(
     if not family.noise:
         return _path(rows, family, unit, others, by, start)
     # The loss depends on the noise's scale, which depends on the fit: go round until they agree.
-    fitted = with_noise(rows, family, pilot_fit(rows, family, ~unit.free, others, rows.p / rows.n))
+    fitted = noise.suited(
+        rows, family, pilot_fit(rows, family, ~unit.free, others, rows.p / rows.n)
+    )
     for _ in range(3):
         path = _path(rows, fitted.for_tuning(), unit, others, by, start)
-        scale = fitted.temperature
+        scale = fitted.for_tuning().temperature
         if family.is_smooth:
             penalty = combined([others, unit.times(path.lam)], rows.p)
             fitted = solve(rows, family, penalty, path.coefs[path.chosen]).family
+        elif 2 * rows.p > rows.n:
+            break  # these residuals would be too small to round the kink over
         else:
-            fitted = with_noise(rows, family, path.coefs[path.chosen])
-        if 0.4 * scale <= fitted.temperature <= 2.5 * scale:
+            fitted = noise.suited(rows, family, path.coefs[path.chosen])
+        if 0.4 * scale <= fitted.for_tuning().temperature <= 2.5 * scale:
             break
     return path
 
@@ -69,7 +72,7 @@ def _path(
         errors.append(float(shares @ (by_fold - scores[-1]) ** 2 / (folds.count - 1)) ** 0.5)
         coefs.append(folds.whole.coef)
         best = int(np.argmin(scores))
-        if _has_passed_the_best(scores, errors[best], per_decade, thorough, unit.l1.any()):
+        if _has_passed_the_best(scores, errors[best], per_decade, thorough, bool(unit.l1.any())):
             break
     if by == "1se":
         best = int(np.argmax(np.array(scores) <= scores[best] + errors[best]))
@@ -96,6 +99,7 @@ def _has_passed_the_best(
         return False
     if since >= 0.3 and scores[-1] > scores[best] + (0.5 if best else 1.0) * error:
         return True
-    # Or the penalty is too weak to matter. A ridge's error is also level where it starts.
+    # Or the penalty has become too weak to matter. A ridge's error is level at its start too.
     level = np.ptp(scores[-per_decade // 2 :]) <= 1e-2 * error
-    return decades >= (2 if sparse else 6) and (bool(level) or since >= 1.5)
+    under_way = decades >= (2 if sparse else 6) or scores[0] - scores[best] > 0.2 * error
+    return bool(under_way and (level or since >= 1.5))

@@ -16,9 +16,8 @@ from statreg.families import Family, Gaussian
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block
 from statreg.priors import Penalty
-from statreg.solvers import solve
+from statreg.solvers import noise, solve
 from statreg.solvers.hessian import Squares, origin, squares
-from statreg.solvers.newton import with_noise
 from statreg.tuning import ridge
 from statreg.tuning.groups import Group, combined
 from statreg.tuning.path import Path
@@ -46,7 +45,7 @@ def learn(
     working = search.run(rows.with_response(lambda b: _guess(family, b)), None, guessing=True)
     rows = rows.with_design(working.design)
     coef = search.fit(working, Gaussian().begun(), None).coef
-    fitted = with_noise(search.among(rows), family, coef)
+    fitted = noise.suited(search.among(rows), family, coef)
     for _ in range(_MOST_ROUNDS):
         before, full = search.state(), search.widened(coef)
         working = rows.with_response(lambda b, f=fitted, c=full: _working(f, c, b))

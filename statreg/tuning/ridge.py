@@ -60,7 +60,8 @@ def by_leave_one_out(rows: Source, unit: Array, others: Array, guess: Callable[[
         wanted = set() if settled else set(range(best - _PER_DECADE, best + _PER_DECADE + 1))
     steps = sorted(found, reverse=True)
     lams, table = 10 ** (np.array(steps) / _PER_DECADE), np.array([found[step] for step in steps])
-    return Path("loo", lams, *table.T, origin(rows) + spectrum.steps(lams), steps.index(best))
+    coefs = origin(rows) + spectrum.steps(lams)
+    return Path("loo", lams, table[:, 0], table[:, 1], coefs, steps.index(best))
 
 
 def _leave_one_out(rows: Source, spectrum: Spectrum, lams: Array) -> Array:
@@ -104,7 +105,7 @@ def _by_factorising(
     found: dict[float, tuple[float, float, Array]] = {}
 
     def score(exponent: float) -> float:
-        if exponent not in found:
+        if (exponent := round(exponent, 6)) not in found:
             l2 = others + 10**exponent * unit
             inverse = invert(hessian, l2, rows.absorbed)
             matrix, step = inverse.matrix, inverse.matrix.times(sums.gradient)
@@ -124,7 +125,7 @@ def _by_factorising(
         return found[exponent][0]
 
     typical = float(np.median(sums.hessian.diagonal[unit > 0] / unit[unit > 0])) or 1.0
-    best = _downhill(score, round(np.log10(guess or typical), 1), 0.2 if guess else 0.5)
+    best = _downhill(score, round(np.log10(guess or typical), 1), 0.2 if guess else 0.8)
     exponents = sorted(found, reverse=True)
     scores, errors, coefs = map(np.array, zip(*(found[e] for e in exponents), strict=True))
     sign = 1 if by == "loo" else -1
@@ -132,15 +133,19 @@ def _by_factorising(
 
 
 def _downhill(score: Callable[[float], float], start: float, step: float) -> float:
-    """Widen a bracket until its middle is lowest, then try the vertex of its parabola."""
-    low, middle, high = start - step, start, start + step
-    for _ in range(8):
-        if score(high) < score(middle) - 1e-9 * abs(score(middle)):
-            low, middle, high = middle, high, high + 1.5 * (high - middle)
-        elif score(low) < score(middle) - 1e-9 * abs(score(middle)):
-            low, middle, high = low - 1.5 * (middle - low), low, middle
+    """Step to a lower neighbour while there is one, and else shorten the step."""
+    middle = start
+    for _ in range(16):
+        lower = (
+            at
+            for at in (middle + step, middle - step)
+            if score(at) < score(middle) - 1e-9 * abs(score(middle))
+        )
+        better = next(lower, None)
+        if better is not None:
+            middle = round(better, 6)
+        elif step > 0.2:
+            step /= 2
         else:
-            bend, slope, _ = np.polyfit([low, middle, high], [*map(score, (low, middle, high))], 2)
-            vertex = float(np.clip(-slope / (2 * bend), low, high)) if bend > 0 else middle
-            return min(middle, vertex, key=score) if abs(vertex - middle) > 0.1 else middle
+            break
     return middle

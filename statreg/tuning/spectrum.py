@@ -7,8 +7,7 @@ from scipy import linalg
 
 from statreg.linalg import Array
 from statreg.linalg.factored import Factored
-from statreg.linalg.matrix import Matrix
-from statreg.solvers.hessian import Squares, Unformed
+from statreg.solvers.hessian import Formed, Hessian, Squares
 from statreg.solvers.inverse import invert
 
 
@@ -79,17 +78,14 @@ def log_evidence(misfit: Array, log_ratio: Array, df: int, variance: float | Non
     return -0.5 * (df * (1 + np.log(2 * np.pi * np.maximum(misfit, 1e-300) / df)) + log_ratio)
 
 
-def _basis(hessian: object, tuned: Array, scale: Array) -> tuple[Array, Array]:
+def _basis(hessian: Hessian, tuned: Array, scale: Array) -> tuple[Array, Array]:
     """Coefficients B of unit penalty that span the tuned columns (a vector if diagonal), and HB."""
-    if not isinstance(hessian, Unformed):
-        return 1 / scale, hessian.part(np.ones(len(tuned), bool), tuned) / scale  # type: ignore[attr-defined]
-    if tuned.sum() <= hessian.X.shape[0]:
-        columns = hessian.X.columns(tuned).to_array() / scale
-        return 1 / scale, hessian.X.inner((columns.T * hessian.weights).T)
-    # With more columns than rows, only the span of the rows can matter.
-    X: Matrix = hessian.X.columns(tuned).scaled_columns(1 / scale)
-    power, vectors = linalg.eigh(X.outer(), driver="evd", check_finite=False)
-    real = power > 1e-14 * power[-1]
-    root, vectors = np.sqrt(power[real]), vectors[:, real]
-    basis = X.inner(vectors / root) / scale[:, None]
-    return basis, hessian.X.inner(((vectors * root).T * hessian.weights).T)
+    if isinstance(hessian, Formed):
+        return 1 / scale, hessian.part(np.ones(len(tuned), bool), tuned) / scale
+    X = hessian.X.columns(tuned).scaled_columns(1 / scale)
+    basis, columns = 1 / scale, None
+    if X.shape[1] > X.shape[0]:
+        directions, columns = X.row_space()
+        basis = directions / scale[:, None]
+    columns = X.to_array() if columns is None else columns
+    return basis, hessian.X.inner((columns.T * hessian.weights).T)

@@ -1,0 +1,140 @@
+"""Quantile regression: large programmes cut down to the rows and columns that decide them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from statreg import limits
+from statreg.errors import InputError
+from statreg.linalg import EPSILON, Array
+from statreg.linalg.blocks import Source, spread
+from statreg.linalg.matrix import Matrix
+from statreg.priors import Penalty
+from statreg.solvers.hessian import Formed, origin
+from statreg.solvers.interior import Optimum, Programme, interior_point
+from statreg.solvers.inverse import can_invert, invert
+from statreg.solvers.solution import ACCEPTABLE_GAP, Solution
+
+_LEAST_ROWS_TO_THIN = 4000
+
+
+def solve(rows: Source, family: Any, penalty: Penalty, start: Array | None = None) -> Solution:
+    """The exact optimum of the linear (or, with a ridge, quadratic) programme."""
+    block, base = rows.whole(), origin(rows)
+    y, w = (block.y - base[0]) - block.offset, np.broadcast_to(block.w, rows.n)
+    programme = Programme(block.X, y, w, family.tau, penalty, rows.absorbed, rows.wide)
+    if rows.wide and penalty.l1.any():
+        found = _by_columns(programme, (penalty.l1 == 0) | (False if start is None else start != 0))
+    elif rows.wide and not can_invert(rows.n, penalty.l2, rows.absorbed):
+        raise _too_large()
+    elif rows.wide and np.count_nonzero(penalty.l2) > 1.5 * rows.n:
+        found = _in_row_space(programme)
+    else:
+        found = _by_rows(programme, None if start is None else start - base)
+    residual = y - block.X.times(found.coef)
+    # A score between its two slopes marks a row that the fit passes through.
+    room = np.abs(found.scores - programme.slopes(residual)) / w
+    residual[(room > 1e-6) | (np.abs(residual) <= 100 * EPSILON * np.abs(block.y))] = 0.0
+    fitted = family.finished(family.statistics(y, y - residual, w))
+    converged = found.gap < ACCEPTABLE_GAP
+    coef = base + found.coef
+    return Solution(coef, fitted, penalty, converged=converged, gap=found.gap, scores=found.scores)
+
+
+def _too_large() -> InputError:
+    return InputError(
+        f"a quantile fit with more than {limits.FACTORISED:,} rows and as many columns in play is "
+        "past the limit. Use family='huber', or fewer columns."
+    )
+
+
+def _by_columns(programme: Programme, inside: Array) -> Optimum:
+    """Solve on some columns, and add those whose bound the scores break, until none does."""
+    X, l1 = programme.X, programme.penalty.l1
+    scores, coef, gap = programme.slopes(programme.y), np.zeros(len(l1)), 0.0
+    while True:
+        if inside.sum() > limits.FACTORISED:
+            raise _too_large()
+        if inside.any():
+            some = programme._replace(X=X.columns(inside), penalty=programme.penalty.among(inside))
+            coef[inside], scores, gap = interior_point(some._replace(absorbed=None, wide=False))
+        urge = np.divide(np.abs(X.inner(scores)), l1, out=np.zeros(len(l1)), where=~inside)
+        if urge.max() <= 1 + 1e-9:
+            return Optimum(coef, scores, gap)
+        most = min(max(20, int(inside.sum()) // 2), len(urge))
+        inside = inside | (urge >= max(np.partition(urge, -most)[-most], 0.9))
+
+
+def _in_row_space(programme: Programme) -> Optimum:
+    """A ridge's coefficients are a combination of the rows, so n columns can stand for them all."""
+    X, l2 = programme.X, programme.penalty.l2
+    free, prior_sd = l2 == 0, l2[l2 > 0] ** -0.5
+    directions, columns = X.columns(~free).scaled_columns(prior_sd).row_space()
+    X = Matrix(np.vstack([X.columns(free).to_array().T, columns.T]))
+    turned = np.arange(X.shape[1]) >= free.sum()
+    penalty = Penalty(0.0 * turned, 1.0 * turned)
+    found = interior_point(programme._replace(X=X, penalty=penalty, absorbed=None, wide=False))
+    coef = np.zeros(len(l2))
+    coef[free], coef[~free] = found.coef[~turned], prior_sd * (directions @ found.coef[turned])
+    return found._replace(coef=coef)
+
+
+def _by_rows(programme: Programme, guess: Array | None) -> Optimum:
+    """Portnoy and Koenker's thinning: merge the rows whose sign is all but certain, and check."""
+    count, width = programme.X.shape
+    size = int(1.3 * (count * width**0.5) ** (2 / 3))
+    plain = not programme.wide and programme.absorbed is None
+    if not plain or count < max(_LEAST_ROWS_TO_THIN, 4 * size):
+        return interior_point(programme, guess)
+    sample = programme.rows(spread(count, size))
+    sample = sample._replace(penalty=programme.penalty.times(size / count))
+    if guess is None:
+        guess = interior_point(sample, None, 1e-2).coef
+    residual = programme.y - programme.X.times(guess)
+    margin, unsure, band = (
+        _margins(programme, sample, residual),
+        np.zeros(count, bool),
+        size * 3 // 2,
+    )
+    while 2 * band < count:
+        unsure |= margin <= np.partition(margin, band)[band]
+        for _ in range(4):
+            found = _merged(programme, unsure, residual > 0, guess)
+            wrong = ~unsure & ((programme.y - programme.X.times(found.coef)) * residual < 0)
+            if not wrong.any():
+                return found
+            if wrong.sum() > 0.1 * band:
+                break
+            unsure, guess = unsure | wrong, found.coef
+        band *= 2
+    return interior_point(programme, guess)
+
+
+def _margins(programme: Programme, sample: Programme, residual: Array) -> Array:
+    """Each residual's size, over how far a fit to the sample may be off in that row."""
+    X, gram = programme.X, Formed(sample.X.gram())
+    inverse = invert(gram, np.zeros(X.shape[1]), None)
+    margin = np.abs(residual) / np.sqrt(inverse.matrix.quadratic(X) + 1e-300)
+    if not inverse.kept.all():
+        # The sample missed a rare level, so it says nothing of that level's rows.
+        missed = np.column_stack([inverse.null, gram.diagonal == 0])
+        margin[np.abs(X.times(missed)).max(axis=1) > 1e-9] = 0.0
+    return margin
+
+
+def _merged(programme: Programme, unsure: Array, above: Array, guess: Array) -> Optimum:
+    """Solve with the sure rows above the fit summed into one, and those below into another."""
+    groups = np.array([~unsure & above, ~unsure & ~above]) * programme.w
+    groups = groups[groups.any(axis=1)]
+    totals, few = groups.sum(axis=1), programme.rows(np.flatnonzero(unsure))
+    few = few._replace(
+        X=few.X.with_rows(programme.X.inner(groups.T).T / totals[:, None]),
+        y=np.append(few.y, groups @ programme.y / totals),
+        w=np.append(few.w, totals),
+    )
+    found = interior_point(few, guess)
+    scores = programme.slopes(above - 0.5)
+    scores[unsure] = found.scores[: unsure.sum()]
+    return found._replace(scores=scores)
