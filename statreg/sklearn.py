@@ -1,0 +1,183 @@
+"""A scikit-learn estimator, for pipelines and searches."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from statreg.design.code import QUOTED, quote
+from statreg.design.frame import Frame
+from statreg.design.rows import Rows
+from statreg.errors import InputError, import_extra, listing, warn
+from statreg.linalg import Array
+from statreg.model import cook, prepare
+from statreg.priors import Ridge
+from statreg.recipe import Recipe
+from statreg.result import Fit
+
+import_extra("sklearn", "statreg[sklearn]")
+
+from sklearn.base import BaseEstimator, RegressorMixin  # noqa: E402
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data  # noqa: E402
+
+
+class FormulaRegressor(RegressorMixin, BaseEstimator):
+    """`sr.fit` as a scikit-learn regressor.
+
+    `X` is a frame, whose columns may hold text, or an array, whose columns are `x0`, `x1`, ...
+
+    Parameters
+    ----------
+    formula
+        The right side alone, as in `"poly(x0, 3) + x1"`, or both sides. A left side names `y`;
+        with no `y`, it is read from `X`.
+    family, prior, cov
+        As for `sr.fit`. With `prior=None` and more columns than rows, which `sr.fit` refuses,
+        the prior is `Ridge(1.0)` and there is a warning.
+    missing
+        `"raise"` refuses missing values. `"drop"` fits without those rows, and predicts NaN.
+    functions
+        Your own functions and constants that the formula uses, by name.
+
+    Attributes
+    ----------
+    fit_ : Fit
+        The whole result, with its summary and intervals.
+    coef_, intercept_
+        `fit_.params` without and at the intercept. An aliased column's is 0.
+
+    Examples
+    --------
+    >>> import statreg as sr
+    >>> from statreg.sklearn import FormulaRegressor
+    >>> engel = sr.datasets.load("engel")
+    >>> model = FormulaRegressor("income").fit(engel[["income"]], engel["foodexp"])
+    >>> model.coef_.round(3), round(model.intercept_, 1)
+    (array([0.485]), 147.5)
+    """
+
+    def __init__(
+        self,
+        formula: str = ".",
+        *,
+        family: Any = "gaussian",
+        prior: Any = None,
+        cov: Any = "classical",
+        missing: str = "raise",
+        functions: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.formula, self.family, self.prior = formula, family, prior
+        self.cov, self.missing, self.functions = cov, missing, functions
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "drop"
+        return tags
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the formula. `y` and `sample_weight` go with the rows of `X` by position."""
+        formula, data = self._with_response(self._frame(X, fitting=True), y)
+        weights = None if sample_weight is None else np.asarray(sample_weight, float)
+        settings = (self.family, self.prior, weights, self.cov, self.missing)
+        self.fit_ = _cooked(*prepare(formula, data, self.functions or {}, *settings))
+        for message in self.fit_.warnings:
+            warn(message)
+        params, first = self.fit_.params.fillna(0).to_numpy(), int(self.fit_.design.has_intercept)
+        self.coef_, self.intercept_ = params[first:].copy(), float(params[:first].sum())
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """The mean response for each row. A frame's columns are found by name."""
+        check_is_fitted(self, "fit_")
+        frame, design = Frame(self._frame(X, fitting=False)), self.fit_.design
+        predicted = self.fit_.predict(frame).to_numpy(copy=True)
+        suspect = self.missing == "raise" and np.isnan(predicted).any()
+        if suspect and (gaps := Rows.of(design, frame).screening.missing):
+            raise InputError(
+                f"values are missing (NaN) in {listing(gaps)}. Fill them in, or use "
+                "missing='drop' to predict NaN for those rows."
+            )
+        return predicted
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """R² of the predictions. With no `y`, the response is read from `X`."""
+        check_is_fitted(self, "fit_")
+        response = self.fit_.design.response
+        if y is None or response.levels:
+            given = {response.columns[0]: np.ravel(y)} if y is not None else self._frame(X, False)
+            (y,) = response.read(Frame(given))
+            if response.levels:
+                y = np.where(y.codes < 0, np.nan, response.recoded(y, slice(None)))
+        return super().score(X, y, sample_weight)
+
+    def _frame(self, X: Any, fitting: bool) -> pd.DataFrame:
+        """`X` with the columns' names that the formula uses."""
+        if not hasattr(X, "columns"):
+            finite = "allow-nan" if self.missing == "drop" else True
+            X = pd.DataFrame(validate_data(self, X, reset=fitting, ensure_all_finite=finite))
+        else:
+            if not isinstance(X, pd.DataFrame):
+                X = _as_pandas(Frame(X))
+            named = all(isinstance(name, str) for name in X.columns)
+            if fitting or not (named and hasattr(self, "feature_names_in_")):
+                validate_data(self, X, reset=fitting, skip_check_array=True)
+            if named and hasattr(self, "feature_names_in_"):
+                return X
+        names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(X.shape[1])])
+        return X.set_axis(list(names), axis=1)
+
+    def _with_response(self, data: pd.DataFrame, y: Any) -> tuple[str, pd.DataFrame]:
+        """The formula with both sides, and the data with the response among its columns."""
+        left, right = _sides(self.formula)
+        if y is None:
+            if left:
+                return self.formula, data
+            raise InputError(
+                "FormulaRegressor requires y to be passed, but the target y is None. Pass y, or "
+                "name a column of X on the formula's left side."
+            )
+        name = left.strip("`") or "y"
+        if left and left not in (quote(name), f"`{name}`") and not name.replace(".", "").isalnum():
+            raise InputError(
+                f"with y given, the left side can only name it, and {left!r} does more: the "
+                "predictions would not be on y's scale. Use TransformedTargetRegressor, or leave "
+                "y out and keep the response in X."
+            )
+        while not left and name in data.columns:
+            name += "_"
+        values = y.array if isinstance(y, pd.Series) else column_or_1d(y, warn=True)
+        if len(values) != len(data):
+            raise InputError(f"X has {len(data):,} rows, but y has {len(values):,} values.")
+        data = data.copy(deep=False)
+        data[name] = values
+        return f"{quote(name)} ~ {right}", data
+
+
+def _sides(formula: Any) -> tuple[str, str]:
+    if not isinstance(formula, str):
+        raise InputError(f"the formula must be text such as 'x0 + x1', not {formula!r}.")
+    tilde = QUOTED.sub(lambda match: "_" * len(match[0]), formula).find("~")
+    return formula[: max(tilde, 0)].strip(), formula[tilde + 1 :].strip()
+
+
+def _as_pandas(frame: Frame) -> pd.DataFrame:
+    frame.select(frame.names)
+    return pd.DataFrame({name: frame.series(name) for name in frame.names}, copy=False)
+
+
+def _cooked(recipe: Recipe, table: Any) -> Fit:
+    try:
+        return cook(recipe, table)
+    except InputError as error:
+        # scikit-learn expects an estimator's defaults to fit data of any shape.
+        if recipe.prior is not None or "more unpenalised columns" not in str(error):
+            raise
+    fit = cook(replace(recipe, prior=Ridge(1.0)), table)
+    fit.census.warnings.append(
+        "There are more columns than rows, so the prior is Ridge(1.0). Set prior= to choose one."
+    )
+    return fit

@@ -1,0 +1,87 @@
+"""Fits in files that hold no code and no training rows, and that every later release opens."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from os import PathLike, fspath
+from typing import Any
+
+from statreg.errors import InputError, StatregError
+from statreg.result import Fit
+from statreg.storage import archive
+from statreg.storage.fits import read_fit, write_fit
+from statreg.storage.values import Reader, Writer
+
+__all__ = ["load", "save"]
+
+
+def save(fit: Fit, path: str | PathLike[str]) -> None:
+    """Write a fit to one file. If that fails, whatever was at `path` is left as it was."""
+    writer = Writer()
+    try:
+        document = write_fit(fit, writer)
+        # Better refused now, while the data are at hand, than when the file is needed.
+        read_fit(document, Reader(writer.arrays, writer.own))
+    except InputError as error:
+        raise InputError(f"cannot save this fit: {error}") from None
+    archive.write(path, document, writer.arrays)
+
+
+def load(
+    path: str | PathLike[str],
+    functions: Mapping[str, Any] | Iterable[Callable[..., Any]] | None = None,
+) -> Fit:
+    """Open a file that `Fit.save` wrote. No code from the file is run.
+
+    The fit predicts, gives intervals and prints its summary as before. What needs the training
+    rows, such as `resid`, raises an error that says so.
+
+    Parameters
+    ----------
+    path
+        The file.
+    functions
+        Your own functions, `Basis` subclasses and `Family` subclasses that the fit uses: a
+        list, or a dict by the names that the formula has for them.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import statreg as sr
+    >>> def thousands(x):
+    ...     return x / 1000
+    >>> fit = sr.fit("foodexp ~ thousands(income)", sr.datasets.load("engel"))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     fit.save(f"{folder}/engel.statreg")
+    ...     loaded = sr.load(f"{folder}/engel.statreg", functions=[thousands])
+    >>> loaded.predict({"income": [500, 1000]}).round(1).tolist()
+    [390.1, 632.7]
+    """
+    own = _by_name(functions)
+    with open(fspath(path), "rb") as file:
+        try:
+            document, arrays = archive.read(file)
+            return read_fit(document, Reader(arrays, own))
+        except StatregError as error:
+            raise InputError(f"cannot load {file.name!r}: {error}") from None
+        except MemoryError:
+            raise
+        except Exception as error:
+            # Damage can surface as any error of zipfile, json, NumPy or the checks here.
+            raise InputError(
+                f"cannot load {file.name!r}: the file is damaged or cut off "
+                f"({type(error).__name__}: {str(error)[:200]}). Copy it or save it again."
+            ) from error
+
+
+def _by_name(functions: Any) -> Mapping[str, Any]:
+    if isinstance(functions, Mapping):
+        return functions
+    listed = functions if isinstance(functions, Iterable) else [functions] * (functions is not None)
+    by_name = {getattr(function, "__name__", ""): function for function in listed}
+    if "" in by_name:
+        raise InputError(
+            f"functions must be a list of functions and classes, or a dict by name, not "
+            f"{functions!r}."
+        )
+    return by_name

@@ -1,0 +1,159 @@
+"""A design in the file: the formula's text, and all that binding it took from elsewhere."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from contextlib import suppress
+from copy import copy
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+from statreg.design.bases import Basis
+from statreg.design.binding import Binder, Learnt
+from statreg.design.build import rebuild
+from statreg.design.functions import Scope
+from statreg.design.layout import Design
+from statreg.design.nodes import Call, Categories, Constant, Expansion, Node
+from statreg.design.syntax import Formula, parse
+from statreg.errors import InputError
+from statreg.storage.allowed import function_name
+from statreg.storage.formulas import Inspection, Part, checked, refusal, written_factors
+from statreg.storage.settings import BASES
+from statreg.storage.values import Reader, Unstorable, Writer
+
+
+def write_design(design: Design, writer: Writer) -> dict[str, Any]:
+    variables = (design.response, *design.variables, *design.offsets)
+    nodes = [node for variable in variables for node in _descendants(variable.node)]
+    expansions = {node.text: node for node in nodes if isinstance(node, Expansion)}
+    columns = _columns(design.formula)
+    constants, functions = _outside_values(design, columns, nodes)
+    for expansion in expansions.values():
+        _check_public_state(expansion)
+    return {
+        "formula": design.formula.text,
+        "columns": list(columns),
+        "functions": {text: writer.value_or_own(f, text) for text, f in functions.items()},
+        "constants": {text: writer.value_or_own(c, text) for text, c in constants.items()},
+        "bases": {text: BASES.write(node.basis, writer) for text, node in expansions.items()},
+        "whole_column": list(design.learnt.whole_column),
+        "variables": [_shape(v, writer) for v in (design.response, *design.variables)],
+        **writer.record(design, "size names shift"),
+    }
+
+
+def _descendants(node: Node) -> Iterator[Node]:
+    yield node
+    children = [node.arg] if isinstance(node, Categories) else getattr(node, "args", [])
+    for child in (*children, *(node.keywords.values() if isinstance(node, Call) else ())):
+        yield from _descendants(child)
+
+
+def _columns(formula: Formula) -> tuple[str, ...]:
+    """The columns that the model reads; all the data's only if `.` or a removal needs them."""
+    with suppress(InputError):
+        again = parse(formula.text, formula.columns)
+        if (again.terms, again.columns) == (formula.terms, formula.columns):
+            return formula.columns
+    return formula.known
+
+
+def _outside_values(
+    design: Design, columns: tuple[str, ...], nodes: list[Node]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The formula's constants, and the functions that it calls but for the built-in ones."""
+    learnt = design.learnt
+    # The values that the fit really used: the caller's objects may have changed since.
+    frozen = learnt.constants | {n.text: n.value for n in nodes if isinstance(n, Constant)}
+    binder = Binder(None, learnt.scope, replace(learnt, scope=Scope(), constants=frozen))
+    inspection = Inspection(frozen, learnt.bases)
+    for code in written_factors(design.formula.text, columns):
+        inspection.add(code)
+
+    def value(part: Part) -> Any:
+        binder.code = part[0]
+        return binder.constant(binder.visit(part[1]))
+
+    constants = dict.fromkeys(sorted(inspection.settings))
+    constants |= {text: value(part) for text, part in inspection.constants.items()}
+    functions = {}
+    for text, part in inspection.functions.items():
+        if isinstance(part[1], ast.Attribute):
+            functions[text] = value(part)
+            if text.startswith("np.") and not function_name(functions[text]):
+                raise refusal(text)
+        elif callable(learnt.scope.get(text)):
+            functions[text] = learnt.scope[text]
+    return constants, functions
+
+
+def _check_public_state(node: Expansion) -> None:
+    """Refuse a user's basis that keeps its state in private attributes, which are not saved."""
+    bare = copy(node.basis)
+    private = [key for key in vars(bare) if key[0] == "_"]
+    for key in private:
+        delattr(bare, key)
+    try:
+        if private:
+            Basis.fields(bare, len(node.args))
+    except AttributeError as error:
+        raise InputError(
+            f"{node.text} needs its attribute {error.name!r}, but those that start with an "
+            "underscore are not saved. Rename it."
+        ) from None
+
+
+def _shape(variable: Any, writer: Writer) -> dict[str, Any]:
+    try:
+        return writer.record(variable, "levels fields")
+    except Unstorable as error:
+        message = f"among the levels of {variable.name!r}, {error} Convert the column to text."
+        raise InputError(message) from None
+
+
+def read_design(stored: dict[str, Any], reader: Reader) -> Design:
+    constants = {text: reader.value(value) for text, value in stored["constants"].items()}
+    functions = {text: reader.value(value) for text, value in stored["functions"].items()}
+    bases = {text: BASES.read(basis, reader) for text, basis in stored["bases"].items()}
+    for text, function in functions.items():
+        if not callable(function):
+            raise InputError(f"{text!r} must be a function, not {function!r:.60}.")
+    columns = tuple(stored["columns"])
+    formula, inspection = checked(stored["formula"], columns, constants, functions, bases)
+    learnt = Learnt(Scope(), constants, bases, list(stored["whole_column"]))
+    for text, part in inspection.functions.items():
+        if text in functions:
+            _provide(learnt, part, functions[text])
+    shapes = [(reader.value(v["levels"]), reader.value(v["fields"])) for v in stored["variables"]]
+    _check_width(formula, shapes, stored["names"])
+    design = rebuild(formula, learnt, shapes, int(stored["size"]))
+    if design.names != stored["names"]:
+        raise ValueError("the formula does not give the columns that were saved")
+    design.shift = reader.value(stored["shift"])
+    return design
+
+
+def _provide(learnt: Learnt, part: Part, function: Any) -> None:
+    """Put a function where binding finds it. Of `pd.cut`, it looks `pd` up but never uses it."""
+    code, callee = part
+    if not isinstance(callee, ast.Attribute):
+        learnt.scope[code.text(callee)] = function
+        return
+    learnt.constants[code.text(callee)] = function
+    owners = learnt.scope if isinstance(callee.value, ast.Name) else learnt.constants
+    owners.setdefault(code.text(callee.value), None)
+
+
+def _check_width(formula: Formula, shapes: list[tuple[Any, Any]], names: list[str]) -> None:
+    """Refuse a few levels that cross to far more text in column names than the file holds."""
+    counts, lengths = {}, {}
+    for code, (levels, fields) in zip(formula.factors, shapes[1:], strict=True):
+        if not isinstance(labels := levels or fields or [""], list):
+            raise ValueError("levels are not a list")
+        counts[code] = len(labels)
+        lengths[code] = len(code.label) + sum(len(str(label)) for label in labels) / len(labels)
+    size = sum(prod(counts[c] for c in t) * sum(lengths[c] for c in t) for t in formula.terms)
+    if size > 10_000_000 + 100 * sum(map(len, names)):
+        raise InputError("the formula crosses far more levels than the fit has columns.")

@@ -1,0 +1,177 @@
+"""Holds a formula against the allow-list, and finds what it needs from outside the data.
+
+Binding works out every part that is the same for all rows, such as `np.load("knots.npy")` or
+`9**9**9`. So a file holds the value of each such part, and loading works none of them out.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from statreg import limits
+from statreg.design.code import QUOTED, Code, parse_code
+from statreg.design.functions import BUILT_IN, OPERATORS
+from statreg.design.syntax import Formula, parse
+from statreg.errors import InputError
+from statreg.storage.allowed import METHODS, WRITING_KEYWORDS
+
+_SYNTAX: set[type] = {ast.Attribute, ast.Subscript, ast.Slice, ast.List, ast.Tuple, ast.Dict}
+_SYNTAX |= {ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, *OPERATORS}
+
+Part = tuple[Code, ast.expr]
+
+
+def refusal(what: str) -> InputError:
+    return InputError(
+        f"the formula uses {what[:100]}, which is not on the allow-list of saved fits. Put it "
+        "in a function of your own, or make it a column of the data."
+    )
+
+
+class Inspection:
+    """A walk over factors' code that refuses unknown syntax and methods, and runs nothing.
+
+    `frozen` holds the texts of the parts whose values are known, and `bases` those of the bases.
+    """
+
+    def __init__(self, frozen: Collection[str], bases: Collection[str]) -> None:
+        self._frozen, self._bases = frozen, bases
+        self._varying: dict[ast.AST, bool] = {}
+        # By their text: the largest parts that are the same for all rows, and what is called.
+        self.constants: dict[str, Part] = {}
+        self.functions: dict[str, Part] = {}
+        # The constants that only set a basis up. It is saved as it was learnt, so they are idle.
+        self.settings: set[str] = set()
+        self.calls: list[tuple[Code, ast.Call]] = []
+
+    def add(self, code: Code) -> None:
+        if code.tree is not None:
+            self._visit(code, code.tree)
+
+    def _varies(self, code: Code, tree: ast.AST) -> bool:
+        if tree not in self._varying:
+            varies = code.column(tree) is not None
+            for part in _parts(tree):
+                varies = varies or self._varies(code, part)
+            self._varying[tree] = varies and code.text(tree) not in self._frozen
+        return self._varying[tree]
+
+    def _visit(self, code: Code, tree: Any, is_setting: bool = False) -> None:
+        if isinstance(tree, ast.Constant):
+            return
+        if isinstance(tree, ast.expr) and not self._varies(code, tree):
+            if is_setting:
+                self.settings.add(code.text(tree))
+            else:
+                self.constants[code.text(tree)] = code, tree
+        elif isinstance(tree, ast.Call):
+            self._call(code, tree)
+        elif isinstance(tree, ast.Attribute) and tree.attr not in METHODS:
+            raise refusal(f".{tree.attr}")
+        elif type(tree) in _SYNTAX:
+            for part in _parts(tree):
+                self._visit(code, part)
+        elif not isinstance(tree, ast.Name):
+            raise refusal(code.text(tree) or type(tree).__name__)
+
+    def _call(self, code: Code, tree: ast.Call) -> None:
+        callee = tree.func
+        if not isinstance(callee, ast.Name | ast.Attribute) or code.column(callee):
+            raise refusal(code.text(tree))
+        if not self._varies(code, callee):
+            self.functions[code.text(callee)] = code, callee
+        elif isinstance(callee, ast.Attribute) and callee.attr == "apply":
+            self._visit(code, callee.value)  # `check` sees that it is given a function
+        else:
+            self._visit(code, callee)
+        self.calls.append((code, tree))
+        is_basis = code.text(tree) in self._bases
+        for argument in (*tree.args, *(keyword.value for keyword in tree.keywords)):
+            self._visit(code, argument, is_basis)
+
+    def check(self, constants: dict[str, Any], functions: dict[str, Any]) -> None:
+        """Refuse a part that binding would work out, and a call that is not known to be safe."""
+        for text in (*self.constants, *self.settings):
+            if text not in constants:
+                raise refusal(text)
+        for text in self.functions:
+            if text not in functions and text not in BUILT_IN:
+                raise refusal(text)
+        for code, call in self.calls:
+            name = code.text(call.func)
+            function = functions.get(name, BUILT_IN.get(name))
+            if not _is_safe(code, call, function, constants):
+                raise refusal(code.text(call))
+
+
+def _is_safe(code: Code, call: ast.Call, function: Any, constants: dict[str, Any]) -> bool:
+    keywords = {keyword.arg for keyword in call.keywords}
+    if None in keywords or keywords & WRITING_KEYWORDS:
+        return False
+    if isinstance(function, np.ufunc):
+        return len(call.args) <= function.nin  # any more are written into
+    if code.text(call.func) in ("I", "offset"):
+        return not keywords  # binding drops them, and would work out what is left
+    if function is None and getattr(call.func, "attr", None) == "apply":
+        return not keywords and [callable(constants.get(code.text(a))) for a in call.args] == [True]
+    return True
+
+
+def _parts(tree: ast.AST) -> list[ast.AST]:
+    if isinstance(tree, ast.Compare) and len(tree.ops) > 1:
+        links = zip([tree.left, *tree.comparators], tree.ops, tree.comparators, strict=False)
+        return [ast.Compare(a, [op], [b]) for a, op, b in links]
+    return [part for part in ast.iter_child_nodes(tree) if not isinstance(part, ast.Load)]
+
+
+def written_factors(text: str, columns: tuple[str, ...]) -> list[Code]:
+    """The code of the response and of each factor, found without formulaic."""
+    if len(text) > limits.FORMULA_LENGTH:
+        raise InputError(f"the formula is longer than the limit of {limits.FORMULA_LENGTH:,}.")
+    known = frozenset(columns)
+    return [
+        parse_code(f"I({source[1:-1]})" if source[0] == "{" else source, known)
+        for source in dict.fromkeys(map(str.strip, _sources(text)))
+        if not re.fullmatch(r"[\w.]*", source)
+    ]
+
+
+def _sources(text: str) -> Iterator[str]:
+    masked = QUOTED.sub(lambda match: "_" * len(match[0]), text).replace("%in%", "++++")
+    start, depth, begun = masked.find("~") + 1, 0, False
+    yield text[: max(start - 1, 0)]
+    for at, character in enumerate(masked[start:], start):
+        if not depth and (character in "+-*/:^)" or (character == "(" and not begun)):
+            yield text[start:at]
+            start, begun = at + 1, False
+        else:
+            depth += (character in "([{") - (character in ")]}")
+            begun = begun or not character.isspace()
+    yield text[start:]
+
+
+def checked(
+    text: str,
+    columns: tuple[str, ...],
+    constants: dict[str, Any],
+    functions: dict[str, Any],
+    bases: Collection[str],
+) -> tuple[Formula, Inspection]:
+    """Parse a formula from a file, if it keeps to the allow-list."""
+
+    def inspected(codes: Collection[Code]) -> Inspection:
+        inspection = Inspection(constants, bases)
+        for code in codes:
+            inspection.add(code)
+        inspection.check(constants, functions)
+        return inspection
+
+    inspected(written_factors(text, columns))
+    formula = parse(text, columns)
+    # Again on the factors that will be bound, in case formulaic has cut the text differently.
+    return formula, inspected([formula.response, *formula.factors, *formula.offsets])

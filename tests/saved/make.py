@@ -1,0 +1,152 @@
+"""Makes the saved fits in this folder, each with the numbers that it gave before it was saved.
+
+Every later release must open these files, so they are never written again: running this script
+adds only the cases that have no file yet.
+"""
+
+import json
+import warnings
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import statreg as sr
+
+HERE = Path(__file__).resolve().parent
+SCALARS = (
+    "nobs edf df_model df_resid ssr sigma2 scale llf aic bic log_posterior log_evidence deviance "
+    "rsquared rsquared_adj fvalue f_pvalue"
+)
+
+# The caller's constants, which a file holds.
+CUT, KNOTS, SIZES = 200, [40.0, 46.0], {"Adelie": 1.0, "Chinstrap": 2.0, "Gentoo": 4.0}
+
+
+def tenth(x):
+    return x / 10
+
+
+class Hinge(sr.Basis):
+    def learn(self, sample):
+        self.knot = sample.quantiles(0.5)
+
+    def apply(self, x):
+        return np.column_stack([x, np.maximum(x - self.knot, 0)])
+
+
+class Exponential(sr.Family):
+    def mean(self, eta):
+        return np.exp(eta)
+
+    def log_density(self, y, eta, w):
+        return -w * (eta + y * np.exp(-eta))
+
+    def derivatives(self, y, eta, w):
+        return w * (y * np.exp(-eta) - 1), w * y * np.exp(-eta)
+
+    def quantile(self, share, eta, w):
+        return -np.exp(eta) * np.log1p(-share)
+
+
+OWN = [tenth, Hinge, Exponential]
+
+
+def penguins():
+    """The bundled penguins under short names, with columns of every type made from them."""
+    names = ["species", "island", "bill", "depth", "flipper", "mass", "sex", "year"]
+    data = sr.datasets.load("penguins").set_axis(names, axis=1)
+    row = pd.Series(np.arange(len(data)))
+    time = pd.to_datetime("2007-11-01") + pd.to_timedelta(row % 3 * 40, unit="D")
+    return data.assign(
+        w=1.0 + row % 3,
+        nest=row % 110,
+        text=data.species + " on " + data.island + " ring" + (row % 43).astype(str),
+        time=time,
+        zoned=(time + pd.to_timedelta(row % 2, unit="h")).dt.tz_localize("Pacific/Auckland"),
+        day=time.dt.date,
+        month=time.dt.to_period("M"),
+        wait=pd.to_timedelta(row % 5, unit="h"),
+        share=row % 7 / 4,
+        price=(row % 11).map(lambda n: Decimal(int(n)) / 10),
+        even=row % 4 < 2,
+        band=pd.cut(data.bill, [30, 40, 50, 60]),
+    )
+
+
+# Each case's formula and settings, and its training rows if they are not all.
+CASES = {
+    "gaussian": ("mass ~ flipper * species + I(2 * flipper) + sex", {"weights": "w"}),
+    "known_sigma": ("mass ~ 0 + species + bill", {"family": sr.Gaussian(300.0), "cov": "HC0"}),
+    "laplace": ("mass ~ poly(flipper, 3) + center(bill)", {"family": "laplace"}),
+    "quantile": ("mass ~ bs(bill, knots=KNOTS)", {"family": sr.Quantile(0.8)}),
+    "huber": ("mass ~ ns(flipper, 3) + scale(bill)", {"family": "huber", "cov": "HC1"}),
+    "t": ("mass ~ poly(depth, 2, raw=True)", {"family": "t", "cov": sr.HAC(3)}),
+    "binomial": ("sex ~ mass + depth", {"family": "binomial", "cov": "HC2"}),
+    "poisson": ("flipper ~ species + offset(log(bill))", {"family": "poisson", "cov": "HC3"}),
+    "ridge": ("mass ~ cr(bill, df=3) + cc(depth, df=3)", {"prior": "ridge"}),
+    "lasso": ("mass ~ flipper + bill + island", {"prior": sr.Lasso(by="1se")}),
+    "elastic_net": ("sex ~ mass + depth", {"family": "binomial", "prior": sr.ElasticNet(2.0)}),
+    "by_term": (
+        "mass ~ flipper + bill + depth",
+        {"prior": {"flipper": sr.Ridge(sd=9.0), "bill": sr.Lasso(scale=5.0), "depth": "flat"}},
+    ),
+    "rbf": ("mass ~ rbf(flipper)", {}),
+    "rbf_2d": ("mass ~ rbf(bill, depth, centers=6, bandwidth=5)", {"prior": sr.Ridge(0.5)}),
+    "words": ("mass ~ words(text, counts=True)", {"prior": sr.Ridge(1.0)}),
+    "wide": ("mass ~ words(text, ngrams=2, min_df=1)", {"prior": sr.Ridge(1.0)}, range(0, 344, 25)),
+    "clusters": ("mass ~ flipper", {"cov": sr.Cluster("nest", "price")}),
+    "large_factor": ("mass ~ flipper + C(nest)", {"cov": "HC1"}, [*range(344)] * 3),
+    "number_levels": ("mass ~ C(year) + C(share) + C(price) + C(even) + band", {}),
+    "time_levels": ("mass ~ C(time) + C(day) + C(month) + C(wait) + C(zoned)", {}),
+    "contrasts": (
+        "mass ~ C(species, Sum) + C(sex, ref='male') + C(year, contr.poly) + C(w, Helmert()) "
+        "+ C(island, Treatment('Dream'), levels=['Torgersen', 'Dream', 'Biscoe'])",
+        {},
+    ),
+    "expressions": (
+        "log(mass) ~ I((bill - bill.mean())^2) + I(flipper > CUT) + species.map(SIZES) "
+        "+ np.sqrt(depth) + island.str.startswith('D') + I(time.dt.month) "
+        "+ pd.cut(w, [0, 1, 3])",
+        {},
+    ),
+    "own": ("mass ~ tenth(flipper) + Hinge(bill)", {"family": Exponential()}),
+}
+
+
+def fitted(name):
+    """A case's fit, and the rows that it is asked to predict."""
+    formula, settings, rows = (*CASES[name], slice(None))[:3]
+    return sr.fit(formula, penguins().iloc[rows], **settings), new_rows()
+
+
+def new_rows():
+    return penguins().iloc[[0, 3, 50, 130, 170, 230, 300]]
+
+
+def observed(fit, new):
+    """All that a saved fit must go on giving: numbers, and names."""
+    numbers = {name: getattr(fit, name) for name in SCALARS.split()}
+    numbers |= {"tidy": fit.tidy(), "predict": fit.predict(new)}
+    numbers |= {"intervals": fit.predict_interval(new, alpha=0.1)}
+    numbers |= {"inner_products": fit.orthogonality().iloc[:, :2]}
+    numbers |= {"lam": [group.prior.lam for group in fit.groups]}
+    if fit.path is not None:
+        numbers["path"] = fit.path.iloc[[0, -1], 1:]
+    if fit.bse.notna().any():
+        numbers["mean_intervals"] = fit.predict_interval(new, kind="mean")
+        numbers["covariance"] = fit.cov_params().iloc[-1]
+    if fit.pvalues.notna().any():
+        numbers["test"] = fit.test(np.eye(1, len(fit.params), 1)).pvalue
+    numbers = {name: np.asarray(value, float).tolist() for name, value in numbers.items()}
+    return {"names": list(fit.params.index), "numbers": numbers}
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", sr.StatregWarning)
+    for case in CASES:
+        if not (path := HERE / f"{case}.statreg").exists():
+            fit, new = fitted(case)
+            path.with_suffix(".json").write_text(json.dumps(observed(fit, new)) + "\n")
+            fit.save(path)
