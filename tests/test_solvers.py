@@ -129,3 +129,11 @@ def test_a_fit_that_stops_short_says_so(monkeypatch):
     with pytest.warns(sr.StatregWarning, match="did not converge"):
         fit = sr.fit("count ~ x", panel(), family="poisson")
     assert "did not converge" in fit.summary().as_text()
+
+
+def test_a_large_glms_null_deviance_is_that_of_its_mean():
+    rng = np.random.default_rng(7)
+    df = pd.DataFrame({"x": rng.normal(size=40_000), "y": rng.binomial(1, 0.3, 40_000)})
+    fit, share = sr.fit("y ~ x", df, family="binomial"), df.y.mean()
+    null = -2 * len(df) * (share * np.log(share) + (1 - share) * np.log(1 - share))
+    assert fit.deviance / (1 - fit.rsquared) == pytest.approx(null)

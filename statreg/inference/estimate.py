@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -83,13 +83,7 @@ class Estimate:
         """The rows, weighted by their information."""
         if self.family.is_quadratic:
             return self.rows
-        family, coef = self.family, self.solution.coef
-
-        def weighted(block: Block) -> Block:
-            w = family.information(block.y, block.eta(coef), block.w)
-            return block._replace(w=np.broadcast_to(w, len(block.y)) if np.any(w != 1) else 1.0)
-
-        return self.rows.mapped(weighted)
+        return self.rows.mapped(partial(_informed, self.family, self.solution.coef))
 
     @cached_property
     def inverse(self) -> Inverse | None:
@@ -216,3 +210,8 @@ class Estimate:
 
     def scaled_inverse(self) -> Factored | None:
         return None if self.inverse is None else self.inverse.matrix.scaled(self.dispersion)
+
+
+def _informed(family: Family, coef: Array, block: Block) -> Block:
+    w = family.information(block.y, block.eta(coef), block.w)
+    return block._replace(w=np.broadcast_to(w, len(block.y)))

@@ -177,7 +177,11 @@ class _Mapped(Source):
 
     def sample(self, count: int) -> Source | None:
         sample = self._source.sample(count)
-        return sample and sample.mapped(self._change)
+        if sample is None:
+            return None
+        changed = _Mapped(self, self._change)
+        changed._source, changed.n = sample, sample.n
+        return changed
 
 
 def fold(function: Callable[[Block], T], blocks: Iterable[Block]) -> T:

@@ -29,6 +29,11 @@ class Factored:
     base: Any = None
     scale: float = 1.0
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # joblib copies each array apart, which would lose that the two are one.
+        right = None if self.right is self.left else self.right
+        return _restored, (self.left, right, self.base, self.scale)
+
     def scaled(self, factor: float) -> Factored:
         return Factored(self.left, self.right, self.base, self.scale * factor)
 
@@ -102,3 +107,7 @@ class Factored:
         if self.base is not None:
             array += self.base.toarray()
         return array * self.scale
+
+
+def _restored(left: Array, right: Array | None, base: Any, scale: float) -> Factored:
+    return Factored(left, left if right is None else right, base, scale)
