@@ -19,6 +19,7 @@ from statreg.design.partitions import Partitions
 from statreg.design.source import ModelRows
 from statreg.design.survey import Census, Needs, ResponseCheck, Survey
 from statreg.design.syntax import Formula, parse
+from statreg.design.totals import total_row_warning
 from statreg.design.variables import Variable
 from statreg.errors import InputError
 
@@ -67,7 +68,9 @@ def build(
         return PartitionedRows(settled(found), data, needs, found), found.census
     frame = data.probe()
     survey, values, screening = needs.survey(frame)
-    return needs.rows(settled(survey), frame, values, screening), survey.census
+    rows = needs.rows(settled(survey), frame, values, screening)
+    survey.census.warnings += filter(None, [total_row_warning(rows)])
+    return rows, survey.census
 
 
 def rebuild(

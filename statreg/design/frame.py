@@ -84,7 +84,7 @@ class Frame:
 
     def select(self, names: Collection[str]) -> None:
         """Read these columns now: a lazy frame runs its query once for all of them."""
-        wanted = [name for name in names if name not in self._series]
+        wanted = [name for name in dict.fromkeys(names) if name not in self._series]
         repeated = len(self._places) < len(self.names)
         for name in wanted:
             if name not in self._places:

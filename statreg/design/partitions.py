@@ -39,7 +39,9 @@ class Partitions:
 
     def select(self, names: Collection[str]) -> None:
         self._schema.select(names)
-        selected = tuple(dict.fromkeys([*self.selected, *names])) or self.names[:1]
+        # In the frame's own order, or pandas would copy every partition to reorder it.
+        wanted = {*self.selected, *names}
+        selected = tuple(name for name in self._keys if name in wanted) or self.names[:1]
         if selected != self.selected:
             self.selected, self._probe = selected, None
             self._projected = self._data[[self._keys[name] for name in selected]]

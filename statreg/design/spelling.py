@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
+from unicodedata import normalize
 
 from statreg.errors import InputError, listing
 
@@ -18,21 +19,28 @@ _NUMBER = re.compile(
 _MEASURE = re.compile(r"\s*(?:[A-Z]{3}\s)?[-+−]?\d[\d.,]*\s*[^\W\d]{0,4}\s*")
 _DATE = re.compile(r"\s*(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](?:\d\d?|\w{3})[-/. ]\d{2,4})\b.*")
 _NO_VALUE = {"na", "n/a", "n.a.", "nan", "null", "none", "missing", "-", "--", "—", ".", "?"}
+# Terminal colours, HTML, Markdown's emphasis, control characters and a closing full stop.
+_DRESSING = re.compile(
+    r"\x1b\[[\d;]*m|</?[a-z]+\s?/?>|&nbsp;|^\*\*|\*\*$|[\x00-\x08\x0e-\x1f]|(?<=\w)[.,;]\s*$"
+)
 _LEVELS_READ = 1_000
 # With more distinct values than this, "12 kg" is a measurement rather than a dose group.
 _FEW_LEVELS = 20
 
 
-def check_text(name: str, levels: Sequence[Any]) -> None:
-    """Refuse text that is mostly numbers or dates, which would become one dummy each."""
-    problem = _misread_as_text(tuple(levels[:_LEVELS_READ]))
+def check_text(name: str, levels: Sequence[Any], unused: Sequence[Any] = ()) -> None:
+    """Refuse text that is mostly numbers or dates, which would become one dummy each.
+
+    The value to blame may be among the `unused` levels, as in a row of units below the header.
+    """
+    problem = _misread_as_text(tuple(levels[:_LEVELS_READ]), tuple(unused))
     if problem:
         column = name if name.isidentifier() else f"`{name}`"
         raise InputError(f"column {name!r} {problem}, or write C({column}) for categories.")
 
 
 @lru_cache(maxsize=64)
-def _misread_as_text(levels: tuple[Any, ...]) -> str | None:
+def _misread_as_text(levels: tuple[Any, ...], unused: tuple[Any, ...]) -> str | None:
     texts = [str(level) for level in levels]
     values = [text for text in texts if not _marks_no_value(text)]
     dates = [text for text in values if _DATE.fullmatch(text)]
@@ -41,6 +49,7 @@ def _misread_as_text(levels: tuple[Any, ...]) -> str | None:
     patterns = [_NUMBER, _MEASURE] if len(values) > _FEW_LEVELS else [_NUMBER]
     if 2 * sum(any(p.fullmatch(text) for p in patterns) for text in values) <= len(values):
         return None
+    texts += map(str, unused)
     offending = [text for text in texts if not re.fullmatch(r"-?\d+(\.\d+)?", text)] or texts
     return (
         f"is text, but mostly numbers; it holds {listing(offending, 4)}. Convert it with "
@@ -58,11 +67,12 @@ def level_warning(name: str, levels: tuple[Any, ...]) -> str | None:
     texts = [level for level in levels if isinstance(level, str)]
     spellings = defaultdict(list)
     for text in texts:
-        spellings[_plain(text)].append(text)
+        spellings[_plain(_DRESSING.sub("", text))].append(text)
     alike = [listing(group) for group in spellings.values() if len(group) > 1]
     if alike:
         return (
-            f"{name!r} has levels that differ only in case or spaces: {'; '.join(alike[:3])}. "
+            f"{name!r} has levels that differ only in case, spaces or punctuation: "
+            f"{'; '.join(alike[:3])}. "
             "They are fitted as separate levels; clean the column if they are one."
         )
     # "none" and "missing" are often real answers, so they pass.
@@ -76,8 +86,6 @@ def level_warning(name: str, levels: tuple[Any, ...]) -> str | None:
 
 
 def _plain(text: str) -> str:
-    from unicodedata import normalize
-
     visible = re.sub(r"[\ufeff\u200b]|ï»¿", "", text)
     return " ".join(normalize("NFKC", visible).casefold().split())
 

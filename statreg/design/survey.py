@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import compress
+from operator import not_
 from typing import Any
 
 from statreg import limits
@@ -24,6 +26,8 @@ from statreg.linalg.blocks import add
 # A response check gets its label, its values and the weights. It raises, or returns a warning.
 ResponseCheck = Callable[[str, Any, PerRow], str | None]
 Values = dict[Variable, tuple[Any, ...]]
+
+_UNUSED_KEPT = 100
 
 
 @dataclass
@@ -71,24 +75,30 @@ class Seen:
     name: str
     levels: list[Any]
     declared: list[Any] | None
+    # A few that only dropped rows hold.
+    unused: list[Any]
 
     @classmethod
     def of(cls, factor: Variable, labels: Labels) -> Seen:
-        levels = [level for level, n in zip(labels.levels, labels.counts(), strict=True) if n]
-        return cls(factor.name, levels, labels.levels if labels.declared else None)
+        present = (labels.counts() > 0).tolist()
+        levels = list(compress(labels.levels, present))
+        unused = list(compress(labels.levels, map(not_, present)))[:_UNUSED_KEPT]
+        return cls(factor.name, levels, labels.levels if labels.declared else None, unused)
 
     def __add__(self, other: Seen) -> Seen:
         levels = list(dict.fromkeys(self.levels + other.levels))
         if len(levels) > limits.COLUMNS:
             raise _not_a_factor(self.name, f"over {limits.COLUMNS:,} distinct values")
         orders = (order for order in (self.declared, other.declared) if order is not None)
-        return Seen(self.name, levels, max(orders, key=len, default=None))
+        return Seen(
+            self.name, levels, max(orders, key=len, default=None), self.unused or other.unused
+        )
 
     def teach(self, factor: Variable, census: Census) -> None:
         """Give the factor its levels, in order."""
         levels, node = self.levels, factor.node
         if self.declared is None and not isinstance(node, Categories):
-            check_text(factor.label, levels)
+            check_text(factor.label, levels, self.unused)
         if len(levels) > max(100, 0.9 * census.used):
             count = f"{len(levels):,} distinct values in {census.used:,} rows"
             raise _not_a_factor(self.name, count)

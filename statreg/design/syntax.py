@@ -38,6 +38,8 @@ class Formula:
     offsets: tuple[Code, ...]
     factors: tuple[Code, ...]
     columns: tuple[str, ...]
+    # All the data's columns, which `.` and removed terms need if the text is parsed again.
+    known: tuple[str, ...]
 
 
 def parse(text: Any, columns: tuple[str, ...]) -> Formula:
@@ -72,7 +74,7 @@ def _parse(text: str, columns: tuple[str, ...]) -> Formula:
         raise InputError(f"the response {response.label!r} is also a predictor. Remove that term.")
     used = dict.fromkeys(name for code in (response, *factors, *offsets) for name in code.columns)
     intercept: list[tuple[Code, ...]] = [()] if algebra.intercept else []
-    return Formula(text, response, (*intercept, *terms), offsets, factors, tuple(used))
+    return Formula(text, response, (*intercept, *terms), offsets, factors, tuple(used), columns)
 
 
 class _Algebra:
