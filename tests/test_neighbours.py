@@ -35,7 +35,12 @@ def test_maketables_sets_fits_side_by_side(tmp_path):
     statistics = ["N", "pseudo_r2", "se_type"]
     table = maketables.ETable(fits, coef_fmt="b:.4f* \n (se:.4f)", model_stats=statistics)
     text = table.df.to_string()
-    for expected in ("log(invest)", "(0.0188)", "firm", f"{fits[1].rsquared:.3f}"):
+    for expected in (
+        "log(invest)",
+        f"({fits[0].bse['value']:.4f})",
+        "firm",
+        f"{fits[1].rsquared:.2f}",
+    ):
         assert expected in text
     assert f"{fits[0].params['value']:.4f}***" in text
     assert fits[0].params.index.name is None

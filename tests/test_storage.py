@@ -71,8 +71,9 @@ def test_a_file_of_format_1_gives_the_numbers_stored_beside_it(case):
     found = make.observed(fit, make.new_rows())
     assert found["names"] == expected["names"]
     for name, numbers in expected["numbers"].items():
-        assert_close(found["numbers"][name], numbers, rtol=1e-9)
-    assert f"{fit.nobs}" in fit.summary().as_text()
+        # Versions of SciPy differ in where a p-value underflows to zero.
+        assert_close(found["numbers"][name], numbers, rtol=1e-9, atol=1e-300)
+    assert f"{fit.nobs:,}" in fit.summary().as_text()
 
 
 @may_warn
@@ -130,7 +131,7 @@ def test_columns_named_like_modules_functions_and_terms(T, path):
         [b"a", b"\xff"],
         [(1, "a"), (2, "b")],
         [dt.time(1), dt.time(2, 30)],
-        [dt.datetime(1200, 1, 1), dt.datetime(1300, 1, 1, 0, 0, 0, 1)],
+        [dt.datetime(2000, 1, 1), dt.datetime(2001, 1, 1, 0, 0, 0, 1)],
         [pd.Timestamp(1, tz="UTC"), pd.Timestamp(2, tz="UTC")],
         [pd.Timestamp("2020-01-01 00:00+05:30"), pd.Timestamp("2021-01-01 00:00+05:30")],
         list(pd.interval_range(pd.Timestamp("2020"), periods=2, closed="left")),

@@ -109,8 +109,8 @@ class Writer:
             return [self.value(item) for item in value]
         if kind in _TAGS:
             return {_TAGS[kind]: self.value(list(_TYPES[_TAGS[kind]].parts(value)))}
-        if kind is np.ndarray:
-            return self._array(value)
+        if kind in (np.ndarray, np.memmap):
+            return self._array(np.asarray(value))
         if kind is np.str_:
             return str(value)
         if isinstance(value, np.generic) and value.dtype.name in _NUMPY_NUMBERS:

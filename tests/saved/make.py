@@ -95,7 +95,16 @@ CASES = {
     "rbf": ("mass ~ rbf(flipper)", {}),
     "rbf_2d": ("mass ~ rbf(bill, depth, centers=6, bandwidth=5)", {"prior": sr.Ridge(0.5)}),
     "words": ("mass ~ words(text, counts=True)", {"prior": sr.Ridge(1.0)}),
-    "wide": ("mass ~ words(text, ngrams=2, min_df=1)", {"prior": sr.Ridge(1.0)}, range(0, 344, 25)),
+    "ngrams": (
+        "mass ~ words(text, ngrams=2, min_df=1)",
+        {"prior": sr.Ridge(1.0)},
+        range(0, 344, 25),
+    ),
+    "wide": (
+        "mass ~ rbf(bill, centers=201, bandwidth=3)",
+        {"prior": sr.Ridge(1.0)},
+        range(0, 344, 49),
+    ),
     "clusters": ("mass ~ flipper", {"cov": sr.Cluster("nest", "price")}),
     "large_factor": ("mass ~ flipper + C(nest)", {"cov": "HC1"}, [*range(344)] * 3),
     "number_levels": ("mass ~ C(year) + C(share) + C(price) + C(even) + band", {}),
