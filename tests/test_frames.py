@@ -97,7 +97,7 @@ def test_categories_keep_a_declared_order_and_are_otherwise_sorted(T):
 @pytest.mark.parametrize("convert", [pl.from_pandas, pa.table])
 def test_times_keep_their_zone(T, convert):
     T["at"] = pd.date_range("2024-01-01 05:00", periods=8, freq="77min", tz="Asia/Tokyo")
-    assert_same_fit(sr.fit("y ~ I(at.dt.hour)", convert(T)), sr.fit("y ~ I(at.dt.hour)", T))
+    assert_same_fit(sr.fit("y ~ at.dt.hour", convert(T)), sr.fit("y ~ at.dt.hour", T))
 
 
 @pytest.mark.parametrize("convert", [pl.DataFrame, pa.table])

@@ -70,7 +70,8 @@ def column_code(name: str) -> Code:
 def parse_code(source: str, known: frozenset[str]) -> Code:
     """Parse a factor. Columns and functions have separate namespaces: `log(log)` works."""
     ticked = re.fullmatch(r"`([^`]*)`", source)
-    if ticked or re.fullmatch(r"[\w.]+", source):
+    is_date_part = source not in known and source.partition(".dt.")[0] in known
+    if ticked or (re.fullmatch(r"[\w.]+", source) and not is_date_part):
         name = ticked[1] if ticked else source
         if name not in known:
             raise no_such_column(name, sorted(known))
