@@ -22,6 +22,10 @@ class InputError(StatregError, ValueError):
     """A formula, data or setting that cannot be used. The message says why, and the way out."""
 
 
+class TooFewRowsError(InputError):
+    """A model has more unpenalised columns than the data has rows."""
+
+
 class MissingExtraError(StatregError, ImportError):
     """A feature needs an optional package that is not installed."""
 

@@ -6,20 +6,18 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
+from statreg import checks
 from statreg.design.build import WEIGHTS, build
 from statreg.design.frame import Table, as_table
 from statreg.design.functions import caller_scope
-from statreg.errors import InputError, check_choice, counted, listing, warn
-from statreg.families import Family, as_family
+from statreg.errors import check_choice, warn
+from statreg.families import as_family
 from statreg.inference.covariance import as_covariance
 from statreg.inference.estimate import Estimate
 from statreg.recipe import Recipe, with_clusters
 from statreg.result import Fit
-from statreg.solvers import Solution
-from statreg.tuning import check_size, tune
-from statreg.tuning.groups import assign
+from statreg.tuning import tune
+from statreg.tuning.groups import assign, flat_columns
 
 
 def fit(
@@ -91,11 +89,7 @@ def prepare(
 def cook(recipe: Recipe, table: Table) -> Fit:
     """Fit a recipe to some data. The result's `warnings` are left for the caller to give."""
     family = recipe.family.begun()
-    if not table.in_memory and not family.by_blocks:
-        raise InputError(
-            f"{family.name} noise needs all the residuals at once, so it cannot be fitted to a "
-            "Dask frame. Use family='t', or collect the frame first."
-        )
+    checks.check_family(family, table.in_memory)
     rows, census = build(
         recipe.formula,
         table,
@@ -105,58 +99,17 @@ def cook(recipe: Recipe, table: Table) -> Fit:
         required=recipe.cov.columns,
         drop_missing=recipe.missing == "drop",
     )
-    _check_response(rows.design.response, family)
+    checks.check_response(rows.design.response, family)
     groups = assign(rows.design, recipe.prior)
-    check_size(rows, groups)
-    flat_columns = rows.p - sum(
-        rows.design.terms[at].columns.stop - rows.design.terms[at].columns.start
-        for group in groups
-        if group.prior.lam != 0
-        for at in group.terms
-    )
-    if flat_columns > rows.n and not any(v.levels for v in rows.design.variables):
-        raise _too_few_rows(flat_columns, rows.n)
+    flat = flat_columns(groups, rows.design)
+    rows.wide = not flat.all() and rows.is_wide()
+    checks.check_size(rows, flat)
     rows.learn_shift()
+
     rows, solution, groups, paths = tune(rows, family, groups)
-    if flat_columns > rows.n and flat_columns - solution.span.aliased.sum() >= rows.n:
-        raise _too_few_rows(flat_columns, rows.n)
+
     design = rows.design
+    checks.check_rank(rows.n, solution.penalty.free, solution.span.aliased)
     estimate = Estimate(rows, solution, rows.n, design.shift, design.has_intercept)
-    census.warnings += _solver_warnings(solution, estimate, design.names)
-    recipe = replace(recipe, scope=design.learnt.scope)
-    return Fit(recipe, design, estimate, census, groups, paths)
-
-
-def _check_response(response: Any, family: Family) -> None:
-    levels = response.levels
-    if levels is None or (family.takes_two_levels and len(levels) == 2):
-        return
-    needs = "two levels" if family.takes_two_levels else "numbers"
-    hint = " For two levels, use family='binomial'." if len(levels) == 2 else ""
-    raise InputError(
-        f"the response {response.label!r} has the levels {listing(levels)}, but {family.name} "
-        f"noise needs {needs}.{hint}"
-    )
-
-
-def _too_few_rows(columns: int, rows: int) -> InputError:
-    return InputError(
-        f"the model has more unpenalised columns ({columns:,}) than the data has usable rows "
-        f"({counted(rows, 'row')}). Use fewer columns, or prior='ridge' or prior='lasso'."
-    )
-
-
-def _solver_warnings(solution: Solution, estimate: Estimate, names: list[str]) -> list[str]:
-    if solution.drift is not None:
-        drift = np.abs(estimate.raw(solution.drift)) * np.sqrt(estimate.totals.column_squares)
-        moving = [
-            name for name, size in zip(names, drift, strict=True) if size > 1e-3 * drift.max()
-        ]
-        return [
-            f"The data separate: some rows are predicted perfectly, so the estimates of "
-            f"{listing(moving)} grow without limit, and they and their standard errors mean "
-            "nothing. Use a prior, such as prior='ridge'."
-        ]
-    if solution.converged:
-        return []
-    return [f"The solver did not converge: it stopped at an optimality gap of {solution.gap:.1e}."]
+    census.warnings += checks.solver_warnings(estimate, design.names)
+    return Fit(replace(recipe, scope=design.learnt.scope), design, estimate, census, groups, paths)

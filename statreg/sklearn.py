@@ -12,7 +12,7 @@ import pandas as pd
 from statreg.design.code import QUOTED, quote
 from statreg.design.frame import Frame
 from statreg.design.rows import Rows
-from statreg.errors import InputError, import_extra, listing, warn
+from statreg.errors import InputError, TooFewRowsError, import_extra, listing, warn
 from statreg.linalg import Array
 from statreg.model import cook, prepare
 from statreg.priors import Ridge
@@ -172,9 +172,9 @@ def _as_pandas(frame: Frame) -> pd.DataFrame:
 def _cooked(recipe: Recipe, table: Any) -> Fit:
     try:
         return cook(recipe, table)
-    except InputError as error:
+    except TooFewRowsError:
         # scikit-learn expects an estimator's defaults to fit data of any shape.
-        if recipe.prior is not None or "more unpenalised columns" not in str(error):
+        if recipe.prior is not None:
             raise
     fit = cook(replace(recipe, prior=Ridge(1.0)), table)
     fit.census.warnings.append(

@@ -38,6 +38,8 @@ class Local(NamedTuple):
     coef: Any = None
     # How many passes ago the Hessian was computed.
     age: int = 0
+    # The Hessian where the search began, if that was elsewhere.
+    first: Any = None
 
     def size(self, count: int) -> float:
         """The scores' length, in the units of a step's length under the Hessian."""
@@ -136,7 +138,7 @@ def descend(
     The gap is the step's length under the Hessian over the scores' length: the cosine between
     the scores and the columns' span, which has no unit.
     """
-    first, rough, gap = here.hessian, tolerance > 1e-6, np.inf
+    rough, gap = tolerance > 1e-6, np.inf
     costly = rows.n * rows.p > _COSTLY_CELLS and not rows.wide
     for count in range(MOST_STEPS):
         size = here.size(rows.n)
@@ -148,7 +150,7 @@ def descend(
         )
         step = target - here.coef
         decrement = max(float(step @ (here.gradient - slope + penalty.l2 * step)), 0.0)
-        if family.can_diverge and _flattens(first, step, decrement, penalty):
+        if family.can_diverge and _flattens(here.first or here.hessian, step, decrement, penalty):
             return Solution(here.coef, family, penalty, drift=step), here
         before, gap = gap, decrement**0.5 / size
         rate = min(gap / before, 1.0) if 0 < before < np.inf else 1.0
@@ -188,7 +190,8 @@ def _line_search(
     for _ in range(_MOST_HALVINGS):
         there = expand(rows, following, trial, family, here.hessian if keep_hessian else None)
         if there.comparable_loss + penalty.value(trial) <= limit:
-            return there._replace(age=here.age + 1 if keep_hessian else 0)
+            first = (here.first or here.hessian) if family.can_diverge else None
+            return there._replace(age=here.age + 1 if keep_hessian else 0, first=first)
         trial, keep_hessian = (here.coef + trial) / 2, False
     return None
 

@@ -24,7 +24,12 @@ def solve(rows: Source, family: Any, penalty: Penalty, start: Array | None = Non
     """The exact optimum of the linear (or, with a ridge, quadratic) programme."""
     block, base = rows.whole(), origin(rows)
     y, w = (block.y - base[0]) - block.offset, np.broadcast_to(block.w, rows.n)
-    programme = Programme(block.X, y, w, family.tau, penalty, rows.absorbed, rows.wide)
+    capped = penalty
+    if penalty.l1.any():
+        # No scores can balance more than this, so any larger weight gives the same zero.
+        most = 4 * np.sqrt(w.sum() * block.X.column_squares(w))
+        capped = Penalty(np.where(most > 0, np.minimum(penalty.l1, most), penalty.l1), penalty.l2)
+    programme = Programme(block.X, y, w, family.tau, capped, rows.absorbed, rows.wide)
     if rows.wide and penalty.l1.any():
         found = _by_columns(programme, (penalty.l1 == 0) | (False if start is None else start != 0))
     elif rows.wide and not can_invert(rows.n, penalty.l2, rows.absorbed):

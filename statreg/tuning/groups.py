@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from statreg.design.layout import Design
+from statreg.design.source import ModelRows
 from statreg.design.syntax import parse
 from statreg.errors import InputError, listing
 from statreg.linalg import Array
-from statreg.linalg.blocks import Source, total
+from statreg.linalg.blocks import Block, Source, total
+from statreg.linalg.matrix import Matrix
 from statreg.priors import Penalty, Prior, Ridge, as_prior
 from statreg.solvers.hessian import squares
 
@@ -43,7 +45,20 @@ class Group:
 
 
 def combined(penalties: list[Penalty], width: int) -> Penalty:
-    return Penalty(*map(sum, zip(Penalty.none(width), *penalties, strict=True)))  # type: ignore[arg-type]
+    zero = np.zeros(width)
+    return Penalty(sum((p.l1 for p in penalties), zero), sum((p.l2 for p in penalties), zero))
+
+
+def penalty_of(groups: list[Group], design: Design) -> Penalty:
+    return combined([group.penalty(design) for group in groups], len(design.names))
+
+
+def flat_columns(groups: list[Group], design: Design) -> Array:
+    """The mask of columns that will have no penalty, whatever is learnt."""
+    flat = np.ones(len(design.names), bool)
+    for group in groups:
+        flat &= group.unit(design).free | (group.prior.lam == 0)
+    return flat
 
 
 def assign(design: Design, setting: Any) -> list[Group]:
@@ -90,7 +105,7 @@ def _named_terms(design: Design, key: Any) -> list[int]:
         raise InputError(f"the prior names {key!r}, but the terms are {valid}.") from None
 
 
-def standardised(groups: list[Group], rows: Any) -> list[Group]:
+def standardised(groups: list[Group], rows: ModelRows) -> list[Group]:
     """The groups with their columns' scales, where their priors ask for them."""
 
     def wanted(group: Group) -> list[int]:
@@ -119,8 +134,8 @@ def column_sd(rows: Source) -> Array:
         )
         mean, dense = sums / weight, ~rows.is_sparse
 
-        def about_mean(block: Any) -> Array:
-            X = type(block.X)(block.X.dense - mean[dense, None], block.X.sparse, block.X.is_sparse)
+        def about_mean(block: Block) -> Array:
+            X = Matrix(block.X.dense - mean[dense, None], block.X.sparse, block.X.is_sparse)
             return X.column_squares(block.w)
 
         variance = rows.sum(about_mean) / weight - np.where(dense, 0, mean**2)

@@ -27,6 +27,11 @@ def has_spectrum(rows: Source, unit: Array) -> bool:
     return min(tuned, rows.n if rows.wide else tuned) <= MOST_SPECTRAL
 
 
+def typical_strength(diagonal: Array, unit: Array) -> float:
+    """The λ that halves the coefficient of a typical column."""
+    return float(np.median(diagonal[unit > 0] / unit[unit > 0])) or 1.0
+
+
 def spectrum_of(rows: Source, unit: Array, others: Array) -> Spectrum:
     return Spectrum(squares(rows), unit, others, rows.absorbed, rows.n)
 
@@ -124,7 +129,7 @@ def _by_factorising(
             found[exponent] = value, error, base + step
         return found[exponent][0]
 
-    typical = float(np.median(sums.hessian.diagonal[unit > 0] / unit[unit > 0])) or 1.0
+    typical = typical_strength(sums.hessian.diagonal, unit)
     best = _downhill(score, round(np.log10(guess or typical), 1), 0.2 if guess else 0.8)
     exponents = sorted(found, reverse=True)
     scores, errors, coefs = map(np.array, zip(*(found[e] for e in exponents), strict=True))

@@ -1,0 +1,76 @@
+"""What `fit` refuses before solving, and what it warns of afterwards."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from statreg import limits
+from statreg.design.source import ModelRows
+from statreg.design.variables import Variable
+from statreg.errors import InputError, TooFewRowsError, counted, listing
+from statreg.families import Family
+from statreg.inference.estimate import Estimate
+from statreg.linalg import Array
+
+
+def check_family(family: Family, in_memory: bool) -> None:
+    if not in_memory and not family.by_blocks:
+        raise InputError(
+            f"{family.name} noise needs all the residuals at once, so it cannot be fitted to a "
+            "Dask frame. Use family='t', or collect the frame first."
+        )
+
+
+def check_response(response: Variable, family: Family) -> None:
+    levels = response.levels
+    if levels is None or (family.takes_two_levels and len(levels) == 2):
+        return
+    needs = "two levels" if family.takes_two_levels else "numbers"
+    hint = " For two levels, use family='binomial'." if len(levels) == 2 else ""
+    raise InputError(
+        f"the response {response.label!r} has the levels {listing(levels)}, but {family.name} "
+        f"noise needs {needs}.{hint}"
+    )
+
+
+def check_size(rows: ModelRows, flat: Array) -> None:
+    """Refuse what no solver could hold. `flat` masks the columns with no prior."""
+    if rows.p > rows.n and not any(variable.levels for variable in rows.design.variables):
+        check_rank(rows.n, flat, np.zeros(rows.p, bool))
+    if rows.p**2 <= min(limits.DENSE_COLUMNS**2, limits.CELLS):
+        return
+    dense = np.ones(rows.p, bool) if rows.absorbed is None else ~rows.absorbed
+    dense &= flat | (not rows.wide)
+    count = int(dense.sum())
+    if count > limits.DENSE_COLUMNS or count * rows.p > limits.CELLS:
+        widest = max(rows.design.terms, key=lambda term: dense[term.columns].sum())
+        raise InputError(
+            f"the model has {count:,} columns besides its largest factor's, most of them in "
+            f"{widest.name}: past the limit of {limits.DENSE_COLUMNS:,} columns, or of "
+            f"{limits.CELLS:,} cells for all. Use fewer levels, or a prior on data in memory."
+        )
+
+
+def check_rank(nobs: int, flat: Array, aliased: Array) -> None:
+    """More columns than rows are fine if empty cells are the cause, and leave rows to spare."""
+    count = int(np.count_nonzero(flat))
+    if count > nobs and count - aliased.sum() >= nobs:
+        raise TooFewRowsError(
+            f"the model has {count:,} unpenalised columns, and the data only "
+            f"{counted(nobs, 'usable row')}. Use fewer columns, or prior='ridge' or 'lasso'."
+        )
+
+
+def solver_warnings(estimate: Estimate, names: list[str]) -> list[str]:
+    solution = estimate.solution
+    if solution.drift is not None:
+        drift = np.abs(estimate.raw(solution.drift)) * np.sqrt(estimate.totals.column_squares)
+        moving = [names[at] for at in np.flatnonzero(drift > 1e-3 * drift.max())]
+        return [
+            "The data separate: some rows are predicted perfectly, so the estimates of "
+            f"{listing(moving)} grow without limit, and they and their standard errors mean "
+            "nothing. Use a prior, such as prior='ridge'."
+        ]
+    if solution.converged:
+        return []
+    return [f"The solver did not converge: it stopped at an optimality gap of {solution.gap:.1e}."]

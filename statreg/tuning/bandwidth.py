@@ -1,0 +1,83 @@
+"""The choice among a basis's variants, such as the bandwidths of `rbf`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from statreg.design.bases import Basis
+from statreg.design.layout import Design
+from statreg.design.source import ModelRows
+from statreg.linalg import Array
+from statreg.linalg.blocks import Block
+from statreg.solvers.hessian import Squares, origin
+
+# The first pass tries every variant with up to this many columns; later ones, a few more each.
+_CHEAP_WIDTH, _LEAST_AT_FIRST, _MORE = 64, 8, 3
+# Crossed with a factor, a basis may add this many columns to those of its smoothest variant.
+_MOST_ADDED = 2_000
+
+
+class Candidate(NamedTuple):
+    score: float
+    lam: float
+    design: Design
+    sums: Squares
+
+
+def unsettled(design: Design) -> dict[int, list[Basis]]:
+    """The variants of each variable's basis that has some."""
+    bases = ((place, variable.basis) for place, variable in enumerate(design.variables))
+    return {place: basis.variants() for place, basis in bases if basis and basis.variants()}
+
+
+def best_variant(
+    rows: ModelRows,
+    place: int,
+    variants: list[Basis],
+    included: Callable[[Design], Array],
+    judge: Callable[[Design, Squares], tuple[float, float]],
+) -> Candidate:
+    """Try variants from the smoothest on, until the best is well behind.
+
+    `included` masks the columns to be summed, and `judge` gives their strength and score.
+    """
+    widths = _affordable(rows, place, variants)
+    found: list[Candidate] = []
+    stop = max(_LEAST_AT_FIRST, int((widths <= _CHEAP_WIDTH).sum()))
+    while batch := variants[len(found) : min(stop, len(widths))]:
+        designs = [rows.design.with_basis(place, variant) for variant in batch]
+        for design, sums in zip(designs, _sums(rows, designs, included), strict=True):
+            lam, score = judge(design, sums)
+            found.append(Candidate(score, lam, design, sums))
+        # Among variants that the data cannot tell apart, the smoothest wins.
+        top = max(candidate.score for candidate in found)
+        best = next(at for at, candidate in enumerate(found) if candidate.score >= top - 0.01)
+        stop += _MORE if best >= len(found) - 2 else 0
+    return found[best]
+
+
+def _affordable(rows: ModelRows, place: int, variants: list[Basis]) -> Array:
+    """The widths of the variants that are worth trying."""
+    design = rows.design
+    variable = design.variables[place]
+    widths = np.array([len(variant.fields(len(variable.columns)) or [0]) for variant in variants])
+    columns = sum(t.columns.stop - t.columns.start for t in design.terms if place in t.variables)
+    copies = columns / len(variable.fields or [0])
+    # Past one column to a row, the evidence can only be for passing through every point.
+    most = max(widths[0], min(rows.n + 5, widths[0] + _MOST_ADDED / copies))
+    return widths[np.maximum.accumulate(widths) <= most]
+
+
+def _sums(
+    rows: ModelRows, designs: list[Design], included: Callable[[Design], Array]
+) -> list[Squares]:
+    masks, centre = [included(design) for design in designs], origin(rows)[0]
+
+    def sums(at: int, block: Block) -> Squares:
+        some = block if masks[at].all() else block._replace(X=block.X.columns(masks[at]))
+        return Squares.of(some, centre, False)
+
+    return rows.sums(designs, sums)

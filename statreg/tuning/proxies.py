@@ -1,0 +1,61 @@
+"""Ridges that stand in for any prior while bandwidths and the other strengths are chosen."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from statreg.design.source import ModelRows
+from statreg.families import Family
+from statreg.priors import Penalty, Ridge
+from statreg.solvers.hessian import squares
+from statreg.tuning import evidence
+from statreg.tuning.bandwidth import unsettled
+from statreg.tuning.groups import Group, penalty_of, standardised
+from statreg.tuning.path import Path
+from statreg.tuning.ridge import MOST_SPECTRAL, typical_strength
+
+
+def settle_by_evidence(
+    rows: ModelRows, family: Family, groups: list[Group]
+) -> tuple[ModelRows, list[Group], list[Penalty], dict[str, Path]]:
+    """Settle all that the evidence decides, and give each other group a penalty to start from."""
+    asked = [g for g in groups if g.prior.is_learnt and g.prior.by == "evidence"]
+    open_groups = [g for g in groups if g.prior.lam is None or g.prior.spread]
+    if not asked and not unsettled(rows.design) and len(open_groups) < 2:
+        return rows, groups, [group.penalty(rows.design) for group in groups], {}
+    proxies = {group: _proxies(rows, group) for group in groups}
+    large = [p for g in groups if g not in asked for p in proxies[g] if _is_large(rows, p)]
+    small = [proxy for group in groups for proxy in proxies[group] if proxy not in large]
+    rows, found, paths = evidence.learn(rows, family, small, large)
+    filled = dict(zip(small, found, strict=True))
+    for proxy in large:
+        lam = typical_strength(squares(rows).hessian.diagonal, proxy.unit(rows.design).l2)
+        filled[proxy] = proxy.with_prior(lam=lam)
+    current = [
+        penalty_of([filled[p] for p in proxies[g]] if g in open_groups else [g], rows.design)
+        for g in groups
+    ]
+    # If the evidence did not see some large terms, cross-validation has the last word.
+    settled = {g: g.with_prior(by="cv") if large else filled[g] for g in asked}
+    return (
+        rows,
+        [settled.get(g, g) for g in groups],
+        current,
+        {g.name: paths[g.name] for g in asked},
+    )
+
+
+def _proxies(rows: ModelRows, group: Group) -> list[Group]:
+    prior, terms = group.prior, rows.design.terms
+    if not prior.l1_ratio and (prior.lam or prior.by == "evidence") and not prior.spread:
+        return [group]
+    parts: list[tuple[int, ...]] = [(at,) for at in group.terms if terms[at].basis]
+    plain = tuple(at for at in group.terms if not terms[at].basis)
+    parts += [plain] if plain and prior.lam != 0 else []
+    return standardised([Group(f"{group.name} {part}", part, Ridge()) for part in parts], rows)
+
+
+def _is_large(rows: ModelRows, group: Group) -> bool:
+    bases = (rows.design.terms[at].basis for at in group.terms)
+    settled = not any(basis and basis.variants() for basis in bases)
+    return settled and int(np.count_nonzero(group.unit(rows.design).l2)) > MOST_SPECTRAL

@@ -1,0 +1,52 @@
+"""Priors given by their own scale. Their λ is the noise's temperature over that scale."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from statreg.design.source import ModelRows
+from statreg.errors import InputError
+from statreg.families import Family
+from statreg.linalg import Array
+from statreg.solvers import Solution, solve
+from statreg.solvers.hessian import squares
+from statreg.solvers.solution import ACCEPTABLE_GAP, TOLERANCE
+from statreg.tuning.groups import Group, penalty_of
+
+_MOST_FITS = 200
+
+
+def solve_with_the_noise(
+    rows: ModelRows, family: Family, groups: list[Group]
+) -> tuple[Solution, list[Group]]:
+    """Find the fixed point of the fit and its noise, by secant steps in the log temperature."""
+
+    def fit(log_temperature: float, start: Array | None) -> tuple[Solution, list[Group]]:
+        temperature = float(np.exp(log_temperature))
+        filled = [
+            g.with_prior(lam=temperature / g.prior.spread) if g.prior.spread else g for g in groups
+        ]
+        return solve(rows, family, penalty_of(filled, rows.design), start), filled
+
+    if not family.parameters:
+        return fit(np.log(family.temperature), None)
+    # From the noise about the mean, the fixed point is reached from above, so it is the largest.
+    log_variance = np.log(max(squares(rows).total / rows.n, 1e-300))
+    first = guess = log_variance if family.is_smooth else log_variance / 2
+    (solution, filled), last = fit(guess, None), None
+    for _ in range(_MOST_FITS):
+        change = np.log(max(solution.family.temperature, 1e-300)) - guess
+        if abs(change) < TOLERANCE:
+            return solution, filled
+        if guess + change < first - 50:
+            raise InputError(
+                "with this prior the fit passes through every row, and the noise's scale goes to "
+                "zero. Give the prior's lam, or the noise with sr.Gaussian(sigma=...)."
+            )
+        slope = (change - last[1]) / (guess - last[0]) if last else -1.0
+        last = guess, change
+        guess -= change / (slope if -2 < slope < -0.02 and abs(change) < 0.1 else -1.0)
+        solution, filled = fit(guess, solution.coef)
+    return replace(solution, converged=abs(change) < ACCEPTABLE_GAP, gap=abs(change)), filled
