@@ -4,37 +4,60 @@ import sys
 from collections.abc import Collection, Iterator
 from contextvars import ContextVar
 from time import monotonic
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 DELAY = 2.0
-# Only the outermost loop draws a bar.
-_inside: ContextVar[object] = ContextVar("inside", default=None)
+
+
+class _Bar:
+    """Stays hidden until the work has lasted `DELAY` seconds."""
+
+    def __init__(self, label: str, total: int | None) -> None:
+        self._label, self._total, self._start = label, total, monotonic()
+        self._shown: Any = None
+        self.done = 0
+
+    def tick(self) -> None:
+        if self._shown is not None:
+            self._shown.update(self.done - self._shown.n)
+        elif monotonic() - self._start >= DELAY:
+            from tqdm import tqdm
+
+            # With miniters=0 the clock moves on even while the count does not.
+            settings = {"leave": False, "unit": " step", "miniters": 0, "smoothing": 0}
+            self._shown = tqdm(desc=self._label, total=self._total, initial=self.done, **settings)
+
+    def close(self) -> None:
+        if self._shown is not None:
+            self._shown.close()
+
+
+_outermost: ContextVar[_Bar | None] = ContextVar("outermost", default=None)
 
 
 def progress(items: Collection[T], label: str, *, counted: bool = True) -> Iterator[T]:
     """Yield the items, with a bar once they have taken `DELAY` seconds.
 
-    With `counted=False` the loop is expected to end early, so no total is shown.
+    With `counted=False` the loop is expected to end early, so no total is shown. Only the
+    outermost loop has a bar; those inside it keep that one alive through a long step.
     """
-    in_notebook = "ipykernel" in sys.modules
-    if _inside.get() or not (in_notebook or (sys.stderr and sys.stderr.isatty())):
+    if outer := _outermost.get():
+        for item in items:
+            outer.tick()
+            yield item
+        return
+    if not ("ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())):
         yield from items
         return
-    bar, start = None, monotonic()
-    _inside.set(True)
+    bar = _Bar(label, len(items) if counted else None)
+    _outermost.set(bar)
     try:
-        for done, item in enumerate(items):
-            if bar is not None:
-                bar.update()
-            elif monotonic() - start >= DELAY:
-                from tqdm import tqdm
-
-                total = len(items) if counted else None
-                bar = tqdm(desc=label, total=total, initial=done, leave=False, unit=" step")
+        for item in items:
+            bar.tick()
             yield item
+            bar.done += 1
     finally:
-        _inside.set(None)
-        if bar is not None:
-            bar.close()
+        _outermost.set(None)
+        bar.close()

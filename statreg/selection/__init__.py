@@ -1,0 +1,1 @@
+"""How well a fit will predict, and which model to use."""

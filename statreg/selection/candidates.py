@@ -1,0 +1,184 @@
+"""The models that `select` tries: a template's formulas, each family and prior, on shared rows."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields, is_dataclass, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from statreg.checks import check_response
+from statreg.design.build import build
+from statreg.design.frame import Frame
+from statreg.design.rows import Rows
+from statreg.errors import InputError, counted, listing
+from statreg.families import as_family
+from statreg.linalg.threads import one_blas_thread
+from statreg.priors import as_prior
+from statreg.progress import progress
+from statreg.recipe import Recipe
+from statreg.selection.scores import Scores
+from statreg.solvers.inverse import can_invert
+from statreg.tuning.groups import assign, combined
+
+# A column that is missing wherever some candidate cannot use the row.
+SHARED = "another candidate's variables"
+
+
+@dataclass(eq=False)
+class Candidate:
+    """One row of the table, filled in as the work goes on."""
+
+    values: dict[str, Any]
+    recipe: Recipe
+    rows: Any = None
+    reason: str | None = None
+    is_flat: bool = False
+    has_closed_form: bool = False
+    scores: Scores | None = None
+    train_error: float = np.nan
+    cv_error: float = np.nan
+    cv_se: float = np.nan
+    edf: float = np.nan
+    norm: float = np.nan
+    score: float = np.nan
+    # The unpenalised columns, if the evidence is to be compared.
+    free: frozenset[str] = frozenset()
+
+
+def candidates(
+    formulas: Any, grid: Mapping[str, Any], families: Any, priors: Any, recipe: Recipe
+) -> list[Candidate]:
+    """Every formula with every family and prior. The other settings are the recipe's."""
+    families = [as_family(family) for family in _several("family", families)]
+    priors = [dict(p) if isinstance(p, Mapping) else p for p in _several("prior", priors)]
+    for prior in priors:
+        for part in prior.values() if isinstance(prior, dict) else [prior]:
+            as_prior("flat" if part is None else part)
+    return [
+        Candidate(values, replace(recipe, formula=formula, family=family, prior=prior))
+        for (values, formula), family, prior in product(_filled(formulas, grid), families, priors)
+    ]
+
+
+def _several(name: str, setting: Any) -> list[Any]:
+    if isinstance(setting, str | Mapping) or not isinstance(setting, Iterable):
+        return [setting]
+    if not (values := list(setting)):
+        raise InputError(f"{name} is empty. Give it at least one value.")
+    return values
+
+
+def _filled(formulas: Any, grid: Mapping[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
+    """Only `{key}` is replaced, so that a formula's own braces stay as they are."""
+    templates = _several("formula", formulas)
+    for template in templates:
+        if not isinstance(template, str):
+            raise InputError(
+                f"select takes formulas, not {type(template).__name__}. For fits, use sr.compare."
+            )
+    grid = {key: _several(key, values) for key, values in grid.items()}
+    for key in grid:
+        if not any(f"{{{key}}}" in template for template in templates):
+            raise InputError(f"{key}= is not an option of select, and no formula holds {{{key}}}.")
+    for template in templates:
+        keys = [key for key in grid if f"{{{key}}}" in template]
+        for chosen in product(*(grid[key] for key in keys)):
+            values = dict(zip(keys, chosen, strict=True))
+            yield values, _substituted(template, values)
+
+
+def _substituted(template: str, values: Mapping[str, Any]) -> str:
+    def text(match: re.Match[str]) -> str:
+        value = values.get(match[1], match[0])
+        return str(value.tolist() if isinstance(value, np.ndarray) else value)
+
+    return re.sub(r"\{([^{}]+)\}", text, template)
+
+
+@one_blas_thread()
+def on_shared_rows(found: list[Candidate], frame: Frame) -> tuple[Frame, list[str], list[str]]:
+    """Give the candidates the rows that all can use: the frame, its `required` columns, notes."""
+    _lay_out(found, frame, [])
+    usable = np.zeros(len(frame), int)
+    for candidate in (alive := standing(found)):
+        usable[candidate.rows.screening.rows] += 1
+    required, notes = [], []
+    if lost := int(((usable > 0) & (usable < len(alive))).sum()):
+        frame = frame.with_column(SHARED, np.where(usable == len(alive), 1.0, np.nan))
+        required = [SHARED]
+        notes = [f"Left out of every candidate, as some cannot use them: {counted(lost, 'row')}."]
+        _lay_out(alive, frame, required)
+    first, *rest = (candidate.rows for candidate in standing(found))
+    for rows in rest:
+        if rows.design.response.label != first.design.response.label:
+            same_response(first, rows)
+    return frame, required, notes
+
+
+def _lay_out(found: list[Candidate], frame: Frame, required: list[str]) -> None:
+    built: dict[str, Any] = {}
+    for candidate in progress(found, "Reading the formulas"):
+        recipe = candidate.recipe
+        try:
+            if recipe.formula not in built:
+                built[recipe.formula] = build(
+                    recipe.formula,
+                    frame,
+                    recipe.scope,
+                    lambda *_: None,
+                    weights=recipe.weights,
+                    required=[*recipe.cov.columns, *required],
+                )[0]
+            candidate.rows = built[recipe.formula]
+            _classify(candidate)
+        except InputError as error:
+            candidate.reason = str(error)
+
+
+def _classify(candidate: Candidate) -> None:
+    """Refuse early what is sure to fail, so that it has no say in the rows, folds or loss."""
+    rows, family = candidate.rows, candidate.recipe.family
+    check_response(rows.design.response, family)
+    family.check(rows.design.response.label, rows.y, rows.w)
+    groups = assign(rows.design, candidate.recipe.prior)
+    unit = combined([group.unit(rows.design) for group in groups if group.prior.lam != 0], rows.p)
+    fits = not rows.is_wide() or can_invert(rows.n, unit.l2, rows.absorbed)
+    candidate.is_flat = bool(unit.free.all())
+    candidate.has_closed_form = family.is_quadratic and fits and not unit.l1.any()
+
+
+def standing(found: list[Candidate]) -> list[Candidate]:
+    """The candidates that have not been ruled out. There must be one."""
+    if alive := [candidate for candidate in found if candidate.reason is None]:
+        return alive
+    first = found[0]
+    raise InputError(f"no candidate can be used. For {first.recipe.formula!r}: {first.reason}")
+
+
+def same_response(first: Rows, second: Rows) -> None:
+    if not np.array_equal(first.y, second.y):
+        labels = dict.fromkeys(rows.design.response.label for rows in (first, second))
+        raise InputError(
+            f"the responses differ in their values ({listing(labels)}), so errors and likelihoods "
+            "are not on one scale. Give every model the same response."
+        )
+
+
+def written(setting: Any) -> str:
+    """A family or a prior as a user would write it, with no defaults."""
+    if isinstance(setting, Mapping):
+        return "{" + ", ".join(f"{key!r}: {written(v)}" for key, v in setting.items()) + "}"
+    setting = setting() if isinstance(setting, type) else setting
+    if not is_dataclass(setting):
+        return "default" if setting is None else str(setting)
+    given = [
+        f"{field.name}={value:g}" if isinstance(value, float) else f"{field.name}={value!r}"
+        for field in fields(setting)
+        if (value := getattr(setting, field.name)) != field.default
+    ]
+    name = type(setting).__name__
+    return f"{name}({', '.join(given)})" if given else name.lower().removeprefix("student")

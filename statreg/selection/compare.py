@@ -1,0 +1,130 @@
+"""`compare`: fits side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from statreg.errors import InputError, warn
+from statreg.progress import progress
+from statreg.result import Fit
+from statreg.selection.candidates import same_response, written
+from statreg.selection.crossval import held_out
+from statreg.selection.heldout import rows_in_memory
+from statreg.selection.loo import is_closed_form
+from statreg.selection.losses import MIXED_MEASURES, Loss, as_loss, mixes_measures
+from statreg.selection.scores import Scores, common_ground, mean_and_se
+from statreg.selection.splits import Splits, as_splits
+
+
+def compare(
+    *fits: Any, folds: Any = None, groups: Any = None, seed: int = 0, loss: Any = None
+) -> pd.DataFrame:
+    """Set fits of the same rows and response side by side, whatever their families and priors.
+
+    Parameters
+    ----------
+    *fits
+        Two or more fits; or one list of them, or one dict from name to fit.
+    folds, groups, seed, loss
+        As in `sr.cross_validate`; all the fits get the same folds. The default is leave-one-out
+        if every fit has it in closed form, and otherwise 10-fold. Families whose own losses
+        differ are judged by the log loss.
+
+    Returns
+    -------
+    DataFrame
+        A row for each fit: `formula`, `family`, `prior`, `edf`, `llf`, `aic`, `bic`, `cv_error`,
+        `cv_se`, the `difference` from the least `cv_error`, `difference_se`, and the `loss` and
+        `method` used. The difference is the mean of dᵢ = Lᵢ − Lᵢ(best) over the same rows, so its
+        standard error, sd(d)/√n, is often far below `cv_se`.
+
+    Examples
+    --------
+    >>> import statreg as sr
+    >>> sine = sr.datasets.load("sine")
+    >>> table = sr.compare(sr.fit("y ~ x", sine), sr.fit("y ~ poly(x, 3)", sine))
+    >>> bool(table.difference[0] > 4 * table.difference_se[0])
+    True
+    """
+    named = _named(fits)
+    models = list(named.values())
+    _check_rows(models)
+    chosen = _loss(models, loss)
+    if folds is None and groups is None and all(is_closed_form(fit.estimate) for fit in models):
+        folds = "loo"
+    splits = as_splits(models[0].estimate.rows, folds, groups, seed)
+    rivals = [held_out(fit, splits, chosen) for fit in progress(models, "Comparing")]
+    common, reasons, notes = common_ground(rivals)
+    notes += [
+        f"Fit {name!r} has no cv_error. {reason}"
+        for name, reason in zip(named, reasons, strict=True)
+        if reason
+    ]
+    if mixes_measures([fit.family for fit in models]):
+        notes.append(MIXED_MEASURES)
+    for note in notes:
+        warn(note)
+    table = pd.DataFrame(map(_facts, models), pd.Index(named))
+    judged = [None if reason else scores for scores, reason in zip(rivals, reasons, strict=True)]
+    table[["cv_error", "cv_se", "difference", "difference_se"]] = _errors(judged, common, splits)
+    return table.assign(loss=chosen.name, method=splits.name)
+
+
+def _named(fits: tuple[Any, ...]) -> dict[Any, Fit]:
+    given = fits[0] if len(fits) == 1 and isinstance(fits[0], Mapping | list | tuple) else fits
+    named = dict(given) if isinstance(given, Mapping) else dict(enumerate(given))
+    if len(named) < 2:
+        raise InputError("compare needs two or more fits. For one, use sr.cross_validate.")
+    return named
+
+
+def _check_rows(fits: list[Fit]) -> None:
+    first, *rest = (rows_in_memory(fit, "compare") for fit in fits)
+    for rows in rest:
+        # With repeated labels, other rows can have the same index.
+        same_data = len(rows.frame) == len(first.frame)
+        moved = same_data and not np.array_equal(rows.positions, first.positions)  # type: ignore[arg-type]
+        if moved or not rows.index.equals(first.index):
+            raise InputError(
+                f"the fits use different rows: {first.design.formula.text!r} has {first.n:,}, and "
+                f"{rows.design.formula.text!r} has {'another ' * (rows.n == first.n)}{rows.n:,}. "
+                "Drop the incomplete rows before fitting, or use sr.select, which does."
+            )
+        same_response(first, rows)
+
+
+def _loss(fits: list[Fit], setting: Any) -> Loss:
+    families, first = [fit.family for fit in fits], fits[0].estimate.rows.w
+    if all(np.all(fit.estimate.rows.w == first) for fit in fits):
+        return as_loss(setting, families)
+    # Precisions are part of a noise model, which the log loss judges as a whole.
+    if setting not in (None, "log") or not all(family.weights_set_noise for family in families):
+        raise InputError(
+            "the fits have different weights, so their errors are not on one scale. Give them the "
+            "same weights; under additive noise, loss='log' also compares them."
+        )
+    return as_loss("log", families)
+
+
+def _facts(fit: Fit) -> dict[str, Any]:
+    prior = written(fit.recipe.prior) if fit.estimate.is_map else "flat"
+    model = {"formula": fit.formula, "family": written(fit.recipe.family), "prior": prior}
+    return model | {name: getattr(fit, name) for name in ("edf", "llf", "aic", "bic")}
+
+
+def _errors(rivals: list[Scores | None], common: Any, splits: Splits) -> Any:
+    """Each fit's error and its paired difference from the best, with their standard errors."""
+    figures = np.full((len(rivals), 4), np.nan)
+    judged = {at: scores for at, scores in enumerate(rivals) if scores is not None}
+    for at, scores in judged.items():
+        figures[at, :2] = scores.mean(common, splits.groups)
+    for at, scores in judged.items():
+        best = judged[min(judged, key=lambda place: figures[place, 0])]
+        with np.errstate(invalid="ignore"):
+            excess = scores.losses - best.losses
+        figures[at, 2:] = mean_and_se(excess, scores.shares, common, splits.groups)
+    return figures

@@ -1,0 +1,116 @@
+"""What a prediction costs, and which loss suits some noise models."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from statreg.errors import InputError, check_choice
+from statreg.families import Family
+from statreg.linalg import Array, PerRow
+
+
+class Loss(NamedTuple):
+    """`of(family, y, eta, w)` gives each row's loss, times its weight."""
+
+    name: str
+    title: str
+    of: Callable[[Any, Array, Array, PerRow], Array]
+    # A density holds the weight and the noise's scale already, so its mean is over rows.
+    is_density: bool = False
+
+    def shares(self, w: PerRow) -> PerRow:
+        """What each row adds to the divisor of the mean loss."""
+        return 1.0 if self.is_density else w
+
+
+def _squared(family: Family, y: Array, eta: Array, w: PerRow) -> Array:
+    return w * np.square(y - family.mean(eta))
+
+
+def _absolute(family: Family, y: Array, eta: Array, w: PerRow) -> Array:
+    return w * np.abs(y - family.mean(eta))
+
+
+def _pinball(family: Any, y: Array, eta: Array, w: PerRow) -> Array:
+    return w * (y - eta) * (family.tau - (y < eta))
+
+
+def _misclassified(family: Family, y: Array, eta: Array, w: PerRow) -> Array:
+    return w * np.where(family.mean(eta) > 0.5, 1 - y, y)
+
+
+def _log(family: Family, y: Array, eta: Array, w: PerRow) -> Array:
+    losses = -family.log_density(y, eta, w)
+    # A fit with no noise has an infinite density on its own line, and none off it.
+    return np.where((losses == -np.inf) & (y != family.mean(eta)), np.inf, losses)
+
+
+def _users(function: Any, family: Family, y: Array, eta: Array, w: PerRow) -> Array:
+    losses = np.asarray(function(y.copy(), family.mean(eta).copy()), float)
+    if losses.shape != y.shape:
+        raise InputError(
+            f"loss(y, prediction) must give one value for each row, but gave shape {losses.shape} "
+            f"for {len(y):,} rows. Leave the averaging out of it."
+        )
+    return w * losses
+
+
+LOSSES = {
+    loss.name: loss
+    for loss in (
+        Loss("squared", "mean squared error", _squared),
+        Loss("absolute", "mean absolute error", _absolute),
+        Loss("pinball", "mean pinball loss", _pinball),
+        Loss("misclassification", "misclassification rate", _misclassified),
+        Loss("log", "mean negative log-density", _log, is_density=True),
+    )
+}
+
+
+def as_loss(setting: Any, families: Sequence[Family]) -> Loss:
+    """The loss that `loss=` stands for: one that means the same under each of the families."""
+    if callable(setting):
+        name = getattr(setting, "__name__", "loss")
+        return Loss(name, f"mean {name}", partial(_users, setting))
+    if setting is None:
+        return LOSSES[_shared(families)]
+    check_choice("loss", setting, LOSSES)
+    quantiles = {getattr(family, "tau", None) for family in families}
+    if setting == "pinball" and (None in quantiles or len(quantiles) > 1):
+        raise InputError("loss='pinball' needs fits of one quantile. Use 'absolute' or 'log'.")
+    if setting == "misclassification" and not all(f.takes_two_levels for f in families):
+        raise InputError("loss='misclassification' needs family='binomial'. Use 'squared'.")
+    return LOSSES[setting]
+
+
+def _shared(families: Sequence[Family]) -> str:
+    own = {_own(family) for family in families}
+    if len(own) == 1:
+        return own.pop()[0]
+    return "squared" if mixes_measures(families) else "log"
+
+
+def _own(family: Family) -> tuple[str, float]:
+    """A family's usual loss, and the quantile that it aims at."""
+    tau = getattr(family, "tau", 0.5)
+    if tau != 0.5:
+        return "pinball", tau
+    if family.is_quadratic:
+        return "squared", tau
+    # Huber's and Student's own losses shrink with the fitted scale, and would reward overfitting.
+    return "absolute" if family.is_robust or not family.is_smooth else "log", tau
+
+
+def mixes_measures(families: Sequence[Family]) -> bool:
+    """Whether densities of additive noise stand beside what may be probabilities of counts."""
+    return len({family.weights_set_noise for family in families}) > 1
+
+
+MIXED_MEASURES = (
+    "Some of these likelihoods are densities of additive noise, and others are not. A density and "
+    "the probability of a count are in different units, so prefer the held-out squared error."
+)

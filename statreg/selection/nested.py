@@ -1,0 +1,101 @@
+"""Leave-one-out for a chain of nested least-squares models, from the largest one's factor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from statreg.design.bases.polynomial import Polynomial
+from statreg.design.layout import Design
+from statreg.design.rows import Rows
+from statreg.linalg import Array, triangular
+from statreg.linalg.blocks import Block, total
+from statreg.linalg.factored import Factored
+from statreg.result import Fit
+from statreg.selection import loo
+from statreg.selection.losses import Loss
+from statreg.selection.scores import Scores
+
+# Past this variance inflation, the smaller models would inherit the largest one's rounding.
+_MOST_INFLATION = 1e7
+
+
+class Member(NamedTuple):
+    """What a fit of one model in the chain would have given. `slopes` omits the intercept."""
+
+    slopes: Array
+    train_error: float
+    scores: Scores
+
+
+def column_keys(design: Design) -> list[str]:
+    """Names that are equal where columns are: a polynomial's do not depend on its degree."""
+    names = design.names
+    for variable in design.variables:
+        if type(variable.basis) is Polynomial:
+            of, raw = variable.node.args[0].text, variable.basis.raw  # type: ignore[attr-defined]
+            names = [name.replace(f"{variable.label}[", f"poly({of}, {raw=})[") for name in names]
+    return names
+
+
+def nested_in(fit: Fit, models: Sequence[Rows], loss: Loss) -> Iterator[tuple[int, Member]]:
+    """Those of the models, which come widest first, that one pass of `fit`'s rows can score.
+
+    With the columns in the order in which the chain gains them, and S the triangular root of
+    (XᵀWX)⁻¹, the leading columns of XS are an orthonormal basis of each smaller model.
+    """
+    estimate, inverse = fit.estimate, fit.estimate.inverse
+    if inverse is None or not inverse.kept.all() or inverse.inflation > _MOST_INFLATION:
+        return
+    chain = _chain(fit.design, [rows.design for rows in models])
+    if len(chain) < 2 or loss.is_density:
+        return
+    masks, base = np.array([*chain.values()]), inverse.matrix.base
+    # A large factor is in every model, and its levels are not among the root's columns.
+    dense = np.flatnonzero(np.ones(masks.shape[1]) if base is None else base.diagonal() == 0)
+    order = dense[np.argsort(-masks[:, dense].sum(axis=0), kind="stable")]
+    triangle, rotation = linalg.rq(inverse.matrix.left[order])
+    root, leading = inverse.matrix.left @ rotation.T, masks[:, order]
+    effects = triangular.solve(triangle, estimate.solution.coef[order])
+    coefs = (estimate.solution.coef - (~leading * effects) @ root.T) * masks
+    rows, levels = estimate.rows, Factored(root[:, :0], root[:, :0], base)
+    residuals, slacks = np.empty((2, len(chain), rows.n))
+
+    def of_block(block: Block) -> None:
+        residuals[:, block.span] = (block.y - block.offset) - block.X.times(coefs.T).T
+        leverages = leading.astype(float) @ np.square(block.X.times(root).T)
+        if base is not None:
+            leverages += levels.quadratic(block.X)
+        slacks[:, block.span] = 1 - leverages * block.w
+
+    rows.sum(of_block)
+    y, w, family = rows.y, rows.w, estimate.family
+    for place, mask, coef, residual, slack in zip(
+        chain, masks, coefs, residuals, slacks, strict=True
+    ):
+        scores = loo.begun(models[place], loss)
+        slack[scores.unseen] = 1.0
+        if slack.min() >= loo.LITTLE_SLACK:
+            loo.fill(scores, family, loss, y, residual / slack, w)
+            error = loss.of(family, y, y - residual, w).sum() / total(w, rows.n)
+            yield place, Member(coef[mask][rows.has_intercept :], float(error), scores)
+
+
+def _chain(head: Design, designs: Sequence[Design]) -> dict[int, Array]:
+    """Designs that each lie within the one before, with their masks of the head's columns."""
+    places = {key: place for place, key in enumerate(column_keys(head))}
+    chain, last = {}, np.ones(len(head.names), bool)
+    for at, design in enumerate(designs):
+        keys = column_keys(design)
+        same_offsets = [v.label for v in design.offsets] == [v.label for v in head.offsets]
+        if design.has_intercept != head.has_intercept or not same_offsets:
+            continue
+        mask = np.zeros(len(last), bool)
+        mask[[places[key] for key in keys if key in places]] = True
+        has_factor = head.absorbed is None or mask[head.absorbed].all()
+        if mask.sum() == len(keys) and last[mask].all() and has_factor:
+            chain[at] = last = mask
+    return chain

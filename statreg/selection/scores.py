@@ -1,0 +1,103 @@
+"""Held-out losses row by row, their means, and the rows on which rivals can be compared."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from statreg.errors import counted, listing
+from statreg.linalg import Array, PerRow
+from statreg.linalg.blocks import at, total
+
+
+@dataclass
+class Scores:
+    """One model's predictions of rows that it did not see. They are NaN where it made none."""
+
+    index: pd.Index
+    predictions: Array
+    losses: Array
+    shares: PerRow
+    # The rows that it was asked to predict, and those among them with a level that it never saw.
+    tested: Array
+    unseen: Array
+    # Those levels, by column.
+    absent: dict[str, list[object]] = field(default_factory=dict)
+    # Why any other tested row has no loss.
+    cause: str = "the training rows do not determine the prediction"
+    warnings: list[str] = field(default_factory=list)
+
+    @classmethod
+    def empty(cls, index: pd.Index, shares: PerRow) -> Scores:
+        n = len(index)
+        return cls(index, np.full(n, np.nan), np.full(n, np.nan), shares, *np.zeros((2, n), bool))
+
+    @property
+    def scored(self) -> Array:
+        return ~np.isnan(self.losses)
+
+    @property
+    def unscored(self) -> Array:
+        return self.tested & ~self.scored
+
+    def mean(self, chosen: Array, groups: Array | None = None) -> tuple[float, float]:
+        return mean_and_se(self.losses, self.shares, chosen, groups)
+
+    def gaps(self, among: Array | bool = True) -> list[str]:
+        """A sentence for each kind of row that has no loss."""
+        levels = "; ".join(
+            f"{listing(dict.fromkeys(found))} of {name!r}" for name, found in self.absent.items()
+        )
+        unscored = self.unscored & among
+        kinds = (
+            (unscored & self.unseen, f"the training rows lack the level {levels}"),
+            (unscored & ~self.unseen, self.cause),
+        )
+        return [
+            f"{counted(mask.sum(), 'row')} (index {listing(self.index[mask])}) cannot be scored: "
+            f"{cause.removesuffix('.')}."
+            for mask, cause in kinds
+            if mask.any()
+        ]
+
+
+def mean_and_se(
+    losses: Array, shares: PerRow, chosen: Array, groups: Array | None
+) -> tuple[float, float]:
+    """The mean loss of the chosen rows, with rows or else groups as the independent units."""
+    if not chosen.any():
+        return np.nan, np.nan
+    if not chosen.all():
+        losses, shares, groups = losses[chosen], at(shares, chosen), at(groups, chosen)
+    weight, units = total(shares, len(losses)), len(losses)
+    with np.errstate(invalid="ignore", over="ignore"):
+        summed = float(losses.sum())
+        deviations: Array = losses - summed / units
+        if groups is not None:
+            deviations, units = np.bincount(groups, deviations), len(np.unique(groups))
+        variance = np.square(deviations).sum() * units / (units - 1) if units > 1 else np.nan
+    return summed / weight, float(variance**0.5 / weight)
+
+
+def common_ground(rivals: Sequence[Scores]) -> tuple[Array, list[str | None], list[str]]:
+    """The rows to compare on, why any rival is ruled out, and notes on the rows left out.
+
+    A rare level costs its rows for all the rivals. Any other row that one cannot predict and
+    another can rules the first out: to drop the row would hide just where that model fails.
+    """
+    anyone = np.logical_or.reduce([scores.scored for scores in rivals])
+    common, reasons = anyone.copy(), list[str | None]()
+    notes: list[str] = []
+    for scores in rivals:
+        missed = scores.unscored & anyone
+        if not anyone.any() or (missed & ~scores.unseen).any() or 2 * missed.sum() > anyone.sum():
+            reasons.append(" ".join(scores.gaps()) or "No row is complete.")
+            continue
+        reasons.append(None)
+        common &= scores.scored
+        notes += [f"{gap} Every model is judged on the other rows." for gap in scores.gaps()]
+        notes += scores.warnings
+    return common, reasons, list(dict.fromkeys(notes))
