@@ -100,6 +100,14 @@ def test_header_lines_rules_and_unparsed_numbers() -> None:
         assert "007" in output
 
 
+def test_centred_columns_and_raised_stars() -> None:
+    report = Report("", [Table(["", "model"], [["2*", "-1.50**"], ["", "(1)"]], centred=True)])
+    assert report.as_text().split("\n")[4].index("(1)") == report.as_text().index("\n") - 5
+    assert r"2{*} & \phantom{$^{**}$}$-$1.50$^{**}$" in report.as_latex()
+    assert "text-align:center" in report.as_html()
+    assert re.search(r"\| :-+: \|", report.as_markdown())
+
+
 @pytest.mark.parametrize("text", AWKWARD)
 def test_text_and_html_show_text_literally(text: str) -> None:
     report = everywhere(text)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from functools import partial
 from typing import TYPE_CHECKING
 
 from .latex_escape import escape
@@ -9,6 +11,8 @@ from .layout import PAGE, Row, align, column_widths, fold, total_width
 
 if TYPE_CHECKING:
     from .table import Report, Table
+
+STARRED = re.compile(r"(-?\d[\d.e+-]*)(\*+)")
 
 
 def render(report: Report) -> str:
@@ -59,10 +63,21 @@ def _panel(table: Table) -> list[str]:
     return _stretched("ll", [_join([half(*row[:2]), half(*row[2:])]) for row in table.rows])
 
 
+def _estimate(cell: str, balanced: bool) -> str:
+    """Raise a number's stars. As much space before it keeps it above its standard error."""
+    starred = STARRED.fullmatch(cell)
+    if starred is None:
+        return escape(cell)
+    stars = f"$^{{{starred[2]}}}$"
+    return rf"\phantom{{{stars}}}" * balanced + escape(starred[1]) + stars
+
+
 def _grid(table: Table) -> list[str]:
     widths = column_widths(table)
     folded = [fold(row, widths) for row in (*table.heading, *table.rows)]
-    escaped = [[escape(cell) for cell in line] for _, lines in folded for line in lines]
+    roomy = total_width(widths) + 3 * len(widths) <= PAGE
+    value = partial(_estimate, balanced=roomy) if table.centred else escape
+    escaped = [[escape(line[0]), *map(value, line[1:])] for _, lines in folded for line in lines]
     aligned = iter(align(escaped, table.sides, _join))
     body = []
     for position, (name, lines) in enumerate(folded, -len(table.heading)):

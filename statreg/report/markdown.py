@@ -42,7 +42,7 @@ def _grid(table: Table) -> str:
     header, *body = ([escape(cell) for cell in row] for row in (*heading, *table.rows))
     dashes = ["-" * max(2, max(map(width_of, c)) - 1) for c in zip(header, *body, strict=True)]
     rule = [
-        f":{line}" if side == "left" else f"{line}:"
+        {"left": f":{line}", "center": f":{line[1:]}:", "right": f"{line}:"}[side]
         for line, side in zip(dashes, table.sides, strict=True)
     ]
     lines = align([header, rule, *body], table.sides, " | ".join)

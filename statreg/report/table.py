@@ -26,6 +26,8 @@ class Table:
         Labels with long values, each on a full-width line above the grid.
     paired : bool
         Whether each row is two label and value pairs, as `facts` makes them.
+    centred : bool
+        Whether the columns are centred, as suits estimates with stars above standard errors.
     """
 
     header: Sequence[str]
@@ -34,6 +36,7 @@ class Table:
     subheaders: Sequence[Sequence[str]] = ()
     wide: Sequence[tuple[str, str]] = ()
     paired: bool = False
+    centred: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "header", _printable_row(self.header))
@@ -51,10 +54,11 @@ class Table:
 
     @property
     def sides(self) -> list[str]:
-        """Each column's alignment, "left" or "right"; empty if there is no grid."""
+        """Each column's alignment, "left", "center" or "right"; empty if there is no grid."""
         first = next(iter((*self.heading, *self.rows)), ())
         labels = (0, 2) if self.paired else (0,)
-        return ["left" if column in labels else "right" for column in range(len(first))]
+        values = "center" if self.centred else "right"
+        return ["left" if column in labels else values for column in range(len(first))]
 
 
 def facts(pairs: Sequence[tuple[str, str]], wide: Sequence[tuple[str, str]] = ()) -> Table:

@@ -20,11 +20,15 @@ from .layout import (
 if TYPE_CHECKING:
     from .table import Report, Table
 
+_NARROW_PAGE = 60
+
 
 def render(report: Report) -> str:
     """Write a report with all its tables stretched to one width."""
     widths = [column_widths(t) if t.sides and not t.paired else [] for t in report.tables]
-    page = max([PAGE, *map(total_width, widths)])
+    # A few centred columns, stretched across the page, would lie far from their names.
+    narrow = report.tables and all(table.centred for table in report.tables)
+    page = max([_NARROW_PAGE if narrow else PAGE, *map(total_width, widths)])
     title = wrap(report.title, page) if report.title else []
     lines = [" " * ((page - width_of(line)) // 2) + line for line in title]
     lines.append("=" * page)

@@ -1,0 +1,164 @@
+"""The coefficients of several fits, matched up by name: the rows of a table or a plot."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from itertools import product
+from typing import Any
+
+from statreg.design.layout import Design, Term
+from statreg.errors import InputError, counted, listing
+from statreg.result import Fit
+
+# A factor with more columns than this is taken for a set of fixed effects.
+_MOST_LEVELS = 20
+_MOST_ZEROS = 20
+
+
+@dataclass
+class Line:
+    """A term or a coefficient. `places` has its term or column in each fit that holds it."""
+
+    name: str
+    label: str
+    places: dict[int, Any] = field(default_factory=dict)
+    # Its name in each fit: `a:b` in one may be `b:a` in another.
+    spellings: set[str] = field(default_factory=set)
+    # For a term: its coefficients, and whether they are too many or too opaque to list.
+    columns: dict[frozenset[str], Line] = field(default_factory=dict)
+    is_bulky: bool = False
+
+
+def named_fits(fits: Any, names: Iterable[Any] | None) -> tuple[list[Fit], list[str]]:
+    """The fits and their names, from one fit, a sequence, or a dict by name."""
+    if isinstance(fits, Mapping):
+        if names is not None:
+            raise InputError("the dict's keys already name the fits. Leave out names=.")
+        fits, names = fits.values(), fits.keys()
+    fits = list(fits) if isinstance(fits, Iterable) else [fits]
+    if not fits or not all(isinstance(fit, Fit) for fit in fits):
+        found = next((type(fit).__name__ for fit in fits if not isinstance(fit, Fit)), "none")
+        raise InputError(f"this needs a result of sr.fit, or a list or dict of them, not {found}.")
+    numbers = [f"({place})" for place in range(1, len(fits) + 1)]
+    titles = numbers if names is None else as_names(names)
+    if len(titles) != len(fits):
+        raise InputError(
+            f"names= has {counted(len(titles), 'name')} for {counted(len(fits), 'fit')}."
+        )
+    return fits, titles
+
+
+def as_names(value: Any) -> list[str]:
+    """One name, or several."""
+    several = isinstance(value, Iterable) and not isinstance(value, str)
+    return [str(name) for name in (value if several else [value])]
+
+
+def as_labels(labels: Any) -> dict[str, str]:
+    if labels is not None and not isinstance(labels, Mapping):
+        raise InputError(f"labels= must be a dict from name to label, not {type(labels).__name__}.")
+    return {str(name): str(label) for name, label in (labels or {}).items()}
+
+
+def line_up(fits: list[Fit], labels: Mapping[str, str]) -> list[Line]:
+    """Every term of any fit, in order of first appearance, each with its coefficients."""
+    terms: dict[frozenset[str], Line] = {}
+    for model, fit in enumerate(fits):
+        design = fit.design
+        columns = list(_column_parts(design, labels))
+        for term in design.terms:
+            variables = [design.variables[place] for place in term.variables]
+            parts = [(v.label, labels.get(v.label, labels.get(v.name))) for v in variables]
+            line = _enter(terms, term.name, parts, labels)
+            line.places[model] = term
+            line.is_bulky |= _is_bulky(fit, term)
+            for at in range(term.columns.start, term.columns.stop):
+                _enter(line.columns, design.names[at], columns[at], labels).places[model] = at
+    return [line for line in terms.values() if line.columns]
+
+
+def _enter(
+    lines: dict[frozenset[str], Line], name: str, parts: Any, labels: Mapping[str, str]
+) -> Line:
+    joined = " × ".join(label or part for part, label in parts)
+    label = joined if any(label for _, label in parts) else name
+    line = lines.setdefault(frozenset(part for part, _ in parts), Line(name, label))
+    line.label = labels.get(name, line.label)
+    line.spellings.add(name)
+    return line
+
+
+def _column_parts(design: Design, labels: Mapping[str, str]) -> Iterator[Any]:
+    """For each column, the name and label (or None) of each factor of its product."""
+
+    def labelled(place: int, name: str) -> tuple[str, str | None]:
+        variable = design.variables[place]
+        whole = labels.get(variable.label, labels.get(variable.name))
+        if name in labels or whole is None:
+            return name, labels.get(name)
+        level = name[len(variable.label) + 1 : -1].removeprefix("T.")
+        return name, f"{whole}: {level}" if level else whole
+
+    for run in design.runs:
+        parts = [[labelled(part.variable, name) for name in part.names] for part in run.parts]
+        yield from (combination[::-1] for combination in product(*parts[::-1]))
+
+
+def _is_bulky(fit: Fit, term: Term) -> bool:
+    has_factor = any(fit.design.variables[place].levels for place in term.variables)
+    many = term.columns.stop - term.columns.start > _MOST_LEVELS
+    if term.basis is None:
+        return has_factor and many
+    return many or not fit.estimate.penalty.free[term.columns].all()
+
+
+def known_names(option: str, value: Any, terms: list[Line], *, columns: bool = True) -> list[str]:
+    """The names that an option lists. Each must be a term's, or a coefficient's."""
+    names = [] if value is None else as_names(value)
+    lines = terms + [line for term in terms for line in term.columns.values() if columns and names]
+    known = {spelling for line in lines for spelling in line.spellings}
+    for name in names:
+        if name not in known:
+            near = get_close_matches(name, known, 1)
+            raise InputError(
+                f"{option}= names {name!r}, but the terms are "
+                f"{listing([term.name for term in terms], 12)}."
+                + (f" Did you mean {near[0]!r}?" if near else "")
+            )
+    return names
+
+
+def chosen(terms: list[Line], keep: Any, drop: Any) -> list[Line]:
+    """The terms and single coefficients that are kept, in `keep`'s order, less those dropped."""
+    dropped, lines = set(known_names("drop", drop, terms)), terms
+    if keep is not None:
+        # A term comes last, so that it wins over a coefficient of the same name.
+        every = [line for term in terms for line in term.columns.values()] + terms
+        by_name = {spelling: line for line in every for spelling in line.spellings}
+        named = {id(by_name[name]): by_name[name] for name in known_names("keep", keep, terms)}
+        within = {id(line) for term in named.values() for line in term.columns.values()}
+        lines = [line for key, line in named.items() if key not in within]
+    for term in terms:
+        term.columns = {key: c for key, c in term.columns.items() if not c.spellings & dropped}
+    gone = {id(c) for term in terms if term.spellings & dropped for c in term.columns.values()}
+    gone |= {id(term) for term in terms if not term.columns}
+    return [line for line in lines if id(line) not in gone and not line.spellings & dropped]
+
+
+def without_zeros(fits: list[Fit], terms: list[Line]) -> tuple[list[Line], list[str]]:
+    """Leave out the coefficients that L1 priors removed from every fit, if they are many."""
+    removed = [~fit.estimate.active & ~fit.estimate.aliased for fit in fits]
+    zeros = [
+        (term, key)
+        for term in terms
+        for key, column in term.columns.items()
+        if not term.is_bulky and all(removed[model][at] for model, at in column.places.items())
+    ]
+    if len(zeros) <= _MOST_ZEROS:
+        return terms, []
+    for term, key in zeros:
+        del term.columns[key]
+    note = f"{len(zeros):,} coefficients that are exactly zero are not listed."
+    return [term for term in terms if term.columns], [note]
