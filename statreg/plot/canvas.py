@@ -1,0 +1,154 @@
+"""What all the plots share: axes, literal text, colours, legends and clouds of points."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from statreg.errors import InputError, import_extra
+from statreg.linalg import Array
+from statreg.report import latex_escape
+from statreg.report.layout import printable, wrap
+from statreg.result import Fit
+
+# Readable on a light background and on a dark one.
+GREY = "0.5"
+_SAMPLED_POINTS = 4000
+_CELLS_A_SIDE = 120
+_MOST_TICKS = 30
+
+
+def matplotlib(module: str) -> ModuleType:
+    return import_extra(f"matplotlib.{module}", "matplotlib>=3.8")
+
+
+def check_fit(fit: Any) -> None:
+    if not isinstance(fit, Fit):
+        raise InputError(f"this plot needs a result of sr.fit, not {type(fit).__name__}.")
+
+
+def axes(ax: Any, height: float = 4.4) -> Any:
+    """The user's Axes, or those of a new figure."""
+    if ax is None:
+        return figure(7, height)[1][0]
+    if not isinstance(ax, matplotlib("axes").Axes):
+        raise InputError(f"ax= must be one matplotlib Axes, not {type(ax).__name__}.")
+    return ax
+
+
+def figure(width: float, height: float, side: int = 1) -> tuple[Any, list[Any]]:
+    """A new figure, and its side × side panels."""
+    made, panels = matplotlib("pyplot").subplots(
+        side, side, figsize=(width, height), layout="constrained", squeeze=False
+    )
+    for panel in panels.flat:
+        panel.spines[["top", "right"]].set_visible(False)
+    return made, list(panels.flat)
+
+
+def literal(value: Any, width: int = 60) -> str:
+    """Text that matplotlib draws as it is, on lines of at most `width` characters."""
+    settings, lines = matplotlib("pyplot").rcParams, wrap(printable(str(value)), width)
+    if settings["text.usetex"]:
+        return "\n".join(map(latex_escape.escape, lines))
+    return "\n".join(lines).replace("$", r"\$" if settings["text.parse_math"] else "$")
+
+
+def _inches(ax: Any) -> float:
+    return float(ax.bbox.width / ax.figure.dpi)
+
+
+def name_axes(ax: Any, x: str, y: str) -> None:
+    ax.set_xlabel(literal(x))
+    ax.set_ylabel(literal(y, 45))
+
+
+def name_places(ax: Any, names: Sequence[Any]) -> None:
+    """Write names at 0, 1, 2, ... of the x axis, or at some of them if they are many."""
+    places = range(0, len(names), 1 if len(names) <= _MOST_TICKS else len(names) // 10)
+    room = int(13 * _inches(ax) / len(places))
+    crowded = any(len(word) > room for place in places for word in str(names[place]).split())
+    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    width = 36 if crowded else max(room, 1)
+    ax.set_xticks(places, [literal(names[place], width) for place in places], **slant)
+    ax.set_xlim(-0.5, len(names) - 0.5)
+
+
+def caption(ax: Any, sentences: Iterable[str]) -> None:
+    """Small print under the x label, which leaves the title to the user."""
+    if text := " ".join(filter(None, sentences)):
+        ax.annotate(
+            literal(text, max(int(16 * _inches(ax)), 30)),
+            (0.5, 0),
+            (0, -5),
+            xycoords=ax.xaxis.label,
+            textcoords="offset points",
+            ha="center",
+            va="top",
+            fontsize="small",
+            color=GREY,
+            annotation_clip=False,
+        )
+
+
+def legend(ax: Any, entries: Sequence[tuple[Any, str]], outside: bool = False) -> None:
+    if not entries:
+        return
+    beside = outside or len(entries) > 7
+    place = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if beside else {"loc": "best"}
+    handles = [handle for handle, _ in entries]
+    box = ax.legend(
+        handles, ["-"] * len(entries), fontsize="small", framealpha=0.7, edgecolor="none", **place
+    )
+    # Set afterwards, as matplotlib leaves out an entry whose label starts with an underscore.
+    for text, (_, label) in zip(box.get_texts(), entries, strict=True):
+        text.set_text(literal(label, 36))
+
+
+def colours(count: int) -> list[Any]:
+    """The style's own colours, if it has enough."""
+    pyplot = matplotlib("pyplot")
+    cycle = pyplot.rcParams["axes.prop_cycle"].by_key().get("color", [])
+    if count <= len(cycle):
+        return cycle[:count]
+    return list(pyplot.get_cmap("turbo")(np.linspace(0.05, 0.95, count)))
+
+
+def dodges(count: int, step: float = 0.2) -> Array:
+    """Steps aside that keep several marks at one whole number apart."""
+    return (np.arange(count) - (count - 1) / 2) * min(step, 0.7 / count)
+
+
+def thinned(x: Array, y: Array) -> Array:
+    """The points to draw: a sample, the extremes, and one wherever the sample leaves a gap."""
+    finite = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
+    if len(finite) <= 2 * _SAMPLED_POINTS:
+        return finite
+    x, y = x[finite], y[finite]
+    across, up = (
+        ((v - v.min()) / (np.ptp(v) or 1) * (_CELLS_A_SIDE - 1)).astype(int) for v in (x, y)
+    )
+    cells = across * _CELLS_A_SIDE + up
+    sample = np.random.default_rng(0).choice(len(x), _SAMPLED_POINTS, replace=False)
+    stand_in = np.full(_CELLS_A_SIDE**2, -1)
+    stand_in[cells] = np.arange(len(x))
+    stand_in[cells[sample]] = -1
+    extremes = [x.argmin(), x.argmax(), y.argmin(), y.argmax()]
+    return finite[np.unique(np.concatenate([sample, stand_in[stand_in >= 0], extremes]))]
+
+
+def thinning_note(drawn: int, count: int) -> str:
+    return f"{drawn:,} of {count:,} rows drawn, the outlying ones included." * (drawn < count)
+
+
+def scatter(ax: Any, x: Array, y: Array, colour: Any = GREY, sizes: Any = 1.0) -> None:
+    """A cloud whose marks get smaller and fainter as they get more."""
+    area, alpha = (
+        np.interp(np.log10(len(x) + 1), [1.5, 3.7], ends) for ends in ([24, 5], [0.7, 0.3])
+    )
+    ax.scatter(
+        x, y, area * sizes, color=colour, alpha=alpha, linewidths=0, rasterized=len(x) > 2000
+    )

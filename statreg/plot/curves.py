@@ -1,0 +1,233 @@
+"""The fit over its data, and a term's partial effect."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from statreg.analysis.lineup import as_names
+from statreg.design.frame import Frame
+from statreg.design.layout import Term
+from statreg.design.rows import Rows
+from statreg.errors import InputError, check_choice, check_number, listing
+from statreg.families import Family
+from statreg.inference import wald
+from statreg.linalg import Array
+from statreg.linalg.blocks import Block
+from statreg.plot import canvas
+from statreg.plot.drawing import Trace, draw
+from statreg.plot.inputs import spelt
+from statreg.plot.scene import Scene
+from statreg.result import Fit
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_GROUPS_WITH_PREDICTIONS = 3
+
+
+def fit(
+    fit: Fit,
+    x: str | None = None,
+    *,
+    by: str | bool | None = None,
+    at: Mapping[str, Any] | None = None,
+    bands: str | Sequence[str] | None = None,
+    alpha: float = 0.05,
+    points: bool = True,
+    data: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw `fit.predict` along one column, with its bands, over the data.
+
+    Other columns are held at their median or most common level, and a caption says so.
+
+    Parameters
+    ----------
+    x
+        A column of the data; by default the formula's first numeric one.
+    by
+        A column with a curve for each level, or for a low, middle and high value. By default,
+        the one that interacts with `x`, or else the only small factor. False for one curve.
+    at
+        Values by column: one for a held column, or a list for `x` or `by`.
+    bands
+        Any of `"mean"` and `"prediction"`; by default, those that mean something for this fit.
+    alpha
+        One minus the bands' coverage.
+    points
+        Whether to draw the rows. Their areas follow their weights.
+    data
+        Rows to draw in place of the fit's own: a test set, or any for a saved or Dask fit.
+
+    Examples
+    --------
+    >>> import statreg as sr
+    >>> model = sr.fit("body_mass_g ~ flipper_length_mm * species", sr.datasets.load("penguins"))
+    >>> sr.plot.fit(model).get_xlabel()
+    'flipper_length_mm'
+    """
+    canvas.check_fit(fit)
+    check_number("alpha", alpha, 0, 1)
+    scene = Scene(fit, x, by, at, data)
+    kinds = _apt_bands(scene) if bands is None else as_names(bands)
+    for kind in kinds:
+        check_choice("each of bands", kind, ["mean", "prediction"])
+    weight, notes = None, [scene.held_note()]
+    if fit.recipe.weights and "prediction" in kinds:
+        weight = 1.0 if scene.rows is None else float(np.median(scene.rows.w))
+        notes.append(f"Prediction band for a weight of {spelt(weight)}.")
+    traces = [_predicted(fit, curve.frame, kinds, alpha, weight) for curve in scene.curves]
+    # An aliased column leaves only the point where it agrees with the held ones.
+    least = 1 if scene.x.levels else min(2, len(traces[0].middle))
+    if all(np.isfinite(trace.middle).sum() < least for trace in traces):
+        raise InputError(
+            f"the data cannot determine the fit along {scene.x.name!r}, as columns are aliased. "
+            f"{scene.held_note()} Choose other values with at=, or drop the aliased terms."
+        )
+    response = fit.design.response
+    title = f"P({response.name} = {response.levels[1]})" if response.levels else response.label
+    y = scene.rows.y if points and scene.rows is not None else None
+    notes.insert(1, "Points are as observed." * bool(notes[0] and y is not None))
+    if not fit.family.is_smooth:
+        notes.insert(0, f"Noise: {fit.family.describe()}.")
+    return draw(canvas.axes(ax), scene, traces, y, title, alpha, notes)
+
+
+def _apt_bands(scene: Scene) -> list[str]:
+    model, family = scene.fit, scene.fit.family
+    # A 0/1 response is predicted to lie between 0 and 1.
+    binary = family.takes_two_levels and model.estimate.totals.binary_rows == model.nobs
+    has_law = type(family).quantile is not Family.quantile
+    few = len(scene.curves) <= _MOST_GROUPS_WITH_PREDICTIONS
+    has_errors = model.uncertainty.matrix is not None
+    # A fit of one quantile claims nothing about the others.
+    predicts = has_law and not binary and getattr(family, "tau", 0.5) == 0.5
+    return ["mean"] * has_errors + ["prediction"] * (predicts and few)
+
+
+def _predicted(fit: Fit, new: Any, kinds: list[str], alpha: float, weight: float | None) -> Trace:
+    def band(kind: str, weights: float | None) -> Array | None:
+        if kind not in kinds:
+            return None
+        ends = fit.predict_interval(new, kind=kind, alpha=alpha, weights=weights)
+        return ends[["lower", "upper"]].to_numpy().T
+
+    return Trace(fit.predict(new).to_numpy(), band("mean", None), band("prediction", weight))
+
+
+def partial(
+    fit: Fit,
+    term: str | None = None,
+    *,
+    by: str | bool | None = None,
+    at: Mapping[str, Any] | None = None,
+    alpha: float = 0.05,
+    points: bool | None = None,
+    data: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw a term's share of the linear predictor, (xₜ − x̄ₜ)ᵀβₜ, as R's `termplot` does.
+
+    Parameters
+    ----------
+    term
+        A term, or a column of the data. A column stands for the sum of the terms that read it and
+        of those they are crossed with: `"x"` is all three terms of `y ~ x * g`, or both of
+        `y ~ poly(x, 3) + rbf(x)`. By default, the formula's first numeric column.
+    by, at, alpha, data
+        As for `sr.plot.fit`, among the columns that these terms read.
+    points
+        Whether to draw partial residuals: each row's share plus its working residual. By
+        default they are drawn unless the family has a link, where they would swamp the curve.
+
+    Examples
+    --------
+    >>> import statreg as sr
+    >>> model = sr.fit("stackloss ~ poly(airflow, 2) + watertemp", sr.datasets.load("stackloss"))
+    >>> sr.plot.partial(model, "airflow").get_ylabel()
+    'Partial effect on stackloss'
+    """
+    canvas.check_fit(fit)
+    check_number("alpha", alpha, 0, 1)
+    term = Scene(fit, None, False, None, data).x.name if term is None else str(term)
+    terms = _terms_named(fit, term)
+    among = list(dict.fromkeys(name for found in terms for name in _reads(fit, found)))
+    scene = Scene(fit, term if term in among else None, by, at, data, among)
+    grids = [Rows.of(fit.design, Frame(curve.frame)) for curve in scene.curves]
+    share = _share(fit, terms, grids if scene.rows is None else [scene.rows])
+    y = None
+    if scene.rows is not None and (fit.family.weights_set_noise if points is None else points):
+        y = scene.rows.each(share.with_residuals)
+    notes = [f"Sum of {', '.join(found.name for found in terms)}." * (len(terms) > 1)]
+    notes += [scene.held_note(), "Points are partial residuals." * (y is not None)]
+    notes.append("Centred on the curve's own average." * (scene.rows is None))
+    notes.append("Aliased columns count as zero." * bool(fit.estimate.aliased.any()))
+    traces = [share.trace(grid.whole(), alpha) for grid in grids]
+    scale = "" if fit.family.weights_set_noise else " (link scale)"
+    title = f"Partial effect on {fit.design.response.name}{scale}"
+    ax = canvas.axes(ax)
+    ax.axhline(0, color=canvas.GREY, linewidth=0.6, zorder=0)
+    return draw(ax, scene, traces, y, title, alpha, notes)
+
+
+def _reads(fit: Fit, term: Term) -> list[str]:
+    return [name for place in term.variables for name in fit.design.variables[place].columns]
+
+
+def _terms_named(fit: Fit, name: str) -> list[Term]:
+    terms = [term for term in fit.design.terms if term.variables]
+    # An interaction's size depends on the origin of x, unless its lower-order terms come with it.
+    crossed = {v for term in terms if name in _reads(fit, term) for v in term.variables}
+    found = [term for term in terms if crossed.issuperset(term.variables)]
+    found = found or [term for term in terms if term.name.replace(" ", "") == name.replace(" ", "")]
+    if not found:
+        valid = dict.fromkeys(n for term in terms for n in (*_reads(fit, term), term.name))
+        raise InputError(f"term= names {name!r}, but must be {listing(valid, 12, 'or')}.")
+    if any(term.basis and term.basis.sparse for term in found):
+        raise InputError(
+            f"{name!r} is free text, which has no axis. "
+            f"Use sr.plot.coefficients(fit, keep={found[0].name!r})."
+        )
+    if all(fit.estimate.aliased[term.columns].all() for term in found):
+        raise InputError(f"{name!r} is aliased with earlier columns, so it has no effect to draw.")
+    return found
+
+
+class _Share(NamedTuple):
+    """Some columns' part of the linear predictor. `centre` is zero in the other columns."""
+
+    fit: Fit
+    chosen: Array
+    centre: Array
+
+    def value(self, block: Block) -> Array:
+        coef = self.fit.estimate.solution.coef * self.chosen
+        return block.X.times(coef) - self.centre @ coef
+
+    def with_residuals(self, block: Block) -> Array:
+        family, eta = self.fit.family, block.eta(self.fit.estimate.solution.coef)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.value(block) + (block.y - family.mean(eta)) / family.mean_slope(eta)
+
+    def trace(self, block: Block, alpha: float) -> Trace:
+        middle, (matrix, df, *_) = self.value(block), self.fit.uncertainty
+        if matrix is None:
+            return Trace(middle, None, None)
+        # (x − c)ᵀV(x − c), multiplied out so that a large factor's rows stay sparse.
+        X, pull = block.X.scaled_columns(self.chosen), matrix.times(self.centre)
+        variances = matrix.quadratic(X) - 2 * X.times(pull) + self.centre @ pull
+        half = wald.critical_value(alpha, df) * np.sqrt(np.maximum(variances, 0))
+        return Trace(middle, np.array([middle - half, middle + half]), None)
+
+
+def _share(fit: Fit, terms: list[Term], sources: list[Rows]) -> _Share:
+    chosen = np.zeros(len(fit.design.names))
+    for term in terms:
+        chosen[term.columns] = 1.0
+    sums = sum(rows.sum(lambda block: block.X.inner(np.ones(len(block.y)))) for rows in sources)
+    # With no intercept to take up the difference, the term's own level is its effect.
+    centre = chosen * sums / sum(rows.n for rows in sources) * fit.design.has_intercept
+    return _Share(fit, chosen, centre)

@@ -1,0 +1,109 @@
+"""A scene's curves, bands and points, put on the axes."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from statreg.linalg import Array
+from statreg.plot import canvas
+from statreg.plot.inputs import Input
+from statreg.plot.scene import Scene
+
+_BAND_OPACITY = 0.25
+
+
+class Trace(NamedTuple):
+    """A curve's heights, and the lower and upper ends of each band that it has."""
+
+    middle: Array
+    mean: Array | None
+    prediction: Array | None
+
+
+def draw(
+    ax: Any,
+    scene: Scene,
+    traces: list[Trace],
+    y: Array | None,
+    title: str,
+    alpha: float,
+    notes: list[str],
+) -> Any:
+    x, colours = scene.x, canvas.colours(len(traces))
+    dodges = canvas.dodges(len(traces), 0.35) * (x.levels is not None)
+    if y is not None:
+        notes = [*notes, *_points(ax, scene, y, colours, dodges)]
+    entries = []
+    for curve, trace, colour, dodge in zip(scene.curves, traces, colours, dodges, strict=True):
+        mark = _line if x.levels is None else _marks
+        entries.append((mark(ax, _on_axis(x, curve.places + dodge), trace, colour), curve.label))
+    key = _key(scene, traces[0], colours[0] if scene.by is None else canvas.GREY, alpha)
+    canvas.legend(ax, entries * (scene.by is not None) + key)
+    if x.levels is not None:
+        canvas.name_places(ax, x.levels)
+    elif x.is_time:
+        dates = canvas.matplotlib("dates")
+        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(x.zone))
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, x.zone))
+    canvas.name_axes(ax, x.name + " (days)" * (x.series.dtype.kind == "m"), title)
+    canvas.caption(ax, notes)
+    return ax
+
+
+def _on_axis(x: Input, places: Array) -> Array:
+    return np.round(places * 86_400e6).astype("datetime64[us]") if x.is_time else places
+
+
+def _points(ax: Any, scene: Scene, y: Array, colours: list[Any], dodges: Array) -> list[str]:
+    assert scene.rows is not None
+    x, groups, w = scene.x, scene.membership, scene.rows.w
+    places = np.where(groups >= 0, x.places + dodges[groups], np.nan)
+    drawn = canvas.thinned(places, y)
+    places = places[drawn]
+    if x.levels is not None:
+        # Beside the estimate, which they would otherwise bury.
+        room = 0.3 if len(colours) == 1 else dodges[1] - dodges[0]
+        places = places - room * np.random.default_rng(0).uniform(0.2, 0.7, len(drawn))
+    weighted = np.ndim(w) and np.ptp(w) > 0
+    sizes = np.clip(np.asarray(w)[drawn] / np.mean(w), 0.15, 8) if weighted else 1.0
+    palette = canvas.matplotlib("colors").to_rgba_array(colours)
+    colour = canvas.GREY if scene.by is None else palette[groups[drawn]]
+    canvas.scatter(ax, _on_axis(x, places), y[drawn], colour, sizes)
+    thinning = canvas.thinning_note(len(drawn), int((groups >= 0).sum()))
+    return ["Areas show weights." * bool(weighted), thinning]
+
+
+def _line(ax: Any, places: Array, trace: Trace, colour: Any) -> Any:
+    (line,) = ax.plot(places, trace.middle, color=colour, linewidth=2, zorder=3)
+    if trace.mean is not None:
+        ax.fill_between(places, *trace.mean, color=colour, alpha=_BAND_OPACITY, linewidth=0)
+    if trace.prediction is not None:
+        ax.plot(places, trace.prediction.T, "--", color=colour, linewidth=0.9, alpha=0.8)
+    return line
+
+
+def _marks(ax: Any, places: Array, trace: Trace, colour: Any) -> Any:
+    size = 1.0 if len(places) <= 40 else 0.25
+    (marks,) = ax.plot(places, trace.middle, "o", color=colour, markersize=5 * size, zorder=3)
+    if trace.mean is not None:
+        ax.vlines(places, *trace.mean, color=colour, linewidth=3 * size**2, alpha=0.8)
+    if trace.prediction is not None:
+        ax.vlines(places, *trace.prediction, color=colour, linewidth=0.9 * size**2, linestyle="--")
+    return marks
+
+
+def _key(scene: Scene, trace: Trace, colour: Any, alpha: float) -> list[tuple[Any, str]]:
+    """The legend's entries for the bands."""
+    line, level = canvas.matplotlib("lines").Line2D, f"{100 * (1 - alpha):g}%"
+    entries = []
+    if trace.mean is not None:
+        width, opacity = (7, _BAND_OPACITY) if scene.x.levels is None else (3, 0.8)
+        band = line([], [], color=colour, linewidth=width, alpha=opacity, solid_capstyle="butt")
+        entries.append(
+            (band, f"{level} {'credible' if scene.fit.estimate.is_map else 'confidence'}")
+        )
+    if trace.prediction is not None:
+        entries.append((line([], [], color=colour, linewidth=0.9, ls="--"), f"{level} prediction"))
+    return entries

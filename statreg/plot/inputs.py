@@ -1,0 +1,190 @@
+"""The columns of the data that a model reads, as a plot needs them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from statreg.design import columns
+from statreg.design.frame import Frame, as_table
+from statreg.design.nodes import Categories, Column
+from statreg.design.rows import Rows
+from statreg.design.variables import Variable
+from statreg.errors import InputError, listing
+from statreg.linalg import Array
+from statreg.result import Fit
+
+_STEPS = 200
+_GROUP_QUANTILES = (0.1, 0.5, 0.9)
+
+
+@dataclass(eq=False)
+class Input:
+    """A column's values in the rows shown, and their `places` on an axis: codes, or numbers."""
+
+    name: str
+    series: pd.Series
+    places: Array
+    levels: list[Any] | None = None
+    is_text: bool = False
+    is_offset: bool = False
+    # A factor is computed from it, so values between the observed ones may have no level.
+    is_stepped: bool = False
+
+    @property
+    def is_time(self) -> bool:
+        return self.levels is None and isinstance(self.series.iloc[0], date | pd.Period)
+
+    def _at_shares(self, shares: Any, among: Any = slice(None)) -> pd.Series:
+        """Quantiles that are values of the column, and so keep its type."""
+        known = np.arange(len(self.places))[among]
+        known = known[np.isfinite(self.places[known])]
+        ranks = np.unique((np.asarray(shares) * (len(known) - 1)).astype(int))
+        return self.series.iloc[known[np.argsort(self.places[known])[ranks]]].drop_duplicates()
+
+    def typical(self, among: Any = slice(None)) -> Any:
+        """The median, the most common level, or a text with no words."""
+        if self.is_text:
+            return ""
+        if self.levels is None:
+            return self._at_shares([0.5], among).iloc[0]
+        codes = self.places[among]
+        return self.levels[np.bincount(codes[codes >= 0].astype(int), minlength=1).argmax()]
+
+    def representatives(self) -> list[Any]:
+        """Every level; or a low, a middle and a high value."""
+        return self._at_shares(_GROUP_QUANTILES).tolist() if self.levels is None else self.levels
+
+    def sweep(self, among: Array | None) -> pd.Series:
+        """Values that cover some rows' range, closer together where the rows are."""
+        if self.levels is not None:
+            return pd.Series(self.levels)
+        varied = among is not None and among.any() and np.ptp(self.places[among]) > 0
+        rows = among if varied else slice(None)
+        seen = self._at_shares(np.linspace(0, 1, _STEPS), rows)
+        low, high = seen.iloc[0], seen.iloc[-1]
+        if self.is_stepped or not (seen.dtype.kind in "iuf" or isinstance(low, pd.Timestamp)):
+            return seen
+        if isinstance(low, pd.Timestamp):
+            return pd.Series(pd.date_range(low, high, _STEPS))
+        return pd.Series(np.union1d(np.linspace(low, high, _STEPS), seen.to_numpy(float)))
+
+    def cast(self, values: Any) -> list[Any]:
+        """The user's value or values, checked, and with dates read from text."""
+        values = list(values) if np.ndim(values) else [values]
+        if not values or pd.isna(pd.Series(values)).any():
+            raise InputError(f"at= needs a value of {self.name!r}, not {values!r}.")
+        if self.levels is not None and (stray := [v for v in values if v not in self.levels]):
+            raise InputError(
+                f"at= has {listing(stray)} for {self.name!r}, whose levels are "
+                f"{listing(self.levels, 8)}."
+            )
+        try:
+            if self.is_time:
+                values = [
+                    pd.Timestamp(v, tz=self.zone) if isinstance(v, str) else v for v in values
+                ]
+            if not self.is_text:
+                self.place(pd.Series(values))
+        except (TypeError, ValueError):
+            kind = "a date" if self.is_time else "a number"
+            raise InputError(
+                f"at= needs {kind} for {self.name!r}, not {listing(values)}."
+            ) from None
+        return values
+
+    @property
+    def zone(self) -> Any:
+        return getattr(self.series.iloc[0], "tzinfo", None)
+
+    def place(self, values: pd.Series) -> Array:
+        if self.levels is None:
+            return np.asarray(columns.read(values, self.name), float)
+        return pd.Index(self.levels, dtype=object).get_indexer(values.astype(object)) * 1.0
+
+    def nearest(self, values: list[Any]) -> Array:
+        """For each row, which of these values it has (-1 for none), or is closest to."""
+        wanted = self.place(pd.Series(values))
+        if self.levels is None:
+            return np.abs(self.places[:, None] - wanted).argmin(axis=1)
+        table = np.full(len(self.levels) + 1, -1)
+        table[wanted.astype(int)] = np.arange(len(wanted))
+        return table[self.places.astype(int)]
+
+
+def spelt(value: Any) -> str:
+    if isinstance(value, pd.Timestamp) and value == value.normalize():
+        return str(value.date())
+    if isinstance(value, float | np.floating):
+        return f"{value:.0f}" if 1e3 <= abs(float(value)) < 1e9 else f"{value:.4g}"
+    return str(value) or "(no words)"
+
+
+def shown_rows(fit: Fit, data: Any) -> Rows | None:
+    """The rows to draw: the complete ones of `data`, or else the fit's own, if it has them."""
+    if data is None:
+        try:
+            return fit.estimate.rows if fit.estimate.rows.in_memory else None
+        except InputError:  # A saved fit.
+            return None
+    frame, name = as_table(data), fit.recipe.weights
+    if not isinstance(frame, Frame):
+        raise InputError("data= must be in memory. Pass a sample: frame.sample(...).compute().")
+    weights = Variable(name, Column(name), (name,)) if name and name in frame.names else None
+    rows = Rows.of(fit.design, frame, response=True, weights=weights)
+    if not rows.n:
+        raise InputError("data= has no complete rows.")
+    return rows
+
+
+def read_inputs(fit: Fit, rows: Rows | None) -> dict[str, Input]:
+    """Each column that the predictors or offsets read, in the formula's order."""
+    users: dict[str, list[Variable]] = {}
+    for variable in (*fit.design.variables, *fit.design.offsets):
+        for name in variable.columns:
+            users.setdefault(name, []).append(variable)
+    inputs = {name: _read(fit, rows, name, variables) for name, variables in users.items()}
+    for name, variables in users.items():
+        inputs[name].is_offset = all(variable in fit.design.offsets for variable in variables)
+        inputs[name].is_stepped = any(variable.levels for variable in variables)
+    return inputs
+
+
+def _read(fit: Fit, rows: Rows | None, name: str, users: list[Variable]) -> Input:
+    if all(variable.basis and variable.basis.reads_text for variable in users):
+        return Input(name, pd.Series([""]), np.zeros(1), is_text=True)
+    levels = next((v.levels for v in users if v.levels and _is_plain(v)), None)
+    if rows is not None:
+        series = rows.frame.series(name).iloc[rows.screening.rows]
+        values = rows.frame.values(name) if levels is None else None
+    else:
+        series = pd.Series(levels or _remembered(fit, name))
+        values = None if levels else series.to_numpy()
+    if isinstance(values, np.ndarray):
+        places = values if rows is None else values[rows.screening.rows]
+        if not np.isin(places, (0, 1)).all():
+            return Input(name, series, places)
+    if levels is None:
+        levels = sorted(series.dropna().unique().tolist(), key=str)
+    found = Input(name, series, np.zeros(0), levels)
+    found.places = found.place(series)
+    return found
+
+
+def _is_plain(variable: Variable) -> bool:
+    node = variable.node
+    return isinstance(node.arg if isinstance(node, Categories) else node, Column)
+
+
+def _remembered(fit: Fit, name: str) -> Array:
+    """A stand-in for a column's values, from the range that a fit keeps for `predict`."""
+    if name not in fit.predictor.ranges:
+        raise InputError(
+            f"this fit has no rows in memory, so the range of {name!r} is unknown. "
+            "Pass some rows as data=."
+        )
+    return np.linspace(*fit.predictor.ranges[name], 11)
