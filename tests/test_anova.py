@@ -72,6 +72,15 @@ def test_aliased_terms_add_nothing(options):
     assert_close(sr.anova(fit, type=1).drop("twice"), sr.anova(plain, type=1))
 
 
+def test_aliasing_is_told_from_rounding_far_from_zero():
+    x = (PANEL.x * 64).round() / 64
+    near, far = (PANEL.assign(x=x + origin, twice=2 * x + origin) for origin in (0, 1e9))
+    for type in (1, 2):
+        tables = [sr.anova(sr.fit("y ~ x * a + twice", data), type=type) for data in (near, far)]
+        # The products x:a keep only seven digits of x.
+        assert_close(*tables, 1e-4)
+
+
 def test_empty_cells():
     fit = sr.fit("y ~ a * c", PANEL, cov="HC1")
     assert_close(sr.anova(fit).F["a:c"], fit.test("a[T.q]:c[T.v] = 0").fvalue)

@@ -35,6 +35,7 @@ def test_petersen():
     [
         ("HC3", {"weights": "w"}),
         (sr.Cluster("t"), {}),
+        (sr.Cluster("g", "few"), {"weights": "w"}),
         (sr.Cluster("g"), {"weights": "w"}),
         (sr.Cluster("g", "t"), {}),
         (sr.HAC(2), {}),
@@ -44,7 +45,7 @@ def test_petersen():
     ],
 )
 def test_an_absorbed_factor_changes_nothing(cov, options):
-    data = many_levels(150, 6)
+    data = many_levels(150, 6).assign(few=lambda data: data.t % 8)
     response = "count" if options.get("family") == "poisson" else "y"
     fit = sr.fit(f"{response} ~ x + C(g) + z", data, cov=cov, **options)
     twin = dense_twin(fit, data, cov=cov, **options)

@@ -17,6 +17,7 @@ from statreg.design import coding
 from statreg.design.layout import Design
 from statreg.design.nodes import Categories
 from statreg.errors import InputError, check_choice, listing
+from statreg.inference.hypotheses import null_vectors
 from statreg.linalg import Array
 from statreg.result import Fit
 
@@ -51,10 +52,13 @@ def anova(fit: Fit, *others: Fit, type: int | None = None) -> pd.DataFrame:
     >>> sr.anova(large).round(2)
                   df  sum_sq       F     p
     term
-    species      2.0  872.34  ...
+    species        2.0  880.47  632.45  0.00
+    sex            1.0  188.50  270.80  0.00
+    species:sex    2.0    0.56    0.40  0.67
+    Residuals    327.0  227.62     NaN   NaN
     >>> small = sr.fit("bill_depth_mm ~ species + sex", penguins)
     >>> round(float(sr.anova(small, large)["p"].iloc[-1]), 3)
-    0.0
+    0.669
     """
     for model in (fit, *others):
         if not isinstance(model, Fit):
@@ -77,7 +81,7 @@ def anova(fit: Fit, *others: Fit, type: int | None = None) -> pd.DataFrame:
 
 
 def _by_term(fit: Fit, type: int) -> pd.DataFrame:
-    reducer = Reducer(fit, fit.estimate, fit.uncertainty)
+    reducer = Reducer(fit, fit.estimate, fit.uncertainty, in_order=type == 1)
     names = ["`Residuals`" if t.name == "Residuals" else t.name for t in fit.design.terms]
     rows = [model.between(*masks) for model, *masks in _comparisons(reducer, type)]
     names = names[fit.design.has_intercept :]
@@ -177,9 +181,7 @@ def _sum_coded(design: Design) -> Design:
 
 
 def _refuse_aliased_interactions(fit: Fit) -> None:
-    span = fit.estimate.solution.span
-    sizes = np.abs(span.null) * span.norms[:, None]
-    involved = span.aliased | (sizes > 1e-7 * sizes.max(axis=0)).any(axis=1)
+    involved = fit.estimate.aliased | null_vectors(fit.estimate).any(axis=1)
     terms = [t.name for t in fit.design.terms if len(t.variables) > 1 and involved[t.columns].any()]
     if terms:
         raise InputError(

@@ -38,7 +38,7 @@ def collinearity(fit: Fit) -> pd.DataFrame:
         if len(chosen) and estimate.inverse is not None:
             single = len(chosen) == 1
             gvif[term.columns] = np.log(vif[chosen[0]]) if single else moments.log_gvif(chosen)
-    vif[estimate.aliased] = np.inf
+    vif[estimate.aliased | (estimate.active & ~moments.active)] = np.inf
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         columns = {
             "term": names,
@@ -57,7 +57,9 @@ class _Moments:
 
     def __init__(self, estimate: Estimate) -> None:
         self.estimate, self.hessian = estimate, squares(estimate.informed).hessian
-        self.active = estimate.active.copy()
+        self.active = (
+            estimate.active if estimate.inverse is None else estimate.inverse.kept
+        ).copy()
         self.sums = self.means = np.zeros(len(self.active))
         if estimate.has_intercept:
             self.sums = self.hessian.times(np.eye(1, len(self.active))[0])

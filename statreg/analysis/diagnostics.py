@@ -34,7 +34,7 @@ class Check(NamedTuple):
 
 
 def diagnostics(fit: Fit) -> pd.DataFrame:
-    """A row for each assumption that the family makes: `test`, `statistic`, `df`, `p`, `reading`."""
+    """For each assumption that the family makes: `test`, `statistic`, `df`, `p`, `reading`."""
     rows, estimate = rows_in_memory(fit, "diagnostics()"), fit.estimate
     if not fit.df_resid or fit.deviance <= 1e-24 * estimate.null_deviance or not fit.deviance:
         exact = Check(

@@ -62,6 +62,10 @@ def effects(
     >>> fit = sr.fit("foodexp ~ poly(log(income), 2)", sr.datasets.load("engel"))
     >>> table = sr.effects(fit, at={"income": [500, 2000]})
     >>> table[["contrast", "income", "estimate", "se"]].round(2)
+             contrast  income  estimate    se
+    variable
+    income      slope     500      0.63  0.07
+    income      slope    2000      0.42  0.02
     """
     if not isinstance(fit, Fit):
         raise InputError(f"effects takes a fit, not {type(fit).__name__}.")

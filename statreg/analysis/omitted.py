@@ -67,6 +67,7 @@ def _further_rows(rows: Rows, against: str, scope: Mapping[str, Any]) -> Rows:
     columns = {name: frame.series(name).array if name in parsed.columns else used for name in names}
     data = Frame(pd.DataFrame({**columns, _USED: used}, frame.index, copy=False))
     further, census = build(formula, data, scope, lambda *_: None, weights=_USED)
+    assert isinstance(further, Rows)
     if absent := rows.n - further.n:
         warn(
             f"{listing(census.missing)} is missing in {counted(absent, 'row')} of this fit, "

@@ -12,8 +12,9 @@ from statreg.errors import listing, warn
 from statreg.inference.covariance import Classical, Uncertainty
 from statreg.inference.estimate import Estimate
 from statreg.inference.hypotheses import Restriction
-from statreg.inference.wald import from_chi_squared
+from statreg.inference.wald import from_chi_squared, running_chi_squared
 from statreg.linalg import Array
+from statreg.linalg.factored import Factored
 from statreg.priors import Penalty
 from statreg.result import Fit
 from statreg.solvers import solve
@@ -31,9 +32,15 @@ class Loss(NamedTuple):
 
 
 class Reducer:
-    """Smaller models of a fit. `estimate` may be the same model in other columns."""
+    """Smaller models of a fit. `estimate` may be the same model in other columns.
 
-    def __init__(self, fit: Fit, estimate: Estimate, uncertainty: Uncertainty) -> None:
+    `in_order` promises that only the last columns are ever dropped.
+    """
+
+    def __init__(
+        self, fit: Fit, estimate: Estimate, uncertainty: Uncertainty, in_order: bool = False
+    ) -> None:
+        self.in_order = in_order
         self.fit, self.estimate, self.uncertainty = fit, estimate, uncertainty
         family = estimate.family
         # The likelihood is trusted, and its noise needs no new estimate for each smaller model.
@@ -41,6 +48,7 @@ class Reducer:
             family.is_quadratic or not (family.is_robust or family.learnt)
         )
         self._losses: dict[bytes, Loss] = {}
+        self._running: dict[Factored, Array] = {}
 
     @property
     def name(self) -> str:
@@ -83,19 +91,34 @@ class Reducer:
 
     def _measured(self, dropped: Array) -> Loss:
         estimate: Any = self.estimate
-        is_quadratic, coef = estimate.family.is_quadratic, estimate.solution.coef
+        is_quadratic, deviance = estimate.family.is_quadratic, np.nan
         if self.by_deviance and not is_quadratic:
             return self.of_deviance(*self._refitted(~dropped))
-        restriction, deviance = Restriction.dropping(estimate, dropped), np.nan
-        df = len(restriction.tested)
         if is_quadratic:
             # For least squares the unscaled Wald statistic is the sum of squares, with no refit.
-            deviance = restriction.chi_squared(coef, estimate.inverse.matrix)
+            df, deviance = self._wald(dropped, estimate.inverse.matrix)
             deviance = self._refitted(~dropped)[1] if np.isnan(deviance) else deviance
         if self.by_deviance:
             return self.of_deviance(df, deviance)
         assert self.uncertainty.matrix is not None
-        return Loss(df, deviance, restriction.chi_squared(coef, self.uncertainty.matrix))
+        df, statistic = self._wald(dropped, self.uncertainty.matrix)
+        return Loss(df, deviance, statistic)
+
+    def _wald(self, dropped: Array, matrix: Factored) -> tuple[int, float]:
+        """The degrees of freedom and the χ² of dropping some columns."""
+        coef, active = self.estimate.solution.coef, self.estimate.active
+        if not self.in_order or matrix.base is not None:
+            restriction = Restriction.dropping(self.estimate, dropped)
+            return len(restriction.tested), restriction.chi_squared(coef, matrix)
+        # One factorisation, from the last column back, serves every term.
+        if matrix not in self._running:
+            order = np.flatnonzero(active)[::-1]
+            left = matrix.left[order]
+            right = left if matrix.right is matrix.left else matrix.right[order]
+            running = running_chi_squared(coef[order], Factored(left, right, None, matrix.scale))
+            self._running[matrix] = np.append(0.0, running)
+        df = int((dropped & active).sum())
+        return df, self._running[matrix][df]
 
     def _refitted(self, kept: Array) -> tuple[int, float]:
         """The parameters and the deviance that are lost by keeping only some columns."""

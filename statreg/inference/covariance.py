@@ -60,6 +60,12 @@ class Classical(Covariance):
                 "response, so the usual ones would be far too hopeful."
             )
             return Uncertainty(None, df, "none", (note,))
+        if fitted.inverse is None and fitted.interpolates:
+            note = (
+                "No posterior SDs: the fit passes through most of its rows, which leaves too few "
+                "residuals to tell the noise's density. A stronger prior would give them."
+            )
+            return Uncertainty(None, df, "none", (note,))
         if fitted.inverse is None:
             note = (
                 "No posterior SDs: the fit is too large to factorise, and its edf is an estimate."
@@ -133,7 +139,7 @@ class Cluster(Covariance):
     >>> import statreg as sr
     >>> fit = sr.fit("invest ~ value", sr.datasets.load("grunfeld"), cov=sr.Cluster("firm"))
     >>> round(float(fit.bse["value"]), 4)
-    0.0188
+    0.014
     """
 
     def __init__(self, *columns: Any) -> None:

@@ -14,7 +14,7 @@ from statreg.errors import InputError, listing
 from statreg.inference.covariance import Uncertainty
 from statreg.inference.estimate import Estimate
 from statreg.inference.wald import WaldTest, chi_squared, f_p_value, from_chi_squared
-from statreg.linalg import Array, triangular
+from statreg.linalg import EPSILON, Array, triangular
 from statreg.linalg.factored import Factored
 
 _MOST_TESTED = 2_000
@@ -112,6 +112,17 @@ def overall_test(fitted: Estimate, uncertainty: Uncertainty) -> WaldTest:
     return from_chi_squared(zeros.chi_squared(fitted.solution.coef, uncertainty.matrix), count, df)
 
 
+def null_vectors(fitted: Estimate) -> Array:
+    """The combinations of columns that cancel, with exact zeros for those that play no part."""
+    null, inverse = fitted.solution.span.null, fitted.inverse
+    if not null.size or inverse is None:
+        return null
+    sizes = np.abs(null) * inverse.norms[:, None]
+    # A coefficient's rounding grows with the root of its column's variance inflation.
+    rounding = 1e-11 + 100 * EPSILON * np.sqrt(inverse.matrix.diagonal()) * inverse.norms
+    return null * (sizes > np.outer(rounding, sizes.max(axis=0)))
+
+
 class Restriction(NamedTuple):
     """The constraints β[tested] = slopes β[anchors], which reduce a model to a smaller one."""
 
@@ -130,7 +141,8 @@ class Restriction(NamedTuple):
         """
         span = fitted.solution.span
         columns = np.flatnonzero(dropped & ~span.empty)
-        free = span.null if spared is None else np.hstack([span.null, spared])
+        null = null_vectors(fitted)
+        free = null if spared is None else np.hstack([null, spared])
         if not free.size or not columns.size:
             return cls(columns, columns[:0], np.empty((len(columns), 0)))
         assert fitted.inverse is not None

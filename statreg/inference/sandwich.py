@@ -17,6 +17,7 @@ from statreg.linalg.matrix import Matrix
 from statreg.solvers import solve
 from statreg.solvers.hessian import Formed
 from statreg.solvers.inverse import invert
+from statreg.solvers.rank import reliable_inverse
 
 
 class Meat(NamedTuple):
@@ -25,18 +26,26 @@ class Meat(NamedTuple):
     whitened: Array
     cross: Any
     factor: Any
+    # Parts of `factor` that are kept as (weight, U) for weight UᵀU, which would be dense.
+    thin: list[tuple[float, Array]]
 
-    def times(self, weight: float) -> Meat:
-        return Meat(*(None if part is None else part * weight for part in self))
+    def times(self, by: float) -> Meat:
+        cross, factor = (None if part is None else part * by for part in (self.cross, self.factor))
+        return Meat(self.whitened * by, cross, factor, [(size * by, U) for size, U in self.thin])
 
 
 def meat_of(scores: Matrix, bread: Factored) -> Meat:
     # Whitening before squaring keeps the digits that an ill-conditioned design would lose.
     Z = scores.times(bread.right)
     if bread.base is None:
-        return Meat(Z.T @ Z, None, None)
+        return Meat(Z.T @ Z, None, None, [])
     own = scores.columns(bread.base.diagonal() > 0)
-    return Meat(Z.T @ Z, own.inner(Z), sp.csr_array(own.gram()))
+    count, width = own.shape
+    pairs = 0.0 if own.sparse is None else np.square(np.diff(own.sparse.indptr), dtype=float).sum()
+    if min(pairs, width**2) > 2 * count * width:
+        # A few clusters that each cut across many levels, as years do across firms.
+        return Meat(Z.T @ Z, own.inner(Z), sp.csr_array((width, width)), [(1.0, own.to_array())])
+    return Meat(Z.T @ Z, own.inner(Z), sp.csr_array(own.gram()), [])
 
 
 def sandwich(fitted: Estimate, bread: Factored, meat: Meat, factor: float = 1.0) -> Factored:
@@ -52,12 +61,18 @@ def sandwich(fitted: Estimate, bread: Factored, meat: Meat, factor: float = 1.0)
     spread = sp.diags_array(diagonal).tocsc()[:, np.flatnonzero(diagonal)]
     cross = spread @ meat.cross + (diagonal * prior)[:, None] * root
     base = spread @ meat.factor @ spread.T + sp.diags_array(diagonal**2 * prior)
-    return Factored(np.hstack([left + cross, root]), np.hstack([root, cross]), base.tocsr())
+    lefts, rights = [left + cross, root], [root, cross]
+    for weight, U in meat.thin:
+        rights.append(spread @ U.T)
+        lefts.append(weight * rights[-1])
+    return Factored(np.hstack(lefts), np.hstack(rights), base.tocsr())
 
 
 def robust_bread(fitted: Estimate, name: str) -> Factored:
     if fitted.has_l1:
         raise InputError(f"{name} is not defined under an L1 prior, which has no standard errors.")
+    if fitted.inverse is None and fitted.interpolates:
+        raise InputError(f"{name} is not defined for a fit that passes through most of its rows.")
     bread = None if fitted.inverse is None else observed_bread(fitted, strict=True)
     if bread is None or bread.left is not bread.right:
         raise InputError(f"{name} is not defined for a fit with far more columns than rows.")
@@ -72,14 +87,19 @@ def observed_bread(fitted: Estimate, strict: bool) -> Factored | None:
         return expected
     curvature = _observed_curvature(fitted)
 
-    def gram(block: Block) -> Formed:
+    def grams(block: Block) -> tuple[Formed, list[Any]]:
         weights = curvature(block)
-        matrix = block.X.gram(np.maximum(weights, 0))
-        return Formed(
-            matrix - block.X.gram(np.maximum(-weights, 0)) if weights.min(initial=0) < 0 else matrix
-        )
+        negative = [block.X.gram(np.maximum(-weights, 0))] if weights.min(initial=0) < 0 else []
+        return Formed(block.X.gram(np.maximum(weights, 0))), negative
 
-    inverse = invert(fitted.rows.sum(gram), fitted.penalty.l2, fitted.rows.absorbed, fitted.active)
+    hessian, negative = fitted.rows.sum(grams)
+    l2, active = fitted.penalty.l2, fitted.active
+    if negative:
+        hessian = Formed(hessian.matrix - sum(negative))
+        inverse = invert(hessian, l2, fitted.rows.absorbed, active)
+    else:
+        weighted = fitted.rows.mapped(lambda block: block._replace(w=curvature(block)))
+        inverse = reliable_inverse(weighted, hessian, l2, active)
     if np.array_equal(inverse.kept, fitted.inverse.kept):
         return inverse.matrix
     return expected if strict else None

@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
+from scipy.linalg import lapack
 
-from statreg import limits
 from statreg.errors import check_number
 from statreg.linalg import Array, triangular
 from statreg.linalg.factored import Factored
 
-_MOST_FORMED = 300
+# Constraints whose covariance is formed at once, and if there is no other way.
+_FEW, _MOST_FORMED = 300, 2_000
 # A variance below this share of the largest is rounding.
-_SINGULAR = 1e-13
+_SINGULAR = 1e-12
 
 
 def critical_value(alpha: float, df: float) -> float:
@@ -69,26 +70,38 @@ def from_chi_squared(statistic: float, count: int, df: float) -> WaldTest:
 
 def chi_squared(differences: Array, covariance: Factored) -> float:
     """dᵀV⁻¹d, without forming V where that would cost digits or memory. NaN if V is singular."""
-    left, right, base = covariance.left, covariance.right, covariance.base
+    left, base = covariance.left, covariance.base
     if not len(differences):
         return 0.0
     if not covariance.scale > 0:
         return np.nan
     if base is not None:
-        if len(differences) > _MOST_FORMED and base.count_nonzero() <= len(differences):
+        count, filled = len(differences), np.count_nonzero(base.diagonal())
+        if count > _FEW and base.count_nonzero() == filled > count / 2:
             return _by_elimination(differences, covariance)
-        if len(differences) > limits.FACTORISED:
+        if count > min(_MOST_FORMED, filled + left.shape[1]):
             return np.nan
         return wald(differences, covariance.to_array(), np.inf).fvalue * len(differences)
+    return float(running_chi_squared(differences, covariance)[-1])
+
+
+def running_chi_squared(differences: Array, covariance: Factored) -> Array:
+    """`chi_squared` of the first difference, the first two, and so on. V must have no base."""
+    left, right, found = covariance.left, covariance.right, np.full(len(differences), np.nan)
     # V's factors have only the square root of its condition number, so they are reduced first.
     factor = triangular.triangle(right.T)
-    if len(differences) > right.shape[1] or not factor.diagonal().all():
-        return np.nan
+    if not covariance.scale > 0 or len(found) > right.shape[1] or not factor.diagonal().all():
+        return found
     whitened = triangular.solve(factor, differences, transposed=True)
-    if left is right:
-        return float(whitened @ whitened) / covariance.scale
-    left, right = (triangular.solve(factor, side, transposed=True) for side in (left, right))
-    return _inverse_form(whitened, left @ right.T) / covariance.scale
+    if left is not right:
+        left, right = (triangular.solve(factor, side, transposed=True) for side in (left, right))
+        middle = np.nan_to_num(left @ right.T)
+        factor, failed = lapack.dpotrf((middle + middle.T) / 2)
+        pivots = factor.diagonal()[: failed - 1 if failed else None] ** 2
+        count = np.argmin(np.append(pivots > _SINGULAR * middle.diagonal().max(), False))
+        whitened = triangular.solve(factor[:count, :count], whitened[:count], transposed=True)
+    found[: len(whitened)] = np.cumsum(whitened**2) / covariance.scale
+    return found
 
 
 def _inverse_form(vector: Array, matrix: Array) -> float:
@@ -106,7 +119,7 @@ def _by_elimination(differences: Array, covariance: Factored) -> float:
     pivots, rank = covariance.base.diagonal(), covariance.left.shape[1]
     easy = pivots * covariance.scale > _SINGULAR * covariance.diagonal()
     count = int((~easy).sum())
-    if count > rank or np.count_nonzero(pivots) < covariance.base.count_nonzero():
+    if count > rank:
         return np.nan
     left, right = covariance.left, covariance.right
     scaled = right[easy].T / pivots[easy]
