@@ -71,6 +71,15 @@ def test_the_one_standard_error_rule(data):
     )
 
 
+def test_rounding_does_not_choose_among_perfect_fits(data):
+    assert sr.select("y ~ poly(x, {m})", data.assign(y=2 * data.x), m=range(6)).best.edf == 2
+
+
+def test_a_family_that_cannot_fit_has_no_say_in_the_loss(data):
+    found = sr.select("y ~ x", data, family=["gaussian", "poisson"])
+    assert found.criterion == "loo" and found.table.reason.notna().tolist() == [False, True]
+
+
 def test_all_candidates_see_the_same_rows(data):
     data = data.reset_index(drop=True)
     data.loc[[3, 9], "z"], data.loc[20, "g"] = np.nan, None

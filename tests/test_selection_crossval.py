@@ -145,6 +145,13 @@ def test_plain_least_squares_needs_no_fit_from_scratch(monkeypatch):
         assert_close(found.predictions, refitted(fit.formula, data, found.folds), 1e-7)
 
 
+@may_warn
+def test_separated_data_are_not_scored_by_the_fit_that_saw_them():
+    data = {"x": [0, 1, 2, 3, 4, 10], "y": [0, 0, 0, 0, 1, 1]}
+    found = sr.cross_validate(sr.fit("y ~ x", data, family="binomial"), "loo")
+    assert found.predictions[4] < 0.5 and "separate" in found.notes[0]
+
+
 def test_a_tuned_lasso_finds_nothing_in_noise():
     data = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 2001))).add_prefix("x")
     lasso = sr.cross_validate(sr.fit("x0 ~ .", data, prior="lasso"), 3)

@@ -46,16 +46,14 @@ class Selection:
     def summary(self) -> Report:
         """The table as a report, with `as_text()`, `as_html()`, `as_latex()`, `as_markdown()`."""
         table = self.table
-        keys = table[list(self.grid)].astype(str)
+        keys = table[list(self.grid)].dropna().astype(str)
         named_by_keys = self.grid and len(keys.drop_duplicates()) == table["formula"].nunique()
         labels = [*self.grid] if named_by_keys else ["formula"]
         labels += [name for name in ("family", "prior") if table[name].nunique() > 1]
         is_error = self.criterion in ("loo", "kfold", "validation")
         figures = [n for n in FIGURES if table[n].notna().any() and not (is_error and n == "score")]
-        rows, notes = (
-            [],
-            [f"The star marks the choice, {self.best.formula}. The loss is {self.loss!r}."],
-        )
+        notes = [f"The star marks the choice, {self.best.formula}. The loss is {self.loss!r}."]
+        rows = []
         for row in table.to_dict("records"):
             names = [str(row[name]) for name in labels]
             cells = ["" if pd.isna(row[n]) else format_number(row[n]) for n in figures]

@@ -13,6 +13,7 @@ from statreg.design.build import WEIGHTS
 from statreg.design.frame import Frame, as_table
 from statreg.design.functions import caller_scope
 from statreg.errors import InputError, check_choice, listing, warn
+from statreg.linalg import EPSILON
 from statreg.model import cook, prepare
 from statreg.progress import progress
 from statreg.result import Fit
@@ -95,9 +96,9 @@ def select(
     judge = _Judge(str(criterion), as_loss(loss, families), splits, validation, frame, required)
     with threads_for(max(candidate.rows.p for candidate in alive)):
         judge.assess(alive)
-    notes += judge.settle(standing(found))
-    chosen = _chosen(standing(found), judge.criterion, one_se)
-    best = judge.fitted(chosen)
+        notes += judge.settle(standing(found))
+        chosen = _chosen(standing(found), judge, one_se)
+        best = judge.fitted(chosen)
     for message in (*notes, *best.warnings):
         warn(message)
     method = judge.method + ", with the one-standard-error rule" * one_se
@@ -165,8 +166,7 @@ class _Judge:
         return f"{self.splits.name if self.splits else 'validation'} {self.loss.title}"
 
     def fitted(self, candidate: Candidate) -> Fit:
-        with threads_for(candidate.rows.p):
-            return cook(candidate.recipe, self.frame, *filter(None, [self.required]))
+        return cook(candidate.recipe, self.frame, *filter(None, [self.required]))
 
     def assess(self, alive: list[Candidate]) -> None:
         # The widest go first, since the models nested in one can be scored along with it.
@@ -239,9 +239,14 @@ def _by_likelihood(fit: Fit, criterion: str) -> float:
     return estimate.log_evidence
 
 
-def _chosen(alive: list[Candidate], criterion: str, one_se: bool) -> Candidate:
+def _chosen(alive: list[Candidate], judge: _Judge, one_se: bool) -> Candidate:
+    # Errors that are only the response's rounding are all as good as zero.
+    power = {"squared": 2, "absolute": 1, "pinball": 1}.get(judge.loss.name)
+    rounding = 20 * EPSILON * np.abs(alive[0].rows.y).max()
+    floor = rounding**power if power and judge.criterion not in _LIKELIHOODS else -np.inf
+
     def cost(candidate: Candidate) -> float:
-        return -candidate.score if criterion == "evidence" else candidate.score
+        return -candidate.score if judge.criterion == "evidence" else max(candidate.score, floor)
 
     least = min(alive, key=cost)
     margin = np.nan_to_num(least.cv_se if one_se else _TIE * abs(least.score), posinf=0.0)
