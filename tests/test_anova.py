@@ -141,6 +141,12 @@ def test_nesting_is_by_span(small, large, same, hypothesis, cov):
     assert_close(sr.anova(small, large).iloc[1][["F", "p", "df"]], same.test(hypothesis)[:3])
 
 
+def test_the_largest_fit_lends_its_covariance():
+    fits = [sr.fit(f"y ~ {terms}", PANEL) for terms in ("1", "x", "x + z")]
+    clustered = [fit.with_cov(sr.Cluster("firm")) for fit in fits]
+    assert_close(sr.anova(*fits[:2], clustered[2]), sr.anova(*clustered))
+
+
 def test_a_name_does_not_make_a_column():
     small = sr.fit("y ~ x", PANEL.assign(x=PANEL.x + PANEL.z))
     large = sr.fit("y ~ x + z", PANEL, cov="HC3")

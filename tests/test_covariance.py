@@ -60,6 +60,15 @@ def test_an_absorbed_factor_changes_nothing(cov, options):
         )
 
 
+@pytest.mark.parametrize("lags", [0, 3, 70])
+@pytest.mark.parametrize("terms", ["x + z", "x + C(g)"])
+def test_hac_runs_across_blocks(terms, lags):
+    fit = sr.fit(f"y ~ {terms}", many_levels(150, 6))
+    whole = fit.with_cov(sr.HAC(lags))
+    fit.estimate.rows._block_rows = 50
+    assert_close(fit.with_cov(sr.HAC(lags)).bse, whole.bse)
+
+
 def test_clusters_follow_the_index_and_the_row_mask():
     data = PANEL.assign(x=PANEL.x.mask(PANEL.index % 7 == 0), w=PANEL.w.mask(PANEL.firm == 3, 0))
     used = data.dropna().query("w > 0")

@@ -138,7 +138,7 @@ def _coding_changes(design: Design, order: list[int]) -> bool:
     order = [at for at in order if numeric[at] in shared]
 
     def spanned(places: list[int]) -> dict[int, set[frozenset[int]]]:
-        scoped = coding.scoped_terms([terms[at] for at in places], spans_one)
+        scoped = coding.scoped_terms(tuple(terms[at] for at in places), tuple(spans_one))
         return {at: _interactions(runs, spans_one) for at, runs in zip(places, scoped, strict=True)}
 
     return spanned(order) != spanned(sorted(order))

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse as sp
 
 from statreg.errors import InputError, check_choice, check_count, counted, listing
 from statreg.inference import residuals
@@ -226,10 +228,14 @@ class HAC(Covariance):
         if not fitted.rows.in_memory:
             raise InputError("HAC needs the rows in one order, so it is not done on a Dask frame.")
         window = check_count("lags", self.lags, 0, fitted.nobs - 1) + 1
-        bread, block, solution = robust_bread(fitted, "HAC"), fitted.rows.whole(), fitted.solution
-        scores = block.X.scaled(residuals.scores(solution, block, block.eta(solution.coef)))
+        bread, solution = robust_bread(fitted, "HAC"), fitted.solution
+        scores = (
+            block.X.scaled(residuals.scores(solution, block, block.eta(solution.coef)))
+            for block in fitted.rows.blocks()
+        )
         # Bartlett's weights count the windows that two rows share.
-        meat = meat_of(scores.moving_sums(window), bread).times(1 / window)
+        meats = (meat_of(sums, bread) for sums in _window_sums(scores, window))
+        meat = reduce(add, meats).times(1 / window)
         label = f"HAC, {counted(window - 1, 'lag')}"
         return Uncertainty(sandwich(fitted, bread, meat), _degrees(fitted), label)
 
@@ -246,6 +252,25 @@ def as_covariance(value: Any) -> Covariance:
     except InputError as error:
         raise InputError(f"{error} It may also be sr.Cluster(column) or sr.HAC(lags).") from None
     return Classical() if value == "classical" else HC(int(value[2]))
+
+
+def _window_sums(parts: Iterator[Matrix], window: int) -> Iterator[Matrix]:
+    """`moving_sums` of all the parts' rows, a part at a time."""
+    tail = None
+    for part in parts:
+        carried = 0 if tail is None else tail.shape[0]
+        if tail is not None:
+            sparse = None if part.sparse is None else sp.vstack([tail.sparse, part.sparse], "csr")
+            part = Matrix(np.hstack([tail.dense, part.dense]), sparse, part.is_sparse)
+        count, sums = part.shape[0], part.moving_sums(window)
+        yield _between(sums, carried, count)
+        tail = _between(part, max(count - window + 1, 0), count)
+    yield _between(sums, count, count + window - 1)
+
+
+def _between(X: Matrix, start: int, stop: int) -> Matrix:
+    sparse = None if X.sparse is None else X.sparse[start:stop]
+    return Matrix(X.dense[:, start:stop], sparse, X.is_sparse)
 
 
 def _degrees(fitted: Estimate) -> float:
