@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -86,8 +86,11 @@ def prepare(
     return Recipe(formula, scope, as_family(family), prior, weights, covariance, missing), table
 
 
-def cook(recipe: Recipe, table: Table) -> Fit:
-    """Fit a recipe to some data. The result's `warnings` are left for the caller to give."""
+def cook(recipe: Recipe, table: Table, required: Sequence[str] = ()) -> Fit:
+    """Fit a recipe to the rows that also have the `required` columns.
+
+    The result's `warnings` are left for the caller to give.
+    """
     family = recipe.family.begun()
     checks.check_family(family, table.in_memory)
     rows, census = build(
@@ -96,7 +99,7 @@ def cook(recipe: Recipe, table: Table) -> Fit:
         recipe.scope,
         family.check,
         weights=recipe.weights,
-        required=recipe.cov.columns,
+        required=(*recipe.cov.columns, *required),
         drop_missing=recipe.missing == "drop",
     )
     checks.check_response(rows.design.response, family)

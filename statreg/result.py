@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +29,12 @@ from statreg.tuning.path import Path
 
 if TYPE_CHECKING:
     from statreg.report import Report
+
+
+@lru_cache(maxsize=16)
+def _as_index(names: tuple[str, ...]) -> pd.Index:
+    """Building an Index takes a tenth of a small fit. Users only ever get views of this one."""
+    return pd.Index(names)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,7 +95,7 @@ class Fit(MakeTables):
 
     @cached_property
     def _names(self) -> pd.Index:
-        return pd.Index(self.design.names)
+        return _as_index(tuple(self.design.names))
 
     def _labelled(self, values: Array) -> pd.Series:
         return pd.Series(values, self._names.view(), copy=True)

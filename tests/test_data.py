@@ -309,3 +309,10 @@ def test_more_columns_than_rows_are_aliased_or_refused():
         expected = least_squares(data.y, data.a, data.b, data.c)
         assert_close(result.params, [*expected, np.nan, np.nan, np.nan])
         assert result.df_resid == 0
+
+
+def test_a_sum_of_float32_columns_is_aliased_as_in_r():
+    rng = np.random.default_rng(0)
+    df = pd.DataFrame(rng.normal(5, 1, (200, 3)), columns=list("aby"), dtype="float32")
+    fit = sr.fit("y ~ a + b + total", df.assign(total=df.a + df.b))
+    assert_close(fit.params, [*least_squares(df.y, df.a, df.b), np.nan])

@@ -275,3 +275,10 @@ def test_design_matrix_equals_formulaics_on_clean_data(seed):
     actual = sr.fit(formula, data).design_matrix()
     assert list(actual.columns) == list(expected.columns), formula
     assert_close(actual, expected, atol=1e-10)
+
+
+def test_arithmetic_on_several_columns_goes_row_by_row(T):
+    product = sr.fit("y ~ I(poly(x, 2, raw=True) * w)", T).design_matrix()
+    assert_close(product.iloc[:, 1:], np.column_stack([T.x * T.w, T.x**2 * T.w]))
+    with pytest.raises(sr.InputError, match="own term"):
+        sr.fit("y ~ I(rbf(x) * w)", T)

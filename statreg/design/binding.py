@@ -249,6 +249,9 @@ class Binder:
             named = {key: self.constant(node) for key, node in keywords.items()}
             value = guarded(text, function, constants[: len(args)], named)
             return Constant(text, value.item() if isinstance(value, np.number) else value)
+        for node in operands:
+            if isinstance(node, Expansion) and node.basis.penalised:
+                raise InputError(f"{node.text} needs its own term. To multiply it, use ':'.")
         function = functions.ifelse if function is np.where else function
         row_wise = functions.is_row_wise(function)
         self.refuse_stray_columns(args, any_array=row_wise)

@@ -59,17 +59,23 @@ def build(
             seen.teach(factor, survey.census)
         return sized(survey.census.used)
 
+    rows: ModelRows
     if isinstance(data, Partitions):
         # With no levels to learn, the columns are known before the rows are seen.
         early = None if needs.factors else sized(0)
         early = early if early and len(early.names) <= _MOST_EARLY_COLUMNS else None
-        found = data.sum(partial(needs.survey_partition, early))
-        assert found is not None
-        return PartitionedRows(settled(found), data, needs, found), found.census
-    frame = data.probe()
-    survey, values, screening = needs.survey(frame)
-    rows = needs.rows(settled(survey), frame, values, screening)
-    survey.census.warnings += filter(None, [total_row_warning(rows)])
+        survey = data.sum(partial(needs.survey_partition, early))
+        assert survey is not None
+        rows = PartitionedRows(settled(survey), data, needs, survey)
+    else:
+        survey, values, screening = needs.survey(data.probe())
+        rows = needs.rows(settled(survey), data.probe(), values, screening)
+        survey.census.warnings += filter(None, [total_row_warning(rows)])
+    outline = data.outline()
+    types = [outline.series(code.bare).dtype for code in parsed.factors if code.bare]
+    if sum(dtype.kind == "f" and dtype.itemsize < 8 for dtype in types) > 1:
+        # One may be computed from the others, and differ from them by float32's rounding alone.
+        rows.rounding = 2.0**-24
     return rows, survey.census
 
 

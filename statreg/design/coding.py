@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -31,7 +30,10 @@ _MOST_CROSSED = 8
 Scoped = tuple[tuple[int, bool], ...]
 
 
-def scoped_terms(terms: Sequence[tuple[int, ...]], spans_one: Sequence[bool]) -> list[list[Scoped]]:
+@lru_cache(maxsize=64)
+def scoped_terms(
+    terms: tuple[tuple[int, ...], ...], spans_one: tuple[bool, ...]
+) -> list[list[Scoped]]:
     """Split each term into runs of columns, so that the design has full rank by its structure.
 
     Only terms with the same numeric variables can overlap, so each such group is coded alone.

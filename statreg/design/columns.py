@@ -82,8 +82,14 @@ def as_labels(series: pd.Series, name: str) -> Labels:
         except (TypeError, NotImplementedError) as error:
             message = f"column {name!r} holds lists or other containers. Give each part a column."
             raise InputError(message) from error
-        levels = distinct.tolist()
+        levels = as_list(distinct)
     return without_blanks(codes, levels, declared)
+
+
+def as_list(values: Any) -> list[Any]:
+    """A pandas array's values. Its own `tolist` takes Arrow text the long way round."""
+    from_arrow = isinstance(values, pd.arrays.ArrowStringArray)
+    return values.__arrow_array__().to_pylist() if from_arrow else values.tolist()
 
 
 def without_blanks(codes: Array, levels: list[Any], declared: bool = False) -> Labels:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import reduce
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -58,7 +57,7 @@ class Term:
     variables: tuple[int, ...]
     columns: slice
     # The basis that makes this term need a prior, as `rbf` and `words` do.
-    basis: Basis | None
+    basis: Basis | None = None
 
 
 class Design:
@@ -83,11 +82,12 @@ class Design:
 
     def _lay_out(self) -> None:
         places = {code: place for place, code in enumerate(self.formula.factors)}
-        terms = [tuple(places[code] for code in term) for term in self.formula.terms]
-        spans_one = [
-            v.levels is not None or bool(v.basis and v.basis.spans_intercept)
-            for v in self.variables
-        ]
+        terms = tuple([tuple([places[code] for code in term]) for term in self.formula.terms])
+        bases = [variable.basis for variable in self.variables]
+        spans_one = tuple(
+            variable.levels is not None or bool(basis and basis.spans_intercept)
+            for variable, basis in zip(self.variables, bases, strict=True)
+        )
         self.terms: list[Term] = []
         self.runs: list[Run] = []
         width = 0
@@ -97,9 +97,8 @@ class Design:
             for parts in scoped:
                 self.runs.append(self._run(name, [self._part(*part) for part in parts], width))
                 width = self.runs[-1].columns.stop
-            bases = (self.variables[v].basis for v in term)
-            basis = next((basis for basis in bases if basis and basis.penalised), None)
-            self.terms.append(Term(name, term, slice(start, width), basis))
+            penalised = [basis for v in term if (basis := bases[v]) and basis.penalised]
+            self.terms.append(Term(name, term, slice(start, width), *penalised[:1]))
         if not width:
             raise InputError(
                 "the formula has no columns to fit. Keep the intercept, or add a term."
@@ -126,16 +125,20 @@ class Design:
         return Part(place, names, reduced=reduced)
 
     def _run(self, term: str, parts: list[Part], start: int) -> Run:
-        stop = start + prod([len(part.names) for part in parts])
+        width, cells, sparse = 1, 1, False
+        for part in parts:
+            basis = self.variables[part.variable].basis
+            width *= len(part.names)
+            cells *= len(part.names) if part.coding else 1
+            sparse |= bool(basis and basis.sparse)
+        stop = start + width
         if stop > limits.COLUMNS:
             raise InputError(
-                f"the term {term} has {stop - start:,} columns, which takes the model past the "
+                f"the term {term} has {width:,} columns, which takes the model past the "
                 f"limit of {limits.COLUMNS:,}. Cross fewer levels."
             )
-        cells = prod([len(part.names) for part in parts if part.coding])
-        sparse = cells > _DENSE_WIDTH and (stop - start) * self.size > _DENSE_CELLS
-        bases = (self.variables[part.variable].basis for part in parts)
-        return Run(parts, slice(start, stop), sparse or any(b and b.sparse for b in bases))
+        sparse |= cells > _DENSE_WIDTH and width * self.size > _DENSE_CELLS
+        return Run(parts, slice(start, stop), sparse)
 
     def _largest_factor(self) -> Array | None:
         def one_entry_a_row(part: Part) -> bool:
@@ -195,8 +198,7 @@ class Design:
 
     def matrix(self, values: Sequence[Any], rows: Any, count: int, shifted: bool = True) -> Matrix:
         """The model matrix of `count` rows, from each variable's inputs or codes."""
-        has_sparse = self.is_sparse.any()
-        dense = np.empty((len(self.names) - int(self.is_sparse.sum() if has_sparse else 0), count))
+        dense = np.empty((len(self.names) - np.count_nonzero(self.is_sparse), count))
         shift = self.shift if shifted else np.zeros_like(self.shift)
         made: dict[int, Any] = {}
         sparse, at = [], 0
@@ -209,7 +211,7 @@ class Design:
             product = reduce(_dense_products, columns) if columns else 1.0
             np.subtract(product, shift[run.columns, None], out=dense[at:stop])
             at = stop
-        if not has_sparse:
+        if not sparse:
             return Matrix(dense)
         joined = sparse[0] if len(sparse) == 1 else sp.hstack(sparse, format="csr")
         return Matrix(dense, joined, self.is_sparse)

@@ -115,7 +115,9 @@ class Arithmetic(Call):
     """A function of numbers that is known to work row by row."""
 
     def values(self, frame: Frame) -> Array:
-        return self.as_numbers(np.asarray(self.run(lambda node: _operand(node, frame))), frame)
+        # Transposed, several columns broadcast against one.
+        result = self.run(lambda node: getattr(values := _operand(node, frame), "T", values))
+        return self.as_numbers(np.asarray(result).T, frame)
 
 
 class Comparison(Arithmetic):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from statreg.linalg import Array, PerRow
+from statreg.linalg import EPSILON, Array, PerRow
 from statreg.linalg.matrix import Matrix
 
 T = TypeVar("T")
@@ -77,6 +77,8 @@ class Source(ABC):
     # Too many columns for XᵀX to be the cheap way in. Such rows come as one block.
     wide: bool = False
     in_memory: bool = True
+    # The share of a stored value that may be rounding, which must not pass for information.
+    rounding: float = 50 * EPSILON
 
     @property
     def p(self) -> int:
@@ -108,6 +110,7 @@ class Source(ABC):
     def describes(self, other: Source) -> None:
         """Take on another source's facts."""
         self.n, self.shift, self.centre = other.n, other.shift, other.centre
+        self.rounding = other.rounding
         self.has_intercept, self.absorbed = other.has_intercept, other.absorbed
         self.wide, self.in_memory, self.is_sparse = other.wide, other.in_memory, other.is_sparse
 

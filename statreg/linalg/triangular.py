@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import lapack
 
-from statreg.linalg import EPSILON, Array
+from statreg.linalg import Array
 
 # A Gram matrix cannot tell a squared pivot below this from zero.
 PIVOT_FLOOR = 1e-10
@@ -46,18 +46,18 @@ def ordered_cholesky(gram: Array) -> tuple[Array, Array]:
     return np.concatenate([first_kept, second_kept]), factor
 
 
-def ordered_qr(columns: Array, sizes: Array) -> tuple[Array, Array]:
+def ordered_qr(columns: Array, errors: Array) -> tuple[Array, Array]:
     """As `ordered_cholesky`, from unit columns or their triangle, and to full precision.
 
-    `sizes` are the columns' norms before they were centred. A column is spanned when what is
-    left of it is no more than the rounding of the values that cancelled.
+    `errors` bound the norm of each column's rounding. A column is spanned when what is left of
+    it is no more than the rounding of the values that cancelled.
     """
     kept = np.flatnonzero(columns.any(axis=0))
     factor = triangle(columns[:, kept])
     at = 0
     while at < len(kept):
         weights = solve(factor[:at, :at], factor[:at, at])
-        rounding = 50 * EPSILON * (np.abs(weights) @ sizes[kept[:at]] + sizes[kept[at]])
+        rounding = np.abs(weights) @ errors[kept[:at]] + errors[kept[at]]
         if abs(factor[at, at]) > max(rounding, 1e-12):
             at += 1
             continue

@@ -56,7 +56,7 @@ def reliable_inverse(
     """Invert the rows' XᵀWX + P, going back to the rows when squaring has lost too much."""
     inverse = inverses.invert(hessian, l2, rows.absorbed, usable)
     # What is left of a column far from zero may be no more than the rounding of its values.
-    rounding = 50 * EPSILON * (_sizes(rows, hessian.diagonal, inverse.norms) / inverse.norms).max()
+    rounding = rows.rounding * (_sizes(rows, hessian.diagonal, inverse.norms) / inverse.norms).max()
     doubtful = inverse.inflation > min(trust, 0.01 / rounding**2) or not _cancels(rows, inverse, l2)
     if doubtful and not rows.wide:
         inverse = _by_qr(rows, hessian, l2, usable)
@@ -95,10 +95,12 @@ def _by_qr(rows: Source, hessian: Hessian, l2: Array, usable: Array | None) -> I
     prior_rows = (basis.T * np.sqrt(l2)).T[l2 > 0]
     factor = (rows.sum(triangle) + triangular.Stacked(prior_rows)).factor
     sizes = _sizes(rows, hessian.diagonal, norms) @ np.abs(basis)
-    kept, kept_factor = triangular.ordered_qr(factor, sizes)
-    root = triangular.inverse(kept_factor)
-    spanned = None if kept.all() else root @ ((factor[:, kept] @ root).T @ factor[:, ~kept])
-    return inverses.assemble(left, kept, root, spanned)
+    kept, kept_factor = triangular.ordered_qr(factor, rows.rounding * sizes)
+    spanned, rank = None, len(kept_factor)
+    if not kept.all():
+        both = triangular.triangle(np.hstack([factor[:, kept], factor[:, ~kept]]))
+        spanned = triangular.solve(both[:rank, :rank], both[:rank, rank:])
+    return inverses.assemble(left, kept, triangular.inverse(kept_factor), spanned)
 
 
 def _latest(null: Array) -> Array:
