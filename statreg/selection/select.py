@@ -166,7 +166,7 @@ class _Judge:
         return f"{self.splits.name if self.splits else 'validation'} {self.loss.title}"
 
     def fitted(self, candidate: Candidate) -> Fit:
-        return cook(candidate.recipe, self.frame, *filter(None, [self.required]))
+        return cook(candidate.recipe, self.frame, self.required)
 
     def assess(self, alive: list[Candidate]) -> None:
         # The widest go first, since the models nested in one can be scored along with it.
