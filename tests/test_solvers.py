@@ -137,3 +137,13 @@ def test_a_large_glms_null_deviance_is_that_of_its_mean():
     fit, share = sr.fit("y ~ x", df, family="binomial"), df.y.mean()
     null = -2 * len(df) * (share * np.log(share) + (1 - share) * np.log(1 - share))
     assert fit.deviance / (1 - fit.rsquared) == pytest.approx(null)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson", "huber"])
+def test_an_offset_of_a_billion_in_a_three_way_interaction_changes_no_interval(family):
+    df = panel().query("h < 'd'").assign(c=lambda d: d.w > 1).query("~(h == 'b' and c)")
+    near, far = (
+        sr.fit("count ~ x * h * C(c)", data, family=family).predict_interval(data, kind="mean")
+        for data in (df, df.assign(x=df.x + 1e9))
+    )
+    assert_close(far, near, 1e-5)

@@ -100,7 +100,9 @@ def _by_qr(rows: Source, hessian: Hessian, l2: Array, usable: Array | None) -> I
     if not kept.all():
         both = triangular.triangle(np.hstack([factor[:, kept], factor[:, ~kept]]))
         spanned = triangular.solve(both[:rank, :rank], both[:rank, rank:])
-    return inverses.assemble(left, kept, triangular.inverse(kept_factor), spanned)
+    # LAPACK's inverse S keeps SR near I, but whitening needs RS to be, which solving gives.
+    root = triangular.solve(kept_factor, np.eye(rank))
+    return inverses.assemble(left, kept, root, spanned)
 
 
 def _latest(null: Array) -> Array:
