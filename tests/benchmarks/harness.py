@@ -1,0 +1,113 @@
+"""Times statreg beside its peers, and checks that their answers agree."""
+
+import gc
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+RSCRIPT = os.environ.get("RSCRIPT") or shutil.which("Rscript")
+# Each contender runs for about this long, and its best time counts.
+BUDGET = float(os.environ.get("BUDGET", 3))
+
+R_TEMPLATE = """
+suppressMessages({{library(data.table); library({library})}})
+setDTthreads(0)
+d <- as.data.frame(fread("{data}", stringsAsFactors = FALSE))
+{setup}
+run <- function() {{ {code} }}
+best <- Inf; spent <- 0; runs <- 0
+while (runs < 2 || spent < {budget}) {{
+  start <- Sys.time(); answer <- run(); took <- as.numeric(Sys.time() - start, units = "secs")
+  best <- min(best, took); spent <- spent + took; runs <- runs + 1
+  if (took > 2 * {budget}) break
+}}
+cat(jsonlite::toJSON(list(seconds = best, answer = unname(c(answer))), digits = NA))
+"""
+
+
+@dataclass
+class R:
+    """A peer in R. `code` reads the frame `d` and returns the answer; `setup` is not timed."""
+
+    library: str
+    code: str
+    setup: str = ""
+
+
+@dataclass
+class Peer:
+    name: str
+    run: Callable | R
+    target: float | None = None
+    # The largest difference from statreg's answer, over the answer's largest value.
+    tolerance: float = 1e-6
+    # The part of statreg's answer that this peer gives.
+    part: slice = field(default_factory=lambda: slice(None))
+
+
+@dataclass
+class Job:
+    title: str
+    ours: Callable
+    peers: list[Peer]
+    data: object = None
+
+
+def timed(run, budget=BUDGET):
+    """The best time of several runs, and the answer."""
+    best, spent, runs = np.inf, 0.0, 0
+    gc.collect()
+    # Idle BLAS threads spin for a while after their last call, on cores that the next needs.
+    time.sleep(0.3)
+    while runs < 2 or spent < budget:
+        start = time.perf_counter()
+        answer = run()
+        took = time.perf_counter() - start
+        best, spent, runs = min(best, took), spent + took, runs + 1
+        if took > 2 * budget:
+            break
+    return best, answer
+
+
+def timed_in_r(peer, data):
+    with tempfile.TemporaryDirectory() as folder:
+        csv, script = Path(folder, "data.csv"), Path(folder, "peer.R")
+        data.to_csv(csv, index=False)
+        script.write_text(R_TEMPLATE.format(data=csv.as_posix(), budget=BUDGET, **vars(peer)))
+        printed = subprocess.run([RSCRIPT, script], capture_output=True, text=True, check=True)
+    result = json.loads(printed.stdout)
+    return result["seconds"][0], result["answer"]
+
+
+def seconds(value):
+    return f"{value:.3g} s" if value >= 1 else f"{value * 1000:.3g} ms"
+
+
+def compare(job):
+    """One row of the table for each peer, and whether all the answers agreed."""
+    ours, answer = timed(job.ours)
+    rows, agreed = [], True
+    for peer in job.peers:
+        in_r = isinstance(peer.run, R)
+        if in_r and not RSCRIPT:
+            rows.append([job.title, seconds(ours), peer.name, "needs R", "", "", ""])
+            continue
+        theirs, other = timed_in_r(peer.run, job.data) if in_r else timed(peer.run)
+        expected = np.ravel(np.asarray(answer, float))[peer.part]
+        difference = np.abs(expected - np.ravel(other)).max() / np.abs(expected).max()
+        agreed &= bool(difference <= peer.tolerance)
+        ratio = theirs / ours
+        target = f"{peer.target:g}×" + ", missed" * (ratio < peer.target) if peer.target else ""
+        check = f"{difference:.0e}" + " DISAGREES" * (not difference <= peer.tolerance)
+        rows.append(
+            [job.title, seconds(ours), peer.name, seconds(theirs), f"{ratio:.1f}×", target, check]
+        )
+    return rows, agreed

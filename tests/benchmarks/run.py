@@ -1,0 +1,31 @@
+"""Prints the table of docs/performance.md: `python tests/benchmarks/run.py [job ...]`.
+
+R's peers need `Rscript` on the path (or in RSCRIPT), with fixest, quantreg, MASS, mgcv, glmnet,
+doParallel, data.table and jsonlite.
+"""
+
+import sys
+import warnings
+
+import numpy as np
+from harness import compare
+from jobs import JOBS
+from tabulate import tabulate
+
+HEADER = ["Job", "statreg", "Peer", "Peer's time", "Ratio", "Target", "Difference"]
+
+
+def main(names):
+    warnings.simplefilter("ignore")
+    rng, table, agreed = np.random.default_rng(), [], True
+    for make in JOBS:
+        for job in make(rng) if make.__name__ in names or not names else ():
+            rows, same = compare(job)
+            print(*(" | ".join(row) for row in rows), sep="\n", file=sys.stderr)
+            table, agreed = table + rows, agreed and same
+    print(tabulate(table, HEADER, "github", disable_numparse=True))
+    return 0 if agreed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
