@@ -14,6 +14,7 @@ from statreg.errors import check_choice, warn
 from statreg.families import as_family
 from statreg.inference.covariance import as_covariance
 from statreg.inference.estimate import Estimate
+from statreg.linalg.threads import blas_threads_for
 from statreg.recipe import Recipe, with_clusters
 from statreg.result import Fit
 from statreg.tuning import tune
@@ -109,7 +110,9 @@ def cook(recipe: Recipe, table: Table, required: Sequence[str] = ()) -> Fit:
     checks.check_size(rows, flat)
     rows.learn_shift()
 
-    rows, solution, groups, paths = tune(rows, family, groups)
+    # Tuning may widen a basis, so a penalised fit is never too small to need this.
+    with blas_threads_for(rows.n, rows.dense_width + 100 * bool(groups)):
+        rows, solution, groups, paths = tune(rows, family, groups)
 
     design = rows.design
     checks.check_rank(rows.n, solution.penalty.free, solution.span.aliased)

@@ -36,6 +36,7 @@ from statreg.design.nodes import (
 from statreg.design.rowwise import works_row_by_row
 from statreg.design.spelling import no_such_column
 from statreg.errors import InputError
+from statreg.linalg.threads import one_blas_thread
 
 _FROZEN_TYPES = (np.ndarray, pd.Series, list, tuple, pd.Timestamp, pd.Timedelta)
 
@@ -208,7 +209,10 @@ class Binder:
 
     def sample(self, node: Expansion) -> Sample:
         assert self.data is not None
-        return Sample(self.data.only(self.code.columns), partial(_finite_inputs, node))
+        shared = self.data.in_memory and all(isinstance(arg, Column) for arg in node.args)
+        key = tuple(arg.text for arg in node.args)
+        memo = self.data.probe().memo.setdefault(key, {}) if shared else {}
+        return Sample(self.data.only(self.code.columns), partial(_finite_inputs, node), memo)
 
     def expansion(
         self, text: str, kind: type[Basis], args: list[Node], keywords: dict[str, Node]
@@ -223,7 +227,8 @@ class Binder:
             settings = [arg.value for arg in args if isinstance(arg, Constant)]
             named = {key: self.constant(node) for key, node in keywords.items()}
             basis = guarded(text, kind, settings, named)
-            guarded(text, basis.learn, [self.sample(Expansion(text, basis, inputs))], {})
+            with one_blas_thread():
+                guarded(text, basis.learn, [self.sample(Expansion(text, basis, inputs))], {})
             self.learnt.bases[text] = basis
         return Expansion(text, self.learnt.bases[text], inputs)
 

@@ -37,7 +37,8 @@ class Labels:
 
     def counts(self) -> Array:
         """The number of rows at each level."""
-        return np.bincount(self.codes.astype(np.intp) + 1, minlength=len(self.levels) + 1)[1:]
+        codes = self.codes if self.codes.min(initial=0) >= 0 else self.codes[self.codes >= 0]
+        return np.bincount(codes, minlength=len(self.levels))
 
     def to_series(self) -> pd.Series:
         return pd.Series([*self.levels, None]).take(self.codes).reset_index(drop=True)

@@ -57,7 +57,7 @@ class Frame:
     def __init__(self, data: Any) -> None:
         self._series: dict[str, pd.Series] = {}
         self._values: dict[str, Array | Labels] = {}
-        # Results of the user's own functions, which may be slow, by node.
+        # What is slow to work out again: the user's own functions, and what bases share.
         self.memo: dict[Any, Any] = {}
         self._index: pd.Index | None = None
         self._native: Any
@@ -132,7 +132,11 @@ class Frame:
         """A column as categories, whatever its type."""
         series = self.series(name)
         values = self.values(name) if series.dtype.kind == "O" else None
-        return values if isinstance(values, Labels) else columns.as_labels(series, name)
+        if isinstance(values, Labels):
+            return values
+        if name not in self.memo:
+            self.memo[name] = columns.as_labels(series, name)
+        return self.memo[name]
 
     def with_column(self, name: str, values: Any) -> Frame:
         """Add or replace a column. A Series is aligned by index, and anything else by position."""

@@ -14,7 +14,7 @@ import pandas as pd
 from statreg.design.frame import Frame
 from statreg.errors import InputError
 from statreg.linalg.blocks import add, spans, spread
-from statreg.linalg.threads import one_blas_thread
+from statreg.linalg.threads import as_worker, one_blas_thread
 
 T = TypeVar("T")
 
@@ -122,7 +122,7 @@ class _Task:
     """A function of one partition, which Dask neither looks into nor pickles to find its name."""
 
     def __init__(self, function: Callable[[Frame, int], Any]) -> None:
-        self.function, self.token, self.errors = function, uuid4().hex, np.geterr()
+        self.function, self.token, self.errors = function, uuid4().hex, dict(np.geterr())
         self.__name__ = "statreg"
 
     def __dask_tokenize__(self) -> str:
@@ -130,7 +130,7 @@ class _Task:
 
     def __call__(self, part: pd.DataFrame, partition_info: Any = None) -> Any:
         # Dask already runs a task on every core.
-        with one_blas_thread(), np.errstate(**self.errors):
+        with one_blas_thread(), as_worker(self.errors):
             return self.function(Frame(part), partition_info["number"])
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
@@ -17,18 +16,16 @@ from statreg.design.source import ModelRows, NewResponse, Ranges
 from statreg.design.variables import Screening, Variable, numeric_inputs, ranges_of, screen
 from statreg.errors import InputError, counted
 from statreg.linalg import Array, PerRow
-from statreg.linalg.blocks import Block, Held, Source, at, fold, spans, spread
+from statreg.linalg.blocks import Block, Held, Source, added, at, spans, spread
 from statreg.linalg.matrix import Matrix
-from statreg.linalg.threads import one_blas_thread
 
 T = TypeVar("T")
 
 # A block of this many cells stays in the processor's cache while it is used.
-_BLOCK_CELLS = 350_000
+_BLOCK_CELLS = 500_000
 _LEAST_BLOCK_ROWS = 4096
 _HELD_CELLS = 8_000_000
 _COSTLY_HELD_CELLS = 100_000_000
-_THIN = 64
 
 
 class Rows(ModelRows):
@@ -94,6 +91,18 @@ class Rows(ModelRows):
             self._block_rows = max(self._block_rows, min(4 * self.p, 4 * _BLOCK_CELLS))
         self._single: Block | None = None
 
+    def subset(self, chosen: Array) -> Rows:
+        """Some of the rows, under the same design and with no copy of their values."""
+        other = self.with_design(self.design)
+        other.positions, other.n = self.in_frame(chosen), len(chosen)
+        other.screening = Screening(other.positions)
+        vars(other).pop("index", None)
+        return other
+
+    def in_frame(self, chosen: Any) -> Any:
+        """The positions in the data of some of these rows."""
+        return chosen if self.positions is None else self.positions[chosen]
+
     def sums(self, designs: list[Design], function: Callable[[int, Block], T]) -> list[T]:
         return [self.with_design(d).sum(partial(function, at)) for at, d in enumerate(designs)]
 
@@ -109,7 +118,7 @@ class Rows(ModelRows):
 
     def clusters(self, columns: tuple[str, ...]) -> tuple[Array, int]:
         """Each row's cluster, as a code for its combination of these columns, and their count."""
-        codes, count = np.zeros(self.n, np.int64), 1
+        codes, count = np.zeros(1, np.int64), 1
         for column in columns:
             labels = self.frame.labels(column)[self.screening.rows]
             if absent := int((labels.codes < 0).sum()):
@@ -146,7 +155,7 @@ class Rows(ModelRows):
         self.centre = float(_means((block.y - block.offset)[None])[0])
 
     def _block(self, chosen: Any, exact: bool = False) -> Block:
-        rows = chosen if self.positions is None else self.positions[chosen]
+        rows = self.in_frame(chosen)
         y = self._y[rows].astype(float, copy=False)
         X = self.design.matrix(self._inputs, rows, len(y))
         start = self.first + (chosen.start if isinstance(chosen, slice) else 0)
@@ -156,16 +165,25 @@ class Rows(ModelRows):
         high = self.design.matrix(self._inputs, rows, len(y), shifted=False).to_array().T
         return block._replace(exact=(high, self.design.rounding(self._inputs, rows, len(y))))
 
-    def blocks(self, exact: bool = False) -> Iterator[Block]:
-        if not exact and (self.wide or self.n <= self._block_rows):
+    @property
+    def _is_one_block(self) -> bool:
+        return self.wide or self.n <= self._block_rows
+
+    def _spans(self, size: int) -> list[slice]:
+        """Equal blocks, and an even number of them, so that threads finish together."""
+        count = 2 * -(-self.n // (2 * size)) if self.n > size else 1
+        return [*spans(self.n, max(-(-self.n // count), 1))]
+
+    def blocks(self) -> Iterator[Block]:
+        if self._is_one_block:
             return iter([self.whole()])
-        size = _LEAST_BLOCK_ROWS if exact else self._block_rows
-        return (self._block(rows, exact) for rows in spans(self.n, size))
+        return map(self._block, self._spans(self._block_rows))
 
     def sum(self, function: Callable[[Block], T], *, exact: bool = False) -> T:
-        many_thin_blocks = self.n > self._block_rows and self._stored_densely <= _THIN
-        with one_blas_thread() if many_thin_blocks else nullcontext():
-            return fold(function, self.blocks(exact))
+        if self._is_one_block and not exact:
+            return function(self.whole())
+        chosen = self._spans(_LEAST_BLOCK_ROWS if exact else self._block_rows)
+        return added(lambda rows: function(self._block(rows, exact)), chosen, self._stored_densely)
 
     def each(self, function: Callable[[Block], Array]) -> Array:
         """A value, or a row of values, for each row."""
@@ -183,7 +201,7 @@ class Rows(ModelRows):
                 f"past the limit of {limits.CELLS:,}. Use fewer rows or columns."
             )
         block = self._block(slice(0, self.n))
-        if self.wide or self.n <= self._block_rows:
+        if self._is_one_block:
             self._single = block
         return block
 
@@ -191,7 +209,7 @@ class Rows(ModelRows):
         costly = self._stored_densely < self.p or any(v.basis for v in self.design.variables)
         if self.n * self._stored_densely > (_COSTLY_HELD_CELLS if costly else _HELD_CELLS):
             return self
-        return self if self.wide or self.n <= self._block_rows else Held(self, [*self.blocks()])
+        return self if self._is_one_block else Held(self, self.sum(lambda block: [block]))
 
     def sample(self, count: int) -> Source:
         chosen = spread(self.n, count)

@@ -15,6 +15,7 @@ from statreg.design.frame import Frame
 from statreg.design.nodes import Categories, Expansion, Node
 from statreg.errors import InputError, counted, listing
 from statreg.linalg import Array
+from statreg.linalg.threads import blas_threads_for
 
 
 @dataclass(eq=False, slots=True)
@@ -108,25 +109,22 @@ def screen(
     """Drop the rows with a missing value or no weight, and refuse any other that is not finite."""
     result = Screening()
     dropped: Any = False
-    suspects = []
-    for variable, inputs in zip(variables, values, strict=True):
-        for array in inputs:
-            bad = columns.unusable(array)
-            if bad is None:
-                continue
-            absent = columns.missing(array)
-            if not (isinstance(array, Labels) or variable.may_make_gaps):
-                absent &= np.any([columns.missing(frame.values(c)) for c in variable.columns], 0)
-            if absent.any():
-                result.missing[variable.name] = int(absent.sum())
-                dropped = dropped | absent
-            suspects.append((variable, bad))
+    pairs = [(v, array) for v, inputs in zip(variables, values, strict=True) for array in inputs]
+    with blas_threads_for(len(frame)):
+        suspects = [(v, a, bad) for v, a in pairs if (bad := columns.unusable(a)) is not None]
+    for variable, array, _ in suspects:
+        absent = columns.missing(array)
+        if not (isinstance(array, Labels) or variable.may_make_gaps):
+            absent &= np.any([columns.missing(frame.values(c)) for c in variable.columns], 0)
+        if absent.any():
+            result.missing[variable.name] = int(absent.sum())
+            dropped = dropped | absent
     result.incomplete = int(np.sum(dropped)) if result.missing else 0
     if weights is not None:
         _refuse_rows(frame, (weights < 0) & ~np.asarray(dropped), "weights are negative", "")
         dropped = dropped | (weights == 0)
         result.weightless = int(dropped.sum()) - result.incomplete
-    for variable, bad in suspects:
+    for variable, _, bad in suspects:
         advice = " Mend or drop those rows, or set them to NaN if they are missing."
         problem = f"{variable.label} is infinite or undefined"
         _refuse_rows(frame, bad & ~np.asarray(dropped), problem, advice)

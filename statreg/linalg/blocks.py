@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from functools import cached_property, reduce
 from typing import Any, NamedTuple, Self, TypeVar
@@ -12,6 +12,7 @@ import numpy as np
 
 from statreg.linalg import EPSILON, Array, PerRow
 from statreg.linalg.matrix import Matrix
+from statreg.linalg.threads import MOST_NARROW, in_threads
 
 T = TypeVar("T")
 
@@ -157,7 +158,9 @@ class Held(Source):
         self._like = like
 
     def sum(self, function: Callable[[Block], T], *, exact: bool = False) -> T:
-        return self._like.sum(function, exact=True) if exact else fold(function, self.blocks)
+        if exact:
+            return self._like.sum(function, exact=True)
+        return added(function, self.blocks, len(self.blocks[0].X.dense))
 
     def whole(self) -> Block:
         return self.blocks[0] if len(self.blocks) == 1 else self._like.whole()
@@ -187,8 +190,10 @@ class _Mapped(Source):
         return changed
 
 
-def fold(function: Callable[[Block], T], blocks: Iterable[Block]) -> T:
-    return reduce(add, map(function, blocks))
+def added(function: Callable[[Any], T], parts: Sequence[Any], width: int) -> T:
+    """`add` the function's results, in threads unless the blocks are wide enough for BLAS's."""
+    alone = len(parts) == 1 or width > MOST_NARROW
+    return reduce(add, (map if alone else in_threads)(function, parts))
 
 
 def spans(count: int, size: int) -> Iterator[slice]:

@@ -42,7 +42,7 @@ class Matrix:
     def inner(self, values: Array) -> Array:
         """Xᵀ @ values, for a vector or a matrix."""
         if self.sparse is None:
-            return self.dense @ values
+            return np.dot(self.dense, values)
         product = np.empty((len(self.is_sparse), *values.shape[1:]))
         product[self.is_sparse] = self.sparse.T @ values
         product[~self.is_sparse] = self.dense @ values
@@ -53,7 +53,8 @@ class Matrix:
         if np.ndim(weights):
             return self.scaled(np.sqrt(weights)).gram()
         # A product with the array's own transpose runs as BLAS's syrk, at half the work.
-        gram = self.dense @ self.dense.T
+        # And `dot`, unlike `@`, lets other threads run even when the result is small.
+        gram = np.dot(self.dense, self.dense.T)
         if self.sparse is not None:
             gram = self._bordered(gram)
         return gram if weights == 1.0 else gram * weights

@@ -121,7 +121,8 @@ def on_shared_rows(found: list[Candidate], frame: Frame) -> tuple[Frame, list[st
 
 def _lay_out(found: list[Candidate], frame: Frame, required: list[str]) -> None:
     built: dict[str, Any] = {}
-    for candidate in progress(found, "Reading the formulas"):
+    # Grids usually rise, and a wide polynomial learns what the narrower ones need.
+    for candidate in progress(found[::-1], "Reading the formulas"):
         recipe = candidate.recipe
         try:
             if recipe.formula not in built:

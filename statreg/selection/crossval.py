@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from statreg.errors import InputError, counted, warn
+from statreg.linalg.threads import blas_threads_for
 from statreg.report import format_number
 from statreg.result import Fit
-from statreg.selection.heldout import by_folds, rows_in_memory, threads_for
+from statreg.selection.heldout import by_folds, rows_in_memory
 from statreg.selection.loo import leave_one_out
 from statreg.selection.losses import Loss, as_loss
 from statreg.selection.scores import Scores
@@ -114,5 +115,5 @@ def cross_validate(
 
 
 def held_out(fit: Fit, splits: Splits, loss: Loss) -> Scores:
-    with threads_for(len(fit.design.names)):
+    with blas_threads_for(fit.nobs, len(fit.design.names)):
         return leave_one_out(fit, loss) if splits.is_loo else by_folds(fit, splits, loss)

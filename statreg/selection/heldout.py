@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,10 @@ from statreg.design.frame import Frame
 from statreg.design.layout import Design
 from statreg.design.nodes import Column
 from statreg.design.rows import Rows
-from statreg.design.variables import Screening, Variable
+from statreg.design.variables import Variable
 from statreg.errors import InputError
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, Source, total
-from statreg.linalg.threads import one_blas_thread
 from statreg.model import cook
 from statreg.progress import progress
 from statreg.result import Fit
@@ -30,7 +28,6 @@ from statreg.solvers.hessian import Squares, squares
 
 # Below this share of a sum of squares, what a subtraction leaves has too few digits.
 _LEAST_REMAINDER = 1e-3
-_THIN = 64
 
 UNSETTLED = (
     "Some refits reached no optimum, because the data separate or the solver stopped short, so "
@@ -60,25 +57,6 @@ def refuse_whole_columns(design: Design) -> None:
             f"{text} depends on the other rows of its column, so it has no meaning for held-out "
             "rows. Make it a column of the data before fitting."
         )
-
-
-def threads_for(width: int) -> AbstractContextManager[None]:
-    """Many small products with few columns run faster on one thread."""
-    return one_blas_thread() if width <= _THIN else nullcontext()
-
-
-def in_frame(rows: Rows, chosen: Array) -> Array:
-    """The positions in the data of some of a model's rows."""
-    return chosen if rows.positions is None else rows.positions[chosen]
-
-
-def subset(rows: Rows, chosen: Array) -> Rows:
-    """Some of the rows, under the same design and with no copy of their values."""
-    other = rows.with_design(rows.design)
-    other.positions, other.n = in_frame(rows, chosen), len(chosen)
-    other.screening = Screening(other.positions)
-    vars(other).pop("index", None)
-    return other
 
 
 def factors(design: Design, frame: Frame) -> list[tuple[Variable, Labels]]:
@@ -172,14 +150,14 @@ def _from_scratch(fit: Fit, loss: Loss) -> Predict:
 
     def predict(train: Array, test: Array, scores: Scores) -> Array:
         try:
-            refit = cook(fit.recipe, rows.frame.take(in_frame(rows, train), names))
+            refit = cook(fit.recipe, rows.frame.take(rows.in_frame(train), names))
         except InputError as error:
             scores.cause = f"a training fold cannot be fitted, as {error}"
             # A rare level that leaves a factor with one is no fault of the model's.
             scores.unseen[test] |= scores.unseen[test].any()
             return np.full((2, len(test)), np.nan)
         note_unsettled(scores, refit.estimate.solution)
-        found = on_frame(refit, rows.frame.take(in_frame(rows, test), names), loss)
+        found = on_frame(refit, rows.frame.take(rows.in_frame(test), names), loss)
         return np.array([found.predictions, found.losses])
 
     return predict
@@ -189,7 +167,7 @@ def _at_fixed_basis(fit: Fit, splits: Splits, loss: Loss) -> Predict:
     rows, family = fit.estimate.rows, fit.recipe.family.begun()
 
     def predict(train: Array, test: Array, scores: Scores) -> Array:
-        inside, outside = subset(rows, train), subset(rows, test).held()
+        inside, outside = rows.subset(train), rows.subset(test).held()
         if family.is_quadratic and splits.trains is None:
             _subtract_sums(rows, outside, inside)
         solution = solve(inside, family, fit.estimate.penalty)

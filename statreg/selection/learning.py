@@ -20,12 +20,10 @@ from statreg.progress import progress
 from statreg.recipe import Recipe
 from statreg.result import Fit
 from statreg.selection.heldout import (
-    in_frame,
     judged,
     on_frame,
     refuse_dask,
     refuse_whole_columns,
-    subset,
 )
 from statreg.selection.losses import LOSSES
 from statreg.solvers import solve
@@ -121,9 +119,9 @@ class _Population:
         if self.is_flat:
             # Knots that moved with the sample would change the class that w* is the best of.
             penalty = Penalty.none(rows.p)
-            solution = solve(subset(rows, chosen), self.family, penalty)
+            solution = solve(rows.subset(chosen), self.family, penalty)
             return judged(rows, solution, _SQUARED)[0]
-        fit = cook(self.recipe, rows.frame.take(in_frame(rows, chosen)))
+        fit = cook(self.recipe, rows.frame.take(rows.in_frame(chosen)))
         return on_frame(fit, rows.frame, _SQUARED).predictions[rows.screening.rows]
 
     def errors(self, chosen: Array) -> list[float]:

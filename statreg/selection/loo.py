@@ -16,7 +16,7 @@ from statreg.linalg.blocks import Block
 from statreg.linalg.factored import Factored
 from statreg.progress import progress
 from statreg.result import Fit
-from statreg.selection.heldout import factors, judged, mark_unseen, note_unsettled, subset
+from statreg.selection.heldout import factors, judged, mark_unseen, note_unsettled
 from statreg.selection.losses import Loss
 from statreg.selection.scores import Scores
 from statreg.selection.splits import others
@@ -40,17 +40,17 @@ def leave_one_out(fit: Fit, loss: Loss) -> Scores:
     start = estimate.solution.coef if estimate.solution.drift is None else None
     for k in progress(range(len(refits)), "Leaving one out"):
         row = refits[k : k + 1]
-        train = subset(rows, others(rows.n, row))
+        train = rows.subset(others(rows.n, row))
         if train.n:
             solution = solve(train, estimate.family, estimate.penalty, start)
             note_unsettled(scores, solution)
-            scores.predictions[row], scores.losses[row] = judged(subset(rows, row), solution, loss)
+            scores.predictions[row], scores.losses[row] = judged(rows.subset(row), solution, loss)
     return scores
 
 
-def begun(rows: Rows, loss: Loss) -> Scores:
+def begun(rows: Rows, loss: Loss, losses: Array | None = None) -> Scores:
     """Scores to be filled in, with the rows marked that have a level to themselves."""
-    scores = Scores.empty(rows.index, loss.shares(rows.w))
+    scores = Scores.empty(rows.index, loss.shares(rows.w), losses)
     scores.tested[:] = True
     scores.cause = "a leverage of 1 means that the other rows do not determine the prediction"
     for variable, labels in factors(rows.design, rows.frame):
@@ -59,7 +59,7 @@ def begun(rows: Rows, loss: Loss) -> Scores:
     return scores
 
 
-def fill(scores: Scores, family: Family, loss: Loss, y: Array, errors: Array, w: Any) -> None:
+def _fill(scores: Scores, family: Family, loss: Loss, y: Array, errors: Array, w: Any) -> None:
     """Score held-out errors, which are NaN where there are none."""
     scores.predictions = y - errors
     blank = scores.unseen | np.isnan(errors)
@@ -81,7 +81,7 @@ def _in_closed_form(estimate: Estimate, loss: Loss, scores: Scores) -> Array:
         variance = np.maximum(rss / max(rows.n - 1, 1), w * (EPSILON * rows.y) ** 2 + 1e-300)
         family, w = family.with_values(sigma=1.0), w / variance
     with np.errstate(over="ignore"):
-        fill(scores, family, loss, rows.y, errors, w)
+        _fill(scores, family, loss, rows.y, errors, w)
     doubtful = np.flatnonzero((slack < LITTLE_SLACK) & scores.scored & (not in_the_dual))
     return doubtful[np.argsort(slack[doubtful])[:_MOST_REFITS]]
 

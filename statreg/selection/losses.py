@@ -28,7 +28,9 @@ class Loss(NamedTuple):
 
 
 def _squared(family: Family, y: Array, eta: Array, w: PerRow) -> Array:
-    return w * np.square(y - family.mean(eta))
+    errors = y - family.mean(eta)
+    errors *= errors
+    return errors * w if np.ndim(w) else errors
 
 
 def _absolute(family: Family, y: Array, eta: Array, w: PerRow) -> Array:

@@ -62,26 +62,30 @@ def nested_in(fit: Fit, models: Sequence[Rows], loss: Loss) -> Iterator[tuple[in
     effects = triangular.solve(triangle, estimate.solution.coef[order])
     coefs = (estimate.solution.coef - (~leading * effects) @ root.T) * masks
     rows, levels = estimate.rows, Factored(root[:, :0], root[:, :0], base)
-    residuals, slacks = np.empty((2, len(chain), rows.n))
+    family, losses = estimate.family, np.empty((len(chain), rows.n))
+    scores = [loo.begun(models[at], loss, row) for at, row in zip(chain, losses, strict=True)]
 
-    def of_block(block: Block) -> None:
-        residuals[:, block.span] = (block.y - block.offset) - block.X.times(coefs.T).T
-        leverages = leading.astype(float) @ np.square(block.X.times(root).T)
-        if base is not None:
-            leverages += levels.quadratic(block.X)
-        slacks[:, block.span] = 1 - leverages * block.w
+    def of_block(block: Block) -> Array:
+        """Fill in the block's losses; sum each model's training loss and its doubtful rows."""
+        Z, sums = block.X.times(root).T, np.empty((len(chain), 2))
+        leverages = leading.astype(float) @ np.square(Z, out=Z)
+        of_levels = 0.0 if base is None else levels.quadratic(block.X)
+        for k, fitted in enumerate(block.X.times(coefs.T).T):
+            fitted += block.offset
+            slack, unseen = 1 - (leverages[k] + of_levels) * block.w, scores[k].unseen[block.span]
+            slack[unseen] = 1.0
+            with np.errstate(divide="ignore", invalid="ignore"):
+                held_out = block.y - (block.y - fitted) / slack
+            losses[k, block.span] = loss.of(family, block.y, held_out, block.w)
+            losses[k, block.span][unseen] = np.nan
+            doubtful = np.count_nonzero(slack < loo.LITTLE_SLACK)
+            sums[k] = loss.of(family, block.y, fitted, block.w).sum(), doubtful
+        return sums
 
-    rows.sum(of_block)
-    y, w, family = rows.y, rows.w, estimate.family
-    for place, mask, coef, residual, slack in zip(
-        chain, masks, coefs, residuals, slacks, strict=True
-    ):
-        scores = loo.begun(models[place], loss)
-        slack[scores.unseen] = 1.0
-        if slack.min() >= loo.LITTLE_SLACK:
-            loo.fill(scores, family, loss, y, residual / slack, w)
-            error = loss.of(family, y, y - residual, w).sum() / total(w, rows.n)
-            yield place, Member(coef[mask][rows.has_intercept :], float(error), scores)
+    weight = total(rows.w, rows.n)
+    for k, (place, (error, doubtful)) in enumerate(zip(chain, rows.sum(of_block), strict=True)):
+        if not doubtful:
+            yield place, Member(coefs[k, masks[k]][rows.has_intercept :], error / weight, scores[k])
 
 
 def _chain(head: Design, designs: Sequence[Design]) -> dict[int, Array]:

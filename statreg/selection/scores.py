@@ -31,9 +31,12 @@ class Scores:
     warnings: list[str] = field(default_factory=list)
 
     @classmethod
-    def empty(cls, index: pd.Index, shares: PerRow) -> Scores:
-        n = len(index)
-        return cls(index, np.full(n, np.nan), np.full(n, np.nan), shares, *np.zeros((2, n), bool))
+    def empty(cls, index: pd.Index, shares: PerRow, losses: Array | None = None) -> Scores:
+        """Scores to be filled in. Those that are given a place for `losses` keep no predictions."""
+        n, predictions = len(index), np.broadcast_to(np.nan, len(index))
+        if losses is None:
+            predictions, losses = np.full((2, n), np.nan)
+        return cls(index, predictions, losses, shares, *np.zeros((2, n), bool))
 
     @property
     def scored(self) -> Array:
@@ -48,10 +51,12 @@ class Scores:
 
     def gaps(self, among: Array | bool = True) -> list[str]:
         """A sentence for each kind of row that has no loss."""
+        unscored = self.unscored if among is True else self.unscored & among
+        if not unscored.any():
+            return []
         levels = "; ".join(
             f"{listing(dict.fromkeys(found))} of {name!r}" for name, found in self.absent.items()
         )
-        unscored = self.unscored & among
         kinds = (
             (unscored & self.unseen, f"the training rows lack the level {levels}"),
             (unscored & ~self.unseen, self.cause),
@@ -78,7 +83,7 @@ def mean_and_se(
         deviations: Array = losses - summed / units
         if groups is not None:
             deviations, units = np.bincount(groups, deviations), len(np.unique(groups))
-        variance = np.square(deviations).sum() * units / (units - 1) if units > 1 else np.nan
+        variance = (deviations @ deviations) * units / (units - 1) if units > 1 else np.nan
     return summed / weight, float(variance**0.5 / weight)
 
 

@@ -14,12 +14,13 @@ from statreg.design.frame import Frame, as_table
 from statreg.design.functions import caller_scope
 from statreg.errors import InputError, check_choice, listing, warn
 from statreg.linalg import EPSILON
+from statreg.linalg.threads import blas_threads_for
 from statreg.model import cook, prepare
 from statreg.progress import progress
 from statreg.result import Fit
 from statreg.selection.candidates import Candidate, candidates, on_shared_rows, standing, written
 from statreg.selection.crossval import held_out
-from statreg.selection.heldout import on_frame, refuse_dask, threads_for, training_error
+from statreg.selection.heldout import on_frame, refuse_dask, training_error
 from statreg.selection.losses import MIXED_MEASURES, Loss, as_loss, mixes_measures
 from statreg.selection.nested import column_keys, nested_in
 from statreg.selection.outcome import COLUMNS, FIGURES, Selection
@@ -94,7 +95,7 @@ def select(
     else:
         splits, criterion, validation = None, "validation", _validation(validation, recipe.weights)
     judge = _Judge(str(criterion), as_loss(loss, families), splits, validation, frame, required)
-    with threads_for(max(candidate.rows.p for candidate in alive)):
+    with blas_threads_for(len(frame), max(candidate.rows.p for candidate in alive)):
         judge.assess(alive)
         notes += judge.settle(standing(found))
         chosen = _chosen(standing(found), judge, one_se)

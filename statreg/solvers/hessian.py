@@ -44,6 +44,9 @@ class Formed:
     def times(self, values: Array) -> Array:
         return self.matrix @ values
 
+    def between(self, values: Array) -> float:
+        return float(values @ self.times(values))
+
     def among(self, chosen: Array) -> Formed:
         return self if chosen.all() else Formed(self.matrix[chosen][:, chosen])
 
@@ -67,10 +70,16 @@ class Unformed:
         return self.X.column_squares(self.weights)
 
     def times(self, values: Array) -> Array:
-        used = values != 0
-        few = not self.is_sparse and values.ndim == 1 and 4 * used.sum() < len(used)
-        rows = self.X.columns(used).times(values[used]) if few else self.X.times(values)
-        return self.X.inner((rows.T * self.weights).T)
+        return self.X.inner(self._fitted(values) * self.weights)
+
+    def between(self, values: Array) -> float:
+        return float(np.sum(np.square(self._fitted(values)) * self.weights))
+
+    def _fitted(self, values: Array) -> Array:
+        few = not self.is_sparse and 4 * np.count_nonzero(values) < len(values)
+        return (
+            self.X.columns(used := values != 0).times(values[used]) if few else self.X.times(values)
+        )
 
     def among(self, chosen: Array) -> Unformed:
         return self if chosen.all() else Unformed(self.X.columns(chosen), self.weights)

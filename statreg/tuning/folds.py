@@ -10,6 +10,7 @@ from statreg.errors import InputError
 from statreg.families import Family
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, Held, Source, mixed, total
+from statreg.linalg.threads import in_threads
 from statreg.priors import Penalty
 from statreg.solvers.hessian import Squares, Unformed, origin, squares
 from statreg.solvers.newton import descend, expand
@@ -19,6 +20,7 @@ FOLDS = 10
 # A fold's fit stops within this share of a standard error of its optimum.
 _SLACK = 0.02
 _HELD_CELLS = 60_000_000
+_HEAVY_CELLS = 200_000
 
 
 def fold_of(block: Block, folds: int) -> Array:
@@ -63,15 +65,23 @@ class Folds:
                 f"cross-validating {family.name} noise takes thousands of passes, so it is not "
                 "done on a Dask frame. Give the prior's lam, or use Ridge(by='evidence')."
             )
+        # Threads pay only where a step spends its time in large products of the rows.
+        cells = rows.n * (int((~rows.is_sparse).sum()) + 10 * bool(rows.is_sparse.any()))
+        self._is_heavy = (rows.wide or not family.is_quadratic) and cells > _HEAVY_CELLS
         make = _quadratic_trails if family.is_quadratic else _newton_trails
         self.whole, self.trails, self.weights = make(rows, family, self.count, start)
 
     def advance(self, penalty: Penalty) -> Array:
         """Move every fold to this penalty, and return their mean held-out errors."""
         # λ is set against a sum over the rows, so fewer rows take a smaller one.
-        for trail, share in zip(self.trails, 1 - self.weights / self.weights.sum(), strict=True):
-            trail.advance(penalty.times(share))
-        return np.array([trail.held_out() for trail in self.trails]) / self.weights
+        shares = 1 - self.weights / self.weights.sum()
+
+        def advanced(k: int) -> float:
+            self.trails[k].advance(penalty.times(shares[k]))
+            return self.trails[k].held_out()
+
+        errors = (in_threads if self._is_heavy else map)(advanced, range(self.count))
+        return np.array([*errors]) / self.weights
 
 
 class _QuadraticTrail:
@@ -101,7 +111,7 @@ class _QuadraticTrail:
     def held_out(self) -> float:
         assert self._test is not None
         hessian, gradient, total_squares = self._test
-        return total_squares - float(self._step @ (2 * gradient - hessian.times(self._step)))
+        return total_squares - 2 * float(self._step @ gradient) + hessian.between(self._step)
 
 
 def _quadratic_trails(

@@ -24,7 +24,11 @@ class Polynomial(Basis):
             return
         low, high = sample.range()
         self.centre, self.half = (low + high) / 2, (high - low) / 2 or 1.0
-        parts = sample.map(self._quadrature)
+        # Points that serve a higher degree serve this one too.
+        served, parts = sample.memo.get("quadrature", (0, []))
+        if served < self.degree:
+            parts = sample.map(self._quadrature)
+            sample.memo["quadrature"] = self.degree, parts
         nodes, weights = (np.concatenate(part) for part in zip(*parts, strict=True))
         if (distinct := len(np.unique(nodes))) <= self.degree:
             raise InputError(
@@ -49,13 +53,15 @@ class Polynomial(Basis):
         if self.raw or not self.degree:
             return self._powers(x)
         unit = (x - self.centre) / self.half
-        columns = np.zeros((self.degree + 2, len(x)))
-        columns[1] = 1 / self.norms[0]
-        for k in range(self.degree):
-            np.multiply(unit - self.alpha[k], columns[k + 1], out=columns[k + 2])
-            columns[k + 2] -= self.norms[k] * columns[k]
-            columns[k + 2] /= self.norms[k + 1]
-        return columns[2:].T
+        columns = np.empty((self.degree, len(x)))
+        previous, current = 0.0, 1 / self.norms[0]
+        for k, column in enumerate(columns):
+            np.subtract(unit, self.alpha[k], out=column)
+            column *= current
+            column -= self.norms[k] * previous
+            column *= 1 / self.norms[k + 1]
+            previous, current = current, column
+        return columns.T
 
     def _powers(self, x: Array) -> Array:
         high = np.cumprod(np.broadcast_to(x, (self.degree, len(x))), axis=0)
@@ -81,13 +87,15 @@ def _recurrence(x: Array, weights: Array | None, degree: int) -> tuple[Array, Ar
     vector = np.ones(len(x)) if weights is None else np.sqrt(weights)
     alpha, norms = np.empty(degree), np.empty(degree + 1)
     norms[0] = np.linalg.norm(vector)
-    previous, current = np.zeros(len(x)), vector / norms[0]
+    previous, current, scratch = np.zeros(len(x)), vector / norms[0], vector
     for k in range(degree):
-        vector = x * current - norms[k] * previous
-        alpha[k] = vector @ current
-        vector -= alpha[k] * current
-        norms[k + 1] = np.linalg.norm(vector)
-        previous, current = current, vector / norms[k + 1]
+        previous *= -norms[k]
+        previous += np.multiply(x, current, out=scratch)
+        alpha[k] = previous @ current
+        previous -= np.multiply(alpha[k], current, out=scratch)
+        norms[k + 1] = np.linalg.norm(previous)
+        previous *= 1 / norms[k + 1]
+        previous, current = current, previous
     return alpha, norms
 
 

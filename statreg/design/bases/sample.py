@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -25,8 +25,12 @@ class Sample:
     are about the first input.
     """
 
-    def __init__(self, data: Table, inputs: Callable[[Frame], tuple[Any, ...]]) -> None:
+    def __init__(
+        self, data: Table, inputs: Callable[[Frame], tuple[Any, ...]], memo: dict[str, Any]
+    ) -> None:
         self._data, self._inputs = data, inputs
+        # What bases have worked out from these same values, for others to use.
+        self.memo = memo
         self._held = inputs(data.probe()) if data.in_memory else None
 
     def map(self, function: Callable[..., T]) -> list[T]:
@@ -47,12 +51,10 @@ class Sample:
 
     def range(self) -> tuple[float, float]:
         """The least and the greatest value."""
-        return self._extent
-
-    @cached_property
-    def _extent(self) -> tuple[float, float]:
-        lows, highs = zip(*self.map(lambda x, *_: (x.min(), x.max())), strict=True)
-        return float(min(lows)), float(max(highs))
+        if "range" not in self.memo:
+            lows, highs = zip(*self.map(lambda x, *_: (x.min(), x.max())), strict=True)
+            self.memo["range"] = float(min(lows)), float(max(highs))
+        return self.memo["range"]
 
     def moments(self) -> tuple[int, float, float]:
         """The count, the mean, and the sum of squares about the mean."""
