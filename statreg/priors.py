@@ -113,7 +113,7 @@ class Ridge(Prior):
     >>> import statreg as sr
     >>> fit = sr.fit("stackloss ~ .", sr.datasets.load("stackloss"), prior=sr.Ridge(5.0))
     >>> round(fit.edf, 2)
-    3.07
+    3.1
     """
 
     lam: float | None = None

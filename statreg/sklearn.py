@@ -19,7 +19,7 @@ from statreg.priors import Ridge
 from statreg.recipe import Recipe
 from statreg.result import Fit
 
-import_extra("sklearn", "statreg[sklearn]")
+import_extra("sklearn", "scikit-learn>=1.6")
 
 from sklearn.base import BaseEstimator, RegressorMixin  # noqa: E402
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data  # noqa: E402

@@ -59,5 +59,4 @@ def test_intervals_cover(name):
     # Three standard errors of a share of 480 intervals.
     assert np.mean(coefficients) == pytest.approx(0.95, abs=0.03)
     if noise is not None:
-        # The MAD overstates the scale of Huber's law by 7%, which makes that coverage 96%.
-        assert np.mean(predictions) == pytest.approx(0.95, abs=0.02 if name == "huber" else 0.01)
+        assert np.mean(predictions) == pytest.approx(0.95, abs=0.01)

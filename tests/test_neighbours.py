@@ -59,6 +59,6 @@ def test_maketables_reads_the_same_by_either_route(T):
 def test_a_missing_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn", None)
     monkeypatch.delitem(sys.modules, "statreg.sklearn", raising=False)
-    with pytest.raises(ImportError, match=r'pip install "statreg\[sklearn\]"') as caught:
+    with pytest.raises(ImportError, match='pip install "scikit-learn') as caught:
         importlib.import_module("statreg.sklearn")
     assert isinstance(caught.value, sr.StatregError)

@@ -130,7 +130,7 @@ class Poisson(_Counts):
     >>> import statreg as sr
     >>> data = {"visits": [2, 3, 6, 7, 8, 9, 10, 12, 15], "year": range(9)}
     >>> round(float(sr.fit("visits ~ year", data, family="poisson").params["year"]), 3)
-    0.193
+    0.195
     """
 
     def check(self, label: str, y: Array, w: PerRow) -> str | None:

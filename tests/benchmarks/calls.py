@@ -89,7 +89,7 @@ def shapes(n):
     }
     weighted = (
         lambda: sr.fit(FORMULA, df, weights="w").bse,
-        lambda: smf.wls(FORMULA, df, df.w).fit().bse,
+        lambda: smf.wls(FORMULA, df, weights=df.w).fit().bse,
     )
     splines = "y ~ bs(a, df=8) + cr(b, df=6) + np.log(w)"
     return jobs | {
@@ -119,6 +119,7 @@ def main(names, sizes=(100_000, 1_000_000)):
                 time = timed(ours, 0.3)[0]
                 ratio = f"{timed(theirs, 0.3)[0] / time:.1f}×" if theirs else ""
                 rows.setdefault(name, [name]).extend([seconds(time), ratio])
+                print(n, name, seconds(time), ratio, sep=" | ", file=sys.stderr)
     header = ["Call", *(text for n in sizes for text in (f"{n:,} rows", "statsmodels / ours"))]
     print(tabulate(rows.values(), header, "github", disable_numparse=True))
 
