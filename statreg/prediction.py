@@ -11,10 +11,12 @@ import numpy as np
 import pandas as pd
 
 from statreg.design.build import WEIGHTS
-from statreg.design.frame import Frame, as_table
+from statreg.design.frame import Frame, Table, as_table
 from statreg.design.layout import Design
 from statreg.design.rows import Rows
+from statreg.design.source import Ranges
 from statreg.errors import InputError, check_choice, check_number, counted, listing, warn
+from statreg.families.location import unbiasing
 from statreg.inference import wald
 from statreg.inference.covariance import Uncertainty
 from statreg.inference.estimate import Estimate
@@ -24,8 +26,6 @@ from statreg.solvers import Solution
 from statreg.tuning.folds import out_of_fold_residuals
 
 _STORED_QUANTILES = 2_000
-
-Ranges = dict[str, tuple[float, float]]
 
 
 class Predictor:
@@ -45,14 +45,11 @@ class Predictor:
         estimate = self._estimate
         family, coef = estimate.family.for_tuning(), estimate.solution.coef
         residuals = out_of_fold_residuals(estimate.rows, family, estimate.penalty, coef)
-        return residuals[
-            np.unique(np.linspace(0, len(residuals) - 1, _STORED_QUANTILES).round().astype(int))
-        ]
+        ranks = np.linspace(0, len(residuals) - 1, min(len(residuals), _STORED_QUANTILES))
+        return residuals[ranks.round().astype(int)]
 
     def means(self, new: Any) -> Any:
-        solution = self._estimate.solution
-        mean = partial(_mean, solution)
-        return self._on(as_table(new), mean, None, None)
+        return self._on(as_table(new), partial(_mean, self._estimate.solution), None, None)
 
     def intervals(
         self, new: Any, uncertainty: Uncertainty, kind: str, alpha: float, weights: Any
@@ -61,41 +58,41 @@ class Predictor:
         check_number("alpha", alpha, 0, 1)
         estimate, table, noise = self._estimate, as_table(new), None
         family = estimate.family
-        if kind == "mean" and (uncertainty.matrix is None or weights is not None):
+        if kind == "prediction":
+            table, weights = self._weighted(table, weights)
+        elif uncertainty.matrix is None or weights is not None:
             reason = uncertainty.notes[0] if weights is None else "Weights do not change a mean."
             raise InputError(f"kind='mean' does not apply here. {reason}")
-        if kind == "prediction" and weights is None and self._weights and family.weights_set_noise:
-            if self._weights not in table.names:
-                raise InputError(
-                    "the fit is weighted, so a prediction interval depends on the new rows' "
-                    "weights. Pass weights=, which may be one number."
-                )
-            weights = self._weights
-        elif kind == "prediction" and weights is None and self._weights in table.names:
-            weights = self._weights
-        if isinstance(weights, Real):
-            check_number("weights", weights)
-        elif weights is not None and not isinstance(weights, str):
-            table, weights = table.with_column(WEIGHTS, weights), WEIGHTS
-        if uncertainty.matrix is None and family.weights_set_noise:
+        if family.weights_set_noise and uncertainty.matrix is None:
             noise = self.held_out_noise
-        if family.weights_set_noise and family.learnt:
-            family = family.with_values(
-                inflation=(estimate.nobs / (estimate.df_resid or np.nan)) ** 0.5
-            )
+        elif family.weights_set_noise and family.learnt:
+            family = family.with_values(inflation=unbiasing(estimate.nobs, estimate.edf) ** 0.5)
         bounds = partial(_bounds, estimate.solution.coef, family, uncertainty, noise, kind, alpha)
         return self._on(table, bounds, weights, ["mean", "se", "lower", "upper"])
 
+    def _weighted(self, table: Table, weights: Any) -> tuple[Table, Any]:
+        """The new rows, and their weights as a number, a column's name, or None."""
+        if weights is None and self._weights in table.names:
+            return table, self._weights
+        if weights is None and self._weights and self._estimate.family.weights_set_noise:
+            raise InputError(
+                "the fit is weighted, so a prediction interval depends on the new rows' weights. "
+                "Pass weights=, which may be one number."
+            )
+        if isinstance(weights, Real):
+            check_number("weights", weights)
+        elif weights is not None and not isinstance(weights, str):
+            return table.with_column(WEIGHTS, weights), WEIGHTS
+        return table, weights
+
     def _on(self, table: Any, compute: Callable[[Block], Array], weights: Any, names: Any) -> Any:
         design, solution = self._design, self._estimate.solution
-        if design.learnt.whole_column and any(
-            v.may_make_gaps for v in (*design.variables, *design.offsets)
-        ):
+        variables = (*design.variables, *design.offsets)
+        if any(variable.may_make_gaps for variable in variables):
             raise InputError(
                 f"{design.learnt.whole_column[0]} depends on the other rows of its column, so it "
                 "has no meaning for new rows. Make it a column of the data before fitting."
             )
-        variables = (*design.variables, *design.offsets)
         columns = [column for variable in variables for column in variable.columns]
         table.select(columns + [weights] * isinstance(weights, str))
         work = partial(_on_frame, design, solution.span, self.ranges, compute, weights, names)

@@ -83,10 +83,7 @@ def exact_least_squares(X, y):
     return params, [math.sqrt(v * (residuals @ residuals) / (n - p)) for v in inverse.diagonal()]
 
 
-@pytest.mark.parametrize("intercept", [False, True])
-@pytest.mark.parametrize("noise", [1e-6, 1.0])
-@pytest.mark.parametrize("exponent", range(1, 10))
-def test_random_designs_have_11_digits(exponent, noise, intercept):
+def random_design_digits(exponent, noise, intercept):
     rng = np.random.default_rng(exponent)
     n, p = 40, 5
     left = np.linalg.qr(rng.normal(size=(n, p)))[0]
@@ -97,5 +94,11 @@ def test_random_designs_have_11_digits(exponent, noise, intercept):
     data = pd.DataFrame(X, columns=list("abcde")).assign(y=y)
     fit = sr.fit("y ~ ." if intercept else "y ~ . - 1", data)
     params, bse = exact_least_squares(np.column_stack([np.ones(n), X]) if intercept else X, y)
-    assert digits(fit.params, params) >= 11
-    assert digits(fit.bse, bse) >= 11
+    return min(digits(fit.params, params), digits(fit.bse, bse))
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("noise", [1e-6, 1.0])
+@pytest.mark.parametrize("exponent", range(1, 10))
+def test_random_designs_have_11_digits(exponent, noise, intercept):
+    assert random_design_digits(exponent, noise, intercept) >= 11

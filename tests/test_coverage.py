@@ -30,9 +30,9 @@ MODELS = {
 }
 
 
-def samples(name):
+def samples(name, repeats):
     rng = np.random.default_rng(0)
-    for _ in range(REPEATS):
+    for _ in range(repeats):
         X = rng.uniform(-1.5, 1.5, (ROWS, len(PARAMS) - 1))
         eta = PARAMS[0] + X @ PARAMS[1:]
         if name == "binomial":
@@ -44,11 +44,11 @@ def samples(name):
         yield pd.DataFrame(X).add_prefix("x").assign(y=y), eta
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_intervals_cover(name):
+def covered(name, repeats=REPEATS):
+    """The coverage of the coefficients' intervals, and of the prediction intervals."""
     family, noise = MODELS[name]
     coefficients, predictions = [], []
-    for data, eta in samples(name):
+    for data, eta in samples(name, repeats):
         fit = sr.fit("y ~ .", data, family=family)
         lower, upper = fit.conf_int().to_numpy().T
         coefficients.append((lower <= PARAMS) & (upper >= PARAMS))
@@ -56,7 +56,13 @@ def test_intervals_cover(name):
             # The exact chance that a new response falls inside, which needs no further draws.
             lower, upper = fit.predict_interval(data.head(20))[["lower", "upper"]].to_numpy().T
             predictions.append(noise.cdf(upper - eta[:20]) - noise.cdf(lower - eta[:20]))
+    return np.mean(coefficients), np.mean(predictions or np.nan)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_intervals_cover(name):
+    coefficients, predictions = covered(name)
     # Three standard errors of a share of 480 intervals.
-    assert np.mean(coefficients) == pytest.approx(0.95, abs=0.03)
-    if noise is not None:
-        assert np.mean(predictions) == pytest.approx(0.95, abs=0.01)
+    assert coefficients == pytest.approx(0.95, abs=0.03)
+    if MODELS[name][1] is not None:
+        assert predictions == pytest.approx(0.95, abs=0.01)

@@ -282,3 +282,10 @@ def test_arithmetic_on_several_columns_goes_row_by_row(T):
     assert_close(product.iloc[:, 1:], np.column_stack([T.x * T.w, T.x**2 * T.w]))
     with pytest.raises(sr.InputError, match="own term"):
         sr.fit("y ~ I(rbf(x) * w)", T)
+
+
+def test_rs_dotted_function_names_work(T):
+    T["z"] = T.x.mask(T.x > 6)
+    fit = sr.fit("y ~ as.factor(g) + as.numeric(x > 2) + is.na(z)", T)
+    assert fit.params.index[1] == "as.factor(g)[T.b]"
+    assert_close(fit.params, least_squares(T.y, T.g == "b", T.x > 2, T.x > 6))

@@ -172,6 +172,10 @@ def test_no_settings_for_counts(plane, family):
 
 @pytest.fixture(scope="module")
 def contest():
+    return against_mgcv()
+
+
+def against_mgcv():
     """For each data set that mgcv fitted: our RMSE over its own, and our intervals' coverage."""
     rows = []
     for case in reference("gam"):

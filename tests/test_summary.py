@@ -58,7 +58,9 @@ def test_small_coefficients_keep_their_digits(T):
 
 def test_a_penalised_basis_is_one_row():
     fit = sr.fit("y ~ rbf(x, centers=12, bandwidth=0.125)", sr.datasets.load("sine"))
-    (row,) = re.findall(r"^rbf\(.*?\)\s+(\S+)\s+(\S+)\s+(\S+)\s+(\S+)$", str(fit.summary()), re.M)
+    (row,) = re.findall(
+        r"^rbf\(.*?\)\s+(\S+)\s+(\S+)\s+(\S+)\s+bandwidth (\S+)$", str(fit.summary()), re.M
+    )
     assert_close([*map(float, row)], [12, fit.edf - 1, fit.prior.lam, 0.125], 2e-3)
 
 

@@ -22,6 +22,7 @@ _PIECE = re.compile(
 # Python gives ^, & and | the precedence of bit operators; these have R's.
 _OPERATORS = {"^": "**", "&": " and ", "|": " or ", "!": " not ", "%%": "%", "%/%": "//"}
 _OPERATORS |= {"&&": " and ", "||": " or ", "%in%": " in "}
+_R_FUNCTIONS = {"as.factor": "factor", "as.numeric": "I", "is.na": "isna"}
 _GRAMMAR = {"and", "or", "not", "if", "else", "None", "True", "False"}
 _PLACEHOLDER = re.compile(r"_column_(\d+)_")
 
@@ -70,8 +71,8 @@ def column_code(name: str) -> Code:
 def parse_code(source: str, known: frozenset[str]) -> Code:
     """Parse a factor. Columns and functions have separate namespaces: `log(log)` works."""
     ticked = re.fullmatch(r"`([^`]*)`", source)
-    is_date_part = source not in known and source.partition(".dt.")[0] in known
-    if ticked or (re.fullmatch(r"[\w.]+", source) and not is_date_part):
+    is_accessor = source not in known and re.split(r"\.(?:dt|cat)\.", source)[0] in known
+    if ticked or (re.fullmatch(r"[\w.]+", source) and not is_accessor):
         name = ticked[1] if ticked else source
         if name not in known:
             raise no_such_column(name, sorted(known))
@@ -107,7 +108,7 @@ def parse_code(source: str, known: frozenset[str]) -> Code:
         return match[0]
 
     as_written = _PIECE.sub(replace, source)
-    as_python = _PIECE.sub(lambda match: _OPERATORS.get(match["operator"], match[0]), as_written)
+    as_python = _PIECE.sub(_from_r, as_written)
     tree = _tree(as_python)
     if tree is None:
         raise InputError(
@@ -119,6 +120,12 @@ def parse_code(source: str, known: frozenset[str]) -> Code:
         _PLACEHOLDER.sub(lambda m: spellings[int(m[1])], ast.unparse(shown)) if shown else source
     )
     return Code(label, None, tuple(columns), tree)
+
+
+def _from_r(match: re.Match[str]) -> str:
+    if match["name"] in _R_FUNCTIONS and match["after"]:
+        return _R_FUNCTIONS[match["name"]] + match["after"]
+    return _OPERATORS.get(match["operator"], match[0])
 
 
 def _tree(source: str) -> ast.expr | None:

@@ -83,13 +83,6 @@ class Coding:
         """The transpose, dense: one row for each column."""
         return np.ascontiguousarray(self.matrix.toarray().T)
 
-    @cached_property
-    def column_of_level(self) -> Array:
-        """For indicators, each level's column; -1 for the reference level."""
-        column = np.full(self.matrix.shape[0], -1, np.int32)
-        column[np.diff(self.matrix.indptr) > 0] = self.matrix.indices
-        return column
-
 
 def as_contrasts(setting: Any) -> Contrasts:
     if setting is None:

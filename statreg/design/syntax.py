@@ -132,7 +132,8 @@ class _Algebra:
                 raise self.error("the formula needs a term here.", position)
             if not wants_term and not is_operator and token.token != ")":
                 raise self.error(
-                    "the formula needs an operator here. A name with spaces goes in `backticks`.",
+                    "the formula needs an operator here. A name with spaces goes in `backticks`, "
+                    "and a chain of methods in I().",
                     position,
                 )
             wants_term = is_operator or token.token == "("

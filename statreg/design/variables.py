@@ -117,7 +117,10 @@ def screen(
         if not (isinstance(array, Labels) or variable.may_make_gaps):
             absent &= np.any([columns.missing(frame.values(c)) for c in variable.columns], 0)
         if absent.any():
-            result.missing[variable.name] = int(absent.sum())
+            of_one_column = len(variable.columns) == 1 and not variable.may_make_gaps
+            result.missing[variable.columns[0] if of_one_column else variable.name] = int(
+                absent.sum()
+            )
             dropped = dropped | absent
     result.incomplete = int(np.sum(dropped)) if result.missing else 0
     if weights is not None:

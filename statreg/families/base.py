@@ -159,6 +159,11 @@ class Family(Settings):
         return 1.0
 
     @property
+    def target_quantile(self) -> float | None:
+        """The quantile of the response that the fit aims at, if it aims at one."""
+        return None
+
+    @property
     def parameters(self) -> int:
         """How many noise parameters AIC and BIC count."""
         return len(self.learnt)

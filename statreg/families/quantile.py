@@ -42,6 +42,10 @@ class Quantile(Location):
     def __post_init__(self) -> None:
         check_number("tau", self.tau, 0, 1)
 
+    @property
+    def target_quantile(self) -> float:
+        return self.tau
+
     def begun(self) -> Self:
         return self.with_values(scale=None, learnt=self.noise)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from statreg.errors import InputError
-from statreg.families import Family
+from statreg.families.base import Family, Goodness
 from statreg.inference import residuals
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, Source
@@ -145,6 +145,21 @@ class Estimate:
     @property
     def deviance(self) -> float:
         return self.ssr if self.family.is_quadratic else self.totals.deviance
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the residuals are no more than rounding."""
+        return not self.df_resid or self.deviance <= 1e-24 * self.null_deviance
+
+    @property
+    def goodness(self) -> Goodness:
+        binary = self.family.takes_two_levels and self.totals.binary_rows == self.nobs
+        pearson = None if binary else float(self.totals.powers[1])
+        return Goodness(self.nobs, self.df_resid, self.deviance, self.null_deviance, pearson)
+
+    @property
+    def worst_gap(self) -> float:
+        return float(residuals.orthogonality(self.totals, self.solution, self.shift)[2].max())
 
     @cached_property
     def null_deviance(self) -> float:

@@ -1,0 +1,105 @@
+"""The summary's middle part: coefficients, penalised bases and the strongest words."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from itertools import zip_longest
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from statreg.design.layout import Term
+from statreg.errors import counted
+from statreg.report import Table, format_number, format_p
+
+if TYPE_CHECKING:
+    from statreg.result import Fit
+
+_MOST_ROWS_OF_A_TERM = 60
+_FEW = 10
+_FORMATS: dict[str, Callable[[float], str]] = {
+    "statistic": partial(format_number, digits=4),
+    "p": format_p,
+}
+
+
+def tables(fit: Fit, alpha: float) -> list[Table]:
+    bases = [term for term in fit.design.terms if _is_summed_up(fit, term)]
+    words = [_words(fit, term) for term in bases if term.basis and term.basis.reads_text]
+    return [table for table in (_columns(fit, alpha), _bases(fit, bases), *words) if table.rows]
+
+
+def _is_summed_up(fit: Fit, term: Term) -> bool:
+    """A penalised basis gets one row, as its coefficients mean nothing one by one."""
+    return term.basis is not None and not fit.estimate.penalty.free[term.columns].all()
+
+
+def listed(fit: Fit) -> tuple[list[int], list[str]]:
+    """The columns that get a row, and notes on those that do not."""
+    estimate, columns, notes = fit.estimate, [], []
+    zero = ~estimate.active & ~estimate.aliased
+    for term in fit.design.terms:
+        shown = [at for at in range(term.columns.start, term.columns.stop) if not zero[at]]
+        if _is_summed_up(fit, term):
+            continue
+        if len(shown) > _MOST_ROWS_OF_A_TERM:
+            notes.append(
+                f"The first {_FEW} of the {len(shown):,} coefficients of {term.name} are shown; "
+                "tidy() has them all."
+            )
+            shown = shown[:_FEW]
+        columns += shown
+    if estimate.has_l1:
+        count, dropped = int(np.count_nonzero(estimate.penalty.l1)), int(zero.sum())
+        rest = f"; the other {dropped:,} are exactly zero and are not listed" if dropped else ""
+        notes.append(f"The L1 prior kept {count - dropped:,} of {counted(count, 'column')}{rest}.")
+    return columns, notes
+
+
+def _columns(fit: Fit, alpha: float) -> Table:
+    law = "z" if np.isinf(fit.uncertainty.df) else "t"
+    headers = {"estimate": "coef"}
+    if fit.uncertainty.matrix is not None:
+        tests = {"se": "std err", "statistic": law, "p": f"P>|{law}|"}
+        headers |= {"se": "post. SD"} if fit.estimate.is_map else tests
+        headers |= {"lower": f"[{alpha / 2:g}", "upper": f"{1 - alpha / 2:g}]"}
+    values, rows = fit.tidy(alpha)[[*headers]].to_numpy(), []
+    for at in listed(fit)[0]:
+        pairs = zip(headers, values[at], strict=True)
+        cells = ["" if np.isnan(x) else _FORMATS.get(key, format_number)(x) for key, x in pairs]
+        first = "aliased" if fit.estimate.aliased[at] else cells[0]
+        rows.append([fit.design.names[at], first, *cells[1:]])
+    return Table(["", *headers.values()], rows)
+
+
+def _bases(fit: Fit, terms: list[Term]) -> Table:
+    strengths = {fit.design.terms[at].name: g.prior.lam for g in fit.groups for at in g.terms}
+    rows = []
+    for term in terms:
+        edf = fit.estimate.column_edf[term.columns]
+        numbers = len(edf), round(edf.sum(), 2), strengths[term.name] or 0
+        settings = term.basis.describe() if term.basis else ""
+        rows.append([term.name, *(format_number(number, 4) for number in numbers), settings])
+    header = ["Penalised basis", "columns", "edf", "λ", "settings"]
+    width = len(header) - (not any(row[-1] for row in rows))
+    return Table(header[:width], [row[:width] for row in rows])
+
+
+def _words(fit: Fit, term: Term) -> Table:
+    coef, names = fit.estimate.params[term.columns], fit.design.names[term.columns]
+
+    def strongest(sign: int) -> list[list[str]]:
+        order = np.argsort(-sign * coef, kind="stable")[:_FEW]
+        return [
+            [_word(names[at], term), format_number(coef[at], 4)]
+            for at in order
+            if sign * coef[at] > 0
+        ]
+
+    rows = [up + down for up, down in zip_longest(strongest(1), strongest(-1), fillvalue=["", ""])]
+    return Table([f"Most positive in {term.name}", "coef", "Most negative", "coef"], rows)
+
+
+def _word(name: str, term: Term) -> str:
+    return name[len(term.name) + 1 : -1] if name.startswith(f"{term.name}[") else name

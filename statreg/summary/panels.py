@@ -1,0 +1,86 @@
+"""The summary's first and last parts: the model, and its residuals."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from statreg.design.build import WEIGHTS
+from statreg.inference.residuals import Shape, shape
+from statreg.report import Table, facts, format_number, format_p
+from statreg.tuning.groups import Group
+
+if TYPE_CHECKING:
+    from statreg.result import Fit
+
+_METHODS = {
+    "loo": "by leave-one-out",
+    "cv": "by 10-fold cross-validation",
+    "1se": "by the one-standard-error rule",
+    "evidence": "by the evidence",
+}
+
+
+def _number(value: float, digits: int = 5) -> str:
+    return "undefined" if np.isnan(value) else format_number(value, digits)
+
+
+def _p(value: float) -> str:
+    return "undefined" if np.isnan(value) else format_p(value)
+
+
+def model(fit: Fit) -> Table:
+    is_map, weights = fit.estimate.is_map, fit.recipe.weights
+    wide = {
+        "Formula": " ".join(fit.formula.split()),
+        "Noise": fit.family.describe(),
+        "Prior": "; ".join(_prior(fit, group) for group in fit.groups) if is_map else "flat",
+        "Covariance": fit.cov_type,
+        "Weights": "given" if weights == WEIGHTS else weights,
+    }
+    r_squared = "R²" if fit.family.is_quadratic else "Pseudo-R²"
+    pairs = {
+        "Rows used": f"{fit.nobs:,}",
+        "Rows dropped": f"{fit.census.given - fit.nobs:,}",
+        "Effective df" if is_map else "Df model": _number(fit.edf if is_map else fit.df_model),
+        "Df residuals": _number(fit.df_resid),
+        **{label: _number(value) for label, value in fit.family.facts(fit.estimate.goodness)},
+        r_squared: _number(fit.rsquared, 4),
+        f"Adjusted {r_squared}": _number(fit.rsquared_adj, 4),
+    }
+    if not is_map:
+        pairs |= {"F": _number(fit.fvalue), "p (F)": _p(fit.f_pvalue)}
+    pairs["Log-likelihood"] = _number(fit.llf, 6)
+    if is_map:
+        pairs["Log posterior"] = _number(fit.log_posterior, 6)
+    if not np.isnan(fit.log_evidence):
+        pairs["Log evidence"] = _number(fit.log_evidence, 6)
+    pairs |= {"AIC": _number(fit.aic, 6), "BIC": _number(fit.bic, 6)}
+    return facts([*pairs.items()], [(label, text) for label, text in wide.items() if text])
+
+
+def _prior(fit: Fit, group: Group) -> str:
+    prior = group.prior
+    if not prior.lam:
+        return f"flat on {group.name}"
+    mix = f", L1 share {prior.l1_ratio:g}" if 0 < prior.l1_ratio < 1 else ""
+    how = _METHODS[prior.by or ""] if group.name in fit.paths else "given"
+    how = "from the prior's scale" if prior.spread else how
+    return f"{prior.name} on {group.name}{mix}, λ = {format_number(prior.lam, 4)} {how}"
+
+
+def residuals(fit: Fit) -> Table:
+    estimate = fit.estimate
+    totals, condition = estimate.totals, estimate.condition_number
+    found = Shape(*[np.nan] * 5) if estimate.is_exact else shape(totals, fit.nobs)
+    pairs = {
+        "Orthogonality gap": format_number(estimate.worst_gap, 2),
+        "Mean residual": format_number(totals.residual / totals.weight, 3),
+        "Durbin–Watson": _number(found.durbin_watson, 4),
+        "Condition number": "not computed" if np.isnan(condition) else format_number(condition, 3),
+    }
+    if fit.family.weights_set_noise:
+        pairs |= {"Jarque–Bera": _number(found.jarque_bera, 4), "p (JB)": _p(found.jarque_bera_p)}
+        pairs |= {"Skew": _number(found.skew, 4), "Kurtosis": _number(found.kurtosis, 4)}
+    return facts([*pairs.items()])

@@ -1,0 +1,94 @@
+"""The notes below a summary: what its reader must know."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from statreg.errors import counted, listing
+from statreg.summary.coefficients import listed
+
+if TYPE_CHECKING:
+    from statreg.result import Fit
+
+# Residuals round more coarsely than a solver's own sums.
+_WORST_ACCEPTABLE_GAP = 1e-6
+
+
+def notes(fit: Fit) -> tuple[str, ...]:
+    return (
+        *fit.warnings,
+        *_on_rows(fit),
+        *_on_columns(fit),
+        *listed(fit)[1],
+        *fit.uncertainty.notes,
+        *fit.family.notes(fit.estimate.goodness),
+        *_on_the_optimum(fit),
+    )
+
+
+def _first(texts: list[str], most: int) -> str:
+    return ", ".join(texts[:most] + ["..."] * (len(texts) > most))
+
+
+def _on_rows(fit: Fit) -> Iterator[str]:
+    census, estimate = fit.census, fit.estimate
+    if census.incomplete:
+        worst = sorted(census.missing.items(), key=lambda item: -item[1])
+        where = _first([f"{name} ({count:,})" for name, count in worst], 6)
+        yield f"{counted(census.incomplete, 'row')} dropped for missing values: {where}."
+    if census.weightless:
+        yield f"{counted(census.weightless, 'row')} dropped for a weight of zero."
+    if not fit.df_resid:
+        yield (
+            "The fit is saturated: it has as many coefficients as rows, and passes through them "
+            "all. The noise, standard errors, tests and intervals are undefined."
+        )
+    elif not estimate.null_deviance:
+        yield "The response is constant, so R² and the tests are undefined."
+    elif estimate.is_exact:
+        yield "The fit is exact to rounding, so standard errors and tests mean nothing."
+    elif fit.nobs < 10 * fit.edf:
+        yield (
+            f"Fewer than ten rows a parameter ({fit.nobs / fit.edf:.2g}): the fit may be "
+            "overfitted. sr.cross_validate shows how well it predicts."
+        )
+    if far := estimate.high_leverage:
+        yield (
+            f"High leverage in {counted(len(far), 'row')} (index {_first(far, 5)}): a robust loss "
+            "resists outliers in the response, not in the predictors."
+        )
+
+
+def _on_columns(fit: Fit) -> Iterator[str]:
+    design, estimate = fit.design, fit.estimate
+    if aliased := [design.names[at] for at in np.flatnonzero(estimate.aliased)]:
+        yield f"Aliased with earlier columns, and so not estimated: {listing(aliased, 10)}."
+    if references := design.references():
+        yield f"Reference levels: {', '.join(f'{k} = {v}' for k, v in references.items())}."
+    if design.response.levels:
+        failure, success = design.response.levels
+        yield f"The model gives the chance that {design.response.name} is {success}, not {failure}."
+    if not design.has_intercept:
+        yield "There is no intercept, so R² and F are measured from zero, not from the mean."
+    if not estimate.is_map and estimate.condition_number > 1e7:
+        yield (
+            "The condition number is large: columns are nearly collinear or far from zero, so "
+            "single coefficients are sensitive to small changes in the data."
+        )
+    for term in design.terms:
+        if term.basis and estimate.is_map and estimate.column_edf[term.columns].sum() < 0.005:
+            yield f"{term.name} is shrunk to zero: it adds nothing to the other terms."
+
+
+def _on_the_optimum(fit: Fit) -> Iterator[str]:
+    estimate = fit.estimate
+    if estimate.is_map and fit.uncertainty.matrix is not None:
+        yield (
+            "Under a Gaussian prior, the spreads are posterior SDs and the intervals are credible "
+            "intervals, at the λ shown. There are no p-values."
+        )
+    if (gap := estimate.worst_gap) > _WORST_ACCEPTABLE_GAP and estimate.solution.drift is None:
+        yield f"The residuals are not orthogonal as the optimum requires: the gap is {gap:.1e}."
