@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 DELAY = 2.0
+# A bar that filled the terminal's width would be wrapped by "^C", and then not be cleared.
+_LAYOUT = "{l_bar}{bar:20}| {n}/{total} [{elapsed}<{remaining}]"
 
 
 class _Bar:
@@ -25,9 +27,16 @@ class _Bar:
         elif monotonic() - self._start >= DELAY:
             from tqdm import tqdm
 
-            # With miniters=0 the clock moves on even while the count does not.
-            settings = {"leave": False, "unit": " step", "miniters": 0, "smoothing": 0}
-            self._shown = tqdm(desc=self._label, total=self._total, initial=self.done, **settings)
+            self._shown = tqdm(
+                desc=self._label,
+                total=self._total,
+                initial=self.done,
+                bar_format=_LAYOUT if self._total else None,
+                unit=" step",
+                leave=False,
+                miniters=0,  # The clock moves on even while the count does not.
+                smoothing=0,
+            )
 
     def close(self) -> None:
         if self._shown is not None:

@@ -22,6 +22,8 @@ from statreg.result import Fit
 import_extra("sklearn", "scikit-learn>=1.6")
 
 from sklearn.base import BaseEstimator, RegressorMixin  # noqa: E402
+from sklearn.metrics import r2_score  # noqa: E402
+from sklearn.utils import check_consistent_length  # noqa: E402
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data  # noqa: E402
 
 
@@ -104,7 +106,10 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         return predicted
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """R² of the predictions. With no `y`, the response is read from `X`."""
+        """R² of the predictions. With no `y`, the response is read from `X`.
+
+        Under `missing="drop"`, it is that of the complete rows.
+        """
         check_is_fitted(self, "fit_")
         response = self.fit_.design.response
         if y is None or response.levels:
@@ -112,7 +117,13 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
             (y,) = response.read(Frame(given))
             if response.levels:
                 y = np.where(y.codes < 0, np.nan, response.recoded(y, slice(None)))
-        return super().score(X, y, sample_weight)
+        if self.missing == "raise":
+            return super().score(X, y, sample_weight)
+        y, predicted = column_or_1d(y, dtype=float), self.predict(X)
+        check_consistent_length(y, predicted, sample_weight)
+        used = ~(np.isnan(y) | np.isnan(predicted))
+        weights = None if sample_weight is None else np.asarray(sample_weight)[used]
+        return r2_score(y[used], predicted[used], sample_weight=weights)
 
     def _frame(self, X: Any, fitting: bool) -> pd.DataFrame:
         """`X` with the columns' names that the formula uses."""

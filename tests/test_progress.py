@@ -2,8 +2,10 @@
 
 import io
 import sys
+from functools import partial
 
 import pytest
+import tqdm
 
 import statreg as sr
 from statreg import progress as bars
@@ -54,3 +56,12 @@ def test_an_interrupt_clears_the_bar_and_stops_the_work(monkeypatch, T):
     assert "Selecting" in stream.getvalue() and stream.getvalue().endswith("\r")
     sr.cross_validate(sr.fit("y ~ x", T))
     assert "Cross-validating" in stream.getvalue()
+
+
+def test_the_bar_leaves_room_for_the_echo_of_ctrl_c(monkeypatch):
+    stream = shown(monkeypatch, Terminal())
+    monkeypatch.setattr(tqdm, "tqdm", partial(tqdm.tqdm, ncols=79))
+    bar = progress(range(100_000), "Reading the formulas")
+    next(bar)
+    assert 0 < len(stream.getvalue().strip() + "^C") < 80
+    bar.close()

@@ -243,3 +243,39 @@ def test_samples_too_small_to_predict_are_reported(data):
     assert_close((curve.structural + curve.approximation)[1:], curve.total[1:])
     with pytest.raises(sr.InputError, match="sizes"):
         sr.learning_curve("y ~ x", data, [1000])
+
+
+def test_an_unfilled_key_is_named(data):
+    with pytest.raises(sr.InputError, match=r"pass m=\[\.\.\.\]"):
+        sr.select("y ~ poly(x, {m})", data)
+
+
+def test_a_fault_of_the_validation_frame_is_laid_to_it(data):
+    with pytest.raises(sr.InputError, match="in validation=, the data has no column 'y'"):
+        sr.select(["y ~ x", "y ~ 1"], data, validation=data[["x"]])
+
+
+def test_a_loss_is_not_known_by_its_name(data):
+    def squared(y, prediction):
+        return 1e-40 * (y - prediction) ** 2
+
+    assert sr.select(["y ~ 1", "y ~ x"], data, loss=squared).best.formula == "y ~ x"
+
+
+def test_a_users_basis_can_nest(data, monkeypatch):
+    class Waves(sr.Basis):
+        def __init__(self, count):
+            self.count = count
+
+        def apply(self, x):
+            return np.cos(np.outer(x, np.arange(1, self.count + 1)) * 3)
+
+        def nests_as(self):
+            return "waves"
+
+    cooked, cook = [], selecting.cook
+    monkeypatch.setattr(selecting, "cook", lambda *args: cooked.append(args) or cook(*args))
+    found = sr.select("y ~ Waves(x, count={k})", data, k=[1, 2, 3])
+    assert len(cooked) == 2
+    for row in found.table.itertuples():
+        assert_close(row.cv_error, sr.cross_validate(sr.fit(row.formula, data), "loo").error, 1e-9)

@@ -123,3 +123,11 @@ def test_more_columns_than_rows_get_a_ridge_unless_a_prior_is_given(arrays):
     assert_close(model.predict(X), make_pipeline(StandardScaler(), Ridge()).fit(X, y).predict(X))
     with pytest.raises(sr.InputError, match="columns"):
         FormulaRegressor(prior="flat").fit(X, y)
+
+
+def test_dropped_rows_are_left_out_of_the_score():
+    penguins = sr.datasets.load("penguins")
+    X, y = penguins[["flipper_length_mm", "sex"]], penguins["body_mass_g"]
+    weights = np.linspace(1, 2, len(y))
+    model = FormulaRegressor(missing="drop").fit(X, y, weights)
+    assert model.score(X, y, weights) == pytest.approx(model.fit_.rsquared, rel=1e-12)

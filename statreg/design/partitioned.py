@@ -13,7 +13,7 @@ import numpy as np
 from statreg.design.clusters import ClusterSums
 from statreg.design.frame import Frame
 from statreg.design.layout import Design
-from statreg.design.partitions import Partitions
+from statreg.design.partitions import Partitions, refuse_dask
 from statreg.design.products import Products
 from statreg.design.rows import Rows
 from statreg.design.source import ModelRows, NewResponse, Ranges
@@ -103,17 +103,17 @@ class PartitionedRows(ModelRows):
         return self.frame.lazily(lambda part: read(part).series(function), None)
 
     def whole(self) -> NoReturn:
-        _refuse("this")
+        refuse_dask("this")
 
     def unshifted(self) -> NoReturn:
-        _refuse("design_matrix()")
+        refuse_dask("design_matrix()")
 
     def each(self, function: Callable[[Block], Array]) -> NoReturn:
-        _refuse("this")
+        refuse_dask("this")
 
     @property
     def index(self) -> NoReturn:
-        _refuse("this")
+        refuse_dask("this")
 
 
 def _on_counted(
@@ -130,11 +130,4 @@ def _changed() -> NoReturn:
     raise InputError(
         "the Dask frame gives other rows than when they were counted. Keep its files unchanged "
         "while the fit is in use, or persist() the frame first."
-    )
-
-
-def _refuse(what: str) -> NoReturn:
-    raise InputError(
-        f"{what} needs all the rows at once, which a Dask frame does not give. Fit a sample that "
-        "is in memory, such as frame.sample(frac=0.01).compute()."
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from copy import copy
 from functools import partial, reduce
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 from uuid import uuid4
 
 import numpy as np
@@ -116,6 +116,13 @@ class Partitions:
             kinds = {name: self._schema.series(name).dtype.name for name in self.selected}
             self._probe = Frame(rows.astype({n: k for n, k in kinds.items() if k == "category"}))
         return self._probe
+
+
+def refuse_dask(job: str) -> NoReturn:
+    raise InputError(
+        f"{job} needs all the rows at once, which a Dask frame does not give. Use a sample that "
+        "is in memory, such as frame.sample(frac=0.01).compute()."
+    )
 
 
 class _Task:

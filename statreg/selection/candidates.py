@@ -138,6 +138,8 @@ def _lay_out(found: list[Candidate], frame: Frame, required: list[str]) -> None:
             _classify(candidate)
         except InputError as error:
             candidate.reason = str(error)
+            for key in re.findall(r"\{(\w+)\}", str(error))[:1]:
+                candidate.reason += f" If {{{key}}} is to be filled in, pass {key}=[...]."
 
 
 def _classify(candidate: Candidate) -> None:

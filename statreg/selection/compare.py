@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from statreg.selection.crossval import held_out
 from statreg.selection.heldout import rows_in_memory
 from statreg.selection.loo import is_closed_form
 from statreg.selection.losses import MIXED_MEASURES, Loss, as_loss, mixes_measures
-from statreg.selection.scores import Scores, common_ground, mean_and_se
+from statreg.selection.scores import Scores, common_ground
 from statreg.selection.splits import Splits, as_splits
 
 
@@ -125,6 +126,6 @@ def _errors(rivals: list[Scores | None], common: Any, splits: Splits) -> Any:
     for at, scores in judged.items():
         best = judged[min(judged, key=lambda place: figures[place, 0])]
         with np.errstate(invalid="ignore"):
-            excess = scores.losses - best.losses
-        figures[at, 2:] = mean_and_se(excess, scores.shares, common, splits.groups)
+            excess = replace(scores, losses=scores.losses - best.losses)
+        figures[at, 2:] = excess.mean(common, splits.groups)
     return figures

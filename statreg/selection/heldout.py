@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from statreg.design.bases.polynomial import Polynomial, Scale
 from statreg.design.columns import Labels
 from statreg.design.frame import Frame
 from statreg.design.layout import Design
 from statreg.design.nodes import Column
+from statreg.design.partitions import refuse_dask
 from statreg.design.rows import Rows
 from statreg.design.variables import Variable
 from statreg.errors import InputError
@@ -29,26 +29,12 @@ from statreg.solvers.hessian import Squares, squares
 # Below this share of a sum of squares, what a subtraction leaves has too few digits.
 _LEAST_REMAINDER = 1e-3
 
-UNSETTLED = (
-    "Some refits reached no optimum, because the data separate or the solver stopped short, so "
-    "their predictions are doubtful. Use a prior, such as prior='ridge'."
-)
-
 
 def rows_in_memory(fit: Any, job: str) -> Rows:
     """The training rows of a fit that was given to the function `job`."""
     if not isinstance(fit, Fit):
         raise InputError(f"{job} takes the result of sr.fit, not {type(fit).__name__}.")
-    refuse_dask(fit.estimate.rows, job)
-    return fit.estimate.rows
-
-
-def refuse_dask(data: Any, job: str) -> None:
-    if not data.in_memory:
-        raise InputError(
-            f"{job} keeps a loss for each row, so it does not run on a Dask frame. Collect the "
-            "frame, or a sample of it, first."
-        )
+    return fit.estimate.rows if fit.estimate.rows.in_memory else refuse_dask(job)
 
 
 def refuse_whole_columns(design: Design) -> None:
@@ -59,17 +45,10 @@ def refuse_whole_columns(design: Design) -> None:
         )
 
 
-def factors(design: Design, frame: Frame) -> list[tuple[Variable, Labels]]:
-    return [(v, v.read(frame)[0]) for v in design.variables if v.levels is not None]
-
-
-def mark_unseen(scores: Scores, name: str, labels: Labels, places: Array, absent: Array) -> None:
-    """Record which of the rows at `places`, whose `labels` these are, hold an `absent` level."""
-    hit = np.append(absent, False)[labels.codes]
-    if hit.any():
-        scores.unseen[places[hit]] = True
-        found = [labels.levels[code] for code in np.unique(labels.codes[hit])]
-        scores.absent.setdefault(name, []).extend(found)
+def factors(rows: Rows) -> list[tuple[str, Labels]]:
+    """Each factor's name, and its labels in these rows."""
+    variables = [v for v in rows.design.variables if v.levels is not None]
+    return [(v.name, v.read(rows.frame)[0][rows.screening.rows]) for v in variables]
 
 
 def judged(rows: Source, solution: Solution, loss: Loss) -> Array:
@@ -97,10 +76,11 @@ def on_frame(fit: Fit, frame: Frame, loss: Loss) -> Scores:
     refuse_whole_columns(design)
     frame.select([*design.formula.columns, *([column] if column else [])])
     scores, places = Scores.empty(frame.index, 1.0), np.arange(len(frame))
-    for variable, labels in factors(design, frame):
-        known = set(variable.levels or ())
-        absent = np.array([level not in known for level in labels.levels], bool)
-        mark_unseen(scores, variable.name, labels, places, absent)
+    for variable in design.variables:
+        if variable.levels is not None:
+            known, (labels,) = set(variable.levels), variable.read(frame)
+            absent = np.array([level not in known for level in labels.levels], bool)
+            scores.mark_unseen(variable.name, labels, places, absent)
     scores.tested |= scores.unseen
     if scores.unseen.any():
         places = places[~scores.unseen]
@@ -117,17 +97,17 @@ def on_frame(fit: Fit, frame: Frame, loss: Loss) -> Scores:
 def by_folds(fit: Fit, splits: Splits, loss: Loss) -> Scores:
     """Each fold is predicted by a fit that learnt nothing from it."""
     refuse_whole_columns(fit.design)
-    rows = fit.estimate.rows
+    rows, levels = fit.estimate.rows, factors(fit.estimate.rows)
     is_fixed = not fit.estimate.is_map and not fit.paths and _span_is_fixed(fit.design)
-    predict = _at_fixed_basis(fit, splits, loss) if is_fixed else _from_scratch(fit, loss)
+    at_fixed_basis = partial(_at_fixed_basis, trains_on_rest=splits.trains is None)
+    predict = at_fixed_basis if is_fixed else _from_scratch
     scores, sums = Scores.empty(rows.index, loss.shares(rows.w)), np.zeros((3, rows.n))
-    levels = [(v.name, found[rows.screening.rows]) for v, found in factors(rows.design, rows.frame)]
-    for k in progress(range(len(splits)), "Cross-validating"):
-        train, test = splits[k]
+    for k, test in enumerate(progress(splits.tests, "Cross-validating")):
+        train = splits.train(k)
         scores.tested[test] = True
         for name, labels in levels:
-            mark_unseen(scores, name, labels[test], test, labels[train].counts() == 0)
-        found = predict(train, test, scores)
+            scores.mark_unseen(name, labels[test], test, labels[train].counts() == 0)
+        found = predict(fit, train, test, loss, scores)
         made = ~np.isnan(found[1])
         for summed, values in zip(sums, (found[0, made], found[1, made], 1.0), strict=True):
             summed[test[made]] += values
@@ -136,45 +116,32 @@ def by_folds(fit: Fit, splits: Splits, loss: Loss) -> Scores:
     return scores
 
 
-# From training and test rows to `judged`. Whatever went wrong is noted in the scores.
-Predict = Callable[[Array, Array, Scores], Array]
+def _from_scratch(fit: Fit, train: Array, test: Array, loss: Loss, scores: Scores) -> Array:
+    """The test rows, `judged` by a new fit. Whatever goes wrong is noted in the scores."""
+    rows, recipe = fit.estimate.rows, fit.recipe
+    names = [*fit.design.formula.columns, *recipe.cov.columns, *filter(None, [recipe.weights])]
+    try:
+        refit = cook(recipe, rows.frame.take(rows.in_frame(train), names))
+    except InputError as error:
+        scores.cause = f"a training fold cannot be fitted, as {error}"
+        # A rare level that leaves a factor with one is no fault of the model's.
+        scores.unseen[test] |= scores.unseen[test].any()
+        return np.full((2, len(test)), np.nan)
+    scores.note_refit(refit.estimate.solution)
+    found = on_frame(refit, rows.frame.take(rows.in_frame(test), names), loss)
+    return np.array([found.predictions, found.losses])
 
 
-def _from_scratch(fit: Fit, loss: Loss) -> Predict:
-    rows = fit.estimate.rows
-    names = [
-        *fit.design.formula.columns,
-        *fit.recipe.cov.columns,
-        *filter(None, [fit.recipe.weights]),
-    ]
-
-    def predict(train: Array, test: Array, scores: Scores) -> Array:
-        try:
-            refit = cook(fit.recipe, rows.frame.take(rows.in_frame(train), names))
-        except InputError as error:
-            scores.cause = f"a training fold cannot be fitted, as {error}"
-            # A rare level that leaves a factor with one is no fault of the model's.
-            scores.unseen[test] |= scores.unseen[test].any()
-            return np.full((2, len(test)), np.nan)
-        note_unsettled(scores, refit.estimate.solution)
-        found = on_frame(refit, rows.frame.take(rows.in_frame(test), names), loss)
-        return np.array([found.predictions, found.losses])
-
-    return predict
-
-
-def _at_fixed_basis(fit: Fit, splits: Splits, loss: Loss) -> Predict:
+def _at_fixed_basis(
+    fit: Fit, train: Array, test: Array, loss: Loss, scores: Scores, trains_on_rest: bool
+) -> Array:
     rows, family = fit.estimate.rows, fit.recipe.family.begun()
-
-    def predict(train: Array, test: Array, scores: Scores) -> Array:
-        inside, outside = rows.subset(train), rows.subset(test).held()
-        if family.is_quadratic and splits.trains is None:
-            _subtract_sums(rows, outside, inside)
-        solution = solve(inside, family, fit.estimate.penalty)
-        note_unsettled(scores, solution)
-        return judged(outside, solution, loss)
-
-    return predict
+    inside, outside = rows.subset(train), rows.subset(test).held()
+    if family.is_quadratic and trains_on_rest:
+        _subtract_sums(rows, outside, inside)
+    solution = solve(inside, family, fit.estimate.penalty)
+    scores.note_refit(solution)
+    return judged(outside, solution, loss)
 
 
 def _subtract_sums(rows: Source, test: Source, train: Source) -> None:
@@ -191,25 +158,14 @@ def _subtract_sums(rows: Source, test: Source, train: Source) -> None:
         train.memo["squares"] = rest
 
 
-def note_unsettled(scores: Scores, solution: Solution) -> None:
-    if (solution.drift is not None or not solution.converged) and not scores.warnings:
-        scores.warnings.append(UNSETTLED)
-
-
 def _span_is_fixed(design: Design) -> bool:
     """Whether the columns span the same functions, whatever rows they were learnt from."""
     crossed = {at for term in design.terms if len(term.variables) > 1 for at in term.variables}
-
-    def is_harmless(place: int, variable: Variable) -> bool:
-        basis = variable.basis
-        # Beside an intercept, these only mix the powers of their input.
-        mixes = type(basis) is Polynomial or isinstance(basis, Scale)
-        alone = design.has_intercept and place not in crossed
-        return mixes and (alone or getattr(basis, "raw", False))
-
     expressions = [variable.node for variable in (design.response, *design.offsets)]
     for place, variable in enumerate(design.variables):
         node: Any = variable.node
-        expressions += node.args if is_harmless(place, variable) else [node]
+        with_constant = design.has_intercept and place not in crossed
+        is_harmless = variable.basis and variable.basis.keeps_span(with_constant)
+        expressions += node.args if is_harmless else [node]
     learnt = [*design.learnt.bases, *design.learnt.constants]
     return not any(text in node.text for node in expressions for text in learnt)

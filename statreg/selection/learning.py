@@ -11,6 +11,7 @@ import pandas as pd
 
 from statreg.design.frame import Table
 from statreg.design.functions import caller_scope
+from statreg.design.partitions import refuse_dask
 from statreg.errors import InputError, check_count, listing, warn
 from statreg.families import Gaussian
 from statreg.linalg import Array
@@ -19,12 +20,7 @@ from statreg.priors import Flat, Penalty
 from statreg.progress import progress
 from statreg.recipe import Recipe
 from statreg.result import Fit
-from statreg.selection.heldout import (
-    judged,
-    on_frame,
-    refuse_dask,
-    refuse_whole_columns,
-)
+from statreg.selection.heldout import judged, on_frame, refuse_whole_columns
 from statreg.selection.losses import LOSSES
 from statreg.solvers import solve
 from statreg.tuning.groups import assign
@@ -77,7 +73,8 @@ def learning_curve(
     """
     repeats, seed = check_count("repeats", repeats), check_count("seed", seed, 0)
     recipe, table = prepare(formula, data, caller_scope(), family, prior, weights)
-    refuse_dask(table, "learning_curve")
+    if not table.in_memory:
+        refuse_dask("learning_curve")
     population = _Population(recipe, table)
     counts = _sizes(sizes, population.rows.n, population.least)
     draws = np.empty((len(counts), repeats, len(_AVERAGED)))
@@ -118,8 +115,7 @@ class _Population:
         rows = self.rows
         if self.is_flat:
             # Knots that moved with the sample would change the class that w* is the best of.
-            penalty = Penalty.none(rows.p)
-            solution = solve(rows.subset(chosen), self.family, penalty)
+            solution = solve(rows.subset(chosen), self.family, Penalty.none(rows.p))
             return judged(rows, solution, _SQUARED)[0]
         fit = cook(self.recipe, rows.frame.take(rows.in_frame(chosen)))
         return on_frame(fit, rows.frame, _SQUARED).predictions[rows.screening.rows]

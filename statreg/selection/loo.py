@@ -16,7 +16,7 @@ from statreg.linalg.blocks import Block
 from statreg.linalg.factored import Factored
 from statreg.progress import progress
 from statreg.result import Fit
-from statreg.selection.heldout import factors, judged, mark_unseen, note_unsettled
+from statreg.selection.heldout import factors, judged
 from statreg.selection.losses import Loss
 from statreg.selection.scores import Scores
 from statreg.selection.splits import others
@@ -34,16 +34,17 @@ def is_closed_form(estimate: Estimate) -> bool:
 def leave_one_out(fit: Fit, loss: Loss) -> Scores:
     estimate, rows = fit.estimate, fit.estimate.rows
     scores = begun(rows, loss)
-    refits = _in_closed_form(estimate, loss, scores) if is_closed_form(estimate) else None
-    refits = np.flatnonzero(~scores.unseen) if refits is None else refits
+    if is_closed_form(estimate):
+        refits = _in_closed_form(estimate, loss, scores)
+    else:
+        refits = np.flatnonzero(~scores.unseen)
     # Where the data separate, a refit would stay at its start, which has seen the row.
     start = estimate.solution.coef if estimate.solution.drift is None else None
-    for k in progress(range(len(refits)), "Leaving one out"):
-        row = refits[k : k + 1]
+    for row in progress(refits[:, None], "Leaving one out"):
         train = rows.subset(others(rows.n, row))
         if train.n:
             solution = solve(train, estimate.family, estimate.penalty, start)
-            note_unsettled(scores, solution)
+            scores.note_refit(solution)
             scores.predictions[row], scores.losses[row] = judged(rows.subset(row), solution, loss)
     return scores
 
@@ -53,9 +54,8 @@ def begun(rows: Rows, loss: Loss, losses: Array | None = None) -> Scores:
     scores = Scores.empty(rows.index, loss.shares(rows.w), losses)
     scores.tested[:] = True
     scores.cause = "a leverage of 1 means that the other rows do not determine the prediction"
-    for variable, labels in factors(rows.design, rows.frame):
-        used = labels[rows.screening.rows]
-        mark_unseen(scores, variable.name, used, np.arange(rows.n), used.counts() == 1)
+    for name, labels in factors(rows):
+        scores.mark_unseen(name, labels, np.arange(rows.n), labels.counts() == 1)
     return scores
 
 

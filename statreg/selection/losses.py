@@ -21,6 +21,8 @@ class Loss(NamedTuple):
     of: Callable[[Any, Array, Array, PerRow], Array]
     # A density holds the weight and the noise's scale already, so its mean is over rows.
     is_density: bool = False
+    # It grows as this power of a small error; 0 if it does not, or that is not known.
+    power: int = 0
 
     def shares(self, w: PerRow) -> PerRow:
         """What each row adds to the divisor of the mean loss."""
@@ -38,7 +40,7 @@ def _absolute(family: Family, y: Array, eta: Array, w: PerRow) -> Array:
 
 
 def _pinball(family: Any, y: Array, eta: Array, w: PerRow) -> Array:
-    return w * (y - eta) * (family.tau - (y < eta))
+    return w * (y - eta) * (family.target_quantile - (y < eta))
 
 
 def _misclassified(family: Family, y: Array, eta: Array, w: PerRow) -> Array:
@@ -64,9 +66,9 @@ def _users(function: Any, family: Family, y: Array, eta: Array, w: PerRow) -> Ar
 LOSSES = {
     loss.name: loss
     for loss in (
-        Loss("squared", "mean squared error", _squared),
-        Loss("absolute", "mean absolute error", _absolute),
-        Loss("pinball", "mean pinball loss", _pinball),
+        Loss("squared", "mean squared error", _squared, power=2),
+        Loss("absolute", "mean absolute error", _absolute, power=1),
+        Loss("pinball", "mean pinball loss", _pinball, power=1),
         Loss("misclassification", "misclassification rate", _misclassified),
         Loss("log", "mean negative log-density", _log, is_density=True),
     )
@@ -79,9 +81,11 @@ def as_loss(setting: Any, families: Sequence[Family]) -> Loss:
         name = getattr(setting, "__name__", "loss")
         return Loss(name, f"mean {name}", partial(_users, setting))
     if setting is None:
-        return LOSSES[_shared(families)]
+        (name, _), *others = {_own(family) for family in families}
+        shared = "squared" if mixes_measures(families) else "log"
+        return LOSSES[shared if others else name]
     check_choice("loss", setting, LOSSES)
-    quantiles = {getattr(family, "tau", None) for family in families}
+    quantiles = {family.target_quantile for family in families}
     if setting == "pinball" and (None in quantiles or len(quantiles) > 1):
         raise InputError("loss='pinball' needs fits of one quantile. Use 'absolute' or 'log'.")
     if setting == "misclassification" and not all(f.takes_two_levels for f in families):
@@ -89,16 +93,9 @@ def as_loss(setting: Any, families: Sequence[Family]) -> Loss:
     return LOSSES[setting]
 
 
-def _shared(families: Sequence[Family]) -> str:
-    own = {_own(family) for family in families}
-    if len(own) == 1:
-        return own.pop()[0]
-    return "squared" if mixes_measures(families) else "log"
-
-
 def _own(family: Family) -> tuple[str, float]:
     """A family's usual loss, and the quantile that it aims at."""
-    tau = getattr(family, "tau", 0.5)
+    tau = family.target_quantile or 0.5
     if tau != 0.5:
         return "pinball", tau
     if family.is_quadratic:

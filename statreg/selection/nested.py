@@ -2,47 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy import linalg
 
-from statreg.design.bases.polynomial import Polynomial
 from statreg.design.layout import Design
-from statreg.design.rows import Rows
 from statreg.linalg import Array, triangular
 from statreg.linalg.blocks import Block, total
 from statreg.linalg.factored import Factored
 from statreg.result import Fit
 from statreg.selection import loo
+from statreg.selection.candidates import Candidate
 from statreg.selection.losses import Loss
-from statreg.selection.scores import Scores
 
 # Past this variance inflation, the smaller models would inherit the largest one's rounding.
 _MOST_INFLATION = 1e7
-
-
-class Member(NamedTuple):
-    """What a fit of one model in the chain would have given. `slopes` omits the intercept."""
-
-    slopes: Array
-    train_error: float
-    scores: Scores
 
 
 def column_keys(design: Design) -> list[str]:
     """Names that are equal where columns are: a polynomial's do not depend on its degree."""
     names = design.names
     for variable in design.variables:
-        if type(variable.basis) is Polynomial:
-            of, raw = variable.node.args[0].text, variable.basis.raw  # type: ignore[attr-defined]
-            names = [name.replace(f"{variable.label}[", f"poly({of}, {raw=})[") for name in names]
+        if variable.basis and (series := variable.basis.nests_as()):
+            node: Any = variable.node
+            key = f"{series}({', '.join(arg.text for arg in node.args)})"
+            names = [name.replace(f"{variable.label}[", f"{key}[") for name in names]
     return names
 
 
-def nested_in(fit: Fit, models: Sequence[Rows], loss: Loss) -> Iterator[tuple[int, Member]]:
-    """Those of the models, which come widest first, that one pass of `fit`'s rows can score.
+def score_nested(fit: Fit, models: Sequence[Candidate], loss: Loss) -> None:
+    """Fill in those of the models, which come widest first, that one pass of `fit` can score.
 
     With the columns in the order in which the chain gains them, and S the triangular root of
     (XᵀWX)⁻¹, the leading columns of XS are an orthonormal basis of each smaller model.
@@ -50,7 +41,7 @@ def nested_in(fit: Fit, models: Sequence[Rows], loss: Loss) -> Iterator[tuple[in
     estimate, inverse = fit.estimate, fit.estimate.inverse
     if inverse is None or not inverse.kept.all() or inverse.inflation > _MOST_INFLATION:
         return
-    chain = _chain(fit.design, [rows.design for rows in models])
+    chain = _chain(fit.design, models)
     if len(chain) < 2 or loss.is_density:
         return
     masks, base = np.array([*chain.values()]), inverse.matrix.base
@@ -63,7 +54,7 @@ def nested_in(fit: Fit, models: Sequence[Rows], loss: Loss) -> Iterator[tuple[in
     coefs = (estimate.solution.coef - (~leading * effects) @ root.T) * masks
     rows, levels = estimate.rows, Factored(root[:, :0], root[:, :0], base)
     family, losses = estimate.family, np.empty((len(chain), rows.n))
-    scores = [loo.begun(models[at], loss, row) for at, row in zip(chain, losses, strict=True)]
+    scores = [loo.begun(model.rows, loss, row) for model, row in zip(chain, losses, strict=True)]
 
     def of_block(block: Block) -> Array:
         """Fill in the block's losses; sum each model's training loss and its doubtful rows."""
@@ -82,24 +73,26 @@ def nested_in(fit: Fit, models: Sequence[Rows], loss: Loss) -> Iterator[tuple[in
             sums[k] = loss.of(family, block.y, fitted, block.w).sum(), doubtful
         return sums
 
-    weight = total(rows.w, rows.n)
-    for k, (place, (error, doubtful)) in enumerate(zip(chain, rows.sum(of_block), strict=True)):
-        if not doubtful:
-            yield place, Member(coefs[k, masks[k]][rows.has_intercept :], error / weight, scores[k])
+    errors, doubtful = rows.sum(of_block).T
+    for k, model in enumerate(chain):
+        if not doubtful[k]:
+            model.norm = float(np.linalg.norm(coefs[k, rows.has_intercept :]))
+            model.train_error = errors[k] / total(rows.w, rows.n)
+            model.edf, model.scores = model.rows.p, scores[k]
 
 
-def _chain(head: Design, designs: Sequence[Design]) -> dict[int, Array]:
-    """Designs that each lie within the one before, with their masks of the head's columns."""
+def _chain(head: Design, models: Sequence[Candidate]) -> dict[Candidate, Array]:
+    """Models that each lie within the one before, with their masks of the head's columns."""
     places = {key: place for place, key in enumerate(column_keys(head))}
     chain, last = {}, np.ones(len(head.names), bool)
-    for at, design in enumerate(designs):
-        keys = column_keys(design)
+    for model in models:
+        design = model.rows.design
         same_offsets = [v.label for v in design.offsets] == [v.label for v in head.offsets]
         if design.has_intercept != head.has_intercept or not same_offsets:
             continue
-        mask = np.zeros(len(last), bool)
+        keys, mask = column_keys(design), np.zeros(len(last), bool)
         mask[[places[key] for key in keys if key in places]] = True
         has_factor = head.absorbed is None or mask[head.absorbed].all()
         if mask.sum() == len(keys) and last[mask].all() and has_factor:
-            chain[at] = last = mask
+            chain[model] = last = mask
     return chain

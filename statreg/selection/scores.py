@@ -8,9 +8,16 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from statreg.design.columns import Labels
 from statreg.errors import counted, listing
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import at, total
+from statreg.solvers import Solution
+
+_UNSETTLED = (
+    "Some refits reached no optimum, because the data separate or the solver stopped short, so "
+    "their predictions are doubtful. Use a prior, such as prior='ridge'."
+)
 
 
 @dataclass
@@ -28,7 +35,7 @@ class Scores:
     absent: dict[str, list[object]] = field(default_factory=dict)
     # Why any other tested row has no loss.
     cause: str = "the training rows do not determine the prediction"
-    warnings: list[str] = field(default_factory=list)
+    warnings: tuple[str, ...] = ()
 
     @classmethod
     def empty(cls, index: pd.Index, shares: PerRow, losses: Array | None = None) -> Scores:
@@ -46,12 +53,37 @@ class Scores:
     def unscored(self) -> Array:
         return self.tested & ~self.scored
 
-    def mean(self, chosen: Array, groups: Array | None = None) -> tuple[float, float]:
-        return mean_and_se(self.losses, self.shares, chosen, groups)
+    def mark_unseen(self, name: str, labels: Labels, places: Array, absent: Array) -> None:
+        """Record the rows at `places`, whose `labels` these are, that hold an `absent` level."""
+        hit = np.append(absent, False)[labels.codes]
+        if hit.any():
+            self.unseen[places[hit]] = True
+            found = [labels.levels[code] for code in np.unique(labels.codes[hit])]
+            self.absent.setdefault(name, []).extend(found)
 
-    def gaps(self, among: Array | bool = True) -> list[str]:
+    def note_refit(self, solution: Solution) -> None:
+        if solution.drift is not None or not solution.converged:
+            self.warnings = (_UNSETTLED,)
+
+    def mean(self, chosen: Array, groups: Array | None) -> tuple[float, float]:
+        """The chosen rows' mean loss and its SE, with rows or else groups as independent units."""
+        losses, shares = self.losses, self.shares
+        if not chosen.any():
+            return np.nan, np.nan
+        if not chosen.all():
+            losses, shares, groups = losses[chosen], at(shares, chosen), at(groups, chosen)
+        weight, units = total(shares, len(losses)), len(losses)
+        with np.errstate(invalid="ignore", over="ignore"):
+            summed = float(losses.sum())
+            deviations: Array = losses - summed / units
+            if groups is not None:
+                deviations, units = np.bincount(groups, deviations), len(np.unique(groups))
+            variance = (deviations @ deviations) * units / (units - 1) if units > 1 else np.nan
+        return summed / weight, float(variance**0.5 / weight)
+
+    def gaps(self) -> list[str]:
         """A sentence for each kind of row that has no loss."""
-        unscored = self.unscored if among is True else self.unscored & among
+        unscored = self.unscored
         if not unscored.any():
             return []
         levels = "; ".join(
@@ -69,24 +101,6 @@ class Scores:
         ]
 
 
-def mean_and_se(
-    losses: Array, shares: PerRow, chosen: Array, groups: Array | None
-) -> tuple[float, float]:
-    """The mean loss of the chosen rows, with rows or else groups as the independent units."""
-    if not chosen.any():
-        return np.nan, np.nan
-    if not chosen.all():
-        losses, shares, groups = losses[chosen], at(shares, chosen), at(groups, chosen)
-    weight, units = total(shares, len(losses)), len(losses)
-    with np.errstate(invalid="ignore", over="ignore"):
-        summed = float(losses.sum())
-        deviations: Array = losses - summed / units
-        if groups is not None:
-            deviations, units = np.bincount(groups, deviations), len(np.unique(groups))
-        variance = (deviations @ deviations) * units / (units - 1) if units > 1 else np.nan
-    return summed / weight, float(variance**0.5 / weight)
-
-
 def common_ground(rivals: Sequence[Scores]) -> tuple[Array, list[str | None], list[str]]:
     """The rows to compare on, why any rival is ruled out, and notes on the rows left out.
 
@@ -94,8 +108,7 @@ def common_ground(rivals: Sequence[Scores]) -> tuple[Array, list[str | None], li
     another can rules the first out: to drop the row would hide just where that model fails.
     """
     anyone = np.logical_or.reduce([scores.scored for scores in rivals])
-    common, reasons = anyone.copy(), list[str | None]()
-    notes: list[str] = []
+    common, reasons, notes = anyone.copy(), list[str | None](), list[str]()
     for scores in rivals:
         missed = scores.unscored & anyone
         if not anyone.any() or (missed & ~scores.unseen).any() or 2 * missed.sum() > anyone.sum():

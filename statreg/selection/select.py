@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from statreg.design.build import WEIGHTS
 from statreg.design.frame import Frame, as_table
 from statreg.design.functions import caller_scope
+from statreg.design.partitions import refuse_dask
 from statreg.errors import InputError, check_choice, listing, warn
 from statreg.linalg import EPSILON
 from statreg.linalg.threads import blas_threads_for
@@ -20,9 +20,9 @@ from statreg.progress import progress
 from statreg.result import Fit
 from statreg.selection.candidates import Candidate, candidates, on_shared_rows, standing, written
 from statreg.selection.crossval import held_out
-from statreg.selection.heldout import on_frame, refuse_dask, training_error
+from statreg.selection.heldout import on_frame, training_error
 from statreg.selection.losses import MIXED_MEASURES, Loss, as_loss, mixes_measures
-from statreg.selection.nested import column_keys, nested_in
+from statreg.selection.nested import column_keys, score_nested
 from statreg.selection.outcome import COLUMNS, FIGURES, Selection
 from statreg.selection.scores import common_ground
 from statreg.selection.splits import Splits, as_splits
@@ -79,11 +79,11 @@ def select(
     ('y ~ poly(x, 3)', 'loo')
     """
     _check_options(criterion, folds, groups, validation, one_se, grid)
+    if validation is not None and not isinstance(weights, str | None):
+        raise InputError("with validation=, weights must name a column that both frames have.")
     recipe, table = prepare("", data, caller_scope(), weights=weights, cov=cov)
-    refuse_dask(table, "select")
-    assert isinstance(table, Frame)
     found = candidates(formula, grid, family, prior, recipe)
-    frame, required, notes = on_shared_rows(found, table)
+    frame, required, notes = on_shared_rows(found, _in_memory(table))
     alive = standing(found)
     families = [candidate.recipe.family for candidate in alive]
     if criterion in _LIKELIHOODS and mixes_measures(families):
@@ -93,7 +93,7 @@ def select(
         if criterion not in _LIKELIHOODS:
             criterion = "loo" if splits and splits.is_loo else "kfold"
     else:
-        splits, criterion, validation = None, "validation", _validation(validation, recipe.weights)
+        splits, criterion, validation = None, "validation", _in_memory(validation)
     judge = _Judge(str(criterion), as_loss(loss, families), splits, validation, frame, required)
     with blas_threads_for(len(frame), max(candidate.rows.p for candidate in alive)):
         judge.assess(alive)
@@ -103,8 +103,8 @@ def select(
     for message in (*notes, *best.warnings):
         warn(message)
     method = judge.method + ", with the one-standard-error rule" * one_se
-    table = _table(found, chosen, tuple(grid))
-    return Selection(best, judge.criterion, table, tuple(grid), judge.loss.name, method, (*notes,))
+    shown = _table(found, chosen, tuple(grid))
+    return Selection(best, judge.criterion, shown, tuple(grid), judge.loss.name, method, (*notes,))
 
 
 def _check_options(
@@ -141,12 +141,9 @@ def _splits(
     return as_splits(alive[0].rows, folds, groups, seed)
 
 
-def _validation(data: Any, weights: str | None) -> Any:
-    if weights == WEIGHTS:
-        raise InputError("with validation=, weights must name a column that both frames have.")
-    frame = as_table(data)
-    refuse_dask(frame, "select")
-    return frame
+def _in_memory(data: Any) -> Frame:
+    table = as_table(data)
+    return table if isinstance(table, Frame) else refuse_dask("select")
 
 
 @dataclass
@@ -172,31 +169,29 @@ class _Judge:
     def assess(self, alive: list[Candidate]) -> None:
         # The widest go first, since the models nested in one can be scored along with it.
         queue = sorted(alive, key=lambda candidate: -candidate.rows.p)
+        chained = [c for c in queue if self.criterion == "loo" and c.is_flat and c.has_closed_form]
         for candidate in progress(queue, "Selecting"):
             if candidate.scores is not None:
                 continue
             try:
                 fit = self.fitted(candidate)
-                if self.criterion == "loo" and candidate.is_flat and candidate.has_closed_form:
-                    self._along_with(fit, queue[queue.index(candidate) :])
+                if candidate in chained:
+                    later = chained[chained.index(candidate) :]
+                    score_nested(fit, [c for c in later if c.scores is None], self.loss)
                 if candidate.scores is None:
                     self._alone(fit, candidate)
             except InputError as error:
                 candidate.reason = str(error)
-
-    def _along_with(self, fit: Fit, queue: list[Candidate]) -> None:
-        kin = [c for c in queue if c.scores is None and c.is_flat and c.has_closed_form]
-        for place, member in nested_in(fit, [candidate.rows for candidate in kin], self.loss):
-            candidate = kin[place]
-            candidate.edf, candidate.norm = candidate.rows.p, float(np.linalg.norm(member.slopes))
-            candidate.train_error, candidate.scores = member.train_error, member.scores
 
     def _alone(self, fit: Fit, candidate: Candidate) -> None:
         slopes = np.nan_to_num(fit.estimate.params[fit.design.has_intercept :])
         candidate.edf, candidate.norm = fit.edf, float(np.linalg.norm(slopes))
         candidate.train_error = training_error(fit, self.loss)
         if self.validation is not None:
-            candidate.scores = on_frame(fit, self.validation, self.loss)
+            try:
+                candidate.scores = on_frame(fit, self.validation, self.loss)
+            except InputError as error:
+                raise InputError(f"in validation=, {error}") from None
         elif self.splits is not None:
             candidate.scores = held_out(fit, self.splits, self.loss)
         if self.criterion == "evidence":
@@ -242,8 +237,7 @@ def _by_likelihood(fit: Fit, criterion: str) -> float:
 
 def _chosen(alive: list[Candidate], judge: _Judge, one_se: bool) -> Candidate:
     # Errors that are only the response's rounding are all as good as zero.
-    power = {"squared": 2, "absolute": 1, "pinball": 1}.get(judge.loss.name)
-    rounding = 20 * EPSILON * np.abs(alive[0].rows.y).max()
+    power, rounding = judge.loss.power, 20 * EPSILON * np.abs(alive[0].rows.y).max()
     floor = rounding**power if power and judge.criterion not in _LIKELIHOODS else -np.inf
 
     def cost(candidate: Candidate) -> float:

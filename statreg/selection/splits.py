@@ -22,8 +22,8 @@ class Splits:
 
     name: str
     n: int
-    # None for leave-one-out.
-    tests: Sequence[Array] | None = None
+    # Empty for leave-one-out.
+    tests: Sequence[Array] = ()
     # None if each fold trains on all that it does not test.
     trains: Sequence[Array] | None = None
     # Each row's group, where the rows of one are not independent.
@@ -31,21 +31,17 @@ class Splits:
 
     @property
     def is_loo(self) -> bool:
-        return self.tests is None
+        return not self.tests
 
-    def __len__(self) -> int:
-        return self.n if self.tests is None else len(self.tests)
-
-    def __getitem__(self, k: int) -> tuple[Array, Array]:
-        test = np.array([k]) if self.tests is None else self.tests[k]
-        return others(self.n, test) if self.trains is None else self.trains[k], test
+    def train(self, k: int) -> Array:
+        return others(self.n, self.tests[k]) if self.trains is None else self.trains[k]
 
     def labels(self) -> Array:
         """The first fold that tests each row, or -1."""
-        if self.tests is None:
+        if self.is_loo:
             return np.arange(self.n)
         labels = np.full(self.n, -1)
-        for k in reversed(range(len(self))):
+        for k in reversed(range(len(self.tests))):
             labels[self.tests[k]] = k
         return labels
 
@@ -167,7 +163,7 @@ def _used(places: Array, chosen: Array, fold: int) -> Array:
 
 
 def _whole_groups(splits: Splits) -> Splits:
-    groups, pairs = splits.groups, (splits[k] for k in range(len(splits)))
+    groups, pairs = splits.groups, ((splits.train(k), b) for k, b in enumerate(splits.tests))
     if groups is not None and any(np.isin(groups[b], groups[a]).any() for a, b in pairs):
         raise InputError(
             "these folds put rows of one group on both sides. Give folds a count, or leave out "

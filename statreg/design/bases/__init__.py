@@ -72,6 +72,17 @@ class Basis:
         """Bases for the evidence to choose among, smoothest first; none if all is settled."""
         return []
 
+    def keeps_span(self, with_constant: bool) -> bool:
+        """Whether the columns, with or without a constant, span the same functions on any rows.
+
+        If so, cross-validation need not learn the basis again in each fold.
+        """
+        return False
+
+    def nests_as(self) -> str | None:
+        """A name shared by bases of which the narrower are the first columns of the wider."""
+        return None
+
     def describe(self) -> str:
         """Settings worth showing in the summary."""
         return ""

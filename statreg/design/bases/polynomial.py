@@ -81,6 +81,12 @@ class Polynomial(Basis):
     def fields(self, inputs: int) -> list[str]:
         return numbered(self.degree)
 
+    def keeps_span(self, with_constant: bool) -> bool:
+        return with_constant or self.raw
+
+    def nests_as(self) -> str:
+        return "powers" if self.raw else "orthogonal polynomials"
+
 
 def _recurrence(x: Array, weights: Array | None, degree: int) -> tuple[Array, Array]:
     """Stieltjes' coefficients: norms[k+1] p[k+1] = (x - alpha[k]) p[k] - norms[k] p[k-1]."""
@@ -119,6 +125,9 @@ class Scale(Basis):
 
     def apply(self, x: Array) -> Array:  # type: ignore[override]
         return (x - self.center) / self.scale
+
+    def keeps_span(self, with_constant: bool) -> bool:
+        return with_constant
 
 
 class Center(Scale):
