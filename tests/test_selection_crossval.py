@@ -268,3 +268,12 @@ def test_what_cannot_be_held_out_is_refused(T):
         sr.cross_validate(sr.fit("y ~ x.rank()", T))
     with pytest.raises(sr.InputError, match="no row can be"):
         sr.cross_validate(sr.fit("y ~ x + g", T), groups="g")
+
+
+@pytest.mark.parametrize("folds", [3, "loo"])
+def test_a_loss_of_nan_does_not_drop_its_row(folds):
+    def positive_only(y, prediction):
+        return np.where(prediction > 0, (y - prediction) ** 2, np.nan)
+
+    with pytest.raises(sr.InputError, match=r"is NaN for y = .* and the prediction -"):
+        sr.cross_validate(sr.fit("y ~ x", sample()), folds, loss=positive_only)

@@ -54,11 +54,18 @@ def _log(family: Family, y: Array, eta: Array, w: PerRow) -> Array:
 
 
 def _users(function: Any, family: Family, y: Array, eta: Array, w: PerRow) -> Array:
-    losses = np.asarray(function(y.copy(), family.mean(eta).copy()), float)
+    predictions = family.mean(eta)
+    losses = np.asarray(function(y.copy(), predictions.copy()), float)
     if losses.shape != y.shape:
         raise InputError(
             f"loss(y, prediction) must give one value for each row, but gave shape {losses.shape} "
             f"for {len(y):,} rows. Leave the averaging out of it."
+        )
+    # To leave such rows out would hide just where the model fails.
+    for row in np.flatnonzero(np.isnan(losses) & np.isfinite(predictions))[:1]:
+        raise InputError(
+            f"loss(y, prediction) is NaN for y = {y[row]:g} and the prediction "
+            f"{predictions[row]:g}. Make it a number for every prediction, as by clipping them."
         )
     return w * losses
 
