@@ -316,3 +316,12 @@ def test_a_sum_of_float32_columns_is_aliased_as_in_r():
     df = pd.DataFrame(rng.normal(5, 1, (200, 3)), columns=list("aby"), dtype="float32")
     fit = sr.fit("y ~ a + b + total", df.assign(total=df.a + df.b))
     assert_close(fit.params, [*least_squares(df.y, df.a, df.b), np.nan])
+
+
+def test_float32_values_are_compared_and_named_as_they_were_typed(T):
+    T["f"] = (T.w / 10).astype("float32")
+    X = sr.fit("y ~ I(f == 0.1) + I(f > 0.2)", T).design_matrix()
+    assert_close(X.iloc[:, 1:], np.column_stack([T.w == 1, T.w > 2]))
+    fit = sr.fit("y ~ C(f)", T)
+    assert fit.params.index[1] == "C(f)[T.0.1]"
+    assert_close(fit.predict({"f": [0.1]}), [T.y[T.w == 1].mean()])

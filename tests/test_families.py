@@ -126,3 +126,10 @@ def test_a_level_with_no_successes_is_named_and_leaves_the_other_estimates_right
     rest = sr.fit("y ~ x + g", df[df.g != "c"], family="binomial")
     assert_close(fit.params[:3], rest.params, 1e-6)
     assert_close(fit.bse[:3], rest.bse, 1e-6)
+
+
+@pytest.mark.parametrize("family", ["huber", "t"])
+def test_a_response_that_is_mostly_one_value_has_no_robust_scale(family):
+    df = data(family).assign(y=lambda d: d.y.where(d.index % 5 == 0, 0.0))
+    with pytest.raises(sr.InputError, match="scale of zero"):
+        sr.fit("y ~ x", df, family=family)

@@ -289,3 +289,17 @@ def test_rs_dotted_function_names_work(T):
     fit = sr.fit("y ~ as.factor(g) + as.numeric(x > 2) + is.na(z)", T)
     assert fit.params.index[1] == "as.factor(g)[T.b]"
     assert_close(fit.params, least_squares(T.y, T.g == "b", T.x > 2, T.x > 6))
+
+
+def test_pmax_takes_every_argument_and_other_functions_refuse_extra_ones(T):
+    column = sr.fit("y ~ pmax(x - 5, 0, w)", T).design_matrix().iloc[:, 1]
+    assert_close(column, [1, 2, 1, 0, 3, 1, 2, 3])
+    with pytest.raises(sr.InputError, match="1 argument"):
+        sr.fit("y ~ exp(x / 9, 2 * w)", T)
+
+
+def test_a_responses_reference_level_is_the_failure(T):
+    plain, flipped = (sr.fit(f"{y} ~ x", T, family="binomial") for y in ("g", "C(g, ref='b')"))
+    assert_close(flipped.params, -plain.params)
+    with pytest.raises(sr.InputError, match="'z'"):
+        sr.fit("C(g, ref='z') ~ x", T, family="binomial")

@@ -139,3 +139,10 @@ def test_a_lassos_prediction_intervals_cover():
     df = data(4400, 30)
     bounds = sr.fit("y ~ .", df[:400], prior="lasso").predict_interval(df[400:])
     assert df.y[400:].between(bounds.lower, bounds.upper).mean() == pytest.approx(0.95, abs=0.025)
+
+
+def test_each_row_of_a_path_is_the_fit_at_that_strength():
+    df = data(300, used=6)
+    for _, row in sr.fit("y ~ .", df, prior="lasso").path.tail(4).iterrows():
+        params = sr.fit("y ~ .", df, prior=sr.Lasso(row.lam)).params
+        assert_close(row[params.index], params, 1e-6)

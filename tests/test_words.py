@@ -140,3 +140,11 @@ def test_sentiment_of_held_out_tweets(prior):
     predicted = sr.fit("rating ~ words(text)", train, prior=prior).predict(test)
     error = np.mean((test.rating.to_numpy() - predicted.to_numpy()) ** 2)
     assert 1 - error / test.rating.var(ddof=0) >= 0.59
+
+
+def test_texts_can_be_joined_in_the_formula_and_token_lists_are_refused():
+    df = pd.DataFrame({"a": ["red fox", "red", "fox"], "b": ["dog", "dog", "red"], "y": [1, 2, 4]})
+    fit = sr.fit("y ~ words(a + ' ' + b)", df, prior=sr.Ridge(1.0))
+    assert fit.design_matrix().iloc[:, 1:].to_numpy().tolist() == [[1, 1, 1], [1, 0, 1], [0, 1, 1]]
+    with pytest.raises(sr.InputError, match="lists"):
+        sr.fit("y ~ words(a)", df.assign(a=df.a.str.split()))

@@ -35,7 +35,7 @@ from statreg.design.nodes import (
 )
 from statreg.design.rowwise import works_row_by_row
 from statreg.design.spelling import no_such_column
-from statreg.errors import InputError
+from statreg.errors import InputError, counted
 from statreg.linalg.threads import one_blas_thread
 
 _FROZEN_TYPES = (np.ndarray, pd.Series, list, tuple, pd.Timestamp, pd.Timedelta)
@@ -258,11 +258,17 @@ class Binder:
             if isinstance(node, Expansion) and node.basis.penalised:
                 raise InputError(f"{node.text} needs its own term. To multiply it, use ':'.")
         function = functions.ifelse if function is np.where else function
+        # NumPy would take one more argument as the place to write its result.
+        if isinstance(function, np.ufunc) and len(operands) != function.nin:
+            raise InputError(f"in {text}, the function takes {counted(function.nin, 'argument')}.")
         row_wise = functions.is_row_wise(function)
         self.refuse_stray_columns(args, any_array=row_wise)
         has_text = any(isinstance(value, str) for value in constants)
         if function is functions.ifelse and has_text:
             return Opaque(text, functions.choose_labels, args, keywords)
+        joined = any(isinstance(node, Opaque) and node.function is operator.add for node in args)
+        if function is np.add and (has_text or joined):
+            return Opaque(text, operator.add, args)
         if row_wise and function in functions.COMPARISONS:
             return Comparison(text, function, args, keywords)
         if row_wise:

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from statreg.design import coding
 from statreg.design.binding import Binder, Learnt
 from statreg.design.code import Code
-from statreg.design.columns import Labels
+from statreg.design.columns import Labels, is_float32
 from statreg.design.frame import Table
 from statreg.design.layout import Design
-from statreg.design.nodes import Arithmetic, Column, Expansion, Opaque
+from statreg.design.nodes import Arithmetic, Expansion, Opaque
 from statreg.design.partitioned import PartitionedRows
 from statreg.design.partitions import Partitions
 from statreg.design.source import ModelRows
@@ -57,6 +58,11 @@ def build(
         survey.census.check(drop_missing)
         for factor, seen in zip(needs.factors, survey.seen, strict=True):
             seen.teach(factor, survey.census)
+        if levels := needs.response.levels:
+            # The response's reference level is the failure, so it goes first.
+            first = coding.reference_level(Design.contrasts(needs.response), levels)
+            coding.check(needs.response.label, Design.contrasts(needs.response), levels)
+            levels.sort(key=lambda level: level not in first)
         return sized(survey.census.used)
 
     rows: ModelRows
@@ -73,7 +79,7 @@ def build(
         survey.census.warnings += filter(None, [total_row_warning(rows)])
     outline = data.outline()
     types = [outline.series(code.bare).dtype for code in parsed.factors if code.bare]
-    if sum(dtype.kind == "f" and dtype.itemsize < 8 for dtype in types) > 1:
+    if sum(map(is_float32, types)) > 1:
         # One may be computed from the others, and differ from them by float32's rounding alone.
         rows.rounding = 2.0**-24
     return rows, survey.census
@@ -118,8 +124,8 @@ def _needs(
         response,
         predictors,
         [_variable(code, binder, whole=True) for code in formula.offsets],
-        Variable(weights, Column(weights), (weights,)) if weights else None,
-        tuple(Variable(name, Column(name), (name,), levels=[]) for name in required),
+        Variable.of_column(weights) if weights else None,
+        tuple(Variable.of_column(name, levels=[]) for name in required),
         check,
     )
 

@@ -105,7 +105,7 @@ def code(
     if contrasts is _TREATMENT:
         coding = _treatment(len(levels), reduced)
     else:
-        _check(label, contrasts, levels)
+        check(label, contrasts, levels)
         matrix = sp.csr_array(
             contrasts.get_coding_matrix(levels, reduced, sparse=True), dtype=float
         )
@@ -120,7 +120,8 @@ def _treatment(count: int, reduced: bool) -> Coding:
     return Coding(sp.csr_array(sp.eye_array(count, count - reduced, k=-int(reduced))), True)
 
 
-def _check(label: str, contrasts: Contrasts, levels: list[Any]) -> None:
+def check(label: str, contrasts: Contrasts, levels: list[Any]) -> None:
+    """Refuse contrasts that do not suit these levels."""
     absent = [level for level in reference_level(contrasts, levels) if level not in levels]
     if absent:
         raise InputError(

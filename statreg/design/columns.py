@@ -84,7 +84,13 @@ def as_labels(series: pd.Series, name: str) -> Labels:
             message = f"column {name!r} holds lists or other containers. Give each part a column."
             raise InputError(message) from error
         levels = as_list(distinct)
+        if is_float32(dtype):
+            levels = [float(str(np.float32(level))) for level in levels]  # 0.1, as it was typed
     return without_blanks(codes, levels, declared)
+
+
+def is_float32(dtype: Any) -> bool:
+    return dtype.kind == "f" and dtype.itemsize == 4
 
 
 def as_list(values: Any) -> list[Any]:

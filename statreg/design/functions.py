@@ -36,6 +36,14 @@ def ifelse(condition: Array, yes: Array, no: Array) -> Array:
     return np.where(np.isnan(condition), np.nan, np.where(condition, yes, no))
 
 
+def pmin(*values: Array) -> Array:
+    return reduce(np.minimum, values)
+
+
+def pmax(*values: Array) -> Array:
+    return reduce(np.maximum, values)
+
+
 def identity(x: Any) -> Any:
     return x
 
@@ -102,7 +110,7 @@ _FROM_NUMPY = (
 )
 ROW_WISE: dict[str, Callable[..., Any]] = {name: getattr(np, name) for name in _FROM_NUMPY.split()}
 ROW_WISE |= {f"a{name[3:]}": function for name, function in ROW_WISE.items() if name[:3] == "arc"}
-ROW_WISE |= {"log": log, "exp10": exp10, "ifelse": ifelse, "pmin": np.minimum, "pmax": np.maximum}
+ROW_WISE |= {"log": log, "exp10": exp10, "ifelse": ifelse, "pmin": pmin, "pmax": pmax}
 ROW_WISE |= {"ceiling": np.ceil, "logit": special.logit, "expit": special.expit}
 
 BASES = {"poly": Polynomial, "scale": Scale, "center": Center, "rbf": Radial, "words": Words}

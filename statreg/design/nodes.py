@@ -129,7 +129,12 @@ class Comparison(Arithmetic):
             return isinstance(value, str | Labels)
 
         if not any(map(is_text, self.args)):
-            return super().values(frame)
+            stored = (frame.series(n.text).dtype for n in self.args if isinstance(n, Column))
+            if not any(map(columns.is_float32, stored)):
+                return super().values(frame)
+            # A float32 column's 0.1 equals the formula's only in its own precision.
+            result = self.run(lambda node: np.asarray(node.numbers(frame), np.float32))
+            return self.as_numbers(result, frame)
         for node in self.args:
             values = None if isinstance(node, Constant) else node.native(frame)
             if values is not None and values.dtype.kind == "f" and values.notna().any():
@@ -266,7 +271,11 @@ def _as_labels(values: Array, text: str) -> Labels:
 
 def _documents(node: Node, frame: Frame) -> Labels:
     # Not `labels`: an empty text is a document with no words, where a blank level is missing.
-    codes, distinct = pd.factorize(pd.Series(node.native(frame)))
+    try:
+        codes, distinct = pd.factorize(pd.Series(node.native(frame)))
+    except (TypeError, NotImplementedError) as error:
+        message = f"{node.text!r} holds lists where the formula needs text. Use .str.join(' ')."
+        raise InputError(message) from error
     texts = distinct.tolist()
     if texts and not any(isinstance(text, str) for text in texts):
         raise InputError(f"{node.text!r} holds {listing(texts, 3)} where the formula needs text.")

@@ -12,7 +12,7 @@ from statreg.design import columns
 from statreg.design.bases import Basis
 from statreg.design.columns import Labels
 from statreg.design.frame import Frame
-from statreg.design.nodes import Categories, Expansion, Node
+from statreg.design.nodes import Categories, Column, Expansion, Node
 from statreg.errors import InputError, counted, listing
 from statreg.linalg import Array
 from statreg.linalg.threads import blas_threads_for
@@ -33,6 +33,10 @@ class Variable:
     # x.shift() makes NaN from good values on purpose, where log(x) does so by mistake.
     may_make_gaps: bool = False
 
+    @classmethod
+    def of_column(cls, name: str, levels: list[Any] | None = None) -> Variable:
+        return cls(name, Column(name), (name,), levels)
+
     @property
     def basis(self) -> Basis | None:
         return self.node.basis if isinstance(self.node, Expansion) else None
@@ -52,10 +56,12 @@ class Variable:
             counts = labels[rows].counts() * (np.array(table) < 0)
             if counts.any():
                 unseen = listing([labels.levels[code] for code in np.flatnonzero(counts)])
+                advice = f"Drop those rows, or refit on data that includes {unseen}."
+                if isinstance(labels.levels[0], str) != isinstance(self.levels[0], str):
+                    advice = "Only one of them is text: give the column the type that it had."
                 raise InputError(
                     f"column {self.name!r} holds {unseen} in {counted(counts.sum(), 'row')}, but "
-                    f"the model was fitted on {listing(self.levels, 8)}.\n"
-                    f"Drop those rows, or refit on data that includes {unseen}."
+                    f"the model was fitted on {listing(self.levels, 8)}.\n{advice}"
                 )
         if table == list(range(len(table))):
             return labels.codes

@@ -159,6 +159,11 @@ class Family(Settings):
         return 1.0
 
     @property
+    def has_quantiles(self) -> bool:
+        """Whether it can give prediction intervals."""
+        return type(self).quantile is not Family.quantile
+
+    @property
     def target_quantile(self) -> float | None:
         """The quantile of the response that the fit aims at, if it aims at one."""
         return None

@@ -92,11 +92,11 @@ class Huber(_Robust):
         return w * self.inside
 
     def statistics(self, y: Array, eta: Array, w: PerRow) -> Any:
-        return [np.abs(y - eta) * w**0.5], float(np.abs(y[:64] * np.min(w) ** 0.5).min())
+        return [np.abs(y - eta) * w**0.5], float(np.abs(y * w**0.5).sum())
 
     def updated(self, statistics: Any) -> Self:
-        sizes, response_size = statistics
-        return self._with_scale(median(np.concatenate(sizes)) / MAD_OF_GAUSSIAN, response_size)
+        sizes = np.concatenate(statistics[0])
+        return self._with_scale(median(sizes) / MAD_OF_GAUSSIAN, statistics[1] / len(sizes))
 
     def finished(self, statistics: Any) -> Self:
         sizes, threshold = np.concatenate(statistics[0]), self.k * self.sigma

@@ -39,6 +39,10 @@ class Estimate:
         self.is_map = self.has_l1 or bool(self.penalty.l2.any())
 
     @property
+    def has_rows(self) -> bool:
+        return self._rows is not None
+
+    @property
     def rows(self) -> Any:
         if self._rows is None:
             raise InputError(
@@ -63,7 +67,12 @@ class Estimate:
     @property
     def active(self) -> Array:
         """The columns that were estimated: neither aliased nor set to zero by an L1 prior."""
-        return ~self.aliased & ((self.solution.coef != 0) | (self.penalty.l1 == 0))
+        return ~self.aliased & ~self.zeroed
+
+    @property
+    def zeroed(self) -> Array:
+        """The columns that an L1 prior has set to zero."""
+        return (self.solution.coef == 0) & (self.penalty.l1 > 0)
 
     @property
     def interpolates(self) -> bool:
@@ -152,9 +161,12 @@ class Estimate:
         return not self.df_resid or self.deviance <= 1e-24 * self.null_deviance
 
     @property
+    def is_binary(self) -> bool:
+        return self.family.takes_two_levels and self.totals.binary_rows == self.nobs
+
+    @property
     def goodness(self) -> Goodness:
-        binary = self.family.takes_two_levels and self.totals.binary_rows == self.nobs
-        pearson = None if binary else float(self.totals.powers[1])
+        pearson = None if self.is_binary else float(self.totals.powers[1])
         return Goodness(self.nobs, self.df_resid, self.deviance, self.null_deviance, pearson)
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,18 +40,18 @@ class Factored:
 
     def unshifted(self, shift: Array) -> Factored:
         """T M Tᵀ, where T takes `shift` times the other coefficients from the intercept."""
-
-        def moved(factor: Array) -> Array:
-            return np.vstack([factor[0] - shift @ factor, factor[1:]])
-
-        left, base = moved(self.left), self.base
+        base = self.base
         if base is not None and (base @ shift).any():
             first = sp.eye_array(len(shift), 1) @ sp.csr_array(shift[None])
             move = sp.eye_array(len(shift)) - first
             base = move @ base @ move.T
-        return Factored(
-            left, left if self.right is self.left else moved(self.right), base, self.scale
-        )
+        return self.mapped(lambda factor: np.vstack([factor[0] - shift @ factor, factor[1:]]), base)
+
+    def mapped(self, change: Callable[[Array], Array], base: Any = None) -> Factored:
+        """The matrix with each factor changed, and a new base."""
+        left = change(self.left)
+        right = left if self.right is self.left else change(self.right)
+        return Factored(left, right, base, self.scale)
 
     def times(self, values: Array) -> Array:
         """The product with a vector or a matrix."""

@@ -38,7 +38,7 @@ def _is_summed_up(fit: Fit, term: Term) -> bool:
 def listed(fit: Fit) -> tuple[list[int], list[str]]:
     """The columns that get a row, and notes on those that do not."""
     estimate, columns, notes = fit.estimate, [], []
-    zero = ~estimate.active & ~estimate.aliased
+    zero = estimate.zeroed
     for term in fit.design.terms:
         shown = [at for at in range(term.columns.start, term.columns.stop) if not zero[at]]
         if _is_summed_up(fit, term):

@@ -78,9 +78,17 @@ def _on_columns(fit: Fit) -> Iterator[str]:
             "The condition number is large: columns are nearly collinear or far from zero, so "
             "single coefficients are sensitive to small changes in the data."
         )
+    smooths = []
     for term in design.terms:
         if term.basis and estimate.is_map and estimate.column_edf[term.columns].sum() < 0.005:
             yield f"{term.name} is shrunk to zero: it adds nothing to the other terms."
+        elif term.basis and not term.basis.sparse:
+            smooths.append(term.name)
+    if smooths:
+        yield (
+            f"The columns of {listing(smooths)} overlap the intercept and any other term in the "
+            "same variables, whose rows are then not effects. sr.effects gives those."
+        )
 
 
 def _on_the_optimum(fit: Fit) -> Iterator[str]:

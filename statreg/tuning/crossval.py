@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
+
 import numpy as np
 
 from statreg.errors import InputError
 from statreg.families import Family
 from statreg.linalg import Array
 from statreg.linalg.blocks import Source
+from statreg.linalg.threads import one_blas_thread
 from statreg.priors import Penalty
 from statreg.progress import progress
 from statreg.solvers import noise, solve
@@ -30,6 +33,12 @@ def by_cross_validation(
             f"leave-one-out has no closed form here, and refitting is limited to {_MOST_REFITS} "
             "rows. Use by='cv'."
         )
+    # A path is many small products, however many columns there are to choose from.
+    with one_blas_thread() if rows.wide else nullcontext():
+        return _for_family(rows, family, unit, others, by)
+
+
+def _for_family(rows: Source, family: Family, unit: Penalty, others: Penalty, by: str) -> Path:
     if family.is_quadratic:
         return _path(rows, family, unit, others, by, origin(rows))
     start = pilot_fit(rows, family, ~unit.free, others, np.inf)

@@ -19,6 +19,8 @@ from statreg.solvers.quadratic import minimise
 FOLDS = 10
 # A fold's fit stops within this share of a standard error of its optimum.
 _SLACK = 0.02
+# The fit to all the rows is what `fit.path` shows, so it goes closer: less so if it is wide.
+_WHOLE_SLACK = {False: 1e-6, True: 0.004}
 _HELD_CELLS = 60_000_000
 _HEAVY_CELLS = 200_000
 
@@ -103,7 +105,7 @@ class _QuadraticTrail:
     def advance(self, penalty: Penalty) -> None:
         train, rows = self._train, self._rows
         rss = max(train.total - self._step @ (train.gradient + self.gradient), 1e-20 * train.total)
-        tolerance = _SLACK * (rss / rows.n) ** 0.5
+        tolerance = (_SLACK if self._test else _WHOLE_SLACK[rows.wide]) * (rss / rows.n) ** 0.5
         self._step, self.gradient = minimise(
             train.hessian, self.gradient, penalty, self._step, tolerance, rows.absorbed, True
         )
@@ -151,7 +153,9 @@ class _NewtonTrail:
         return self._local.gradient - self._local.hessian.times(self.coef - self._local.coef)
 
     def advance(self, penalty: Penalty) -> None:
-        tolerance = max(5 * _SLACK / self._train.n**0.5, 2e-6)
+        train = self._train
+        slack = max(_WHOLE_SLACK[train.wide], 1e-3) if self._test is train else _SLACK
+        tolerance = max(5 * slack / train.n**0.5, 2e-6)
         solution, self._local = descend(self._train, self._family, penalty, self._local, tolerance)
         self.coef = solution.coef
 

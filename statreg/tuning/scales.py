@@ -40,7 +40,8 @@ def solve_with_the_noise(
         change = np.log(max(solution.family.temperature, 1e-300)) - guess
         if abs(change) < TOLERANCE:
             return solution, filled
-        if guess + change < first - 50:
+        # With a column for every row, a scale that has fallen this far does not stop.
+        if guess + change < first - (9 if rows.p >= rows.n else 50):
             raise InputError(
                 "with this prior the fit passes through every row, and the noise's scale goes to "
                 "zero. Give the prior's lam, or the noise with sr.Gaussian(sigma=...)."
