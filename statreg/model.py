@@ -79,6 +79,8 @@ def prepare(
 ) -> tuple[Recipe, Table]:
     """Check the settings, and make weights and clusters columns of the data."""
     check_choice("missing", missing, ["drop", "raise"])
+    if isinstance(data, str) and not isinstance(formula, str):
+        raise InputError("the formula comes first, and then the data.")
     table = as_table(data)
     if weights is not None and not isinstance(weights, str):
         table, weights = table.with_column(WEIGHTS, weights), WEIGHTS

@@ -303,3 +303,23 @@ def test_a_responses_reference_level_is_the_failure(T):
     assert_close(flipped.params, -plain.params)
     with pytest.raises(sr.InputError, match="'z'"):
         sr.fit("C(g, ref='z') ~ x", T, family="binomial")
+
+
+def test_a_functions_series_is_aligned_by_its_index(T):
+    def within(x, g):
+        return x.groupby(g).apply(lambda part: part - part.mean()).droplevel(0)
+
+    def renumbered(x):
+        return pd.Series(x.to_numpy() ** 2)
+
+    T.index = list("qwertyui")
+    X = sr.fit("y ~ within(x, g) + renumbered(x)", T).design_matrix()
+    assert_close(X.iloc[:, 1:], np.column_stack([T.x - T.x.groupby(T.g).transform("mean"), T.x**2]))
+    with pytest.raises(sr.InputError, match="order is unclear"):
+        sr.fit("y ~ renumbered(x)", T.set_axis(range(7, -1, -1)))
+
+
+def test_date_objects_work_in_expressions_as_datetimes_do(T):
+    T["day"] = (pd.Timestamp("2020-01-01") + pd.to_timedelta(T.x, "D")).dt.date
+    X = sr.fit("y ~ I(day - day.min()) + I(day > '2020-01-04')", T).design_matrix()
+    assert_close(X.iloc[:, 1:], np.column_stack([T.x - 1, T.x > 3]))

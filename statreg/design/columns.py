@@ -89,6 +89,10 @@ def as_labels(series: pd.Series, name: str) -> Labels:
     return without_blanks(codes, levels, declared)
 
 
+def holds_date_objects(series: pd.Series) -> bool:
+    return series.dtype == object and pd.api.types.infer_dtype(series) == "date"
+
+
 def is_float32(dtype: Any) -> bool:
     return dtype.kind == "f" and dtype.itemsize == 4
 

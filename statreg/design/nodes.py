@@ -65,6 +65,8 @@ class Column(Node):
 
     def native(self, frame: Frame) -> Any:
         series = frame.series(self.text)
+        if columns.holds_date_objects(series):
+            return pd.to_datetime(series)
         # Numbers go as float64, whose arithmetic cannot wrap around.
         return super().native(frame) if series.dtype.kind in "iuf" else series.copy()
 
@@ -148,8 +150,23 @@ class Opaque(Call):
 
     def native(self, frame: Frame) -> Any:
         if self not in frame.memo:
-            frame.memo[self] = self.run(lambda node: node.native(frame))
+            frame.memo[self] = self._in_row_order(self.run(lambda node: node.native(frame)), frame)
         return frame.memo[self]
+
+    def _in_row_order(self, result: Any, frame: Frame) -> Any:
+        """pandas reorders rows when it groups or aligns them, and keeps their labels."""
+        labelled = isinstance(result, pd.Series | pd.DataFrame) and len(result) == len(frame)
+        if not labelled or result.index.equals(frame.index):
+            return result
+        index = result.index
+        same_labels = index.is_unique and frame.index.is_unique and index.isin(frame.index).all()
+        # 0, 1, 2, ... is what a new Series gets, and then it says nothing of the rows.
+        if same_labels != isinstance(index, pd.RangeIndex):
+            return result.reindex(frame.index) if same_labels else result.set_axis(frame.index)
+        raise InputError(
+            f"{self.text} gives rows whose index is not the data's, so their order is unclear. "
+            "Keep the index, or return an array in the data's order."
+        )
 
     def values(self, frame: Frame) -> Any:
         result = self.native(frame)

@@ -34,7 +34,7 @@ class Radial(Basis):
     most_inputs = 1_000
     penalised = True
 
-    def __init__(self, *, centers: Any = None, bandwidth: float | None = None) -> None:
+    def __init__(self, centers: Any = None, *, bandwidth: float | None = None) -> None:
         if bandwidth is not None:
             check_number("bandwidth", bandwidth)
         if isinstance(centers, str):
