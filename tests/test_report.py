@@ -11,7 +11,7 @@ import pytest
 
 from statreg.report import Report, Table, facts, format_number, format_p
 from statreg.report.latex_escape import escape as escape_latex
-from statreg.report.layout import width_of
+from statreg.report.layout import width_of, wrap
 
 LONG_NAME = "flipper_length_mm:species[T.Chinstrap]"
 HEADER = ["", "coef", "std err", "t", "P>|t|", "[0.025", "0.975]"]
@@ -172,3 +172,15 @@ def test_sparse_tables_render(table: Table) -> None:
 def test_ragged_rows_are_refused() -> None:
     with pytest.raises(ValueError, match="one length"):
         Table(["a", "b"], [["x"]])
+
+
+@pytest.mark.parametrize(
+    ("text", "width"), [("日本語", 6), ("σ̂²", 2), ("e\u0301", 1), ("a\u200db", 2), ("Ａλ", 3)]
+)
+def test_widths_are_a_terminals(text: str, width: int) -> None:
+    assert width_of(text) == width
+
+
+def test_wrapping_breaks_only_words_that_fit_no_line() -> None:
+    assert wrap("ten-fold is  fine", 8) == ["ten-fold", "is  fine"]
+    assert wrap("a 日本語日本語 b", 5) == ["a 日", "本語", "日本", "語 b"]

@@ -1,14 +1,10 @@
 """Reports as HTML, styled inline and in the colours of the page around them."""
 
-from __future__ import annotations
-
+from collections.abc import Sequence
 from html import escape
-from typing import TYPE_CHECKING
 
-from .layout import NARROWEST_WRAP, WIDEST_NAMES, Row, align
-
-if TYPE_CHECKING:
-    from .table import Report, Table
+from .layout import NARROWEST_WRAP, WIDEST_NAMES, Row
+from .table import Table
 
 # MathJax 2 and 3 skip these classes; otherwise the text between two dollar signs becomes maths.
 NOT_MATHS = "tex2jax_ignore mathjax_ignore"
@@ -21,23 +17,23 @@ PLAIN = "color:inherit;background:none"
 PANEL_COLUMNS = ["width:28%", "width:20%", "width:32%;padding-left:2em", "width:20%"]
 
 
-def render(report: Report) -> str:
+def render(title: str, tables: Sequence[Table], notes: Sequence[str]) -> str:
     """Write a report as one block, as wide as its widest table."""
     parts = []
-    if report.title:
+    if title:
         style = "padding:.4em;text-align:center;font-weight:bold"
-        parts.append(f'<div style="{style}">{escape(report.title)}</div>')
+        parts.append(f'<div style="{style}">{escape(title)}</div>')
     parts.append(f'<div style="border-top:{HEAVY_RULE}">')
-    for table in report.tables:
+    for table in tables:
         if table.wide:
             parts.append(_wide(table))
         if table.sides:
             parts.append(_grid(table))
     parts.append("</div>")
-    if report.notes:
-        notes = "".join(f"<li>{escape(note)}</li>" for note in report.notes)
+    if notes:
+        items = "".join(f"<li>{escape(note)}</li>" for note in notes)
         style = "margin:.5em 0;padding-left:2.2em;font-size:.9em;text-align:left"
-        parts.append(f'<ol style="{style}">{notes}</ol>')
+        parts.append(f'<ol style="{style}">{items}</ol>')
     style = (
         "width:fit-content;max-width:min(100%,60em);overflow-x:auto;overflow-wrap:break-word;"
         "font-variant-numeric:tabular-nums"
@@ -57,17 +53,11 @@ def _grid(table: Table) -> str:
     sides = table.sides
     extras = PANEL_COLUMNS if table.paired else [""] * len(sides)
 
-    def cells(tag: str, rows: list[Row]) -> list[str]:
-        marked = [
-            [_cell(tag, *column) for column in zip(row, sides, extras, strict=True)] for row in rows
-        ]
-        return align(marked, sides, lambda padded: "".join(map(str.strip, padded)))
+    def cells(tag: str, row: Row) -> str:
+        return "".join(_cell(tag, *column) for column in zip(row, sides, extras, strict=True))
 
-    head = [_row(line) for line in cells("th", table.heading)]
-    body = [
-        _row(line, ruled=position in table.rules or (position == 0 and bool(head)))
-        for position, line in enumerate(cells("td", list(table.rows)))
-    ]
+    head = [_row(cells("th", row)) for row in table.heading]
+    body = [_row(cells("td", row), table.is_ruled(at)) for at, row in enumerate(table.rows)]
     lines = ["<thead>", *head, "</thead>"] if head else []
     return _table([*lines, "<tbody>", *body, "</tbody>"], HEAVY_RULE)
 

@@ -1,29 +1,24 @@
 """Reports as LaTeX, with booktabs rules."""
 
-from __future__ import annotations
-
 import re
-from functools import partial
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from .latex_escape import escape
-from .layout import PAGE, Row, align, column_widths, fold, total_width
-
-if TYPE_CHECKING:
-    from .table import Report, Table
+from .layout import PAGE, Row, total_width
+from .table import Table
 
 STARRED = re.compile(r"(-?\d[\d.e+-]*)(\*+)")
 
 
-def render(report: Report) -> str:
+def render(title: str, tables: Sequence[Table], notes: Sequence[str]) -> str:
     """Write a report as tables of the line's width, which a page may break between."""
     # At this size an article's line holds 80 digits, so the text layout carries over.
     lines = [r"\begin{flushleft}\footnotesize\setlength{\tabcolsep}{3pt}"]
-    if report.title:
-        title = escape(report.title, breakable=True)
+    if title:
+        title = escape(title, breakable=True)
         lines.append(rf"{{\centering\normalsize\textbf{{{title}}}\par}}\nopagebreak\smallskip")
     parts = []
-    for table in report.tables:
+    for table in tables:
         if table.wide:
             parts.append((_wide(table), r"\midrule" if table.sides else r"\bottomrule"))
         if table.sides:
@@ -31,7 +26,7 @@ def render(report: Report) -> str:
     for position, ((begin, *body, end), rule) in enumerate(parts):
         top = r"\addlinespace[2pt]" if position else r"\toprule"
         lines += [begin, top, *body, rule, end + r"\par"]
-    for number, note in enumerate(report.notes, 1):
+    for number, note in enumerate(notes, 1):
         label = rf"\smallskip\hangindent=2em\makebox[2em][l]{{[{number}]}}"
         lines.append(rf"{label}{escape(note, breakable=True)}\par")
     return "\n".join([*lines, r"\end{flushleft}"])
@@ -73,20 +68,20 @@ def _estimate(cell: str, balanced: bool) -> str:
 
 
 def _grid(table: Table) -> list[str]:
-    widths = column_widths(table)
-    folded = [fold(row, widths) for row in (*table.heading, *table.rows)]
-    roomy = total_width(widths) + 3 * len(widths) <= PAGE
-    value = partial(_estimate, balanced=roomy) if table.centred else escape
-    escaped = [[escape(line[0]), *map(value, line[1:])] for _, lines in folded for line in lines]
-    aligned = iter(align(escaped, table.sides, _join))
+    width = total_width(table.widths)
+    roomy = width + 3 * len(table.widths) <= PAGE
+
+    def escaped(line: Row) -> Row:
+        values = (_estimate(cell, roomy) if table.centred else escape(cell) for cell in line[1:])
+        return [escape(line[0]), *values]
+
     body = []
-    for position, (name, lines) in enumerate(folded, -len(table.heading)):
-        if position in table.rules or (position == 0 and table.heading):
-            body.append(r"\midrule")
+    for is_ruled, name, lines in table.folded(escaped):
+        body += [r"\midrule"] * is_ruled
         if name:  # Of no width, so that it runs over the other columns without moving them.
             body.append(rf"\makebox[0pt][l]{{{_paragraph(name, 1)}}} \\")
-        body += [next(aligned) for _ in lines]
+        body += map(_join, lines)
     columns = "".join(side[0] for side in table.sides)
-    if total_width(widths) > PAGE:
+    if width > PAGE:
         return [rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}", *body, r"\end{tabular}"]
     return _stretched(columns, body)

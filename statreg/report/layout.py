@@ -1,17 +1,10 @@
-"""Measuring, wrapping and aligning cells: what the four formats share.
-
-tabulate and wcwidth are imported on use, to keep importing the package fast.
-"""
+"""Measuring, wrapping and aligning cells: what the four formats share."""
 
 from __future__ import annotations
 
+import re
 import unicodedata
-from collections.abc import Callable, Sequence
-from itertools import zip_longest
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from .table import Table
+from collections.abc import Sequence
 
 Row = Sequence[str]
 
@@ -41,31 +34,21 @@ def width_of(text: str) -> int:
     """Count the columns that text fills in a terminal: two for 日, none for an accent."""
     if text.isascii():
         return len(text)
-    from wcwidth import wcswidth
-
-    return wcswidth(text)
+    visible = (char for char in text if unicodedata.category(char) not in ("Mn", "Me", "Cf"))
+    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in visible)
 
 
 def wrap(text: str, width: int) -> list[str]:
     """Break text into one or more lines, at spaces where it can."""
     if width_of(text) <= width:
         return [text]
-    import wcwidth
-
-    return wcwidth.wrap(text, width, break_on_hyphens=False) or [""]
-
-
-def column_widths(table: Table) -> list[int]:
-    """Measure the columns, narrowing those of long text if that keeps the table on the page."""
-    names, *others = (
-        max(map(width_of, column)) for column in zip(*table.heading, *table.rows, strict=True)
-    )
-    for limit in range(PAGE, NARROWEST_WRAP - 1, -1):
-        widths = [min(width, limit) for width in others]
-        room = PAGE - sum(widths) - GAP * len(widths)
-        if room >= min(names, NARROWEST_WRAP):
-            break
-    return [min(names, room if room >= 0 else WIDEST_NAMES), *widths]
+    lines = [""]
+    for word in re.findall(" *[^ ]+", text):
+        for piece in [word] if width_of(word.lstrip(" ")) <= width else word:
+            if lines[-1] and width_of(lines[-1] + piece) > width:
+                lines.append("")
+            lines[-1] = (lines[-1] + piece).lstrip(" ")
+    return [line.rstrip(" ") for line in lines]
 
 
 def total_width(widths: Sequence[int]) -> int:
@@ -73,20 +56,13 @@ def total_width(widths: Sequence[int]) -> int:
     return sum(widths) + GAP * (len(widths) - 1)
 
 
-def fold(row: Row, widths: Sequence[int]) -> tuple[str, list[Row]]:
-    """Fit a row to its columns: a name that needs a line of its own, if any, and the lines."""
-    name, *cells = row
-    lifted = name if width_of(name) > widths[0] else ""
-    columns = [["" if lifted else name], *map(wrap, cells, widths[1:])]
-    return lifted, list(zip_longest(*columns, fillvalue=""))
+def align(rows: Sequence[Row], sides: Sequence[str]) -> list[Row]:
+    """Pad each column's cells to one width."""
 
+    def padded(cell: str, side: str, width: int) -> str:
+        spare = width - width_of(cell)
+        before = {"left": 0, "center": spare // 2, "right": spare}[side]
+        return " " * before + cell + " " * (spare - before)
 
-def align(rows: Sequence[Row], sides: Sequence[str], join: Callable[[Row], str]) -> list[str]:
-    """Pad each column's cells to one width, and join each row's cells into a line."""
-    from tabulate import TableFormat, tabulate
-
-    if not rows:
-        return []
-    # Rules and escaping are left to the formats: tabulate's own escape too little.
-    bare = TableFormat(None, None, None, None, None, lambda cells, *_: join(cells), 0, None)
-    return tabulate(rows, tablefmt=bare, colalign=sides, disable_numparse=True).split("\n")
+    widths = [max(map(width_of, column)) for column in zip(*rows, strict=True)]
+    return [list(map(padded, row, sides, widths)) for row in rows]

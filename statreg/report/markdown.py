@@ -1,14 +1,10 @@
 """Reports as Markdown, with pipe tables."""
 
-from __future__ import annotations
-
 import re
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from .layout import align, width_of
-
-if TYPE_CHECKING:
-    from .table import Report, Table
+from .table import Table
 
 # An underscore inside a word is never emphasis, and most names read better without the backslash.
 MARKUP = re.compile(r"[\\`*\[<>|$&~^#@{]|(?<![^\W_])_|_(?![^\W_])")
@@ -19,16 +15,16 @@ def escape(text: str) -> str:
     return MARKUP.sub(r"\\\g<0>", text)
 
 
-def render(report: Report) -> str:
+def render(title: str, tables: Sequence[Table], notes: Sequence[str]) -> str:
     """Write a report as a heading, lists, tables and paragraphs."""
-    blocks = [f"### {escape(report.title)}"] if report.title else []
-    for table in report.tables:
+    blocks = [f"### {escape(title)}"] if title else []
+    for table in tables:
         if table.wide:
             blocks.append("\n".join(_item(label, value) for label, value in table.wide))
         if table.sides:
             blocks.append(_grid(table))
     # Not a list, in which a note that starts with "-" or "1." would open another.
-    blocks += [rf"\[{number}] {escape(note)}" for number, note in enumerate(report.notes, 1)]
+    blocks += [rf"\[{number}] {escape(note)}" for number, note in enumerate(notes, 1)]
     return "\n\n".join(blocks)
 
 
@@ -45,5 +41,4 @@ def _grid(table: Table) -> str:
         {"left": f":{line}", "center": f":{line[1:]}:", "right": f"{line}:"}[side]
         for line, side in zip(dashes, table.sides, strict=True)
     ]
-    lines = align([header, rule, *body], table.sides, " | ".join)
-    return "\n".join(f"| {line} |" for line in lines)
+    return "\n".join(f"| {' | '.join(row)} |" for row in align([header, rule, *body], table.sides))

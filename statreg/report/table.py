@@ -1,11 +1,22 @@
-"""The records that every summary and regression table is made of."""
+"""The grids of strings that every summary and regression table is made of."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import zip_longest
 
-from . import html, latex, markdown, text
-from .layout import GAP, PAGE, PANEL_GAP, printable, width_of
+from .layout import (
+    GAP,
+    NARROWEST_WRAP,
+    PAGE,
+    PANEL_GAP,
+    WIDEST_NAMES,
+    Row,
+    align,
+    printable,
+    width_of,
+    wrap,
+)
 
 
 @dataclass(frozen=True)
@@ -60,6 +71,38 @@ class Table:
         values = "center" if self.centred else "right"
         return ["left" if column in labels else values for column in range(len(first))]
 
+    @cached_property
+    def widths(self) -> list[int]:
+        """The columns' widths, with those of long text narrowed to keep the table on the page."""
+        columns = zip(*self.heading, *self.rows, strict=True)
+        names, *others = (max(map(width_of, column)) for column in columns)
+        for limit in range(PAGE, NARROWEST_WRAP - 1, -1):
+            widths = [min(width, limit) for width in others]
+            room = PAGE - sum(widths) - GAP * len(widths)
+            if room >= min(names, NARROWEST_WRAP):
+                break
+        return [min(names, room if room >= 0 else WIDEST_NAMES), *widths]
+
+    def is_ruled(self, position: int) -> bool:
+        """Whether a row has a rule above it."""
+        return position in self.rules or (position == 0 and bool(self.heading))
+
+    def folded(self, write: Callable[[Row], Row] = list) -> Iterator[tuple[bool, str, list[Row]]]:
+        """Each header line and row, wrapped to `widths`, rewritten by `write`, and padded.
+
+        Yields whether it is ruled, its name if that needs a line of its own, and its lines.
+        """
+        lifted, rows = [], []
+        for name, *cells in (*self.heading, *self.rows):
+            lifted.append(name if width_of(name) > self.widths[0] else "")
+            columns = [["" if lifted[-1] else name], *map(wrap, cells, self.widths[1:])]
+            rows.append([write(line) for line in zip_longest(*columns, fillvalue="")])
+        aligned = iter(align([line for lines in rows for line in lines], self.sides))
+        for position, (name, lines) in enumerate(
+            zip(lifted, rows, strict=True), -len(self.heading)
+        ):
+            yield self.is_ruled(position), name, [next(aligned) for _ in lines]
+
 
 def facts(pairs: Sequence[tuple[str, str]], wide: Sequence[tuple[str, str]] = ()) -> Table:
     """Lay out labelled values as a panel of two columns.
@@ -84,64 +127,6 @@ def facts(pairs: Sequence[tuple[str, str]], wide: Sequence[tuple[str, str]] = ()
         (halves[2 * position >= len(pairs)] if fits else above).append(pair)
     rows = [(*left, *right) for left, right in zip_longest(*halves, fillvalue=("", ""))]
     return Table((), rows, wide=above, paired=True)
-
-
-@dataclass(frozen=True, repr=False)
-class Report:
-    """A title, tables and numbered notes. Prints as text, and shows as HTML in a notebook.
-
-    Parameters
-    ----------
-    title : str
-        Empty for none.
-    tables : sequence of Table
-        Shown one under another, at one width.
-    notes : sequence of str
-        Plain text, one paragraph each.
-
-    Examples
-    --------
-    >>> print(Report("Fit", [Table(["term", "coef"], [["x", "1.50"]])]).as_markdown())
-    ### Fit
-    <BLANKLINE>
-    | term | coef |
-    | :--- | ---: |
-    | x    | 1.50 |
-    """
-
-    title: str
-    tables: Sequence[Table]
-    notes: Sequence[str] = ()
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "title", printable(self.title))
-        object.__setattr__(self, "tables", tuple(t for t in self.tables if t.sides or t.wide))
-        object.__setattr__(self, "notes", _printable_row(self.notes))
-
-    def as_text(self) -> str:
-        """Render as plain text, 80 columns wide unless a table has too many columns."""
-        return text.render(self)
-
-    def as_html(self) -> str:
-        """Render as an HTML fragment that takes its colours from the page."""
-        return html.render(self)
-
-    def as_latex(self) -> str:
-        r"""Render as a LaTeX fragment that needs only ``\usepackage{booktabs}``.
-
-        A character that pdflatex has no glyph for is written as its code point: ``[U+65E5]``.
-        """
-        return latex.render(self)
-
-    def as_markdown(self) -> str:
-        """Render as Markdown, with pipe tables."""
-        return markdown.render(self)
-
-    def __repr__(self) -> str:
-        return self.as_text()
-
-    def _repr_html_(self) -> str:
-        return self.as_html()
 
 
 def _printable_row(cells: Iterable[str]) -> tuple[str, ...]:
