@@ -177,3 +177,17 @@ def test_bad_arguments():
     for args, options in (((2,), {}), ((), {"type": 4}), ((fit,), {"type": 2})):
         with pytest.raises(sr.InputError):
             sr.anova(fit, *args, **options)
+
+
+@pytest.mark.parametrize("type", [1, 2])
+@pytest.mark.parametrize(
+    "options", [{}, {"cov": "HC3"}, {"family": "huber"}, {"family": "poisson", "cov": "HC0"}]
+)
+def test_a_saved_fit_gives_the_tests_that_need_no_refit(options, type, tmp_path):
+    data = PANEL.assign(y=PANEL.y.abs().round() if "cov" in options else PANEL.y)
+    fit = sr.fit("y ~ x * a + z", data, **options)
+    fit.save(tmp_path / "fit")
+    expected, found = sr.anova(fit, type=type), sr.anova(sr.load(tmp_path / "fit"), type=type)
+    if options:  # Under a robust covariance, the sums of squares need the rows.
+        expected.loc[expected.index[:-1], "sum_sq"] = np.nan
+    np.testing.assert_allclose(found, expected, rtol=1e-12)

@@ -147,3 +147,19 @@ def test_bad_hypotheses_are_refused(hypothesis):
 def test_undefined_covariances_are_refused(options, message):
     with pytest.raises(sr.InputError, match=message):
         sr.fit("y ~ x", PANEL, **options)
+
+
+@pytest.mark.parametrize(
+    ("family", "reason"), [("gaussian", "too many rows and columns"), ("laplace", "passes through")]
+)
+def test_a_fit_with_no_inverse_says_why(family, reason, monkeypatch):
+    if family == "gaussian":
+        monkeypatch.setattr("statreg.limits.FACTORISED", 10)
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 251))).add_prefix("x")
+    fit = sr.fit("x0 ~ .", data, family=family, prior=sr.Ridge(0.01))
+    assert fit.bse.isna().all()
+    for notes in (fit.notes, sr.table(fit).notes):
+        assert reason in " ".join(notes)
+    for job in (fit.influence, lambda: fit.with_cov("HC0")):
+        with pytest.raises(sr.InputError, match=reason):
+            job()

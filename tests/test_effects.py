@@ -203,3 +203,11 @@ def test_bad_arguments(options, message):
     fit = sr.fit("y ~ x + a + log(z) + words(text)", data, prior=sr.Ridge(1.0))
     with pytest.raises(sr.InputError, match=message):
         sr.effects(fit, **options)
+
+
+def test_a_time_in_at_is_on_the_clock_of_its_column():
+    times = pd.date_range("2024-01-01", periods=len(PANEL), freq="5h", tz="Asia/Tokyo")
+    fit = sr.fit("y ~ x * t", PANEL.assign(t=times))
+    found = sr.effects(fit, "x", at={"t": "2024-01-10 09:00"})
+    new = pd.DataFrame({"x": [0, 1], "t": pd.Timestamp("2024-01-10 09:00", tz="Asia/Tokyo")})
+    assert found["estimate"].item() == pytest.approx(np.diff(fit.predict(new)).item(), rel=1e-7)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -81,7 +80,7 @@ def anova(fit: Fit, *others: Fit, type: int | None = None) -> pd.DataFrame:
 
 
 def _by_term(fit: Fit, type: int) -> pd.DataFrame:
-    reducer = Reducer(fit, fit.estimate, fit.uncertainty, in_order=type == 1)
+    reducer = Reducer(fit, in_order=type == 1)
     names = ["`Residuals`" if t.name == "Residuals" else t.name for t in fit.design.terms]
     rows = [model.between(*masks) for model, *masks in _comparisons(reducer, type)]
     names = names[fit.design.has_intercept :]
@@ -97,9 +96,8 @@ def _comparisons(reducer: Reducer, type: int) -> Iterator[tuple[Reducer, Array, 
     """For each term: a model, and the columns that it drops with the term out and with it in."""
     design = reducer.fit.design
     sets = [set(term.variables) for term in design.terms]
-    if type == 3 and any(len(variables) > 1 for variables in sets):
-        _refuse_aliased_interactions(reducer.fit)
     if type == 3:
+        _refuse_aliased_interactions(reducer.fit)
         design = _sum_coded(design)
         reducer = reducer if design is reducer.fit.design else reducer.recoded(design)
     for at in range(design.has_intercept, len(sets)):
@@ -157,10 +155,10 @@ def _interactions(runs: list[coding.Scoped], spans_one: list[bool]) -> set[froze
 
 
 def _reordered(design: Design, order: list[int]) -> Design:
-    other = copy(design)
-    other.formula = replace(design.formula, terms=tuple(design.formula.terms[at] for at in order))
-    other._lay_out()
-    return other
+    formula = replace(design.formula, terms=tuple(design.formula.terms[at] for at in order))
+    return Design(
+        formula, design.response, design.variables, design.offsets, design.learnt, design.size
+    )
 
 
 def _sum_coded(design: Design) -> Design:

@@ -69,12 +69,12 @@ class Averager:
 
     def adds_a_constant(self, scenario: Scenario, place: int) -> bool:
         """Whether a change of this factor's level moves every prediction by the same amount."""
-        runs = columns_with(scenario.design, {place})[0].runs
+        runs = columns_with(scenario.design, place)[0].runs
         return self.is_linear and all(len(run.parts) == 1 for run in runs)
 
     def constant_contrasts(self, scenario: Scenario, place: int, codes: Any) -> Iterator[Average]:
         """Each later level against the first, where that needs no pass over the rows."""
-        design, mask = columns_with(scenario.design, {place})
+        design, mask = columns_with(scenario.design, place)
         inputs: Any = {place: (np.array(codes),)}
         first = design.matrix(inputs, slice(0, 1), 1).to_array()
         for some in spans(len(codes) - 1, max(_GRADIENT_CELLS // (len(mask) * self.count), 1)):

@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
-from statreg.linalg.factored import Factored
+from statreg.result import Fit
 from statreg.solvers.hessian import squares
-
-if TYPE_CHECKING:
-    from statreg.result import Fit
 
 _MOST_IN_DETERMINANT = 2_000
 
@@ -57,9 +52,8 @@ class _Moments:
 
     def __init__(self, estimate: Estimate) -> None:
         self.estimate, self.hessian = estimate, squares(estimate.informed).hessian
-        self.active = (
-            estimate.active if estimate.inverse is None else estimate.inverse.kept
-        ).copy()
+        inverse = estimate.inverse
+        self.active = np.array(estimate.active if inverse is None else inverse.kept)
         self.sums = self.means = np.zeros(len(self.active))
         if estimate.has_intercept:
             self.sums = self.hessian.times(np.eye(1, len(self.active))[0])
@@ -90,5 +84,5 @@ class _Moments:
         gram += np.diag(self.estimate.penalty.l2[mask])
         inverse = self.estimate.inverse.matrix
         base = None if inverse.base is None else inverse.base.tocsr()[mask][:, mask]
-        part = Factored(inverse.left[mask], inverse.right[mask], base).to_array()
+        part = inverse.mapped(lambda side: side[mask], base).to_array()
         return float(np.linalg.slogdet(gram)[1] + np.linalg.slogdet(part)[1])

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from statreg.analysis.projection import rows_in_memory
+from statreg.analysis.rowwise import pearson_residuals, product, rows_in_memory
 from statreg.analysis.score import Scores
 from statreg.families import Gaussian
 from statreg.inference import residuals, wald
-from statreg.inference.covariance import HAC, Classical
 from statreg.linalg import Array
 from statreg.priors import Penalty
+from statreg.result import Fit
 from statreg.solvers import solve
-
-if TYPE_CHECKING:
-    from statreg.result import Fit
 
 _LEVEL = 0.05
 # Past this many coefficients, a fit leaves marks on its own residuals that tests must allow for.
@@ -33,22 +30,21 @@ class Check(NamedTuple):
     reading: str
 
 
+_EXACT = Check("none", np.nan, np.nan, np.nan, "The fit is exact: there is no noise to test.")
+
+
 def diagnostics(fit: Fit) -> pd.DataFrame:
     """For each assumption that the family makes: `test`, `statistic`, `df`, `p`, `reading`."""
-    rows, estimate = rows_in_memory(fit, "diagnostics()"), fit.estimate
-    if not fit.df_resid or fit.deviance <= 1e-24 * estimate.null_deviance or not fit.deviance:
-        exact = Check(
-            "none", np.nan, np.nan, np.nan, "The fit is exact: there is no noise to test."
-        )
-        checks = dict.fromkeys(
-            ["normality", "heteroscedasticity", "autocorrelation", "form"], exact
-        )
+    rows_in_memory(fit, "diagnostics()")
+    estimate = fit.estimate
+    if estimate.is_exact:
+        names = ["normality", "heteroscedasticity", "autocorrelation", "form"]
+        checks = dict.fromkeys(names, _EXACT)
     else:
-        coef, checks = estimate.solution.coef, {}
-        index = rows.each(lambda block: block.X.times(coef))
+        index, checks = product(estimate, estimate.solution.coef), {}
         if fit.family.weights_set_noise:
             checks = {"normality": _normality(fit), "heteroscedasticity": _variance(fit, index)}
-        elif not (fit.family.takes_two_levels and estimate.totals.binary_rows == fit.nobs):
+        elif not estimate.is_binary:
             checks = {"dispersion": _dispersion(fit)}
         checks |= {"autocorrelation": _autocorrelation(fit), "form": _form(fit, index)}
     return pd.DataFrame(list(checks.values()), pd.Index(list(checks), name="assumption"))
@@ -77,8 +73,7 @@ def _normality(fit: Fit) -> Check:
 
 def _variance(fit: Fit, index: Array) -> Check:
     """Koenker's form of the test, n R² of the squared residuals, which needs no normality."""
-    rows, solution, n = fit.estimate.rows, fit.estimate.solution, fit.nobs
-    squares = rows.each(lambda b: residuals.standardised(solution, b, b.eta(solution.coef))) ** 2
+    rows, n, squares = fit.estimate.rows, fit.nobs, pearson_residuals(fit.estimate) ** 2
     squares = squares / squares.mean() - 1
     total, test = squares @ squares, "Breusch–Pagan"
     few = rows.p <= n / 10 or (rows.p <= _MANY and not fit.estimate.is_map)
@@ -91,7 +86,7 @@ def _variance(fit: Fit, index: Array) -> Check:
         df = int(np.ptp(index) > 0)
         explained = (centred @ squares) ** 2 / (centred @ centred) if df else 0.0
     statistic = n * max(explained, 0.0) / total if df and total > 1e-20 * n else np.nan
-    advice = _standard_errors(fit, not isinstance(fit.recipe.cov, Classical), "cov='HC3'")
+    advice = _standard_errors(fit, fit.recipe.cov.is_robust, "cov='HC3'")
     if not fit.family.is_smooth:
         advice = "Other quantiles will have other slopes."
     doubtful = f"The noise's spread changes with the predictors. {advice}"
@@ -101,7 +96,7 @@ def _variance(fit: Fit, index: Array) -> Check:
 
 def _dispersion(fit: Fit) -> Check:
     pearson, df = fit.estimate.totals.powers[1], fit.df_resid
-    advice = _standard_errors(fit, not isinstance(fit.recipe.cov, Classical), "cov='HC3'")
+    advice = _standard_errors(fit, fit.recipe.cov.is_robust, "cov='HC3'")
     doubtful = f"The variance is {pearson / df:.3g} times what the family allows. {advice}"
     sound = "No sign of more variance than the family allows."
     return _check("Pearson χ²", pearson, df, special.chdtrc(df, pearson), sound, doubtful)
@@ -124,7 +119,7 @@ def _autocorrelation(fit: Fit) -> Check:
     else:
         found = scores.jointly((np.append(0.0, e[:-1]) / root)[:, None])
     cov = fit.recipe.cov
-    advice = _standard_errors(fit, isinstance(cov, HAC), "cov=sr.HAC(lags) or sr.Cluster(column)")
+    advice = _standard_errors(fit, cov.is_serial, "cov=sr.HAC(lags) or sr.Cluster(column)")
     if cov.columns:
         advice = "The standard errors allow for it within clusters."
     doubtful = f"Neighbouring rows' residuals are correlated ({correlation:.2f}). {advice}"

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from statreg import limits
 from statreg.analysis.averages import Average, Averager
+from statreg.analysis.columns import as_settings, as_values
 from statreg.analysis.focus import Focus, check_columns, find_foci
-from statreg.analysis.projection import rows_in_memory
+from statreg.analysis.rowwise import rows_in_memory
 from statreg.analysis.scenario import Scenario
 from statreg.design.columns import read
 from statreg.design.rows import Rows
@@ -76,18 +77,18 @@ def effects(
     if variables is None:
         foci = [focus for focus in foci if len(focus.values) <= _MOST_LEVELS_UNASKED]
     by = [] if by is None else _names("by", by)
-    settings, groups = _settings(observed, at, by), _groups(rows, by)
-    if len(groups.labels) * rows.p * max(len(foci), 1) > limits.CELLS:
-        raise InputError(f"by={listing(by)} makes {len(groups.labels):,} groups: too many. Bin it.")
+    settings, (codes, groups) = _settings(observed, at, by), _groups(rows, by)
+    if len(groups) * rows.p * max(len(foci), 1) > limits.CELLS:
+        raise InputError(f"by={listing(by)} makes {len(groups):,} groups: too many. Bin it.")
     # Trials and counts' weights stand for repeated rows; precisions do not.
     weights = np.broadcast_to(1.0 if fit.family.weights_set_noise else rows.w, rows.n)
-    averager = Averager(fit.estimate, groups.codes, len(groups.labels), weights)
+    averager = Averager(fit.estimate, codes, len(groups), weights)
     parts = []
     for setting in settings:
         scenario = observed.setting(setting)
         for at_focus, averages in enumerate(_averages(averager, scenario, foci)):
             numbers = np.vstack([_numbers(fit, average, half_width) for average in averages])
-            parts.append((at_focus, _labelled(foci[at_focus], setting, groups.labels, numbers)))
+            parts.append((at_focus, _labelled(foci[at_focus], setting, groups, numbers)))
     if not parts:
         return pd.DataFrame(columns=["contrast", *_NUMBERS], index=pd.Index([], name="variable"))
     table = pd.concat([part for _, part in sorted(parts, key=lambda part: part[0])])
@@ -108,24 +109,14 @@ def _names(option: str, value: Any) -> list[str]:
 
 
 def _settings(observed: Scenario, at: Any, by: list[str]) -> list[dict[str, Any]]:
-    if at is None:
-        return [{}]
-    if not isinstance(at, Mapping):
-        raise InputError(f"at must be a dict such as {{'x': [1, 2]}}, not {type(at).__name__}.")
-    check_columns(observed, list(at))
+    check_columns(observed, list(as_settings(at)))
     grid = {}
-    for name, given in at.items():
-        grid[name] = list(given) if pd.api.types.is_list_like(given) else [given]
+    for name, given in as_settings(at).items():
         if name in by:
             raise InputError(f"{name!r} is in both by= and at=. Leave it out of one.")
-        if not grid[name] or any(np.ndim(value) or pd.isna(value) for value in grid[name]):
-            raise InputError(f"at needs one or more values for {name!r}, none of them missing.")
-        if observed.frame.series(name).dtype.kind == "M":
-            grid[name] = [_time(name, value) for value in grid[name]]
-    settings = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
-    for name, values in grid.items():
-        _warn_if_far(name, observed.frame.values(name), read(pd.Series(values), name))
-    return settings
+        grid[name] = as_values(name, given, observed.frame.series(name).iloc[0])
+        _warn_if_far(name, observed.frame.values(name), read(pd.Series(grid[name]), name))
+    return [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
 
 
 def _warn_if_far(name: str, fitted: Any, given: Any) -> None:
@@ -135,24 +126,13 @@ def _warn_if_far(name: str, fitted: Any, given: Any) -> None:
             warn(f"Extrapolating: at= sets {name!r} far outside the range that it was fitted on.")
 
 
-def _time(name: str, value: Any) -> pd.Timestamp:
-    try:
-        return pd.Timestamp(value if not isinstance(value, int | float) else "not a time")
-    except (ValueError, TypeError):
-        raise InputError(f"{name!r} holds times, so at= cannot set it to {value!r}.") from None
-
-
-class _Groups(NamedTuple):
-    codes: Array
-    labels: pd.DataFrame
-
-
-def _groups(rows: Rows, by: list[str]) -> _Groups:
+def _groups(rows: Rows, by: list[str]) -> tuple[Array, pd.DataFrame]:
+    """Each row's group, and each group's values of `by`."""
     if not by:
-        return _Groups(np.zeros(rows.n, np.intp), pd.DataFrame(index=[0]))
+        return np.zeros(rows.n, np.intp), pd.DataFrame(index=[0])
     columns = {name: rows.frame.series(name).array[rows.screening.rows] for name in by}
     grouped = pd.DataFrame(columns).groupby(by, dropna=False, observed=True)
-    return _Groups(grouped.ngroup().to_numpy(), grouped.size().index.to_frame(index=False))
+    return grouped.ngroup().to_numpy(), grouped.size().index.to_frame(index=False)
 
 
 def _averages(averager: Averager, scenario: Scenario, foci: list[Focus]) -> Iterator[Any]:

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from statreg.analysis.columns import is_binary, is_plain_factor
 from statreg.analysis.scenario import Scenario
 from statreg.design import coding
 from statreg.design.columns import Labels
-from statreg.design.nodes import Categories, Column
+from statreg.design.nodes import Expansion
 from statreg.errors import InputError, listing
 from statreg.linalg import Array
 
@@ -43,16 +44,17 @@ class Focus:
         """For each variable that moves with this one, the rate of each of its inputs."""
         if self.place is not None:
             return {self.place: [np.ones(len(scenario))]}
-        return {at: scenario.rates(self.name, at) for at in _numeric_readers(scenario, self.name)}
+        readers = scenario.readers[self.name].items()
+        return {at: scenario.rates(self.name, at) for at, v in readers if v.levels is None}
 
 
 def check_columns(scenario: Scenario, names: list[str]) -> None:
     """Refuse a column that the model does not use, or that cannot be changed row by row."""
-    used = dict.fromkeys(column for v in scenario.variables for column in v.columns)
+    used = scenario.readers
     for name in names:
         if name not in used:
             raise InputError(f"the model does not use a column {name!r}, only {listing(used, 12)}.")
-        for variable in (scenario.variables[at] for at in scenario.readers(name)):
+        for variable in used[name].values():
             if variable.may_make_gaps:
                 raise InputError(
                     f"{variable.label} depends on the other rows, so {name!r} has no effect row "
@@ -73,16 +75,10 @@ def find_foci(scenario: Scenario, names: list[str] | None) -> list[Focus]:
     return list(foci.values())
 
 
-def _numeric_readers(scenario: Scenario, name: str) -> list[int]:
-    return [at for at in scenario.readers(name) if scenario.variables[at].levels is None]
-
-
 def _foci_of(scenario: Scenario, name: str) -> list[Focus]:
-    readers = scenario.readers(name)
-    for place in readers:
-        variable = scenario.variables[place]
-        node = variable.node.arg if isinstance(variable.node, Categories) else variable.node
-        if variable.levels is not None and isinstance(node, Column):
+    readers = scenario.readers[name]
+    for place, variable in readers.items():
+        if is_plain_factor(variable):
             factor = _factor(scenario, name, place)
             return [factor if len(readers) == 1 else Focus(name, factor.labels, factor.labels)]
     values = scenario.frame.values(name)
@@ -90,7 +86,7 @@ def _foci_of(scenario: Scenario, name: str) -> list[Focus]:
         levels = [values.levels[code] for code in np.flatnonzero(values.counts())]
         levels = levels if values.declared else sorted(levels, key=str)
         return [Focus(name, levels, levels)] if len(levels) > 1 else []
-    if _is_binary(values):
+    if is_binary(values):
         levels = [False, True] if scenario.frame.series(name).dtype.kind == "b" else [0, 1]
         return [Focus(name, levels, levels)]
     # A step, such as I(x > 3) or d.dt.month, has no slope. It gets an effect of its own.
@@ -108,10 +104,6 @@ def _factor(scenario: Scenario, name: str, place: int) -> Focus:
     return Focus(name, codes, [levels[code] for code in codes], place, is_coded=True)
 
 
-def _is_binary(values: Array) -> bool:
-    return values.min() == 0 and values.max() == 1 and not np.any(values * (1 - values))
-
-
 def _is_step(scenario: Scenario, name: str, place: int) -> bool:
     if scenario.variables[place].levels is not None:
         return True
@@ -124,7 +116,7 @@ def _step(scenario: Scenario, place: int) -> Focus | None:
         return _factor(scenario, variable.label, place)
     if len(scenario.inputs[place]) > 1 or values.ndim > 1:
         return None
-    if _is_binary(values):
+    if is_binary(values):
         return Focus(variable.label, [0.0, 1.0], [0, 1], place)
-    label = variable.node.args[0].text if variable.basis else variable.label  # type: ignore[attr-defined]
+    label = variable.node.args[0].text if isinstance(variable.node, Expansion) else variable.label
     return Focus(label, place=place)

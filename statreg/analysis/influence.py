@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from statreg.analysis.projection import rows_in_memory
+from statreg.analysis.rowwise import rows_in_memory
+from statreg.errors import InputError
 from statreg.families.robust import MAD_OF_GAUSSIAN, median
 from statreg.inference import residuals
 from statreg.inference.estimate import Estimate
+from statreg.inference.sandwich import why_no_inverse
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block
-
-if TYPE_CHECKING:
-    from statreg.result import Fit
+from statreg.result import Fit
 
 _NAMES = ["leverage", "standardized", "studentized", "cooks_distance", "dffits", "robust_weight"]
 
@@ -27,7 +27,8 @@ def influence(fit: Fit) -> pd.DataFrame:
     """
     rows, estimate = rows_in_memory(fit, "influence()"), fit.estimate
     family, dispersion = fit.family, estimate.dispersion
-    _ = estimate.inverse  # Its own pass must not start inside the next one.
+    if estimate.inverse is None:
+        raise InputError(f"influence() has no leverages: {why_no_inverse(estimate)}")
     parts = rows.sum(lambda block: [_ingredients(estimate, block)])
     leverage, residual, pull, weight = np.concatenate(parts, axis=1)
     slack = np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan)

@@ -149,7 +149,7 @@ def chosen(terms: list[Line], keep: Any, drop: Any) -> list[Line]:
 
 def without_zeros(fits: list[Fit], terms: list[Line]) -> tuple[list[Line], list[str]]:
     """Leave out the coefficients that L1 priors removed from every fit, if they are many."""
-    removed = [~fit.estimate.active & ~fit.estimate.aliased for fit in fits]
+    removed = [fit.estimate.zeroed for fit in fits]
     zeros = [
         (term, key)
         for term in terms

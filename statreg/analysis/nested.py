@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from statreg import limits
-from statreg.analysis.projection import information, project, rows_in_memory
+from statreg.analysis.projection import project
 from statreg.analysis.reduction import Loss, Reducer, Row, warn_if_untestable
+from statreg.analysis.rowwise import information, product, rows_in_memory
 from statreg.errors import InputError
-from statreg.inference.covariance import Classical
 from statreg.inference.hypotheses import Restriction
 from statreg.linalg import Array
 from statreg.result import Fit
@@ -27,7 +27,7 @@ def compare_nested(fits: list[Fit]) -> pd.DataFrame:
         _check_same_data(small, large)
         _check_same_noise(small, large)
     # As in R, every F has the largest model's noise variance below it.
-    largest = Reducer(fits[-1], fits[-1].estimate, fits[-1].uncertainty)
+    largest = Reducer(fits[-1])
     tests = [_test(small, large, largest) for small, large in pairwise(fits)]
     names = [" ".join(fit.formula.split()) for fit in fits]
     warn_if_untestable(fits[-1], names[1:], tests)
@@ -65,7 +65,7 @@ def _check_same_noise(small: Fit, large: Fit) -> None:
             f"the fits have different noise models ({small.family.describe()}; "
             f"{large.family.describe()}), so they are not nested. Use sr.compare."
         )
-    if not isinstance(small.recipe.cov, Classical) and small.cov_type != large.cov_type:
+    if small.recipe.cov.is_robust and small.cov_type != large.cov_type:
         raise InputError(
             f"the fits have different covariances ({small.cov_type}; {large.cov_type}), and the "
             "test uses the larger fit's. Give both the same one with with_cov()."
@@ -77,17 +77,19 @@ def _test(small: Fit, large: Fit, largest: Reducer) -> Row:
     df, deviance = round(large.edf - small.edf), small.deviance - large.deviance
     if largest.by_deviance or not df:
         return largest.row(largest.of_deviance(df, deviance))
-    large = large if large.cov_type == largest.fit.cov_type else _with_cov_of(large, largest.fit)
+    large = _with_cov_of(large, largest.fit)
     estimate, matrix = large.estimate, large.uncertainty.matrix
     assert matrix is not None
     restriction = Restriction.dropping(estimate, *_embedding(small, large), count=df)
     statistic = restriction.chi_squared(estimate.solution.coef - moved, matrix)
     loss = Loss(df, deviance if large.family.is_quadratic else np.nan, statistic)
-    return Reducer(large, estimate, large.uncertainty).row(loss)
+    return Reducer(large).row(loss)
 
 
 def _with_cov_of(fit: Fit, other: Fit) -> Fit:
     cov = other.recipe.cov
+    if fit.cov_type == other.cov_type:
+        return fit
     if cov.columns:
         frame = other.estimate.rows.frame
         cov = type(cov)(*map(frame.series, cov.columns))
@@ -107,8 +109,7 @@ def _probe(fit: Fit) -> Array:
 def _check_nested(small: Fit, large: Fit) -> Array:
     """Refuse fits that are not nested. Returns the coefficients for the change of offset."""
     # A random combination lies in the larger span only if every column does.
-    coef = _probe(small)
-    combination = small.estimate.rows.each(lambda block: block.X.times(coef))
+    combination = product(small.estimate, _probe(small))
     offset, other = (
         fit.estimate.rows.each(lambda block: np.broadcast_to(block.offset, len(block.y)))
         if fit.design.offsets
@@ -152,7 +153,6 @@ def _same_columns(small: Fit, large: Fit, shared: Array, places: Array) -> bool:
     coef = shared * np.random.default_rng(0).normal(size=len(shared)) / small.estimate.inverse.norms
     other = np.zeros(len(large.design.names))
     other[places[shared]] = coef[shared]
-    first = small.estimate.rows.each(lambda block: block.X.times(coef))
-    second = large.estimate.rows.each(lambda block: block.X.times(other))
+    first, second = product(small.estimate, coef), product(large.estimate, other)
     gap = first - second - (first - second).mean() * small.design.has_intercept
     return bool(np.abs(gap).max() <= 1e-10 * np.abs(first).max())

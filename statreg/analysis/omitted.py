@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from statreg import limits
-from statreg.analysis.projection import rows_in_memory
+from statreg.analysis.rowwise import rows_in_memory
 from statreg.analysis.score import Scores
 from statreg.design.build import build
 from statreg.design.frame import Frame
@@ -18,9 +18,7 @@ from statreg.design.syntax import parse
 from statreg.errors import InputError, counted, listing, warn
 from statreg.linalg import Array
 from statreg.linalg.matrix import Matrix
-
-if TYPE_CHECKING:
-    from statreg.result import Fit
+from statreg.result import Fit
 
 # Stands for the response of the further terms' formula, and marks the rows that the fit used.
 _USED = "_residual_"

@@ -3,29 +3,13 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from statreg.design.rows import Rows
-from statreg.errors import InputError
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block
-
-if TYPE_CHECKING:
-    from statreg.result import Fit
-
-
-def rows_in_memory(fit: Fit, job: str) -> Rows:
-    """The fit's rows, for a job that cannot be done by sums over blocks."""
-    rows = fit.estimate.rows
-    if not rows.in_memory:
-        raise InputError(
-            f"{job} needs the rows in memory, so it is not done on a Dask fit. "
-            "Fit a sample, such as data.sample(frac=0.01).compute()."
-        )
-    return rows
 
 
 class Projection(NamedTuple):
@@ -51,10 +35,3 @@ def project(estimate: Estimate, columns: Array) -> Projection:
         rows.sum(partial(subtract, step))
         coef += step
     return Projection(coef, left)
-
-
-def information(estimate: Estimate) -> Array:
-    """Each row's W in XᵀWX."""
-    if estimate.family.is_quadratic:
-        return np.broadcast_to(estimate.rows.w, estimate.nobs)
-    return estimate.rows.each(lambda b: np.broadcast_to(estimate.information(b), len(b.y)))

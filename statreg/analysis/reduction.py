@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from copy import copy
-from typing import Any, NamedTuple
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from statreg.design.layout import Design
 from statreg.errors import listing, warn
-from statreg.inference.covariance import Classical, Uncertainty
 from statreg.inference.estimate import Estimate
 from statreg.inference.hypotheses import Restriction
 from statreg.inference.wald import from_chi_squared, running_chi_squared
@@ -32,19 +33,13 @@ class Loss(NamedTuple):
 
 
 class Reducer:
-    """Smaller models of a fit. `estimate` may be the same model in other columns.
+    """Smaller models of a fit. `in_order` promises that only its last columns are dropped."""
 
-    `in_order` promises that only the last columns are ever dropped.
-    """
-
-    def __init__(
-        self, fit: Fit, estimate: Estimate, uncertainty: Uncertainty, in_order: bool = False
-    ) -> None:
-        self.in_order = in_order
-        self.fit, self.estimate, self.uncertainty = fit, estimate, uncertainty
-        family = estimate.family
+    def __init__(self, fit: Fit, in_order: bool = False) -> None:
+        self.fit, self.in_order = fit, in_order
+        self.estimate, self.uncertainty, family = fit.estimate, fit.uncertainty, fit.family
         # The likelihood is trusted, and its noise needs no new estimate for each smaller model.
-        self.by_deviance = isinstance(fit.recipe.cov, Classical) and (
+        self.by_deviance = not fit.recipe.cov.is_robust and (
             family.is_quadratic or not (family.is_robust or family.learnt)
         )
         self._losses: dict[bytes, Loss] = {}
@@ -64,7 +59,7 @@ class Reducer:
         rows.learn_shift()
         solution = solve(rows, self.fit.recipe.family.begun(), Penalty.none(rows.p))
         estimate = Estimate(rows, solution, rows.n, design.shift, design.has_intercept)
-        return Reducer(self.fit, estimate, self.fit.recipe.cov.estimate(estimate))
+        return Reducer(replace(self.fit, design=design, estimate=estimate))
 
     def between(self, more: Array, fewer: Array) -> Row:
         """Test the model that drops `more` columns against the one that drops `fewer`."""
@@ -90,19 +85,26 @@ class Reducer:
         return self._losses[key]
 
     def _measured(self, dropped: Array) -> Loss:
-        estimate: Any = self.estimate
-        is_quadratic, deviance = estimate.family.is_quadratic, np.nan
-        if self.by_deviance and not is_quadratic:
-            return self.of_deviance(*self._refitted(~dropped))
-        if is_quadratic:
+        matrix, is_quadratic = self.uncertainty.matrix, self.fit.family.is_quadratic
+        assert matrix is not None
+        df, deviance = 0, np.nan
+        if is_quadratic and self._unscaled is not None:
             # For least squares the unscaled Wald statistic is the sum of squares, with no refit.
-            df, deviance = self._wald(dropped, estimate.inverse.matrix)
-            deviance = self._refitted(~dropped)[1] if np.isnan(deviance) else deviance
+            df, deviance = self._wald(dropped, self._unscaled)
+        if np.isnan(deviance) and (self.by_deviance or (is_quadratic and df)):
+            df, deviance = self._refitted(~dropped)
         if self.by_deviance:
             return self.of_deviance(df, deviance)
-        assert self.uncertainty.matrix is not None
-        df, statistic = self._wald(dropped, self.uncertainty.matrix)
+        df, statistic = self._wald(dropped, matrix)
         return Loss(df, deviance, statistic)
+
+    @cached_property
+    def _unscaled(self) -> Factored | None:
+        """(XᵀWX)⁻¹, which a saved fit holds only as its classical covariance."""
+        if self.by_deviance and self.uncertainty.matrix:
+            return replace(self.uncertainty.matrix, scale=1.0)
+        inverse = self.estimate.inverse if self.estimate.has_rows else None
+        return inverse.matrix if inverse else None
 
     def _wald(self, dropped: Array, matrix: Factored) -> tuple[int, float]:
         """The degrees of freedom and the χ² of dropping some columns."""
@@ -113,9 +115,7 @@ class Reducer:
         # One factorisation, from the last column back, serves every term.
         if matrix not in self._running:
             order = np.flatnonzero(active)[::-1]
-            left = matrix.left[order]
-            right = left if matrix.right is matrix.left else matrix.right[order]
-            running = running_chi_squared(coef[order], Factored(left, right, None, matrix.scale))
+            running = running_chi_squared(coef[order], matrix.mapped(lambda side: side[order]))
             self._running[matrix] = np.append(0.0, running)
         df = int((dropped & active).sum())
         return df, self._running[matrix][df]

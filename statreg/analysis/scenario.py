@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from statreg.analysis.columns import readers
 from statreg.analysis.derivative import derivative
 from statreg.design.frame import Frame
 from statreg.design.layout import Design
-from statreg.design.nodes import Column, Node
+from statreg.design.nodes import Column, Expansion, Node
 from statreg.design.variables import Variable, screen
 from statreg.linalg import EPSILON, Array
 from statreg.linalg.matrix import Matrix
@@ -34,14 +35,16 @@ class Scenario:
         self._observed = observed
         self.design, self.frame, self.inputs = design, frame, inputs
         self.variables = [*design.variables, *design.offsets]
+        self.readers = readers(design)
         self._rates: dict[tuple[str, int], list[Array]] = {}
 
     @classmethod
     def of(cls, design: Design, frame: Frame, positions: Array | None) -> Scenario:
         variables = [*design.variables, *design.offsets]
         inputs = [_read(variable, frame, positions) for variable in variables]
-        names = {column for variable in variables for column in variable.columns}
-        return cls(design, frame if positions is None else frame.take(positions, names), inputs)
+        return cls(
+            design, frame if positions is None else frame.take(positions, readers(design)), inputs
+        )
 
     @property
     def observed(self) -> Scenario:
@@ -49,10 +52,6 @@ class Scenario:
 
     def __len__(self) -> int:
         return len(self.frame)
-
-    def readers(self, column: str) -> list[int]:
-        """The places of the variables that read a column."""
-        return [at for at, variable in enumerate(self.variables) if column in variable.columns]
 
     def setting(self, values: Mapping[str, Any]) -> Scenario:
         """These rows with one value in all of each named column."""
@@ -63,7 +62,7 @@ class Scenario:
             column = pd.Series([value], dtype="category" if isinstance(value, str) else None)
             frame = frame.with_column(name, column.take(first).set_axis(frame.index))
         inputs = [*self.inputs]
-        for at in {at for name in values for at in self.readers(name)}:
+        for at in {at for name in values for at in self.readers[name]}:
             variable = self.variables[at]
             if set(variable.columns) <= set(values):
                 one = _read(variable, frame.take(first[:1], variable.columns), None, check=True)
@@ -88,7 +87,7 @@ class Scenario:
         if (column, place) in self._rates:
             return self._rates[column, place]
         variable, x = self.variables[place], np.asarray(self.frame.values(column))
-        nodes = variable.node.args if variable.basis else [variable.node]  # type: ignore[attr-defined]
+        nodes = variable.node.args if isinstance(variable.node, Expansion) else [variable.node]
         self._rates[column, place] = rates = [
             np.broadcast_to(float(node.text == column), len(x))
             if isinstance(node, Column)
@@ -115,7 +114,7 @@ class Tangent:
 
     def __init__(self, scenario: Scenario, place: int, input: int, rates: Array) -> None:
         self.scenario, self.place, self.input, self.rates = scenario, place, input, rates
-        self.design, self.columns = columns_with(scenario.design, {place})
+        self.design, self.columns = columns_with(scenario.design, place)
         self.step = 0.0
         if scenario.variables[place].basis:
             # A basis is smooth on the scale of its input's spread.
@@ -138,12 +137,12 @@ class Tangent:
         return self.design.matrix(inputs, slice(None), len(values))  # type: ignore[arg-type]
 
 
-def columns_with(design: Design, places: set[int]) -> tuple[Design, Array]:
-    """A design that makes only the columns that these variables are in, unshifted; their mask."""
+def columns_with(design: Design, place: int) -> tuple[Design, Array]:
+    """A design that makes only the columns that a variable is in, unshifted; their mask."""
     other, mask = copy(design), np.zeros(len(design.names), bool)
     other.runs, width = [], 0
     for run in design.runs:
-        if any(part.variable in places for part in run.parts):
+        if any(part.variable == place for part in run.parts):
             mask[run.columns] = True
             start, width = width, width + run.columns.stop - run.columns.start
             other.runs.append(replace(run, columns=slice(start, width)))

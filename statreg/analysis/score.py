@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy import sparse as sp
 
-from statreg.analysis.projection import information, project
-from statreg.inference import residuals, wald
-from statreg.inference.covariance import Classical
+from statreg.analysis.projection import project
+from statreg.analysis.rowwise import information
+from statreg.inference import wald
+from statreg.inference.sandwich import scores
 from statreg.linalg import Array
 from statreg.linalg.matrix import Matrix
-
-if TYPE_CHECKING:
-    from statreg.result import Fit
+from statreg.result import Fit
 
 # With less than this share of its square left, a column is one that the model already spans.
 _SPANNED = 1e-14
@@ -26,11 +25,10 @@ class Scores:
 
     def __init__(self, fit: Fit, robust: bool = True) -> None:
         self.estimate = estimate = fit.estimate
-        solution = estimate.solution
-        self.psi = estimate.rows.each(lambda b: residuals.scores(solution, b, b.eta(solution.coef)))
+        self.psi = estimate.rows.each(lambda block: scores(estimate, block))
         self.weights = information(estimate)
-        self.cov = fit.recipe.cov if robust else Classical()
-        self.is_classical = isinstance(self.cov, Classical)
+        self.cov = fit.recipe.cov
+        self.is_classical = not (robust and self.cov.is_robust)
         own_df = estimate.df_resid if fit.family.uses_t else np.inf
         self.df = own_df if self.is_classical else fit.uncertainty.df
         # For least squares, the score test can be turned into the F test of the larger model.

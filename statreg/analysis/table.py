@@ -9,6 +9,7 @@ import numpy as np
 
 from statreg.analysis import lineup
 from statreg.analysis.lineup import Line
+from statreg.design.build import WEIGHTS
 from statreg.errors import check_choice, check_count, check_number
 from statreg.report import Report, Table, format_number
 from statreg.result import Fit
@@ -135,7 +136,6 @@ def _estimates(
     fits: list[Fit], lines: list[Line], digits: int, levels: list[float]
 ) -> list[list[str]]:
     numbers = [fit.tidy()[["estimate", "se", "p"]].to_numpy() for fit in fits]
-    exact = [fit.rsquared == 1 for fit in fits]
 
     def cells(line: Line, model: int) -> tuple[str, str]:
         if model not in line.places:
@@ -147,7 +147,7 @@ def _estimates(
             return format_number(estimate, digits), ""
         shown, spread = _with_common_decimals(estimate, se, digits)
         brackets = "[{}]" if fits[model].estimate.is_map else "({})"
-        count = 0 if exact[model] else sum(p < level for level in levels)
+        count = 0 if fits[model].estimate.is_exact else sum(p < level for level in levels)
         return shown + "*" * count, brackets.format(spread)
 
     rows = []
@@ -202,7 +202,7 @@ def _statistic(fits: list[Fit], name: str, digits: int) -> list[str]:
 
 
 def _noise(fit: Fit) -> str:
-    tau = getattr(fit.family, "tau", 0.5)
+    tau = fit.family.target_quantile or 0.5
     return fit.family.name if tau == 0.5 else f"τ = {tau:g}"
 
 
@@ -260,16 +260,17 @@ def _remarks(
             if v.name in known
         ]
 
+    def weights(fit: Fit) -> list[str]:
+        name = fit.recipe.weights
+        return [f"Weights: {'given' if name == WEIGHTS else name}."] if name else []
+
     sources: list[Callable[[Fit], Iterable[str]]] = [
         lambda fit: [f"Standard errors: {fit.cov_type}."] * (len(fit.cov_type) > _WIDEST_WORDS),
-        lambda fit: fit.uncertainty.notes if fit.uncertainty.matrix is not None else (),
-        lambda fit: (
-            [f"Weights: {fit.recipe.weights}.".replace("weights=", "given")]
-            * bool(fit.recipe.weights)
-        ),
+        lambda fit: () if fit.estimate.has_l1 else fit.uncertainty.notes,
+        weights,
         lambda fit: [f"Offset: {offset.label}." for offset in fit.design.offsets],
         lambda fit: ["R² is a pseudo-R², from the deviance."] * (mixed > fit.family.is_quadratic),
-        lambda fit: ["The fit is exact, so its errors mean nothing."] * bool(fit.rsquared == 1),
+        lambda fit: ["The fit is exact, so its errors mean nothing."] * fit.estimate.is_exact,
         references,
         lambda fit: fit.warnings,
     ]

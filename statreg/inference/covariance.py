@@ -14,7 +14,15 @@ from scipy import sparse as sp
 from statreg.errors import InputError, check_choice, check_count, counted, listing
 from statreg.inference import residuals
 from statreg.inference.estimate import Estimate
-from statreg.inference.sandwich import Meat, meat_of, observed_bread, robust_bread, sandwich
+from statreg.inference.sandwich import (
+    Meat,
+    meat_of,
+    observed_bread,
+    robust_bread,
+    sandwich,
+    scores,
+    why_no_inverse,
+)
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, add
 from statreg.linalg.factored import Factored
@@ -38,6 +46,9 @@ class Covariance:
 
     # The data's columns that it reads.
     columns: tuple[Any, ...] = ()
+    # It holds even if the noise's spread is not the family's; and if neighbouring rows correlate.
+    is_robust = True
+    is_serial = False
 
     def estimate(self, fitted: Estimate) -> Uncertainty:
         raise NotImplementedError
@@ -54,6 +65,8 @@ class Covariance:
 class Classical(Covariance):
     """φ (XᵀWX + P)⁻¹. Quantile fits take Hendricks and Koenker's sandwich, as R's `rq` does."""
 
+    is_robust = False
+
     def estimate(self, fitted: Estimate) -> Uncertainty:
         df = _degrees(fitted)
         if fitted.has_l1:
@@ -62,25 +75,16 @@ class Classical(Covariance):
                 "response, so the usual ones would be far too hopeful."
             )
             return Uncertainty(None, df, "none", (note,))
-        if fitted.inverse is None and fitted.interpolates:
-            note = (
-                "No posterior SDs: the fit passes through most of its rows, which leaves too few "
-                "residuals to tell the noise's density. A stronger prior would give them."
-            )
-            return Uncertainty(None, df, "none", (note,))
         if fitted.inverse is None:
-            note = (
-                "No posterior SDs: the fit is too large to factorise, and its edf is an estimate."
-            )
-            return Uncertainty(None, df, "none", (note,))
+            return Uncertainty(None, df, "none", (f"No posterior SDs: {why_no_inverse(fitted)}",))
         if fitted.is_map:
             return Uncertainty(fitted.scaled_inverse(), df, "posterior")
         if fitted.family.is_smooth:
             return Uncertainty(fitted.scaled_inverse(), df, "classical")
-        bread = observed_bread(fitted, strict=False)
+        bread = observed_bread(fitted)
         if bread is None:
             return Uncertainty(fitted.scaled_inverse(), df, "iid (sparsity)")
-        tau = fitted.family.tau  # type: ignore[attr-defined]
+        tau = fitted.family.target_quantile or 0.5
         size = 2 * (tau * (1 - tau)) ** 0.5
         meat = fitted.rows.sum(lambda block: meat_of(block.X.scaled(size * block.w), bread))
         return Uncertainty(sandwich(fitted, bread, meat), df, "nid (Hendricks–Koenker)")
@@ -152,23 +156,15 @@ class Cluster(Covariance):
         self.columns = columns
 
     def __repr__(self) -> str:
-        return (
-            f"Cluster({', '.join(repr(c) if isinstance(c, str) else '...' for c in self.columns)})"
-        )
+        names = (repr(column) if isinstance(column, str) else "..." for column in self.columns)
+        return f"Cluster({', '.join(names)})"
 
     def estimate(self, fitted: Estimate) -> Uncertainty:
-        bread, solution = robust_bread(fitted, "a clustered covariance"), fitted.solution
-
-        def scores(block: Block) -> Array:
-            return residuals.scores(solution, block, block.eta(solution.coef))
-
-        meat, counts = None, []
+        bread, meats, counts = robust_bread(fitted, "a clustered covariance"), [], []
         for columns in self._groupings():
-            sums = fitted.rows.cluster_sums(columns, scores)
+            sums = fitted.rows.cluster_sums(columns, lambda block: scores(fitted, block))
             counts.append(sums.shape[0])
-            part = meat_of(sums, bread).times(self._weight(columns, counts[-1]))
-            meat = part if meat is None else add(meat, part)
-        assert meat is not None
+            meats.append(meat_of(sums, bread).times(self._weight(columns, counts[-1])))
         factor = _unbiasing(fitted, fitted.nobs - 1) if fitted.family.is_quadratic else 1.0
         fewest, notes = min(counts), []
         by = " and ".join(f"{name} ({n:,})" for name, n in zip(self.columns, counts, strict=False))
@@ -177,7 +173,7 @@ class Cluster(Covariance):
                 f"Only {fewest} clusters: tests use t({fewest - 1}), but with so few the standard "
                 "errors are noisy and tend to be too small."
             )
-        matrix = sandwich(fitted, bread, meat, factor)
+        matrix = sandwich(fitted, bread, reduce(add, meats), factor)
         if len(self.columns) > 1 and (matrix.diagonal() < 0).any():
             notes.append(
                 "Two-way clustering gave negative variances, whose standard errors are NaN."
@@ -220,6 +216,7 @@ class HAC(Covariance):
     """
 
     lags: int
+    is_serial = True
 
     def __post_init__(self) -> None:
         check_count("lags", self.lags, 0)
@@ -228,13 +225,10 @@ class HAC(Covariance):
         if not fitted.rows.in_memory:
             raise InputError("HAC needs the rows in one order, so it is not done on a Dask frame.")
         window = check_count("lags", self.lags, 0, fitted.nobs - 1) + 1
-        bread, solution = robust_bread(fitted, "HAC"), fitted.solution
-        scores = (
-            block.X.scaled(residuals.scores(solution, block, block.eta(solution.coef)))
-            for block in fitted.rows.blocks()
-        )
+        bread = robust_bread(fitted, "HAC")
+        terms = (block.X.scaled(scores(fitted, block)) for block in fitted.rows.blocks())
         # Bartlett's weights count the windows that two rows share.
-        meats = (meat_of(sums, bread) for sums in _window_sums(scores, window))
+        meats = (meat_of(sums, bread) for sums in _window_sums(terms, window))
         meat = reduce(add, meats).times(1 / window)
         label = f"HAC, {counted(window - 1, 'lag')}"
         return Uncertainty(sandwich(fitted, bread, meat), _degrees(fitted), label)
@@ -263,14 +257,9 @@ def _window_sums(parts: Iterator[Matrix], window: int) -> Iterator[Matrix]:
             sparse = None if part.sparse is None else sp.vstack([tail.sparse, part.sparse], "csr")
             part = Matrix(np.hstack([tail.dense, part.dense]), sparse, part.is_sparse)
         count, sums = part.shape[0], part.moving_sums(window)
-        yield _between(sums, carried, count)
-        tail = _between(part, max(count - window + 1, 0), count)
-    yield _between(sums, count, count + window - 1)
-
-
-def _between(X: Matrix, start: int, stop: int) -> Matrix:
-    sparse = None if X.sparse is None else X.sparse[start:stop]
-    return Matrix(X.dense[:, start:stop], sparse, X.is_sparse)
+        yield sums.rows(np.arange(carried, count))
+        tail = part.rows(np.arange(max(count - window + 1, 0), count))
+    yield sums.rows(np.arange(count, count + window - 1))
 
 
 def _degrees(fitted: Estimate) -> float:

@@ -34,10 +34,8 @@ def test(hypothesis: Any, names: list[str], fitted: Estimate, uncertainty: Uncer
     shifted = matrix - np.outer(matrix[:, 0], fitted.shift)
     differences = matrix @ np.nan_to_num(fitted.params) - values
     full = uncertainty.matrix
-    left = shifted @ full.left
-    right = left if full.right is full.left else shifted @ full.right
     base = None if full.base is None else sp.csr_array(shifted @ (full.base @ shifted.T))
-    statistic = chi_squared(differences, Factored(left, right, base, full.scale))
+    statistic = chi_squared(differences, full.mapped(lambda side: shifted @ side, base))
     if np.isnan(statistic) and full.scale > 0:
         raise InputError(
             f"the covariance ({uncertainty.label}) is singular or indefinite for these "
@@ -104,18 +102,17 @@ def overall_test(fitted: Estimate, uncertainty: Uncertainty) -> WaldTest:
         with np.errstate(divide="ignore", invalid="ignore"):
             statistic = float(np.divide(explained / count, fitted.dispersion))
         return WaldTest(statistic, f_p_value(statistic, count, df), count, df)
-    if fitted.is_map or uncertainty.matrix is None:
-        return WaldTest(np.nan, np.nan, count, df)
-    if min(count, uncertainty.matrix.left.shape[1]) > _MOST_TESTED:
+    matrix = uncertainty.matrix
+    if fitted.is_map or matrix is None or min(count, matrix.left.shape[1]) > _MOST_TESTED:
         return WaldTest(np.nan, np.nan, count, df)
     zeros = Restriction(tested, tested[:0], np.empty((count, 0)))
-    return from_chi_squared(zeros.chi_squared(fitted.solution.coef, uncertainty.matrix), count, df)
+    return from_chi_squared(zeros.chi_squared(fitted.solution.coef, matrix), count, df)
 
 
 def null_vectors(fitted: Estimate) -> Array:
     """The combinations of columns that cancel, with exact zeros for those that play no part."""
-    null, inverse = fitted.solution.span.null, fitted.inverse
-    if not null.size or inverse is None:
+    null = fitted.solution.span.null
+    if not null.size or (inverse := fitted.inverse) is None:
         return null
     sizes = np.abs(null) * inverse.norms[:, None]
     # A coefficient's rounding grows with the root of its column's variance inflation.
@@ -162,8 +159,8 @@ class Restriction(NamedTuple):
         def constrained(values: Array) -> Array:
             return values[tested] - slopes @ values[anchors]
 
-        left, base = constrained(matrix.left), matrix.base
-        right = left if matrix.right is matrix.left else constrained(matrix.right)
+        reduced, base = matrix.mapped(constrained), matrix.base
+        left, right = reduced.left, reduced.right
         if base is not None:
             # The anchors' share of the base joins the factors, so that the base stays sparse.
             base = base.tocsr()

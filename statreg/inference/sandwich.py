@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse as sp
 
 from statreg.errors import InputError
+from statreg.inference import residuals
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block
@@ -68,23 +69,37 @@ def sandwich(fitted: Estimate, bread: Factored, meat: Meat, factor: float = 1.0)
     return Factored(np.hstack(lefts), np.hstack(rights), base.tocsr())
 
 
+def scores(fitted: Estimate, block: Block) -> Array:
+    """ψ for a block's rows, at the estimate."""
+    return residuals.scores(fitted.solution, block, block.eta(fitted.solution.coef))
+
+
+def why_no_inverse(fitted: Estimate) -> str:
+    """The end of a message, for a fit whose `inverse` is None."""
+    if fitted.interpolates:
+        return (
+            "the fit passes through most of its rows, which leaves too few residuals to tell the "
+            "noise's density. Use a stronger prior."
+        )
+    return "the fit has too many rows and columns to factorise, and its edf is an estimate."
+
+
 def robust_bread(fitted: Estimate, name: str) -> Factored:
     if fitted.has_l1:
         raise InputError(f"{name} is not defined under an L1 prior, which has no standard errors.")
-    if fitted.inverse is None and fitted.interpolates:
-        raise InputError(f"{name} is not defined for a fit that passes through most of its rows.")
-    bread = None if fitted.inverse is None else observed_bread(fitted, strict=True)
-    if bread is None or bread.left is not bread.right:
+    if fitted.inverse is None:
+        raise InputError(f"{name} cannot be computed: {why_no_inverse(fitted)}")
+    bread = observed_bread(fitted) or fitted.inverse.matrix
+    if bread.left is not bread.right:
         raise InputError(f"{name} is not defined for a fit with far more columns than rows.")
     return bread
 
 
-def observed_bread(fitted: Estimate, strict: bool) -> Factored | None:
-    """The inverse of the observed curvature; if that is singular, the expected one or None."""
+def observed_bread(fitted: Estimate) -> Factored | None:
+    """The inverse of the observed curvature, or None if that is singular."""
     assert fitted.inverse is not None
-    expected = fitted.inverse.matrix
     if fitted.family.has_hat_matrix:
-        return expected
+        return fitted.inverse.matrix
     curvature = _observed_curvature(fitted)
 
     def grams(block: Block) -> tuple[Formed, list[Any]]:
@@ -100,9 +115,7 @@ def observed_bread(fitted: Estimate, strict: bool) -> Factored | None:
     else:
         weighted = fitted.rows.mapped(lambda block: block._replace(w=curvature(block)))
         inverse = reliable_inverse(weighted, hessian, l2, active)
-    if np.array_equal(inverse.kept, fitted.inverse.kept):
-        return inverse.matrix
-    return expected if strict else None
+    return inverse.matrix if np.array_equal(inverse.kept, fitted.inverse.kept) else None
 
 
 def _observed_curvature(fitted: Estimate) -> Callable[[Block], Array]:

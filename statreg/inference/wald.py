@@ -55,14 +55,6 @@ class WaldTest(NamedTuple):
         return f"Wald test: {statistic}, p = {self.pvalue:.4g}"
 
 
-def wald(differences: Array, covariance: Array, df: float) -> WaldTest:
-    """Test that estimates with this covariance are all zero. NaN if the covariance is singular."""
-    scale, statistic = standard_errors(covariance.diagonal()), np.nan
-    if len(scale) and np.all(scale > 0):
-        statistic = _inverse_form(differences / scale, covariance / np.outer(scale, scale))
-    return from_chi_squared(statistic, len(differences), df)
-
-
 def from_chi_squared(statistic: float, count: int, df: float) -> WaldTest:
     fvalue = statistic / count if count else np.nan
     return WaldTest(fvalue, f_p_value(fvalue, count, df), count, df)
@@ -81,7 +73,7 @@ def chi_squared(differences: Array, covariance: Factored) -> float:
             return _by_elimination(differences, covariance)
         if count > min(_MOST_FORMED, filled + left.shape[1]):
             return np.nan
-        return wald(differences, covariance.to_array(), np.inf).fvalue * len(differences)
+        return _inverse_form(differences, covariance.to_array())
     return float(running_chi_squared(differences, covariance)[-1])
 
 
@@ -105,13 +97,14 @@ def running_chi_squared(differences: Array, covariance: Factored) -> Array:
 
 
 def _inverse_form(vector: Array, matrix: Array) -> float:
-    """vᵀM⁻¹v for a well-scaled M, or NaN if M is not positive definite."""
-    if not np.isfinite(matrix).all():
+    """vᵀM⁻¹v, or NaN if M is not positive definite."""
+    scale = standard_errors(matrix.diagonal())
+    if not (np.isfinite(matrix).all() and np.all(scale > 0)):
         return np.nan
-    values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
+    values, vectors = np.linalg.eigh((matrix + matrix.T) / 2 / np.outer(scale, scale))
     if not values[0] > _SINGULAR * values[-1]:
         return np.nan
-    return float(np.square(vector @ vectors) @ (1 / values))
+    return float(np.square(vector / scale @ vectors) @ (1 / values))
 
 
 def _by_elimination(differences: Array, covariance: Factored) -> float:

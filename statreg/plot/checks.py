@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from statreg.analysis.rowwise import pearson_residuals
 from statreg.errors import InputError, check_choice, check_count, counted
-from statreg.inference.residuals import standardised
 from statreg.linalg import Array
 from statreg.plot import canvas
 from statreg.result import Fit
 
+_PANELS = ("fitted", "qq", "scale", "leverage")
 _STANDARDISED = "Standardised residual"
 _TREND_BINS = 200
 _TREND_SPAN = 2 / 3
@@ -70,18 +71,18 @@ def _measures(fit: Fit) -> pd.DataFrame:
     rows, solution = estimate.rows, estimate.solution
     if not fit.df_resid:
         raise InputError("the fit passes through every row, so it has no residuals to draw.")
-    too_large = rows.in_memory and estimate.inverse is None
-    measures = pd.DataFrame(index=rows.index) if too_large else fit.influence()
+    no_leverage = rows.in_memory and estimate.inverse is None
+    measures = pd.DataFrame(index=rows.index) if no_leverage else fit.influence()
     measures["fitted"] = rows.each(lambda block: block.eta(solution.coef))
-    measures["residual"] = rows.each(lambda b: standardised(solution, b, b.eta(solution.coef)))
-    if too_large:
+    measures["residual"] = pearson_residuals(estimate)
+    if no_leverage:
         measures["standardized"] = measures["residual"].to_numpy() / fit.scale**0.5
         measures["leverage"] = measures["cooks_distance"] = np.nan
     return measures
 
 
 def _draw(ax: Any, panel: str, fit: Fit, measures: pd.DataFrame, named: int) -> list[str]:
-    x, y, interest, (title, *names) = cloud = _PANELS[panel](fit, measures)
+    x, y, interest, (title, *names) = cloud = _cloud(panel, fit, measures)
     drawn, usable = canvas.thinned(x, y), np.isfinite(x) & np.isfinite(y)
     canvas.scatter(ax, x[drawn], y[drawn])
     ax.set_title(title, fontsize="medium")
@@ -103,44 +104,32 @@ def _draw(ax: Any, panel: str, fit: Fit, measures: pd.DataFrame, named: int) -> 
     return [canvas.thinning_note(len(drawn), int(usable.sum())), lost * (not usable.all())]
 
 
-def _fitted_title(fit: Fit) -> str:
-    scale = "" if fit.family.weights_set_noise else " (link scale)"
-    return f"Fitted {fit.design.response.name}{scale}"
+def _cloud(panel: str, fit: Fit, measures: pd.DataFrame) -> Cloud:
+    names = ["fitted", "residual", "standardized", "leverage", "cooks_distance"]
+    fitted, residual, y, leverage, cooks = measures[names].to_numpy().T
+    additive = fit.family.weights_set_noise
+    along = f"Fitted {fit.design.response.name}" + ("" if additive else " (link scale)")
+    if panel == "fitted":
+        kind = "Weighted residual" if fit.recipe.weights else "Residual"
+        titles = ("Residuals", along, kind if additive else "Pearson residual")
+        return Cloud(fitted, residual, np.abs(residual), titles)
+    if panel == "qq":
+        titles = ("Normal Q–Q", "Normal quantile", _STANDARDISED)
+        return Cloud(_normal_scores(y), y, np.abs(y), titles)
+    if panel == "scale":
+        root = np.sqrt(np.abs(y))
+        return Cloud(
+            fitted, root, root, ("Scale and location", along, f"√|{_STANDARDISED.lower()}|")
+        )
+    return Cloud(leverage, y, cooks, ("Influence", "Leverage", _STANDARDISED))
 
 
-def _against_fitted(fit: Fit, measures: pd.DataFrame) -> Cloud:
-    kind = "Weighted residual" if fit.recipe.weights else "Residual"
-    kind = kind if fit.family.weights_set_noise else "Pearson residual"
-    x, y = measures[["fitted", "residual"]].to_numpy().T
-    return Cloud(x, y, np.abs(y), ("Residuals", _fitted_title(fit), kind))
-
-
-def _against_normal(fit: Fit, measures: pd.DataFrame) -> Cloud:
-    y = measures["standardized"].to_numpy()
+def _normal_scores(y: Array) -> Array:
     x, count = np.full(len(y), np.nan), int(np.sum(~np.isnan(y)))
     margin = 3 / 8 if count <= 10 else 1 / 2  # R's ppoints.
     shares = (np.arange(1, count + 1) - margin) / (count + 1 - 2 * margin)
     x[np.argsort(y)[:count]] = special.ndtri(shares)
-    return Cloud(x, y, np.abs(y), ("Normal Q–Q", "Normal quantile", _STANDARDISED))
-
-
-def _spread(fit: Fit, measures: pd.DataFrame) -> Cloud:
-    y = np.sqrt(np.abs(measures["standardized"].to_numpy()))
-    titles = ("Scale and location", _fitted_title(fit), f"√|{_STANDARDISED.lower()}|")
-    return Cloud(measures["fitted"].to_numpy(), y, y, titles)
-
-
-def _against_leverage(fit: Fit, measures: pd.DataFrame) -> Cloud:
-    x, y, cooks = measures[["leverage", "standardized", "cooks_distance"]].to_numpy().T
-    return Cloud(x, y, cooks, ("Influence", "Leverage", _STANDARDISED))
-
-
-_PANELS = {
-    "fitted": _against_fitted,
-    "qq": _against_normal,
-    "scale": _spread,
-    "leverage": _against_leverage,
-}
+    return x
 
 
 def _quartile_line(ax: Any, y: Array, colour: Any) -> None:

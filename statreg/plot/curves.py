@@ -12,7 +12,6 @@ from statreg.design.frame import Frame
 from statreg.design.layout import Term
 from statreg.design.rows import Rows
 from statreg.errors import InputError, check_choice, check_number, listing
-from statreg.families import Family
 from statreg.inference import wald
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block
@@ -98,13 +97,11 @@ def fit(
 
 def _apt_bands(scene: Scene) -> list[str]:
     model, family = scene.fit, scene.fit.family
-    # A 0/1 response is predicted to lie between 0 and 1.
-    binary = family.takes_two_levels and model.estimate.totals.binary_rows == model.nobs
-    has_law = type(family).quantile is not Family.quantile
     few = len(scene.curves) <= _MOST_GROUPS_WITH_PREDICTIONS
     has_errors = model.uncertainty.matrix is not None
-    # A fit of one quantile claims nothing about the others.
-    predicts = has_law and not binary and getattr(family, "tau", 0.5) == 0.5
+    # A 0/1 response's band says nothing, and a fit of one quantile claims nothing of the others.
+    predicts = family.has_quantiles and not model.estimate.is_binary
+    predicts &= family.target_quantile in (None, 0.5)
     return ["mean"] * has_errors + ["prediction"] * (predicts and few)
 
 

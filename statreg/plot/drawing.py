@@ -44,9 +44,9 @@ def draw(
     if x.levels is not None:
         canvas.name_places(ax, x.levels)
     elif x.is_time:
-        dates = canvas.matplotlib("dates")
-        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(x.zone))
-        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, x.zone))
+        dates, zone = canvas.matplotlib("dates"), getattr(x.series.iloc[0], "tzinfo", None)
+        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(zone))
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, zone))
     canvas.name_axes(ax, x.name + " (days)" * (x.series.dtype.kind == "m"), title)
     canvas.caption(ax, notes)
     return ax

@@ -162,17 +162,17 @@ def path(
     term = next(iter(fit.paths)) if term is None else term
     check_choice("term", term, fit.paths)
     tried, ax = fit.paths[term], canvas.axes(ax)
-    title, entries, notes = (
-        (_score(ax, tried), [], [])
-        if panel == "score"
-        else _coefficient_paths(ax, fit, term, named)
-    )
+    entries: list[tuple[Any, str]]
+    if panel == "score":
+        title, entries, note = _score(ax, tried), [], ""
+    else:
+        title, entries, note = _coefficient_paths(ax, fit, term, named)
     mark = ax.axvline(tried.lam, color=canvas.GREY, linestyle=":")
     ax.set_xscale("log")
     canvas.legend(ax, [*entries, (mark, f"chosen λ = {spelt(tried.lam)}")], outside=bool(entries))
     canvas.name_axes(ax, "Strength λ" + f" on {term}" * (term != "all terms"), title)
     others = [name for name in fit.paths if name != term]
-    canvas.caption(ax, [*notes, f"Other paths: {listing(others)}." * bool(others)])
+    canvas.caption(ax, [note, f"Other paths: {listing(others)}." * bool(others)])
     return ax
 
 
@@ -187,7 +187,7 @@ def _score(ax: Any, tried: Path) -> str:
     return f"{title} ± 1 SE"
 
 
-def _coefficient_paths(ax: Any, fit: Fit, term: str, named: int) -> tuple[str, Any, list[str]]:
+def _coefficient_paths(ax: Any, fit: Fit, term: str, named: int) -> tuple[str, Any, str]:
     tried, group = fit.paths[term], next(group for group in fit.groups if group.name == term)
     scales = np.zeros(len(fit.design.names))
     for place in group.terms:
@@ -205,4 +205,4 @@ def _coefficient_paths(ax: Any, fit: Fit, term: str, named: int) -> tuple[str, A
     ]
     ax.axhline(0, color=canvas.GREY, linewidth=0.6)
     note = f"The {len(drawn)} largest of {len(order):,} paths." * (len(drawn) < len(order))
-    return "Standardised coefficient" if group.scales else "Coefficient", entries, [note]
+    return "Standardised coefficient" if group.scales else "Coefficient", entries, note

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from datetime import date
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from statreg.analysis.columns import TIMES, as_values, is_binary, is_plain_factor, readers
 from statreg.design import columns
 from statreg.design.frame import Frame, as_table
-from statreg.design.nodes import Categories, Column
+from statreg.design.nodes import Column
 from statreg.design.rows import Rows
 from statreg.design.variables import Variable
 from statreg.errors import InputError, listing
@@ -37,7 +37,7 @@ class Input:
 
     @property
     def is_time(self) -> bool:
-        return self.levels is None and isinstance(self.series.iloc[0], date | pd.Period)
+        return self.levels is None and isinstance(self.series.iloc[0], TIMES)
 
     def _at_shares(self, shares: Any, among: Any = slice(None)) -> pd.Series:
         """Quantiles that are values of the column, and so keep its type."""
@@ -75,31 +75,20 @@ class Input:
 
     def cast(self, values: Any) -> list[Any]:
         """The user's value or values, checked, and with dates read from text."""
-        values = list(values) if np.ndim(values) else [values]
-        if not values or pd.isna(pd.Series(values)).any():
-            raise InputError(f"at= needs a value of {self.name!r}, not {values!r}.")
+        values = as_values(self.name, values, self.series.iloc[0])
         if self.levels is not None and (stray := [v for v in values if v not in self.levels]):
             raise InputError(
                 f"at= has {listing(stray)} for {self.name!r}, whose levels are "
                 f"{listing(self.levels, 8)}."
             )
         try:
-            if self.is_time:
-                values = [
-                    pd.Timestamp(v, tz=self.zone) if isinstance(v, str) else v for v in values
-                ]
             if not self.is_text:
                 self.place(pd.Series(values))
         except (TypeError, ValueError):
-            kind = "a date" if self.is_time else "a number"
             raise InputError(
-                f"at= needs {kind} for {self.name!r}, not {listing(values)}."
+                f"at= needs a number for {self.name!r}, not {listing(values)}."
             ) from None
         return values
-
-    @property
-    def zone(self) -> Any:
-        return getattr(self.series.iloc[0], "tzinfo", None)
 
     def place(self, values: pd.Series) -> Array:
         if self.levels is None:
@@ -127,10 +116,8 @@ def spelt(value: Any) -> str:
 def shown_rows(fit: Fit, data: Any) -> Rows | None:
     """The rows to draw: the complete ones of `data`, or else the fit's own, if it has them."""
     if data is None:
-        try:
-            return fit.estimate.rows if fit.estimate.rows.in_memory else None
-        except InputError:  # A saved fit.
-            return None
+        estimate = fit.estimate
+        return estimate.rows if estimate.has_rows and estimate.rows.in_memory else None
     frame, name = as_table(data), fit.recipe.weights
     if not isinstance(frame, Frame):
         raise InputError("data= must be in memory. Pass a sample: frame.sample(...).compute().")
@@ -143,21 +130,18 @@ def shown_rows(fit: Fit, data: Any) -> Rows | None:
 
 def read_inputs(fit: Fit, rows: Rows | None) -> dict[str, Input]:
     """Each column that the predictors or offsets read, in the formula's order."""
-    users: dict[str, list[Variable]] = {}
-    for variable in (*fit.design.variables, *fit.design.offsets):
-        for name in variable.columns:
-            users.setdefault(name, []).append(variable)
-    inputs = {name: _read(fit, rows, name, variables) for name, variables in users.items()}
-    for name, variables in users.items():
-        inputs[name].is_offset = all(variable in fit.design.offsets for variable in variables)
-        inputs[name].is_stepped = any(variable.levels for variable in variables)
+    inputs = {}
+    for name, found in readers(fit.design).items():
+        inputs[name] = _read(fit, rows, name, list(found.values()))
+        inputs[name].is_offset = min(found) >= len(fit.design.variables)
+        inputs[name].is_stepped = any(variable.levels for variable in found.values())
     return inputs
 
 
 def _read(fit: Fit, rows: Rows | None, name: str, users: list[Variable]) -> Input:
     if all(variable.basis and variable.basis.reads_text for variable in users):
         return Input(name, pd.Series([""]), np.zeros(1), is_text=True)
-    levels = next((v.levels for v in users if v.levels and _is_plain(v)), None)
+    levels = next((v.levels for v in users if is_plain_factor(v)), None)
     if rows is not None:
         series = rows.frame.series(name).iloc[rows.screening.rows]
         values = rows.frame.values(name) if levels is None else None
@@ -166,18 +150,13 @@ def _read(fit: Fit, rows: Rows | None, name: str, users: list[Variable]) -> Inpu
         values = None if levels else series.to_numpy()
     if isinstance(values, np.ndarray):
         places = values if rows is None else values[rows.screening.rows]
-        if not np.isin(places, (0, 1)).all():
+        if not is_binary(places):
             return Input(name, series, places)
     if levels is None:
         levels = sorted(series.dropna().unique().tolist(), key=str)
     found = Input(name, series, np.zeros(0), levels)
     found.places = found.place(series)
     return found
-
-
-def _is_plain(variable: Variable) -> bool:
-    node = variable.node
-    return isinstance(node.arg if isinstance(node, Categories) else node, Column)
 
 
 def _remembered(fit: Fit, name: str) -> Array:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from statreg.analysis.columns import as_settings
 from statreg.errors import InputError, listing
 from statreg.linalg import Array
 from statreg.plot.inputs import Input, read_inputs, shown_rows, spelt
@@ -37,13 +38,11 @@ class Scene:
         self.fit, self.rows = fit, shown_rows(fit, data)
         self._inputs = read_inputs(fit, self.rows)
         self._among = list(self._inputs if among is None else among)
-        if at is not None and not isinstance(at, Mapping):
-            raise InputError(f"at= must be a dict from column to value, not {type(at).__name__}.")
-        self._at = {self._named("at", name).name: value for name, value in (at or {}).items()}
+        self._at = {self._named("at", name).name: value for name, value in as_settings(at).items()}
         self.x = self._obvious_x(by) if x is None else self._named("x", x)
-        self.by = self._obvious_by() if by is None else None
-        if by is not None and by is not False:
-            self.by = self._named("by", by)
+        self.by: Input | None = None
+        if by is not False:
+            self.by = self._obvious_by() if by is None else self._named("by", by)
         if self.by is self.x or self.x.is_text or (self.by and self.by.is_text):
             raise InputError("x= and by= must be two different columns, and neither free text.")
         self._held = self._held_values()

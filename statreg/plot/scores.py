@@ -110,10 +110,8 @@ def _error_lines(
         ax.plot(x, train[rows], color=colours[1] if alone else colour, **dashed)
         entries.append((ax.plot(x, held_out[rows], color=colour, **solid)[0], name))
         ax.vlines(x, (held_out - se)[rows], (held_out + se)[rows], color=colour, linewidth=1)
-    line, (first, second) = (
-        canvas.matplotlib("lines").Line2D,
-        colours if alone else [canvas.GREY] * 2,
-    )
+    line = canvas.matplotlib("lines").Line2D
+    first, second = colours if alone else [canvas.GREY] * 2
     key = [(line([], [], color=first, **solid), "held out ± 1 SE")]
     key = key * bool(np.isfinite(held_out).any())
     return entries * (not alone) + key + [(line([], [], color=second, **dashed), "training")]
