@@ -58,11 +58,16 @@ def total_width(widths: Sequence[int]) -> int:
 
 def align(rows: Sequence[Row], sides: Sequence[str]) -> list[Row]:
     """Pad each column's cells to one width."""
+    from tabulate import TableFormat, tabulate  # On use, to keep importing the package fast.
 
-    def padded(cell: str, side: str, width: int) -> str:
-        spare = width - width_of(cell)
-        before = {"left": 0, "center": spare // 2, "right": spare}[side]
-        return " " * before + cell + " " * (spare - before)
-
-    widths = [max(map(width_of, column)) for column in zip(*rows, strict=True)]
-    return [list(map(padded, row, sides, widths)) for row in rows]
+    if not rows:
+        return []
+    # tabulate knows the width of 日 only if wcwidth happens to be installed, so it gets stand-ins.
+    stand_ins = [["x" * width_of(cell) for cell in row] for row in rows]
+    # Rules and escaping are left to the formats: tabulate's own escape too little.
+    bare = TableFormat(None, None, None, None, None, lambda cells, *_: "|".join(cells), 0, None)
+    lines = tabulate(stand_ins, tablefmt=bare, colalign=sides, disable_numparse=True).split("\n")
+    return [
+        [box.replace(box.strip(), cell, 1) for box, cell in zip(line.split("|"), row, strict=True)]
+        for line, row in zip(lines, rows, strict=True)
+    ]
