@@ -163,3 +163,16 @@ def test_a_fit_with_no_inverse_says_why(family, reason, monkeypatch):
     for job in (fit.influence, lambda: fit.with_cov("HC0")):
         with pytest.raises(sr.InputError, match=reason):
             job()
+
+
+def test_a_quantile_past_the_data_has_no_standard_errors():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=["y", "x", "z"])
+    central, thin, past = (
+        sr.fit("y ~ x + z", data, family=sr.Quantile(tau)) for tau in (0.75, 0.92, 0.999)
+    )
+    assert "beyond" not in " ".join(central.notes)
+    assert (thin.bse > 0).all() and "Few rows lie beyond" in " ".join(thin.notes)
+    assert past.tidy().drop(columns="estimate").isna().all(axis=None)
+    assert "fewer rows lie beyond" in " ".join(past.notes)
+    with pytest.raises(sr.InputError, match="fewer rows lie beyond"):
+        past.with_cov("HC1")

@@ -9,6 +9,7 @@ from itertools import product
 from typing import Any
 
 from statreg.design.layout import Design, Term
+from statreg.design.variables import Variable
 from statreg.errors import InputError, counted, listing
 from statreg.result import Fit
 
@@ -62,6 +63,11 @@ def as_labels(labels: Any) -> dict[str, str]:
     return {str(name): str(label) for name, label in (labels or {}).items()}
 
 
+def label_of(variable: Variable, labels: Mapping[str, str]) -> str | None:
+    """`C(g)` may be labelled as itself, or as `g`."""
+    return labels.get(variable.label, labels.get(variable.name))
+
+
 def line_up(fits: list[Fit], labels: Mapping[str, str]) -> list[Line]:
     """Every term of any fit, in order of first appearance, each with its coefficients."""
     terms: dict[frozenset[str], Line] = {}
@@ -70,7 +76,7 @@ def line_up(fits: list[Fit], labels: Mapping[str, str]) -> list[Line]:
         columns = list(_column_parts(design, labels))
         for term in design.terms:
             variables = [design.variables[place] for place in term.variables]
-            parts = [(v.label, labels.get(v.label, labels.get(v.name))) for v in variables]
+            parts = [(v.label, label_of(v, labels)) for v in variables]
             line = _enter(terms, term.name, parts, labels)
             line.places[model] = term
             line.is_bulky |= _is_bulky(fit, term)
@@ -95,7 +101,7 @@ def _column_parts(design: Design, labels: Mapping[str, str]) -> Iterator[Any]:
 
     def labelled(place: int, name: str) -> tuple[str, str | None]:
         variable = design.variables[place]
-        whole = labels.get(variable.label, labels.get(variable.name))
+        whole = label_of(variable, labels)
         if name in labels or whole is None:
             return name, labels.get(name)
         level = name[len(variable.label) + 1 : -1].removeprefix("T.")

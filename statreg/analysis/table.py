@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -251,36 +251,34 @@ def _remarks(
     ]
     mixed = len({fit.family.is_quadratic for fit in fits}) > 1
 
-    def references(fit: Fit) -> list[str]:
-        factors = [v for v in fit.design.variables if any(f"{v.label}[" in n for n in listed)]
-        known = fit.design.references()
-        return [
-            f"Reference: {labels.get(v.label, labels.get(v.name, v.name))} = {known[v.name]}."
-            for v in factors
-            if v.name in known
-        ]
-
-    def weights(fit: Fit) -> list[str]:
-        name = fit.recipe.weights
-        return [f"Weights: {'given' if name == WEIGHTS else name}."] if name else []
-
-    sources: list[Callable[[Fit], Iterable[str]]] = [
-        lambda fit: [f"Standard errors: {fit.cov_type}."] * (len(fit.cov_type) > _WIDEST_WORDS),
-        lambda fit: () if fit.estimate.has_l1 else fit.uncertainty.notes,
-        weights,
-        lambda fit: [f"Offset: {offset.label}." for offset in fit.design.offsets],
-        lambda fit: ["R² is a pseudo-R², from the deviance."] * (mixed > fit.family.is_quadratic),
-        lambda fit: ["The fit is exact, so its errors mean nothing."] * fit.estimate.is_exact,
-        references,
-        lambda fit: fit.warnings,
-    ]
     said: dict[str, list[int]] = {}
-    for source in sources:
-        for model, fit in enumerate(fits):
-            for remark in dict.fromkeys(source(fit)):
-                said.setdefault(remark, []).append(model)
+    for model, fit in enumerate(fits):
+        for remark in dict.fromkeys(_remarks_on(fit, labels, listed, mixed)):
+            said.setdefault(remark, []).append(model)
     grouped: dict[str, list[str]] = {"": []}
     for remark, models in said.items():
         whose = f"In {', '.join(titles[m] for m in models)}: " * (len(models) < len(fits))
         grouped.setdefault(whose, []).append(remark)
     return [whose + " ".join(remarks) for whose, remarks in grouped.items() if remarks]
+
+
+def _remarks_on(
+    fit: Fit, labels: Mapping[str, str], listed: list[str], mixed: bool
+) -> Iterator[str]:
+    """`listed` names the table's rows; `mixed` says that only some of its fits are Gaussian."""
+    if len(fit.cov_type) > _WIDEST_WORDS:
+        yield f"Standard errors: {fit.cov_type}."
+    if not fit.estimate.has_l1:  # The legend speaks for those.
+        yield from fit.uncertainty.notes
+    if weights := fit.recipe.weights:
+        yield f"Weights: {'given' if weights == WEIGHTS else weights}."
+    yield from (f"Offset: {offset.label}." for offset in fit.design.offsets)
+    if mixed and not fit.family.is_quadratic:
+        yield "R² is a pseudo-R², from the deviance."
+    if fit.estimate.is_exact:
+        yield "The fit is exact, so its errors mean nothing."
+    references = fit.design.references()
+    for v in fit.design.variables:
+        if v.name in references and any(f"{v.label}[" in name for name in listed):
+            yield f"Reference: {lineup.label_of(v, labels) or v.name} = {references[v.name]}."
+    yield from fit.warnings

@@ -15,10 +15,12 @@ from statreg.errors import InputError, check_choice, check_count, counted, listi
 from statreg.inference import residuals
 from statreg.inference.estimate import Estimate
 from statreg.inference.sandwich import (
+    TOO_EXTREME,
     Meat,
     meat_of,
     observed_bread,
     robust_bread,
+    rows_beyond,
     sandwich,
     scores,
     why_no_inverse,
@@ -27,8 +29,10 @@ from statreg.linalg import Array
 from statreg.linalg.blocks import Block, add
 from statreg.linalg.factored import Factored
 from statreg.linalg.matrix import Matrix
+from statreg.linalg.threads import blas_threads_for
 
 _FEW_CLUSTERS = 30
+_FEW_BEYOND = "Few rows lie beyond this quantile, so its standard errors may be far too small."
 
 
 class Uncertainty(NamedTuple):
@@ -81,13 +85,21 @@ class Classical(Covariance):
             return Uncertainty(fitted.scaled_inverse(), df, "posterior")
         if fitted.family.is_smooth:
             return Uncertainty(fitted.scaled_inverse(), df, "classical")
-        bread = observed_bread(fitted)
-        if bread is None:
-            return Uncertainty(fitted.scaled_inverse(), df, "iid (sparsity)")
-        tau = fitted.family.target_quantile or 0.5
-        size = 2 * (tau * (1 - tau)) ** 0.5
-        meat = fitted.rows.sum(lambda block: meat_of(block.X.scaled(size * block.w), bread))
-        return Uncertainty(sandwich(fitted, bread, meat), df, "nid (Hendricks–Koenker)")
+        return _of_quantile(fitted, df)
+
+
+def _of_quantile(fitted: Estimate, df: float) -> Uncertainty:
+    bread, beyond = observed_bread(fitted), rows_beyond(fitted)
+    notes = (_FEW_BEYOND,) if beyond < 2 else ()
+    if bread is None:
+        matrix, label = fitted.scaled_inverse(), "iid (sparsity)"
+        if matrix and beyond < 1:
+            matrix, notes = matrix.scaled(np.nan), (f"No standard errors: {TOO_EXTREME}",)
+        return Uncertainty(matrix, df, label, notes)
+    tau = fitted.family.target_quantile or 0.5
+    size = 2 * (tau * (1 - tau)) ** 0.5
+    meat = fitted.rows.sum(lambda block: meat_of(block.X.scaled(size * block.w), bread))
+    return Uncertainty(sandwich(fitted, bread, meat), df, "nid (Hendricks–Koenker)", notes)
 
 
 @dataclass(frozen=True)
@@ -229,7 +241,8 @@ class HAC(Covariance):
         terms = (block.X.scaled(scores(fitted, block)) for block in fitted.rows.blocks())
         # Bartlett's weights count the windows that two rows share.
         meats = (meat_of(sums, bread) for sums in _window_sums(terms, window))
-        meat = reduce(add, meats).times(1 / window)
+        with blas_threads_for(fitted.nobs, fitted.rows.p):
+            meat = reduce(add, meats).times(1 / window)
         label = f"HAC, {counted(window - 1, 'lag')}"
         return Uncertainty(sandwich(fitted, bread, meat), _degrees(fitted), label)
 

@@ -20,6 +20,11 @@ from statreg.solvers.hessian import Formed
 from statreg.solvers.inverse import invert
 from statreg.solvers.rank import reliable_inverse
 
+TOO_EXTREME = (
+    "fewer rows lie beyond this quantile than the fit has coefficients, so the noise's density "
+    "there is unknown. Use more rows, fewer terms or a τ nearer 0.5."
+)
+
 
 class Meat(NamedTuple):
     """The scores' cross-products, in the whitened columns XS and a large factor's own."""
@@ -84,12 +89,21 @@ def why_no_inverse(fitted: Estimate) -> str:
     return "the fit has too many rows and columns to factorise, and its edf is an estimate."
 
 
+def rows_beyond(fitted: Estimate) -> float:
+    """How many rows a coefficient has on a quantile's thinner side, to tell its density by."""
+    tau = fitted.family.target_quantile
+    return np.inf if tau is None or fitted.is_map else fitted.nobs * min(tau, 1 - tau) / fitted.edf
+
+
 def robust_bread(fitted: Estimate, name: str) -> Factored:
     if fitted.has_l1:
         raise InputError(f"{name} is not defined under an L1 prior, which has no standard errors.")
     if fitted.inverse is None:
         raise InputError(f"{name} cannot be computed: {why_no_inverse(fitted)}")
-    bread = observed_bread(fitted) or fitted.inverse.matrix
+    observed = observed_bread(fitted)
+    if observed is None and rows_beyond(fitted) < 1:
+        raise InputError(f"{name} cannot be computed: {TOO_EXTREME}")
+    bread = observed or fitted.inverse.matrix
     if bread.left is not bread.right:
         raise InputError(f"{name} is not defined for a fit with far more columns than rows.")
     return bread

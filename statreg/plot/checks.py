@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from statreg.analysis.rowwise import pearson_residuals
+from statreg.analysis.rowwise import pearson_residuals, rows_in_memory
 from statreg.errors import InputError, check_choice, check_count, counted
 from statreg.linalg import Array
 from statreg.plot import canvas
@@ -68,10 +68,10 @@ def residuals(fit: Fit, panel: str | None = None, *, named: int = 3, ax: Any = N
 
 def _measures(fit: Fit) -> pd.DataFrame:
     estimate = fit.estimate
-    rows, solution = estimate.rows, estimate.solution
+    rows, solution = rows_in_memory(fit, "plot.residuals()"), estimate.solution
     if not fit.df_resid:
         raise InputError("the fit passes through every row, so it has no residuals to draw.")
-    no_leverage = rows.in_memory and estimate.inverse is None
+    no_leverage = estimate.inverse is None
     measures = pd.DataFrame(index=rows.index) if no_leverage else fit.influence()
     measures["fitted"] = rows.each(lambda block: block.eta(solution.coef))
     measures["residual"] = pearson_residuals(estimate)

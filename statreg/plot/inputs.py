@@ -11,7 +11,6 @@ import pandas as pd
 from statreg.analysis.columns import TIMES, as_values, is_binary, is_plain_factor, readers
 from statreg.design import columns
 from statreg.design.frame import Frame, as_table
-from statreg.design.nodes import Column
 from statreg.design.rows import Rows
 from statreg.design.variables import Variable
 from statreg.errors import InputError, listing
@@ -121,7 +120,7 @@ def shown_rows(fit: Fit, data: Any) -> Rows | None:
     frame, name = as_table(data), fit.recipe.weights
     if not isinstance(frame, Frame):
         raise InputError("data= must be in memory. Pass a sample: frame.sample(...).compute().")
-    weights = Variable(name, Column(name), (name,)) if name and name in frame.names else None
+    weights = Variable.of_column(name) if name and name in frame.names else None
     rows = Rows.of(fit.design, frame, response=True, weights=weights)
     if not rows.n:
         raise InputError("data= has no complete rows.")
