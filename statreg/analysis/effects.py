@@ -68,8 +68,6 @@ def effects(
     income      slope     500      0.63  0.07
     income      slope    2000      0.42  0.02
     """
-    if not isinstance(fit, Fit):
-        raise InputError(f"effects takes a fit, not {type(fit).__name__}.")
     rows = rows_in_memory(fit, "effects()")
     half_width = wald.critical_value(alpha, fit.uncertainty.df)
     observed = Scenario.of(fit.design, rows.frame, rows.positions)
@@ -162,9 +160,7 @@ def _numbers(fit: Fit, average: Average, half_width: float) -> Array:
     matrix, gradient = fit.uncertainty.matrix, average.gradient
     undetermined = fit.estimate.solution.span.undetermined(Matrix(gradient.T))
     value = np.where(undetermined, np.nan, average.value)
-    variance = (
-        np.nan if matrix is None else np.einsum("ij,ji->i", gradient, matrix.times(gradient.T))
-    )
+    variance = np.nan if matrix is None else (gradient.T * matrix.times(gradient.T)).sum(axis=0)
     se = wald.standard_errors(variance + 0 * value)
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic = value / se

@@ -91,7 +91,7 @@ class Reducer:
         if is_quadratic and self._unscaled is not None:
             # For least squares the unscaled Wald statistic is the sum of squares, with no refit.
             df, deviance = self._wald(dropped, self._unscaled)
-        if np.isnan(deviance) and (self.by_deviance or (is_quadratic and df)):
+        if np.isnan(deviance) and (df or self.by_deviance):
             df, deviance = self._refitted(~dropped)
         if self.by_deviance:
             return self.of_deviance(df, deviance)

@@ -10,8 +10,14 @@ from statreg.linalg import Array
 from statreg.result import Fit
 
 
+def check_fit(fit: object, job: str = "this plot") -> None:
+    if not isinstance(fit, Fit):
+        raise InputError(f"{job} needs a result of sr.fit, not {type(fit).__name__}.")
+
+
 def rows_in_memory(fit: Fit, job: str) -> Rows:
     """The fit's rows, or an error that names the job."""
+    check_fit(fit, job)
     rows = fit.estimate.rows
     if not rows.in_memory:
         raise InputError(

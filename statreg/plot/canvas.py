@@ -12,7 +12,6 @@ from statreg.errors import InputError, import_extra
 from statreg.linalg import Array
 from statreg.report import latex_escape
 from statreg.report.layout import printable, wrap
-from statreg.result import Fit
 
 # Readable on a light background and on a dark one.
 GREY = "0.5"
@@ -23,11 +22,6 @@ _MOST_TICKS = 30
 
 def matplotlib(module: str) -> ModuleType:
     return import_extra(f"matplotlib.{module}", "matplotlib>=3.8")
-
-
-def check_fit(fit: Any) -> None:
-    if not isinstance(fit, Fit):
-        raise InputError(f"this plot needs a result of sr.fit, not {type(fit).__name__}.")
 
 
 def axes(ax: Any, height: float = 4.4) -> Any:

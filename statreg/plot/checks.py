@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from statreg.analysis.rowwise import pearson_residuals, rows_in_memory
+from statreg.analysis.rowwise import check_fit, pearson_residuals, rows_in_memory
 from statreg.errors import InputError, check_choice, check_count, counted
 from statreg.linalg import Array
 from statreg.plot import canvas
@@ -50,7 +50,7 @@ def residuals(fit: Fit, panel: str | None = None, *, named: int = 3, ax: Any = N
     >>> len(sr.plot.residuals(sr.fit("stackloss ~ .", sr.datasets.load("stackloss"))).axes)
     4
     """
-    canvas.check_fit(fit)
+    check_fit(fit)
     check_choice("panel", panel, [*_PANELS, None])
     named = check_count("named", named, 0)
     if panel is None and ax is not None and np.size(ax) != len(_PANELS):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from statreg.analysis.lineup import as_names
+from statreg.analysis.rowwise import check_fit
 from statreg.design.frame import Frame
 from statreg.design.layout import Term
 from statreg.design.rows import Rows
@@ -68,7 +69,7 @@ def fit(
     >>> sr.plot.fit(model).get_xlabel()
     'flipper_length_mm'
     """
-    canvas.check_fit(fit)
+    check_fit(fit)
     check_number("alpha", alpha, 0, 1)
     scene = Scene(fit, x, by, at, data)
     kinds = _apt_bands(scene) if bands is None else as_names(bands)
@@ -147,7 +148,7 @@ def partial(
     >>> sr.plot.partial(model, "airflow").get_ylabel()
     'Partial effect on stackloss'
     """
-    canvas.check_fit(fit)
+    check_fit(fit)
     check_number("alpha", alpha, 0, 1)
     term = Scene(fit, None, False, None, data).x.name if term is None else str(term)
     terms = _terms_named(fit, term)

@@ -9,6 +9,7 @@ import numpy as np
 
 from statreg.analysis import lineup
 from statreg.analysis.lineup import Line
+from statreg.analysis.rowwise import check_fit
 from statreg.errors import InputError, check_choice, check_count, counted, listing
 from statreg.linalg import Array
 from statreg.plot import canvas
@@ -151,7 +152,7 @@ def path(
     >>> sr.plot.path(model).get_xscale()
     'log'
     """
-    canvas.check_fit(fit)
+    check_fit(fit)
     check_choice("panel", panel, ["coefficients", "score"])
     named = check_count("named", named, 0)
     if not fit.paths:
