@@ -65,6 +65,7 @@ def solver_warnings(estimate: Estimate, names: list[str]) -> list[str]:
     solution = estimate.solution
     if solution.drift is not None:
         drift = np.abs(estimate.raw(solution.drift)) * np.sqrt(estimate.totals.column_squares)
+        drift[~solution.penalty.free] = 0.0
         moving = [names[at] for at in np.flatnonzero(drift > 1e-3 * drift.max())]
         return [
             "The data separate: some rows are predicted perfectly, so the estimates of "

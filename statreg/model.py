@@ -10,7 +10,7 @@ from statreg import checks
 from statreg.design.build import WEIGHTS, build
 from statreg.design.frame import Table, as_table
 from statreg.design.functions import caller_scope
-from statreg.errors import check_choice, warn
+from statreg.errors import InputError, check_choice, warn
 from statreg.families import as_family
 from statreg.inference.covariance import as_covariance
 from statreg.inference.estimate import Estimate

@@ -48,6 +48,14 @@ class Predictor:
         ranks = np.linspace(0, len(residuals) - 1, min(len(residuals), _STORED_QUANTILES))
         return residuals[ranks.round().astype(int)]
 
+    def needs_held_out_noise(self, uncertainty: Uncertainty) -> bool:
+        """With no posterior; or where a robust scale rests on residuals that are mostly fitted."""
+        estimate = self._estimate
+        overfitted = (
+            estimate.family.is_robust and estimate.is_map and 2 * estimate.edf > estimate.nobs
+        )
+        return estimate.family.weights_set_noise and (uncertainty.matrix is None or overfitted)
+
     def means(self, new: Any) -> Any:
         return self._on(as_table(new), partial(_mean, self._estimate.solution), None, None)
 
@@ -63,7 +71,7 @@ class Predictor:
         elif uncertainty.matrix is None or weights is not None:
             reason = uncertainty.notes[0] if weights is None else "Weights do not change a mean."
             raise InputError(f"kind='mean' does not apply here. {reason}")
-        if family.weights_set_noise and uncertainty.matrix is None:
+        if kind == "prediction" and self.needs_held_out_noise(uncertainty):
             noise = self.held_out_noise
         elif family.weights_set_noise and family.learnt:
             family = family.with_values(inflation=unbiasing(estimate.nobs, estimate.edf) ** 0.5)

@@ -137,20 +137,22 @@ class Fit(MakeTables):
     @property
     def tvalues(self) -> pd.Series:
         """`params / bse`."""
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return self._labelled(self.estimate.params / self._bse)
+        return self._labelled(self._columns()[:, 2])
 
     @property
     def pvalues(self) -> pd.Series:
         """Two-sided p-values. A MAP fit has none, so they are NaN."""
-        p = wald.p_value(self.tvalues.to_numpy(), self.uncertainty.df)
-        return self._labelled(p * np.nan if self.estimate.is_map else p)
+        return self._labelled(self._columns()[:, 3])
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Confidence or credible intervals: as in statsmodels, column 0 is the lower end."""
-        half = wald.critical_value(alpha, self.uncertainty.df) * self._bse
-        ends = [self.estimate.params - half, self.estimate.params + half]
-        return pd.DataFrame(np.transpose(ends), self._names.view())
+        return pd.DataFrame(self._columns(alpha)[:, 4:], self._names.view())
+
+    def _columns(self, alpha: float = 0.05) -> Array:
+        estimate = self.estimate
+        return wald.columns(
+            estimate.params, self._bse, self.uncertainty.df, alpha, not estimate.is_map
+        )
 
     def cov_params(self) -> pd.DataFrame:
         """The coefficients' covariance matrix."""
@@ -163,15 +165,8 @@ class Fit(MakeTables):
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """The coefficient table: `estimate`, `se`, `statistic`, `p`, `lower` and `upper`."""
-        columns = [
-            self.estimate.params,
-            self._bse,
-            self.tvalues,
-            self.pvalues,
-            self.conf_int(alpha),
-        ]
         names = ["estimate", "se", "statistic", "p", "lower", "upper"]
-        return pd.DataFrame(np.column_stack(columns), self._names.rename("term"), names)
+        return pd.DataFrame(self._columns(alpha), self._names.rename("term"), names)
 
     def with_cov(self, cov: Any) -> Fit:
         """The same fit with another covariance, such as `"HC3"` or `sr.Cluster("firm")`."""
@@ -407,7 +402,7 @@ class Fit(MakeTables):
     @property
     def warnings(self) -> tuple[str, ...]:
         """What `sr.fit` warned of. Each is also among the `notes`."""
-        robust = self.recipe.cov != as_covariance("classical")
+        robust = self.recipe.cov.is_robust
         return (*self.census.warnings, *(self.uncertainty.warnings if robust else ()))
 
     @property

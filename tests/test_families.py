@@ -133,3 +133,11 @@ def test_a_response_that_is_mostly_one_value_has_no_robust_scale(family):
     df = data(family).assign(y=lambda d: d.y.where(d.index % 5 == 0, 0.0))
     with pytest.raises(sr.InputError, match="scale of zero"):
         sr.fit("y ~ x", df, family=family)
+
+
+def test_student_t_does_not_collapse_on_a_short_panel():
+    rng = np.random.default_rng(0)
+    df = pd.DataFrame({"x": rng.normal(size=300), "g": np.arange(300) // 3})
+    df["y"] = df.x + rng.normal(size=300)
+    robust, plain = (sr.fit("y ~ x + C(g)", df, family=family) for family in ("t", "gaussian"))
+    assert robust.bse["x"] == pytest.approx(plain.bse["x"], rel=0.1)

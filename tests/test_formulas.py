@@ -323,3 +323,22 @@ def test_date_objects_work_in_expressions_as_datetimes_do(T):
     T["day"] = (pd.Timestamp("2020-01-01") + pd.to_timedelta(T.x, "D")).dt.date
     X = sr.fit("y ~ I(day - day.min()) + I(day > '2020-01-04')", T).design_matrix()
     assert_close(X.iloc[:, 1:], np.column_stack([T.x - 1, T.x > 3]))
+
+
+def test_filling_a_rare_gap_from_other_rows_refuses_to_predict():
+    df = pd.DataFrame(np.random.default_rng(0).normal(size=(5000, 2)), columns=["x", "y"])
+    df.loc[501, "x"] = np.nan
+    with pytest.raises(sr.InputError, match="other rows"):
+        sr.fit("y ~ x.ffill()", df).predict(df[500:502])
+    assert sr.fit("y ~ x.fillna(0)", df).predict(df[501:502]).notna().all()
+
+
+def test_a_functions_outer_variables_are_fixed_when_fitting(T):
+    knot = 3
+
+    def hinge(x):
+        return np.maximum(x - knot, 0)
+
+    fit = sr.fit("y ~ hinge(x)", T)
+    knot = 6
+    assert_close(fit.predict(T), fit.fittedvalues)

@@ -200,3 +200,18 @@ def test_rmse_is_within_a_tenth_of_mgcvs(contest):
 def test_prediction_intervals_cover_95_percent(contest):
     by_size = contest.groupby("n").coverage.mean()
     assert 0.94 <= contest.coverage.mean(skipna=False) <= 0.96, by_size
+
+
+@pytest.mark.parametrize("unit", [1.0, -1e6])
+def test_a_long_tail_is_followed_between_its_few_points(unit):
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(0, 1.5, 600)
+    fit = sr.fit("y ~ rbf(x)", {"x": unit * x, "y": np.log(x) + NOISE * rng.normal(size=600)})
+    grid = np.geomspace(np.median(x), x.max(), 100)
+    assert rmse(fit.predict({"x": unit * grid}), np.log(grid)) < NOISE / 2
+
+
+def test_one_far_value_does_not_blur_the_curve(plane):
+    truth = CURVES["sine"](plane.x)
+    data = plane.assign(y=truth + plane.noise, x=plane.x.mask(plane.index == 0, 1e6))
+    assert rmse(sr.fit("y ~ rbf(x)", data).fittedvalues[1:], truth[1:]) < NOISE / 3

@@ -184,3 +184,7 @@ def test_a_response_outside_the_familys_range_is_named(T, family, outcome):
 def test_a_nonsensical_parameter_is_named(kind, name, value):
     with pytest.raises(sr.InputError, match=rf"\b{name}\b"):
         kind(**{name: value})
+
+
+def test_a_lassos_edf_counts_a_copied_column_once(T):
+    assert sr.fit("y ~ x + z", T.assign(z=2 * T.x), prior=sr.Lasso(1.0)).edf == 2

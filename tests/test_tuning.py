@@ -146,3 +146,17 @@ def test_each_row_of_a_path_is_the_fit_at_that_strength():
     for _, row in sr.fit("y ~ .", df, prior="lasso").path.tail(4).iterrows():
         params = sr.fit("y ~ .", df, prior=sr.Lasso(row.lam)).params
         assert_close(row[params.index], params, 1e-6)
+
+
+@pytest.mark.parametrize("prior", ["ridge", sr.Ridge(by="evidence")], ids=repr)
+@pytest.mark.parametrize("family", ["gaussian", "huber", "t"])
+def test_a_ridge_that_could_fit_every_row_has_honest_intervals(family, prior):
+    rng, covered = np.random.default_rng(3), []
+    for _ in range(3):
+        X = rng.normal(size=(460, 5)) @ rng.normal(size=(5, 300)) + rng.normal(size=(460, 300))
+        df = pd.DataFrame(X).assign(y=X @ rng.normal(0, 0.2, 300) + rng.normal(size=460))
+        bounds = sr.fit("y ~ .", df[:60], family=family, prior=prior).predict_interval(df[60:])
+        error = np.sqrt(np.mean((bounds["mean"] - df.y[60:]) ** 2))
+        assert (bounds.upper - bounds.lower).mean() < 2 * 4 * error
+        covered.append(df.y[60:].between(bounds.lower, bounds.upper).mean())
+    assert np.mean(covered) > 0.85

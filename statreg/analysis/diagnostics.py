@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from statreg.analysis.rowwise import pearson_residuals, product, rows_in_memory
+from statreg.analysis.rowwise import pearson_residuals, product
 from statreg.analysis.score import Scores
+from statreg.arguments import rows_in_memory
 from statreg.families import Gaussian
 from statreg.inference import residuals, wald
 from statreg.linalg import Array

@@ -13,11 +13,11 @@ from statreg import limits
 from statreg.analysis.averages import Average, Averager
 from statreg.analysis.columns import as_settings, as_values
 from statreg.analysis.focus import Focus, check_columns, find_foci
-from statreg.analysis.rowwise import rows_in_memory
 from statreg.analysis.scenario import Scenario
+from statreg.arguments import rows_in_memory
 from statreg.design.columns import read
 from statreg.design.rows import Rows
-from statreg.errors import InputError, listing, warn
+from statreg.errors import InputError, check_number, listing, warn
 from statreg.inference import wald
 from statreg.linalg import Array
 from statreg.linalg.matrix import Matrix
@@ -69,7 +69,7 @@ def effects(
     income      slope    2000      0.42  0.02
     """
     rows = rows_in_memory(fit, "effects()")
-    half_width = wald.critical_value(alpha, fit.uncertainty.df)
+    check_number("alpha", alpha, 0, 1)
     observed = Scenario.of(fit.design, rows.frame, rows.positions)
     foci = find_foci(observed, None if variables is None else _names("variables", variables))
     if variables is None:
@@ -85,7 +85,7 @@ def effects(
     for setting in settings:
         scenario = observed.setting(setting)
         for at_focus, averages in enumerate(_averages(averager, scenario, foci)):
-            numbers = np.vstack([_numbers(fit, average, half_width) for average in averages])
+            numbers = np.vstack([_numbers(fit, average, alpha) for average in averages])
             parts.append((at_focus, _labelled(foci[at_focus], setting, groups, numbers)))
     if not parts:
         return pd.DataFrame(columns=["contrast", *_NUMBERS], index=pd.Index([], name="variable"))
@@ -156,17 +156,13 @@ def _contrasts(averager: Averager, scenario: Scenario, focus: Focus) -> Iterator
         yield averager.prediction(focus.set_in(scenario, value)).minus(reference)
 
 
-def _numbers(fit: Fit, average: Average, half_width: float) -> Array:
+def _numbers(fit: Fit, average: Average, alpha: float) -> Array:
     matrix, gradient = fit.uncertainty.matrix, average.gradient
     undetermined = fit.estimate.solution.span.undetermined(Matrix(gradient.T))
     value = np.where(undetermined, np.nan, average.value)
     variance = np.nan if matrix is None else (gradient.T * matrix.times(gradient.T)).sum(axis=0)
     se = wald.standard_errors(variance + 0 * value)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        statistic = value / se
-    p = wald.p_value(statistic, fit.uncertainty.df) * (np.nan if fit.estimate.is_map else 1)
-    half = half_width * se
-    return np.column_stack([value, se, statistic, p, value - half, value + half])
+    return wald.columns(value, se, fit.uncertainty.df, alpha, not fit.estimate.is_map)
 
 
 def _labelled(

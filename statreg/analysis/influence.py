@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from statreg.analysis.rowwise import rows_in_memory
+from statreg.arguments import rows_in_memory
 from statreg.errors import InputError
 from statreg.families.robust import MAD_OF_GAUSSIAN, median
 from statreg.inference import residuals

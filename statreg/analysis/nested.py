@@ -10,7 +10,8 @@ import pandas as pd
 from statreg import limits
 from statreg.analysis.projection import project
 from statreg.analysis.reduction import Loss, Reducer, Row, warn_if_untestable
-from statreg.analysis.rowwise import information, product, rows_in_memory
+from statreg.analysis.rowwise import information, product
+from statreg.arguments import rows_in_memory
 from statreg.errors import InputError
 from statreg.inference.hypotheses import Restriction
 from statreg.linalg import Array

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from statreg import limits
-from statreg.analysis.rowwise import rows_in_memory
 from statreg.analysis.score import Scores
+from statreg.arguments import rows_in_memory
 from statreg.design.build import build
 from statreg.design.frame import Frame
 from statreg.design.rows import Rows

@@ -2,29 +2,9 @@
 
 import numpy as np
 
-from statreg.design.rows import Rows
-from statreg.errors import InputError
 from statreg.inference.estimate import Estimate
 from statreg.inference.residuals import standardised
 from statreg.linalg import Array
-from statreg.result import Fit
-
-
-def check_fit(fit: object, job: str = "this plot") -> None:
-    if not isinstance(fit, Fit):
-        raise InputError(f"{job} needs a result of sr.fit, not {type(fit).__name__}.")
-
-
-def rows_in_memory(fit: Fit, job: str) -> Rows:
-    """The fit's rows, or an error that names the job."""
-    check_fit(fit, job)
-    rows = fit.estimate.rows
-    if not rows.in_memory:
-        raise InputError(
-            f"{job} needs the rows in memory, so it is not done on a Dask fit. "
-            "Fit a sample, such as data.sample(frac=0.01).compute()."
-        )
-    return rows
 
 
 def information(estimate: Estimate) -> Array:

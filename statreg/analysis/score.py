@@ -10,7 +10,7 @@ from scipy import sparse as sp
 from statreg.analysis.projection import project
 from statreg.analysis.rowwise import information
 from statreg.inference import wald
-from statreg.inference.sandwich import scores
+from statreg.inference.residuals import scores
 from statreg.linalg import Array
 from statreg.linalg.matrix import Matrix
 from statreg.result import Fit
@@ -25,7 +25,7 @@ class Scores:
 
     def __init__(self, fit: Fit, robust: bool = True) -> None:
         self.estimate = estimate = fit.estimate
-        self.psi = estimate.rows.each(lambda block: scores(estimate, block))
+        self.psi = estimate.rows.each(lambda block: scores(estimate.solution, block))
         self.weights = information(estimate)
         self.cov = fit.recipe.cov
         self.is_classical = not (robust and self.cov.is_robust)

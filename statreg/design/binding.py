@@ -167,7 +167,8 @@ class Binder:
             return guarded(text, self.categories, [text, *args], keywords)
         if isinstance(function, type) and issubclass(function, Basis):
             return self.expansion(text, function, args, keywords)
-        return self.apply(text, function, args, keywords)
+        own = name in self.learnt.scope
+        return self.apply(text, functions.fixed(function) if own else function, args, keywords)
 
     def constant(self, node: Node) -> Any:
         if not isinstance(node, Constant):

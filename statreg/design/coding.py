@@ -14,7 +14,7 @@ from formulaic.parser.types import Factor, Term
 from formulaic.transforms.contrasts import (
     Contrasts,
     CustomContrasts,
-    SumContrasts,
+    PolyContrasts,
     TreatmentContrasts,
 )
 from scipy import sparse as sp
@@ -23,7 +23,8 @@ from statreg.errors import InputError, listing
 from statreg.linalg import Array
 
 _TREATMENT = TreatmentContrasts()
-_MOST_DENSELY_CODED = 2_000
+_MOST_DENSELY_CODED = 5_000
+_MOST_POLYNOMIAL = 95
 _MOST_CROSSED = 8
 
 # The variables that one run of columns multiplies, each with whether its coding is reduced.
@@ -129,8 +130,8 @@ def check(label: str, contrasts: Contrasts, levels: list[Any]) -> None:
         )
     if isinstance(contrasts, CustomContrasts) and len(contrasts.contrasts) != len(levels):
         raise InputError(f"{label}: the contrasts need a row for each of {listing(levels, 8)}.")
-    sparse = isinstance(contrasts, TreatmentContrasts | SumContrasts)
-    if not sparse and len(levels) > _MOST_DENSELY_CODED:
+    most = _MOST_POLYNOMIAL if isinstance(contrasts, PolyContrasts) else _MOST_DENSELY_CODED
+    if len(levels) > most and not isinstance(contrasts, TreatmentContrasts):
         raise InputError(
-            f"{label}: these contrasts have a limit of {_MOST_DENSELY_CODED:,} levels."
+            f"{label}: these contrasts have a limit of {most:,} levels. Use the default coding."
         )

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import sys
 from collections import ChainMap
 from collections.abc import Callable, Mapping
 from functools import reduce
 from importlib import import_module
-from types import ModuleType
+from numbers import Number
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -157,6 +159,8 @@ ASK_IF_MISSING = {"isnan", "isfinite", "isna", "isnull", "notna", "notnull", "is
 _LIBRARIES = {"math", "cmath", "builtins", "statistics", "numpy", "scipy", "pandas", "sklearn"}
 _LIBRARIES |= {"patsy", "formulaic", "statsmodels", "sympy", "statreg"}
 
+_DATA = (Number, str, tuple, list, dict, np.ndarray)
+
 
 def is_row_wise(function: Any) -> bool:
     known = (*ROW_WISE.values(), all_of, any_of)
@@ -179,6 +183,30 @@ def caller_scope(depth: int = 1) -> Mapping[str, Any]:
     """The variables of whoever called the function that calls this."""
     frame = sys._getframe(depth + 1)
     return ChainMap(frame.f_locals, frame.f_globals)
+
+
+class Fixed:
+    """A caller's function, with the outer variables that it reads held at today's values."""
+
+    def __init__(self, function: FunctionType) -> None:
+        self.function, self.__name__ = function, function.__name__
+        seen = inspect.getclosurevars(function)
+        outer = {**seen.globals, **seen.nonlocals}
+        self.values = {name: value for name, value in outer.items() if isinstance(value, _DATA)}
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        old, values = self.function, self.values
+        cells = zip(old.__code__.co_freevars, old.__closure__ or (), strict=True)
+        closure = tuple(CellType(values[name]) if name in values else cell for name, cell in cells)
+        new = FunctionType(old.__code__, old.__globals__ | values, None, old.__defaults__, closure)
+        new.__kwdefaults__ = old.__kwdefaults__
+        return new(*args, **keywords)
+
+
+def fixed(function: Any) -> Any:
+    """The function as it behaves now, whatever its outer variables become."""
+    held = Fixed(function) if isinstance(function, FunctionType) else None
+    return held if held and held.values else function
 
 
 class Scope(dict[str, Any]):

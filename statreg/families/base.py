@@ -136,6 +136,10 @@ class Family(Settings):
         """The family with better values of its `learnt` parameters."""
         return self
 
+    def crowded(self, columns: float, nobs: int) -> Self:
+        """The family, for a fit with about this many coefficients and rows."""
+        return self
+
     def finished(self, statistics: Any) -> Self:
         """The family with whatever else it takes from the final residuals."""
         return self

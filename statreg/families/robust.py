@@ -16,7 +16,8 @@ from statreg.linalg import Array, PerRow
 MAD_OF_GAUSSIAN = float(special.ndtri(0.75))
 # Outliers have no curvature, or less; this share of their weight keeps a Newton step finite.
 _LEAST_CURVATURE = 0.02
-_DF_RANGE = (1.0, 1000.0)
+_MOST_DF = 1000.0
+_ROOMY, _DF_FOR_CROWDING = 0.1, 40
 
 
 class _Robust(Location):
@@ -178,6 +179,7 @@ class StudentT(_Robust):
     """Student's t noise: ρ = σ² (ν + 1)/2 · log(1 + r²/νσ²).
 
     The scale σ and, if it is left out, `df` (ν, from 1 to 1,000) are maximum-likelihood values.
+    With more than 10 + n/10 coefficients, the least ν is higher.
 
     Examples
     --------
@@ -192,11 +194,20 @@ class StudentT(_Robust):
     sigma: Any = None
 
     noise = ("sigma", "df")
+    least_df = 1.0
 
     def __post_init__(self) -> None:
         for name in self.noise:
             if getattr(self, name) is not None:
                 check_number(name, getattr(self, name))
+
+    def crowded(self, columns: float, nobs: int) -> Self:
+        # Heavy tails let a fit pass through some rows and call the rest outliers: the likelihood
+        # has no maximum once columns / rows reaches ν / (ν + 1), and leans that way long before.
+        least = 1 + _DF_FOR_CROWDING * float(np.clip((columns - 10) / nobs - _ROOMY, 0, 0.5))
+        if "df" not in self.learnt:
+            return self
+        return self.with_values(least_df=least, df=max(self.df, least))
 
     def _ratio(self, y: Array, eta: Array, w: PerRow) -> Array:
         return np.square(y - eta) * (w / (self.df * self.temperature))
@@ -236,11 +247,10 @@ class StudentT(_Robust):
         if "sigma" in self.learnt and not 0.5 < ratio < 2:
             # Far from its optimum, the scale alone takes a fixed-point step that cannot overshoot.
             return self._with_scale(self.sigma * ratio**0.5, size)
-        step = _t_noise_step(
-            df, log_term, lost, lost_square, [n in self.learnt for n in self.noise]
-        )
+        bounds, learnt = (self.least_df, _MOST_DF), [name in self.learnt for name in self.noise]
+        step = _t_noise_step(df, log_term, lost, lost_square, learnt, bounds)
         if step[1]:
-            df = float(np.clip(df * np.exp(step[1]), *_DF_RANGE))
+            df = float(np.clip(df * np.exp(step[1]), self.least_df, _MOST_DF))
         return self._with_scale(self.sigma * np.exp(step[0]), size, df=df)
 
     def noise_quantile(self, share: float) -> float:
@@ -255,7 +265,12 @@ class StudentT(_Robust):
         return self.temperature * self.df / (self.df - 2) if self.df > 2 else np.inf
 
     def dispersion(self, nobs: int, edf: float) -> float:
-        return self.temperature * (unbiasing(nobs, edf) if "sigma" in self.learnt else 1.0)
+        if "sigma" not in self.learnt:
+            return self.temperature
+        # Huber's small-sample correction, from the moments of the weights, which are Beta(ν/2, ½).
+        m1, m2, m3, m4 = np.cumprod([(self.df + 2 * k) / (self.df + 1 + 2 * k) for k in range(4)])
+        kappa = 1 + edf / nobs * ((4 * m4 - 4 * m3 + m2) / (2 * m2 - m1) ** 2 - 1)
+        return float(self.temperature * unbiasing(nobs, edf) * kappa**2)
 
     def describe(self) -> str:
         return f"Student t, df {'learnt' if 'df' in self.learnt else 'given'}"
@@ -264,14 +279,21 @@ class StudentT(_Robust):
         return [("Scale σ̂", self.sigma), ("Noise df", self.df)]
 
     def notes(self, goodness: Goodness) -> list[str]:
-        if "df" not in self.learnt or self.df not in _DF_RANGE:
+        if "df" not in self.learnt or self.df not in (self.least_df, _MOST_DF):
             return []
-        tails = "no heavier than Gaussian" if self.df > 1 else "at least as heavy as Cauchy's"
-        return [f"The noise df stopped at its bound of {self.df:g}: the tails are {tails}."]
+        why = "the tails are no heavier than Gaussian"
+        if self.df == self.least_df:
+            why = "with less, the fit could pass through some rows and ignore the rest"
+        return [f"The noise df stopped at its bound of {self.df:.4g}: {why}."]
 
 
 def _t_noise_step(
-    df: float, log_term: float, lost: float, lost_square: float, learnt: list[bool]
+    df: float,
+    log_term: float,
+    lost: float,
+    lost_square: float,
+    learnt: list[bool],
+    bounds: tuple[float, float],
 ) -> Array:
     """A Newton step in (log σ, log ν) on the mean log-likelihood, from three row means."""
     halves = np.array([(df + 1) / 2, df / 2])
@@ -284,7 +306,7 @@ def _t_noise_step(
         np.array([by_sigma, by_df]),
         np.array([[2 * bend, across], [across, df_bend]]),
     )
-    at_bound = df == _DF_RANGE[int(by_df > 0)]
+    at_bound = df == bounds[int(by_df > 0)]
     moving = np.array([learnt[0], learnt[1] and not at_bound])
     values, vectors = np.linalg.eigh(hessian[moving][:, moving])
     step = np.zeros(2)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -22,7 +22,6 @@ from statreg.inference.sandwich import (
     robust_bread,
     rows_beyond,
     sandwich,
-    scores,
     why_no_inverse,
 )
 from statreg.linalg import Array
@@ -72,7 +71,7 @@ class Classical(Covariance):
     is_robust = False
 
     def estimate(self, fitted: Estimate) -> Uncertainty:
-        df = _degrees(fitted)
+        df = fitted.test_df
         if fitted.has_l1:
             note = (
                 "No standard errors or p-values: an L1 prior chose the columns by looking at the "
@@ -127,7 +126,7 @@ class HC(Covariance):
         meat, certain = fitted.rows.sum(sums)
         factor = _unbiasing(fitted, fitted.nobs) if variant == 1 else 1.0
         if not certain:
-            return Uncertainty(sandwich(fitted, bread, meat, factor), _degrees(fitted), label)
+            return Uncertainty(sandwich(fitted, bread, meat, factor), fitted.test_df, label)
         rows = fitted.rows
         where = (
             f"index {listing(rows.index[certain])}"
@@ -138,7 +137,7 @@ class HC(Covariance):
             f"{label} standard errors are undefined: {counted(len(certain), 'row')} ({where}) with "
             "a leverage of 1. Use 'HC1', or merge the levels that have a single row."
         )
-        return Uncertainty(bread.scaled(np.nan), _degrees(fitted), label, (), (warning,))
+        return Uncertainty(bread.scaled(np.nan), fitted.test_df, label, (), (warning,))
 
 
 class Cluster(Covariance):
@@ -174,7 +173,7 @@ class Cluster(Covariance):
     def estimate(self, fitted: Estimate) -> Uncertainty:
         bread, meats, counts = robust_bread(fitted, "a clustered covariance"), [], []
         for columns in self._groupings():
-            sums = fitted.rows.cluster_sums(columns, lambda block: scores(fitted, block))
+            sums = fitted.rows.cluster_sums(columns, partial(residuals.scores, fitted.solution))
             counts.append(sums.shape[0])
             meats.append(meat_of(sums, bread).times(self._weight(columns, counts[-1])))
         factor = _unbiasing(fitted, fitted.nobs - 1) if fitted.family.is_quadratic else 1.0
@@ -238,13 +237,13 @@ class HAC(Covariance):
             raise InputError("HAC needs the rows in one order, so it is not done on a Dask frame.")
         window = check_count("lags", self.lags, 0, fitted.nobs - 1) + 1
         bread = robust_bread(fitted, "HAC")
-        terms = (block.X.scaled(scores(fitted, block)) for block in fitted.rows.blocks())
+        terms = (b.X.scaled(residuals.scores(fitted.solution, b)) for b in fitted.rows.blocks())
         # Bartlett's weights count the windows that two rows share.
         meats = (meat_of(sums, bread) for sums in _window_sums(terms, window))
         with blas_threads_for(fitted.nobs, fitted.rows.p):
             meat = reduce(add, meats).times(1 / window)
         label = f"HAC, {counted(window - 1, 'lag')}"
-        return Uncertainty(sandwich(fitted, bread, meat), _degrees(fitted), label)
+        return Uncertainty(sandwich(fitted, bread, meat), fitted.test_df, label)
 
     def of_sums(self, fitted: Estimate, terms: Matrix) -> Array:
         window = int(self.lags) + 1
@@ -273,10 +272,6 @@ def _window_sums(parts: Iterator[Matrix], window: int) -> Iterator[Matrix]:
         yield sums.rows(np.arange(carried, count))
         tail = part.rows(np.arange(max(count - window + 1, 0), count))
     yield sums.rows(np.arange(count, count + window - 1))
-
-
-def _degrees(fitted: Estimate) -> float:
-    return fitted.df_resid if fitted.family.uses_t else np.inf
 
 
 def _unbiasing(fitted: Estimate, count: int) -> float:

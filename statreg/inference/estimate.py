@@ -118,7 +118,9 @@ class Estimate:
         """Each column's share of the trace of the hat matrix."""
         l2, active = self.penalty.l2, self.active
         if not l2.any():
-            return active.astype(float)
+            # A lasso may keep two copies of one column, which count as one.
+            ranked = self.has_l1 and active.sum() <= _MOST_FOR_CONDITION and self.inverse
+            return (ranked.kept if ranked else active).astype(float)
         if self.interpolates:
             return active * (self.family.exact_rows / active.sum())
         if self.inverse is not None:
@@ -138,6 +140,15 @@ class Estimate:
     @property
     def df_resid(self) -> float:
         return max(self.nobs - self.edf, 0.0)
+
+    @property
+    def test_df(self) -> float:
+        """The degrees of freedom of tests and intervals: infinite for the normal law."""
+        if not self.family.uses_t:
+            return np.inf
+        # A ridge that nearly passes through the rows still learns the noise from all of them.
+        informing = self.nobs - int((self.penalty.free & self.active).sum())
+        return max(self.df_resid, informing / 2) if self.is_map else self.df_resid
 
     @cached_property
     def dispersion(self) -> float:

@@ -31,8 +31,9 @@ class Totals(NamedTuple):
     binary_rows: int
 
 
-def scores(solution: Solution, block: Block, eta: Array) -> Array:
+def scores(solution: Solution, block: Block, eta: Array | None = None) -> Array:
     """ψ for each row, from its actual residual. Only a row that sits on a kink needs the solver."""
+    eta = block.eta(solution.coef) if eta is None else eta
     score = solution.family.derivatives(block.y, eta, block.w)[0]
     if solution.scores is None:
         return score

@@ -9,7 +9,6 @@ import numpy as np
 from scipy import sparse as sp
 
 from statreg.errors import InputError
-from statreg.inference import residuals
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block
@@ -72,11 +71,6 @@ def sandwich(fitted: Estimate, bread: Factored, meat: Meat, factor: float = 1.0)
         rights.append(spread @ U.T)
         lefts.append(weight * rights[-1])
     return Factored(np.hstack(lefts), np.hstack(rights), base.tocsr())
-
-
-def scores(fitted: Estimate, block: Block) -> Array:
-    """ψ for a block's rows, at the estimate."""
-    return residuals.scores(fitted.solution, block, block.eta(fitted.solution.coef))
 
 
 def why_no_inverse(fitted: Estimate) -> str:

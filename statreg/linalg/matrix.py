@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 from scipy import sparse as sp
 
 from statreg.linalg import Array, PerRow
@@ -77,7 +76,7 @@ class Matrix:
 
     def row_space(self) -> tuple[Array, Array]:
         """Orthonormal Q (p×r) that spans the rows, and XQ: all of X that matters, if it is wide."""
-        power, vectors = linalg.eigh(self.outer(), driver="evd", check_finite=False)
+        power, vectors = np.linalg.eigh(self.outer())
         real = power > 1e-14 * power[-1]
         root, vectors = np.sqrt(power[real]), vectors[:, real]
         return self.inner(vectors / root), vectors * root

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from statreg.analysis.rowwise import check_fit, pearson_residuals, rows_in_memory
+from statreg.analysis.rowwise import pearson_residuals
+from statreg.arguments import check_fit, rows_in_memory
 from statreg.errors import InputError, check_choice, check_count, counted
 from statreg.linalg import Array
 from statreg.plot import canvas

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from statreg.analysis.lineup import as_names
-from statreg.analysis.rowwise import check_fit
+from statreg.arguments import check_fit
 from statreg.design.frame import Frame
 from statreg.design.layout import Term
 from statreg.design.rows import Rows

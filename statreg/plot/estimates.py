@@ -9,7 +9,7 @@ import numpy as np
 
 from statreg.analysis import lineup
 from statreg.analysis.lineup import Line
-from statreg.analysis.rowwise import check_fit
+from statreg.arguments import check_fit
 from statreg.errors import InputError, check_choice, check_count, counted, listing
 from statreg.linalg import Array
 from statreg.plot import canvas

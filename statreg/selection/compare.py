@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from statreg.arguments import rows_in_memory
 from statreg.errors import InputError, warn
 from statreg.progress import progress
 from statreg.result import Fit
 from statreg.selection.candidates import same_response, written
 from statreg.selection.crossval import held_out
-from statreg.selection.heldout import rows_in_memory
 from statreg.selection.loo import is_closed_form
 from statreg.selection.losses import MIXED_MEASURES, Loss, as_loss, mixes_measures
 from statreg.selection.scores import Scores, common_ground

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from statreg.arguments import rows_in_memory
 from statreg.errors import InputError, counted, warn
 from statreg.linalg.threads import blas_threads_for
 from statreg.report import format_number
 from statreg.result import Fit
-from statreg.selection.heldout import by_folds, rows_in_memory
+from statreg.selection.heldout import by_folds
 from statreg.selection.loo import leave_one_out
 from statreg.selection.losses import Loss, as_loss
 from statreg.selection.scores import Scores

@@ -11,7 +11,6 @@ from statreg.design.columns import Labels
 from statreg.design.frame import Frame
 from statreg.design.layout import Design
 from statreg.design.nodes import Column
-from statreg.design.partitions import refuse_dask
 from statreg.design.rows import Rows
 from statreg.design.variables import Variable
 from statreg.errors import InputError
@@ -28,13 +27,6 @@ from statreg.solvers.hessian import Squares, squares
 
 # Below this share of a sum of squares, what a subtraction leaves has too few digits.
 _LEAST_REMAINDER = 1e-3
-
-
-def rows_in_memory(fit: Any, job: str) -> Rows:
-    """The training rows of a fit that was given to the function `job`."""
-    if not isinstance(fit, Fit):
-        raise InputError(f"{job} takes the result of sr.fit, not {type(fit).__name__}.")
-    return fit.estimate.rows if fit.estimate.rows.in_memory else refuse_dask(job)
 
 
 def refuse_whole_columns(design: Design) -> None:

@@ -99,6 +99,12 @@ def _from_start(
     if any(getattr(family, name) is None for name in family.learnt):
         family = family.updated(noise.statistics(rows, family, start))
     here = expand(rows, family, start, hessian=hessian)._replace(age=int(hessian is not None))
+    if family.learnt:
+        diagonal, in_play = here.hessian.diagonal, (start != 0) | (penalty.l1 == 0)
+        columns = (diagonal / np.maximum(diagonal + penalty.l2, 1e-300)) @ in_play
+        crowded = family.crowded(float(columns), rows.n)
+        here = expand(rows, crowded, start) if noise.change(family, crowded) else here
+        family = crowded
     if not np.isfinite(here.loss):
         raise InputError(f"the {family.name} loss is not finite at the starting point.")
     return descend(rows, family, penalty, here, tolerance)

@@ -113,7 +113,7 @@ def _fill(target: Any, **values: Any) -> None:
 
 
 def _held_out_noise(fit: Fit) -> Any:
-    if fit.uncertainty.matrix is None and fit.family.weights_set_noise:
+    if fit.predictor.needs_held_out_noise(fit.uncertainty):
         # A fit that can give no intervals is still worth saving.
         with suppress(InputError):
             return fit.predictor.held_out_noise

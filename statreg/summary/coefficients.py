@@ -52,7 +52,7 @@ def listed(fit: Fit) -> tuple[list[int], list[str]]:
         columns += shown
     if estimate.has_l1:
         count, dropped = int(np.count_nonzero(estimate.penalty.l1)), int(zero.sum())
-        rest = f"; the other {dropped:,} are exactly zero and are not listed" if dropped else ""
+        rest = f", and set {dropped:,} to exactly zero (not listed)" if dropped else ""
         notes.append(f"The L1 prior kept {count - dropped:,} of {counted(count, 'column')}{rest}.")
     return columns, notes
 

@@ -22,6 +22,7 @@ from statreg.tuning.pilot import pilot_fit
 
 _MOST_REFITS = 500
 _MOST_DECADES = 14
+_LEAST_TRAINING_SHARE = 0.35
 
 
 def by_cross_validation(
@@ -81,6 +82,13 @@ def _path(
         errors.append(float(shares @ (by_fold - scores[-1]) ** 2 / (folds.count - 1)) ** 0.5)
         coefs.append(folds.whole.coef)
         best = int(np.argmin(scores))
+        # Past this, the residuals would be too small to estimate a robust scale from.
+        if (
+            family.is_robust
+            and folds.whole.held_out() < _LEAST_TRAINING_SHARE * scores[-1] * folds.weights.sum()
+            and 2 * rows.p > rows.n
+        ):
+            break
         if _has_passed_the_best(scores, errors[best], per_decade, thorough, bool(unit.l1.any())):
             break
     if by == "1se":

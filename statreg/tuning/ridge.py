@@ -52,7 +52,7 @@ def by_leave_one_out(rows: Source, unit: Array, others: Array, guess: Callable[[
         return _by_factorising(rows, unit, others, "loo", None, guess())
     spectrum = spectrum_of(rows, unit, others)
     low, high = np.round(_PER_DECADE * np.log10(spectrum.bounds())).astype(int)
-    low += 3 * _PER_DECADE
+    low = max(low, round(_PER_DECADE * np.log10(1e-10 * spectrum.size)))
     # One pass scores the whole range coarsely, and finely near the evidence's choice.
     near = round(_PER_DECADE * np.log10(spectrum.best_by_evidence(None)[0]))
     wanted = {*range(high, low - 1, -_PER_DECADE), *range(near - 7, near + 8)}

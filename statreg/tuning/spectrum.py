@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import linalg
 
 from statreg.linalg import Array
 from statreg.linalg.factored import Factored
@@ -28,7 +27,7 @@ class Spectrum:
         basis, image = _basis(hessian, tuned, np.sqrt(unit[tuned]))
         regressed = self.others.times(image)
         gram = basis.T @ image[tuned] if basis.ndim > 1 else basis[:, None] * image[tuned]
-        power, vectors = linalg.eigh(gram - image.T @ regressed, driver="evd", check_finite=False)
+        power, vectors = np.linalg.eigh(gram - image.T @ regressed)
         self.size = float(gram.diagonal().max(initial=0.0)) or 1.0
         # Below this, a direction is rounding: the other columns span it.
         real = power > 1e-14 * max(self.size, power.max(initial=0.0))
@@ -44,7 +43,9 @@ class Spectrum:
 
     def bounds(self) -> tuple[float, float]:
         """Past these strengths, the fit is as good as unpenalised, or as good as zero."""
-        return 1e-13 * self.size, 1e7 * max(self.size, self.power.max(initial=0.0))
+        # If the columns can fit every row, the noise would vanish with λ, to no purpose.
+        least = 1e-3 * self.power.min() if 0 < self._df <= len(self.power) else 0.0
+        return max(1e-13 * self.size, least), 1e7 * max(self.size, self.power.max(initial=0.0))
 
     def shrinkage(self, lams: Array) -> Array:
         return 1 / (self.power[:, None] + lams)

@@ -35,7 +35,7 @@ def data(n):
 
 
 def calls(n):
-    """A call on a fit is timed with the fit itself, as both packages put work off until asked."""
+    """Calls on `ours()` and `theirs()` include the fit; those on `fit` and `peer` do not."""
     df = data(n)
     one, polars, path = df[:1], pl.from_pandas(df), Path(tempfile.mkdtemp(), "fit")
     fit, peer = sr.fit(FORMULA, df), smf.ols(FORMULA, df).fit()
@@ -56,33 +56,51 @@ def calls(n):
         "summary": (lambda: str(ours().summary()), lambda: str(theirs().summary())),
         "predict, one row": (lambda: fit.predict(one), lambda: peer.predict(one)),
         "predict, all rows": (lambda: fit.predict(df), lambda: peer.predict(df)),
-        "intervals": (lambda: fit.predict_interval(df), lambda: peer.get_prediction(df).summary_frame()),
+        "intervals": (
+            lambda: fit.predict_interval(df),
+            lambda: peer.get_prediction(df).summary_frame(),
+        ),
         "HC3": (lambda: ours(cov="HC3").bse, lambda: theirs(cov_type="HC3").bse),
         "clusters": (lambda: ours(cov=sr.Cluster("firm")).bse, lambda: theirs(**by_firm).bse),
         "HAC": (lambda: ours(cov=sr.HAC(10)).bse, lambda: theirs(**lagged).bse),
         "influence": (fit.influence, lambda: copy.copy(peer).get_influence().cooks_distance),
-        "diagnostics": (fit.diagnostics, lambda: (sm.stats.het_breuschpagan(peer.resid, peer.model.exog), sm.stats.linear_reset(peer))),
+        "diagnostics": (
+            fit.diagnostics,
+            lambda: (
+                sm.stats.het_breuschpagan(peer.resid, peer.model.exog),
+                sm.stats.linear_reset(peer),
+            ),
+        ),
         "collinearity": (fit.collinearity, lambda: inflation(peer.model.exog)),
         "ANOVA": (lambda: sr.anova(ours()), lambda: sm.stats.anova_lm(theirs(), typ=2)),
         "effects": (lambda: sr.effects(fit), None),
         "10-fold CV": (lambda: sr.cross_validate(fit), None),
-        "leave-one-out": (lambda: sr.cross_validate(fit, folds="loo"), lambda: peer.get_influence().ess_press),
+        "leave-one-out": (
+            lambda: sr.cross_validate(fit, folds="loo"),
+            lambda: peer.get_influence().ess_press,
+        ),
+        "fit and leave-one-out": (
+            lambda: sr.cross_validate(ours(), folds="loo"),
+            lambda: theirs().get_influence().ess_press,
+        ),
         "fit to polars": (lambda: sr.fit(FORMULA, polars).bse, lambda: theirs().bse),
         "save": (lambda: ours().save(path), lambda: theirs().save(str(path) + "2")),
         "load": (lambda: sr.load(path), lambda: sm.load(str(path) + "2")),
-    }  # fmt: skip
+    }
 
 
 def shapes(n):
     df = data(n)
     frames = {
         "plain": df,
-        "missing values": df.assign(a=df.a.mask(df.index % 50 == 0), g=df.g.mask(df.index % 77 == 0)),
+        "missing values": df.assign(
+            a=df.a.mask(df.index % 50 == 0), g=df.g.mask(df.index % 77 == 0)
+        ),
         "offsets of 1e9": df.assign(b=df.b + 1e9, y=df.y + 1e9),
         "nearly collinear": df.assign(d=df.c + 1e-6 * df.d),
         "aliased": df.assign(d=df.b + df.c),
         "R² near 1": df.assign(y=df.a + 1e-8 * df.y),
-    }  # fmt: skip
+    }
     jobs = {
         name: (lambda d=d: sr.fit(FORMULA, d).bse, lambda d=d: smf.ols(FORMULA, d).fit().bse)
         for name, d in frames.items()

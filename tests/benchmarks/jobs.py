@@ -19,7 +19,7 @@ import statreg as sr
 
 TWEETS = Path(__file__).resolve().parents[3] / "shared" / "data" / "vader_tweets.csv"
 FIXEST = "setFixest_nthreads(0); setFixest_notes(FALSE)"
-GLMNET = 'X <- as.matrix(d[names(d) != "y"]); cl <- parallel::makeForkCluster(2); doParallel::registerDoParallel(cl)'
+GLMNET = 'X <- as.matrix(d[names(d) != "y"]); doParallel::registerDoParallel(cores = 2)'
 
 
 def linear(rng, n, p, used=None, strength=1.0):
@@ -209,11 +209,11 @@ def degrees(rng):
 
 def smooth(rng):
     df, grid = curve(rng, 20_000), np.linspace(0.01, 0.99, 50)
-    code = 'predict(gam(y ~ s(x, k = 30), data = d, method = "REML"), data.frame(x = seq(0.01, 0.99, length.out = 50)))'
+    code = 'predict(gam(y ~ s(x, k = 30), data = d, method = "REML"), data.frame(x = grid))'
     yield Job(
         "`poly(x, 5) + rbf(x)`, 20k rows",
         lambda: sr.fit("y ~ poly(x, 5) + rbf(x)", df).predict({"x": grid}),
-        [Peer("mgcv `gam`", R("mgcv", code), 2, 0.05)],
+        [Peer("mgcv `gam`", R("mgcv", code, "grid <- seq(0.01, 0.99, length.out = 50)"), 2, 0.05)],
         df,
     )
 

@@ -37,7 +37,7 @@ def documents(rng, count=100_000, vocabulary=50_000, length=40):
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
         print(
             f"{count:,} documents, {len(fit.params) - 1:,} words, {prior}: "
-            f"{time.perf_counter() - start:.0f} s, and the process has peaked at {peak / 1e9:.2f} GB"
+            f"{time.perf_counter() - start:.0f} s, peak of the process {peak / 1e9:.2f} GB"
         )
 
 

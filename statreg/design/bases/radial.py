@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from copy import copy
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +19,7 @@ _SPACING = 2 / 3
 _BANDWIDTH_STEP = 1.35
 # Where the data lie is known to one part in this many of each column's range.
 _CELLS = 4096
-_MOST_LEARNT_CENTRES = 400
+_MOST_LEARNT_CENTRES, _MOST_GAPLESS = 400, 60
 
 
 class Radial(Basis):
@@ -33,6 +32,8 @@ class Radial(Basis):
 
     most_inputs = 1_000
     penalised = True
+    # The origin and unit of an asinh scale for the one column, if the evidence chose that.
+    stretch: list[float] | None = None
 
     def __init__(self, centers: Any = None, *, bandwidth: float | None = None) -> None:
         if bandwidth is not None:
@@ -46,28 +47,55 @@ class Radial(Basis):
         self.centers, self.bandwidth = centers, bandwidth
 
     def learn(self, sample: Sample) -> None:
-        extents = np.array(sample.map(lambda *xs: [(x.min(), x.max()) for x in xs]))
-        low = extents[:, :, 0].min(axis=0)
-        span = extents[:, :, 1].max(axis=0) - low
+        parts = sample.map(lambda *xs: [(x.min(), x.max(), x.sum(), len(x)) for x in xs])
+        lows, highs, sums, counts = np.transpose(parts)
+        low, high = lows.min(axis=1), highs.max(axis=1)
         in_data_units = self.bandwidth is not None or isinstance(self.centers, np.ndarray)
-        if not (span.any() if in_data_units else span.all()):
+        if not ((high > low).any() if in_data_units else (high > low).all()):
             raise InputError("a column is constant, so there is no curve to fit. Leave it out.")
-        unit = np.full(len(span), span.max()) if in_data_units else span
-        cells = _first_cells(np.vstack(sample.map(partial(_cells, low, span))))
-        ground = _Ground(low, span, unit, cells)
+        ground = self._ground(sample, low, high, in_data_units)
         centres = self._fixed_centres(sample, ground)
         if self.bandwidth is not None:
-            self._settle(ground, centres, self.bandwidth / unit[0], limits.BASIS_COLUMNS + 1)
+            self._settle(ground, centres, self.bandwidth / ground.unit[0], limits.BASIS_COLUMNS + 1)
             self._check_size(len(self.centers))
             return
+        variants = self._bandwidths(ground, centres)
+        lopsided = abs((sums.sum() / counts.sum() - low[0]) / (high[0] - low[0]) - 0.5) > 0.35
+        if centres is None and len(low) == 1 and lopsided:
+            variants += self._stretched(sample, low, high)
+            variants.sort(key=lambda variant: len(variant.centers))
+        self.__dict__.update(variants[0].__dict__, _variants=variants)
+
+    def _ground(self, sample: Sample, low: Array, high: Array, one_unit: bool = False) -> _Ground:
+        low, span = self._along(low), self._along(high) - self._along(low)
+        found = sample.map(lambda x, *others: _cells(low, span, self._along(x), *others))
+        unit = np.full(len(span), span.max()) if one_unit else span
+        return _Ground(low, span, unit, _first_cells(np.vstack(found)))
+
+    def _bandwidths(self, ground: _Ground, centres: Array | None) -> list[Self]:
         variants = []
-        for step in range(-2 if len(span) > 1 else 0, 24):
+        for step in range(-2 if len(ground.low) > 1 else 0, 24):
             variant = copy(self)
             variant._settle(ground, centres, _BANDWIDTH_STEP**-step, _MOST_LEARNT_CENTRES)
             if not len(variant.centers):
                 break
             variants.append(variant)
-        self.__dict__.update(variants[0].__dict__, _variants=variants)
+        return variants
+
+    def _stretched(self, sample: Sample, low: Array, high: Array) -> list[Self]:
+        """Variants on a scale that is linear where the rows crowd, and logarithmic in the tail."""
+        lower, middle, upper = sample.quantiles([0.25, 0.5, 0.75])
+        origin = min(low[0], high[0], key=lambda end: abs(end - middle))
+        origin = origin if abs(origin - middle) < 3 * (upper - lower) else middle
+        unit = min((d for q in (lower, middle, upper) if (d := abs(q - origin))), default=0.0)
+        if not unit:
+            return []
+        other = copy(self)
+        other.stretch = [float(origin), float(unit) / 2]
+        return other._bandwidths(other._ground(sample, low, high), None)
+
+    def _along(self, x: Array) -> Array:
+        return x if self.stretch is None else np.arcsinh((x - self.stretch[0]) / self.stretch[1])
 
     def _fixed_centres(self, sample: Sample, ground: _Ground) -> Array | None:
         inputs = len(ground.low)
@@ -103,7 +131,7 @@ class Radial(Basis):
     def apply(self, *inputs: Array) -> Array:
         exponent: Any = None
         for x, centres, width in zip(inputs, self.centers.T, self.widths, strict=True):
-            factor = 0.5**0.5 / width
+            x, factor = self._along(x), 0.5**0.5 / width
             gap = ((x - centres[0]) * factor) - ((centres - centres[0]) * factor)[:, None]
             gap *= gap
             exponent = gap if exponent is None else np.add(exponent, gap, out=exponent)
@@ -116,7 +144,8 @@ class Radial(Basis):
 
     def describe(self) -> str:
         widths = self.widths if np.ptp(self.widths) else self.widths[:1]
-        return "bandwidth " + ", ".join(f"{width:.4g}" for width in widths[:4])
+        scale = "" if self.stretch is None else " (asinh scale)"
+        return "bandwidth " + ", ".join(f"{width:.4g}" for width in widths[:4]) + scale
 
 
 class _Ground:
@@ -137,6 +166,8 @@ class _Ground:
         occupied = np.unique(np.round(self.points[:, 0] * steps + 1e-6))
         # Two more on each side keep the prior's variance level up to the edge of the data.
         grid = np.unique(occupied[:, None] + np.arange(-2, 3))
+        # While they are few, centres in the gaps let the intervals widen there.
+        grid = np.arange(-2, steps + 3) if steps < _MOST_GAPLESS else grid
         fits = len(grid) < most and steps <= _CELLS / 2
         return self.low + grid[: None if fits else 0, None] / steps * self.unit
 
