@@ -67,7 +67,7 @@ class Estimate:
     @property
     def active(self) -> Array:
         """The columns that were estimated: neither aliased nor set to zero by an L1 prior."""
-        return ~self.aliased & ~self.zeroed
+        return ~(self.aliased | self.zeroed) if self.has_l1 else ~self.aliased
 
     @property
     def zeroed(self) -> Array:
@@ -146,9 +146,11 @@ class Estimate:
         """The degrees of freedom of tests and intervals: infinite for the normal law."""
         if not self.family.uses_t:
             return np.inf
+        if not self.is_map:
+            return self.df_resid
         # A ridge that nearly passes through the rows still learns the noise from all of them.
         informing = self.nobs - int((self.penalty.free & self.active).sum())
-        return max(self.df_resid, informing / 2) if self.is_map else self.df_resid
+        return max(self.df_resid, informing / 2)
 
     @cached_property
     def dispersion(self) -> float:
