@@ -17,7 +17,9 @@ WEIGHTED_LINE = [0.23357798165, 1.94587155963]
 def polars(frame, **columns):
     """The frame in polars, with NaN left as NaN and not turned into null."""
     pl = pytest.importorskip("polars")
-    return pl.DataFrame(frame.to_dict("list") | columns)
+    times = frame.select_dtypes("datetime").items()
+    exact = {name: column.to_numpy("datetime64[ns]") for name, column in times}
+    return pl.DataFrame(frame.to_dict("list") | exact | columns)
 
 
 def arrow(frame, **columns):

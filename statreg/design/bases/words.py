@@ -83,6 +83,7 @@ class Words(Basis):
         known = column >= 0
         entries = (np.ones(known.sum()), (row[known], column[known]))
         matrix = sp.csr_array(entries, shape=(len(texts), len(self.vocabulary)))
+        matrix.sum_duplicates()
         if not self.counts:
             matrix.data[:] = 1.0
         return matrix
