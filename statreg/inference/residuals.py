@@ -38,7 +38,7 @@ def scores(solution: Solution, block: Block, eta: Array | None = None) -> Array:
     if solution.scores is None:
         return score
     family: Any = solution.family
-    near = 1e-6 * family.smoothing / block.w + 1e-12 * np.abs(block.y)
+    near = 1e-4 * family.smoothing / block.w + 1e-12 * np.abs(block.y)
     return np.where(np.abs(block.y - eta) <= near, solution.scores[block.span], score)
 
 
