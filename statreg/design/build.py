@@ -11,7 +11,7 @@ import numpy as np
 from statreg.design import coding
 from statreg.design.binding import Binder, Learnt
 from statreg.design.code import Code
-from statreg.design.columns import Labels, is_float32
+from statreg.design.columns import Labels
 from statreg.design.frame import Table
 from statreg.design.layout import Design
 from statreg.design.nodes import Arithmetic, Expansion, Opaque
@@ -78,8 +78,7 @@ def build(
         rows = needs.rows(settled(survey), data.probe(), values, screening)
         survey.census.warnings += filter(None, [total_row_warning(rows)])
     outline = data.outline()
-    types = [outline.series(code.bare).dtype for code in parsed.factors if code.bare]
-    if sum(map(is_float32, types)) > 1:
+    if sum(outline.is_float32(code.bare) for code in parsed.factors if code.bare) > 1:
         # One may be computed from the others, and differ from them by float32's rounding alone.
         rows.rounding = 2.0**-24
     return rows, survey.census

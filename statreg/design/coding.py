@@ -59,8 +59,9 @@ def scoped_terms(
 def _codings(shape: tuple[tuple[int, ...], ...]) -> list[list[Scoped]]:
     if max(map(len, shape)) > _MOST_CROSSED:
         raise InputError(f"a term crosses more than the limit of {_MOST_CROSSED} factors.")
-    if shape == ((),):
-        return [[()]]
+    if shape[0] == () and max(map(len, shape)) <= 1:
+        # Main effects beside their margin are all reduced; asking takes longer than a small fit.
+        return [[tuple((factor, True) for factor in term)] for term in shape]
     one = [Factor("1", eval_method="literal")]
     terms = [Term([Factor(f"v{v}", eval_method="lookup") for v in term] or one) for term in shape]
     level = pd.Categorical(["a"], categories=["a", "b"])

@@ -20,6 +20,7 @@ from statreg.linalg import Array
 T = TypeVar("T")
 
 _COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
+_MANY_COLUMNS = 100
 
 
 class Table(Protocol):
@@ -92,7 +93,8 @@ class Frame:
 
     def select(self, names: Collection[str]) -> None:
         """Read these columns now: a lazy frame runs its query once for all of them."""
-        wanted = [name for name in dict.fromkeys(names) if name not in self._series]
+        read = self._series.keys() | self._values.keys() if len(names) > 1 else self._series
+        wanted = [name for name in dict.fromkeys(names) if name not in read]
         repeated = len(self._places) < len(self.names)
         for name in wanted:
             if name not in self._places:
@@ -101,11 +103,24 @@ class Frame:
                 raise InputError(f"the data has more than one column named {name!r}. Rename one.")
         if self.is_pandas:
             shared = _COPIES_ON_WRITE or pd.options.mode.copy_on_write is True
+            if shared and len(wanted) > max(_MANY_COLUMNS, len(self) // 10) and not repeated:
+                wanted = self._without_floats(wanted)
             for name in wanted:
                 series = self._native[name]
                 self._series[name] = series if shared else series.copy()
         elif wanted:
             self._collect(wanted)
+
+    def _without_floats(self, names: list[str]) -> list[str]:
+        """Read the float64 columns as one array, which spares a Series each; return the rest."""
+        is_float = (self._native.dtypes == np.float64).to_numpy()
+        floats = [name for name in names if is_float[self._places[name]]]
+        self._values.update(zip(floats, self._native[floats].to_numpy().T, strict=True))
+        return [name for name in names if name not in self._values]
+
+    def is_float32(self, name: str) -> bool:
+        read_as_float64 = name in self._values and name not in self._series
+        return not read_as_float64 and columns.is_float32(self.series(name).dtype)
 
     def _collect(self, names: list[str]) -> None:
         # A query need not return its rows in one order twice, so earlier columns come again.
@@ -131,9 +146,10 @@ class Frame:
 
     def values(self, name: str) -> Array | Labels:
         """A column as numbers or labels."""
-        series = self.series(name)
         if name not in self._values:
-            self._values[name] = columns.read(series, name)
+            series = self.series(name)  # which reads another library's text as labels itself
+            if name not in self._values:
+                self._values[name] = columns.read(series, name)
         return self._values[name]
 
     def labels(self, name: str) -> Labels:
@@ -170,7 +186,7 @@ class Frame:
 
     def take(self, positions: Array, names: Iterable[str] | None = None) -> Frame:
         """Some rows, of the named columns or else of all that have been read."""
-        names = list(self._series if names is None else names)
+        names = list(self._series | self._values if names is None else names)
         other = copy(self)
         other._index = self.index[positions]
         other._series = {name: self.series(name).take(positions) for name in names}

@@ -105,6 +105,7 @@ class Design:
             )
         self.names = [name for run in self.runs for name in _names(run.parts)]
         self.shift = np.zeros(width)
+        self._widths = [term.columns.stop - term.columns.start for term in self.terms]
         self.is_sparse = np.zeros(width, bool)
         for run in self.runs:
             if run.sparse:
@@ -166,6 +167,12 @@ class Design:
     def contrasts(variable: Variable) -> Contrasts:
         node = variable.node
         return coding.as_contrasts(node.contrasts if isinstance(node, Categories) else None)
+
+    def columns_of(self, terms: Sequence[int]) -> Array:
+        """The mask of some terms' columns."""
+        chosen = np.zeros(len(self.terms), bool)
+        chosen[[*terms]] = True
+        return chosen.repeat(self._widths)
 
     def references(self) -> dict[str, Any]:
         """The level that each factor's coefficients are measured from."""

@@ -131,8 +131,7 @@ class Comparison(Arithmetic):
             return isinstance(value, str | Labels)
 
         if not any(map(is_text, self.args)):
-            stored = (frame.series(n.text).dtype for n in self.args if isinstance(n, Column))
-            if not any(map(columns.is_float32, stored)):
+            if not any(isinstance(n, Column) and frame.is_float32(n.text) for n in self.args):
                 return super().values(frame)
             # A float32 column's 0.1 equals the formula's only in its own precision.
             result = self.run(lambda node: np.asarray(node.numbers(frame), np.float32))

@@ -190,9 +190,7 @@ def _score(ax: Any, tried: Path) -> str:
 
 def _coefficient_paths(ax: Any, fit: Fit, term: str, named: int) -> tuple[str, Any, str]:
     tried, group = fit.paths[term], next(group for group in fit.groups if group.name == term)
-    scales = np.zeros(len(fit.design.names))
-    for place in group.terms:
-        scales[fit.design.terms[place].columns] = group.scales.get(place, 1.0)
+    scales = group.column_scales(fit.design)
     peaks = np.abs(tried.coefs).max(axis=0) * scales
     order = np.lexsort((-peaks, -np.abs(tried.coefs[tried.chosen]) * scales))
     order = order[peaks[order] > 0]
@@ -206,4 +204,4 @@ def _coefficient_paths(ax: Any, fit: Fit, term: str, named: int) -> tuple[str, A
     ]
     ax.axhline(0, color=canvas.GREY, linewidth=0.6)
     note = f"The {len(drawn)} largest of {len(order):,} paths." * (len(drawn) < len(order))
-    return "Standardised coefficient" if group.scales else "Coefficient", entries, note
+    return "Standardised coefficient" if group.scaled else "Coefficient", entries, note

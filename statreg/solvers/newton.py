@@ -177,7 +177,7 @@ def descend(
 def _still_serves(age: int, gap: float, rate: float, count: int, rough: bool) -> bool:
     """Whether the Hessian in hand will do for the next step too."""
     if rough:
-        return count == 0 and age < 3
+        return age < 10 if count == 0 else rate < 0.05
     return count > 0 and gap < 3e-3 and (age == 0 or rate < 0.02 or (count > 2 and rate < 0.2))
 
 

@@ -44,7 +44,7 @@ _TOTALS = (
 )
 _UNCERTAINTY = "df label notes warnings"
 _TEST = "fvalue pvalue df_num df_den"
-_GROUP = "name terms scales"
+_GROUP = "name terms scaled scales"
 _PATH = "by lams scores errors coefs chosen"
 
 

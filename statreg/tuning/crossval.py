@@ -77,7 +77,6 @@ def _path(
         lams.append(top * 10 ** (-step / per_decade))
         penalty = combined([others, unit.times(lams[-1])], rows.p)
         by_fold = folds.advance(penalty)
-        folds.whole.advance(penalty)
         scores.append(float(shares @ by_fold))
         errors.append(float(shares @ (by_fold - scores[-1]) ** 2 / (folds.count - 1)) ** 0.5)
         coefs.append(folds.whole.coef)
@@ -115,6 +114,8 @@ def _has_passed_the_best(
     if decades < (3 if thorough else 1):
         return False
     if since >= 0.3 and scores[-1] > scores[best] + (0.5 if best else 1.0) * error:
+        return True
+    if best and since >= 0.65 and np.all(np.diff(scores[best:]) > 0):
         return True
     # Or the penalty has become too weak to matter. A ridge's error is level at its start too.
     level = np.ptp(scores[-per_decade // 2 :]) <= 1e-2 * error

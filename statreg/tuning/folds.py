@@ -74,16 +74,18 @@ class Folds:
         self.whole, self.trails, self.weights = make(rows, family, self.count, start)
 
     def advance(self, penalty: Penalty) -> Array:
-        """Move every fold to this penalty, and return their mean held-out errors."""
+        """Move every trail to this penalty, and return the folds' mean held-out errors."""
         # λ is set against a sum over the rows, so fewer rows take a smaller one.
-        shares = 1 - self.weights / self.weights.sum()
+        shares = [1.0, *(1 - self.weights / self.weights.sum())]
 
-        def advanced(k: int) -> float:
-            self.trails[k].advance(penalty.times(shares[k]))
-            return self.trails[k].held_out()
+        def advanced(pair: tuple[Trail, float]) -> float:
+            trail, share = pair
+            trail.advance(penalty.times(share))
+            return np.nan if trail is self.whole else trail.held_out()
 
-        errors = (in_threads if self._is_heavy else map)(advanced, range(self.count))
-        return np.array([*errors]) / self.weights
+        pairs = [*zip([self.whole, *self.trails], shares, strict=True)]
+        _, *errors = (in_threads if self._is_heavy else map)(advanced, pairs)
+        return np.array(errors) / self.weights
 
 
 class _QuadraticTrail:

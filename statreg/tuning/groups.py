@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from statreg.design.layout import Design
 from statreg.design.source import ModelRows
 from statreg.design.syntax import parse
 from statreg.errors import InputError, listing
-from statreg.linalg import Array
+from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, Source, total
 from statreg.linalg.matrix import Matrix
 from statreg.priors import Penalty, Prior, Ridge, as_prior
@@ -26,18 +26,22 @@ class Group:
     name: str
     terms: tuple[int, ...]
     prior: Prior
-    # The standard deviations of the columns that are standardised, by term.
-    scales: dict[int, Array] = field(default_factory=dict)
+    # The terms that are standardised, and their columns' standard deviations.
+    scaled: tuple[int, ...] = ()
+    scales: PerRow = 1.0
 
     def with_prior(self, **values: Any) -> Group:
         return replace(self, prior=self.prior.with_values(**values))
 
+    def column_scales(self, design: Design) -> Array:
+        """What each coefficient is multiplied by before it is penalised; 0 outside the group."""
+        scale = design.columns_of(self.terms).astype(float)
+        scale[design.columns_of(self.scaled)] = self.scales
+        return scale
+
     def unit(self, design: Design) -> Penalty:
         """The penalty at λ = 1."""
-        scale = np.zeros(len(design.names))
-        for place in self.terms:
-            scale[design.terms[place].columns] = self.scales.get(place, 1.0)
-        share = self.prior.l1_ratio
+        scale, share = self.column_scales(design), self.prior.l1_ratio
         return Penalty(share * scale, (1 - share) * scale**2)
 
     def penalty(self, design: Design) -> Penalty:
@@ -112,12 +116,13 @@ def standardised(groups: list[Group], rows: ModelRows) -> list[Group]:
         asked = group.prior.standardize and group.prior.spread is None
         return [at for at in group.terms if asked and rows.design.terms[at].basis is None]
 
-    if not any(map(wanted, groups)):
+    scaled = [tuple(wanted(group)) for group in groups]
+    if not any(scaled):
         return groups
     sd = column_sd(rows)
     return [
-        replace(group, scales={at: sd[rows.design.terms[at].columns] for at in wanted(group)})
-        for group in groups
+        replace(group, scaled=terms, scales=sd[rows.design.columns_of(terms)])
+        for group, terms in zip(groups, scaled, strict=True)
     ]
 
 

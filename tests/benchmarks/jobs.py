@@ -128,7 +128,7 @@ def counts(rng):
         ("binomial", "poisson"), (logistic, poisson), responses, strict=True
     ):
         data = df.assign(y=y)
-        glum = GeneralizedLinearRegressor(family=family, alpha=0)
+        glum = GeneralizedLinearRegressor(family=family, alpha=0, gradient_tol=1e-6)
         peers = [
             Peer("glum", lambda glum=glum, y=y: glum.fit(X, y).coef_, 3, 1e-5),
             Peer("scikit-learn", lambda model=model, y=y: model.fit(X, y).coef_, 3, 1e-5),

@@ -93,6 +93,7 @@ CASES = {
         {"prior": {"flipper": sr.Ridge(sd=9.0), "bill": sr.Lasso(scale=5.0), "depth": "flat"}},
     ),
     "rbf": ("mass ~ rbf(flipper)", {}),
+    "rbf_long_tail": ("mass ~ rbf(exp(flipper / 5))", {}),
     "rbf_2d": ("mass ~ rbf(bill, depth, centers=6, bandwidth=5)", {"prior": sr.Ridge(0.5)}),
     "words": ("mass ~ words(text, counts=True)", {"prior": sr.Ridge(1.0)}),
     "ngrams": (
