@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -61,7 +62,7 @@ class Job:
     data: object = None
 
 
-def timed(run, budget=BUDGET):
+def timed(run, budget):
     """The best time of several runs, and the answer."""
     best, spent, runs = np.inf, 0.0, 0
     gc.collect()
@@ -77,12 +78,22 @@ def timed(run, budget=BUDGET):
     return best, answer
 
 
-def timed_in_r(peer, data):
-    with tempfile.TemporaryDirectory() as folder:
-        csv, script = Path(folder, "data.csv"), Path(folder, "peer.R")
-        data.to_csv(csv, index=False)
-        script.write_text(R_TEMPLATE.format(data=csv.as_posix(), budget=BUDGET, **vars(peer)))
-        printed = subprocess.run([RSCRIPT, script], capture_output=True, text=True, check=True)
+def in_turns(first, second, turns=3):
+    """Both best times, and the second's answer. Taking turns evens out the machine's moods."""
+    times = []
+    for _ in range(turns):
+        ours = timed(first, BUDGET / turns)[0]
+        theirs, answer = second(BUDGET / turns)
+        times.append((ours, theirs))
+        if theirs > 2 * BUDGET:
+            break
+    return *np.min(times, axis=0), answer
+
+
+def timed_in_r(peer, csv, budget):
+    script = csv.with_suffix(".R")
+    script.write_text(R_TEMPLATE.format(data=csv.as_posix(), budget=budget, **vars(peer)))
+    printed = subprocess.run([RSCRIPT, script], capture_output=True, text=True, check=True)
     result = json.loads(printed.stdout)
     return result["seconds"][0], result["answer"]
 
@@ -93,14 +104,18 @@ def seconds(value):
 
 def compare(job):
     """One row of the table for each peer, and whether all the answers agreed."""
-    ours, answer = timed(job.ours)
-    rows, agreed = [], True
+    answer, rows, agreed = job.ours(), [], True
     for peer in job.peers:
         in_r = isinstance(peer.run, R)
         if in_r and not RSCRIPT:
-            rows.append([job.title, seconds(ours), peer.name, "needs R", "", "", ""])
+            rows.append([job.title, "", peer.name, "needs R", "", "", ""])
             continue
-        theirs, other = timed_in_r(peer.run, job.data) if in_r else timed(peer.run)
+        with tempfile.TemporaryDirectory() as folder:
+            csv = Path(folder, "data.csv")
+            if in_r:
+                job.data.to_csv(csv, index=False)
+            run = partial(timed_in_r, peer.run, csv) if in_r else partial(timed, peer.run)
+            ours, theirs, other = in_turns(job.ours, run)
         expected = np.ravel(np.asarray(answer, float))[peer.part]
         difference = np.abs(expected - np.ravel(other)).max() / np.abs(expected).max()
         agreed &= bool(difference <= peer.tolerance)

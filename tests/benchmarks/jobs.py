@@ -1,5 +1,6 @@
 """The jobs of the headline table. Each makes fresh data from the generator that it is given."""
 
+import contextlib
 import itertools
 import subprocess
 import sys
@@ -110,12 +111,12 @@ def robust(rng):
     rlm = Peer("`rlm`", R("MASS", f"coef(rlm({formula}, d))"), 2, 1e-4)
     yield Job("Huber, 100k × 10", lambda: sr.fit(formula, df, family="huber").params, [rlm], df)
     X1 = np.column_stack([np.ones(len(X)), X])
-    peer = Peer(
-        "statsmodels",
-        lambda: TLinearModel(df.y.to_numpy(), X1).fit(method="lbfgs", disp=0).params[:11],
-        2,
-        1e-3,
-    )
+
+    def student():
+        with contextlib.redirect_stdout(None):  # it prints as it starts
+            return TLinearModel(df.y.to_numpy(), X1).fit(method="lbfgs", disp=0).params[:11]
+
+    peer = Peer("statsmodels", student, 2, 1e-3)
     yield Job("Student t, 100k × 10", lambda: sr.fit(formula, df, family="t").params, [peer])
 
 
