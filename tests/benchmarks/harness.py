@@ -119,7 +119,7 @@ def compare(job):
         expected = np.ravel(np.asarray(answer, float))[peer.part]
         difference = np.abs(expected - np.ravel(other)).max() / np.abs(expected).max()
         agreed &= bool(difference <= peer.tolerance)
-        ratio = theirs / ours
+        ratio = float(theirs / ours)
         target = f"{peer.target:g}×" + ", missed" * (ratio < peer.target) if peer.target else ""
         check = f"{difference:.0e}" + " DISAGREES" * (not difference <= peer.tolerance)
         rows.append(
