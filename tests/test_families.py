@@ -141,3 +141,15 @@ def test_student_t_does_not_collapse_on_a_short_panel():
     df["y"] = df.x + rng.normal(size=300)
     robust, plain = (sr.fit("y ~ x + C(g)", df, family=family) for family in ("t", "gaussian"))
     assert robust.bse["x"] == pytest.approx(plain.bse["x"], rel=0.1)
+
+
+@pytest.mark.parametrize("step", [1.0, 0.5])
+@pytest.mark.parametrize("family", ["huber", "t"])
+def test_a_smooth_that_would_only_trace_tied_ratings_is_refused(family, step):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=2000)
+    tied, spread = (step * np.round(np.sin(6 * x) + rng.normal(0, s, 2000)) for s in (0.3, 1.0))
+    with pytest.raises(sr.InputError, match="tied"):
+        sr.fit("y ~ rbf(x)", {"x": x, "y": tied}, family=family)
+    fitted = sr.fit("y ~ rbf(x)", {"x": x, "y": spread}, family=family).fittedvalues
+    assert np.std(fitted / step - np.sin(6 * x)) < 0.12

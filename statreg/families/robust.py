@@ -38,11 +38,11 @@ class _Robust(Location):
     def uses_t(self) -> bool:
         return True
 
-    def _with_scale(self, sigma: float, response_size: float, **others: float) -> Self:
-        if not sigma > 1e-14 * response_size:
+    def _with_scale(self, sigma: float, least: float, **others: float) -> Self:
+        if not sigma > least:
             raise InputError(
-                f"most rows are fitted exactly, so {self.name} noise has a scale of zero. "
-                "Use family='laplace', or fewer columns."
+                f"most rows are fitted exactly, so {self.name} noise has a scale of zero. With "
+                "many tied responses or many columns, use family='laplace' or 'gaussian'."
             )
         return self.with_values(sigma=float(sigma), **others)
 
@@ -93,7 +93,7 @@ class Huber(_Robust):
         return w * self.inside
 
     def statistics(self, y: Array, eta: Array, w: PerRow) -> Any:
-        return [np.abs(y - eta) * w**0.5], float(np.abs(y * w**0.5).sum())
+        return [np.abs(y - eta) * w**0.5], _negligible(y, w)
 
     def updated(self, statistics: Any) -> Self:
         sizes = np.concatenate(statistics[0])
@@ -154,6 +154,15 @@ class Huber(_Robust):
             ("Scale (MAD)", self.sigma),
             ("Rows down-weighted", round(goodness.nobs * (1 - self.inside))),
         ]
+
+
+def _negligible(y: Array, w: PerRow) -> float:
+    """A scale that is as good as zero for this response, times the number of rows."""
+    some = y[:: len(y) // 256 + 1]
+    values = np.unique(some)
+    # Ratings and other coarse values have noise of a fair share of their step, unless it is ties.
+    step = np.diff(values).min() if 1 < len(values) <= len(some) / 5 else 0.0
+    return float(np.sum(np.maximum(1e-14 * np.abs(y), 0.02 * step) * w**0.5))
 
 
 def median(values: Array) -> float:
@@ -231,7 +240,7 @@ class StudentT(_Robust):
         return w * (self.df + 1) / (self.df + 3)
 
     def statistics(self, y: Array, eta: Array, w: PerRow) -> Any:
-        size = np.abs(y * w**0.5).sum()
+        size = _negligible(y, w)
         if self.sigma is None or self.df is None:
             return np.array([len(y), size, np.abs((y - eta) * w**0.5).sum()])
         ratio = self._ratio(y, eta, w)
