@@ -68,13 +68,9 @@ class Frame:
         self.is_pandas = isinstance(data, pd.DataFrame)
         if self.is_pandas:
             self._native, self._index = data.copy(deep=False), data.index
+            flat = data.columns.nlevels == 1
             self.names = tuple(
-                map(
-                    str,
-                    columns.as_list(data.columns.array)
-                    if data.columns.nlevels == 1
-                    else data.columns,
-                )
+                map(str, columns.as_list(data.columns.array) if flat else data.columns)
             )
             self._native.columns = _plain_index(self.names)
         else:
@@ -93,8 +89,10 @@ class Frame:
 
     def select(self, names: Collection[str]) -> None:
         """Read these columns now: a lazy frame runs its query once for all of them."""
-        read = self._series.keys() | self._values.keys() if len(names) > 1 else self._series
-        wanted = [name for name in dict.fromkeys(names) if name not in read]
+        read = self._series.keys() | self._values.keys()
+        self._read([name for name in dict.fromkeys(names) if name not in read])
+
+    def _read(self, wanted: list[str]) -> None:
         repeated = len(self._places) < len(self.names)
         for name in wanted:
             if name not in self._places:
@@ -141,7 +139,7 @@ class Frame:
     def series(self, name: str) -> pd.Series:
         """A column with its own type."""
         if name not in self._series:
-            self.select([name])
+            self._read([name])
         return self._series[name]
 
     def values(self, name: str) -> Array | Labels:

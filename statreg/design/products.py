@@ -39,9 +39,7 @@ class Products:
             self.sums = rows.sum(self._of_block)
 
     def _of_block(self, block: Block) -> Sums:
-        residual = block.y - self.centre - block.offset
-        weighted = residual * block.w
-        return Sums(block.X.gram(block.w), block.X.inner(weighted), float(weighted @ residual))
+        return Sums(block.X.gram(block.w), *block.residual_sums(self.centre))
 
     def __add__(self, other: Products) -> Products:
         both = copy(self)

@@ -45,9 +45,8 @@ def scores(solution: Solution, block: Block, eta: Array | None = None) -> Array:
 def standardised(solution: Solution, block: Block, eta: Array) -> Array:
     """Pearson residuals; for additive noise, the residuals as they would be at weight 1."""
     family: Any = solution.family
-    residual = block.y - family.mean(eta)
     if family.weights_set_noise:
-        return residual / family.noise_factor(block.w)
+        return (block.y - family.mean(eta)) / family.noise_factor(block.w)
     information = np.maximum(family.information(block.y, eta, block.w), 1e-300)
     return family.derivatives(block.y, eta, block.w)[0] / np.sqrt(information)
 

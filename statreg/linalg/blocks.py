@@ -37,6 +37,14 @@ class Block(NamedTuple):
         eta = self.X.times(coef)
         return eta + self.offset if np.ndim(self.offset) else eta
 
+    def residual_sums(self, centre: float) -> tuple[Array, float]:
+        """XᵀWr and rᵀWr, where r is the response less the offset and `centre`."""
+        residual = self.y - centre
+        if np.ndim(self.offset):
+            residual -= self.offset
+        weighted = residual * self.w if np.ndim(self.w) else residual
+        return self.X.inner(weighted), float(weighted @ residual)
+
     def take(self, positions: Array) -> Block:
         w, offset = at(self.w, positions), at(self.offset, positions)
         return Block(self.X.rows(positions), self.y[positions], w, offset, self.start)

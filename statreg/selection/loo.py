@@ -21,9 +21,10 @@ from statreg.selection.losses import Loss
 from statreg.selection.scores import Scores
 from statreg.selection.splits import others
 from statreg.solvers import solve
+from statreg.tuning.ridge import NO_SLACK
 
-# Slack is 1 − leverage. Below the first it is rounding; below the second it lacks ten digits.
-_NO_SLACK, LITTLE_SLACK = 1e-9, 1e-4
+# Slack is 1 − leverage. Below this it lacks ten digits.
+LITTLE_SLACK = 1e-4
 _MOST_REFITS = 50
 
 
@@ -95,7 +96,7 @@ def _primal(estimate: Estimate, with_rss: bool) -> tuple[Array, Array, Array]:
 
     def of_block(block: Block) -> list[Array]:
         slack = 1 - estimate.leverage(block)
-        errors = (block.y - block.eta(coef)) / np.where(slack > _NO_SLACK, slack, np.nan)
+        errors = (block.y - block.eta(coef)) / np.where(slack > NO_SLACK, slack, np.nan)
         step = block.w * errors
         rss = estimate.ssr - step * errors * slack
         if shrunk is not None:
@@ -132,7 +133,7 @@ def _dual(estimate: Estimate, with_rss: bool) -> tuple[Array, Array, Array]:
     free = np.linalg.qr(X.columns((l2 == 0) & estimate.active).inner(root).T)[0]
     root = root - (root @ free) @ free.T
     slack = np.square(root).sum(axis=1)
-    slack[slack < _NO_SLACK**2 * before] = np.nan
+    slack[slack < NO_SLACK**2 * before] = np.nan
     residual = root @ (root.T @ (root_w * (block.y - block.offset - estimate.rows.centre)))
     errors = rss = residual / slack
     if with_rss:

@@ -76,10 +76,10 @@ class Unformed:
         return float(np.sum(np.square(self._fitted(values)) * self.weights))
 
     def _fitted(self, values: Array) -> Array:
-        few = not self.is_sparse and 4 * np.count_nonzero(values) < len(values)
-        return (
-            self.X.columns(used := values != 0).times(values[used]) if few else self.X.times(values)
-        )
+        if self.is_sparse or 4 * np.count_nonzero(values) >= len(values):
+            return self.X.times(values)
+        used = values != 0
+        return self.X.columns(used).times(values[used])
 
     def among(self, chosen: Array) -> Unformed:
         return self if chosen.all() else Unformed(self.X.columns(chosen), self.weights)
@@ -104,12 +104,7 @@ class Squares(NamedTuple):
 
     @classmethod
     def of(cls, block: Block, centre: float, wide: bool) -> Squares:
-        residual = block.y - centre
-        if np.ndim(block.offset):
-            residual -= block.offset
-        weighted = residual * block.w if np.ndim(block.w) else residual
-        hessian = hessian_of(block.X, block.w, wide)
-        return cls(hessian, block.X.inner(weighted), float(weighted @ residual))
+        return cls(hessian_of(block.X, block.w, wide), *block.residual_sums(centre))
 
 
 def origin(rows: Source) -> Array:

@@ -72,6 +72,7 @@ def _path(
     shares = folds.weights / folds.weights.sum()
     # Least squares on few columns is cheap enough to follow even when the error has turned up.
     thorough = family.is_quadratic and not rows.wide and rows.p < min(rows.n / 2, 100)
+    may_overfit_scale = family.is_robust and 2 * rows.p > rows.n
     lams, scores, errors, coefs = [], [], [], []
     for step in progress(range(_MOST_DECADES * per_decade), "choosing λ", counted=False):
         lams.append(top * 10 ** (-step / per_decade))
@@ -82,11 +83,8 @@ def _path(
         coefs.append(folds.whole.coef)
         best = int(np.argmin(scores))
         # Past this, the residuals would be too small to estimate a robust scale from.
-        if (
-            family.is_robust
-            and folds.whole.held_out() < _LEAST_TRAINING_SHARE * scores[-1] * folds.weights.sum()
-            and 2 * rows.p > rows.n
-        ):
+        least = _LEAST_TRAINING_SHARE * scores[-1] * folds.weights.sum()
+        if may_overfit_scale and folds.whole.held_out() < least:
             break
         if _has_passed_the_best(scores, errors[best], per_decade, thorough, bool(unit.l1.any())):
             break

@@ -19,7 +19,7 @@ MOST_SPECTRAL = 1500
 # Strengths lie on a grid of this many to a power of ten.
 _PER_DECADE = 10
 # Closer to 1 than this, a leverage is 1: the row has a coefficient to itself.
-_LEVERAGE_ONE = 1e-9
+NO_SLACK = 1e-9
 
 
 def has_spectrum(rows: Source, unit: Array) -> bool:
@@ -86,7 +86,7 @@ def _leave_one_out(rows: Source, spectrum: Spectrum, lams: Array) -> Array:
 def _held_out_sums(residual: Array, slack: Array, block: Block, most_slack: Array) -> Array:
     """Σ w, Σ w e² and Σ (w e²)², for e = r / (1 − leverage), with a row for each strength."""
     # A row that an unpenalised column fits alone cannot be predicted at any strength.
-    weights = block.w * (most_slack > _LEVERAGE_ONE)
+    weights = block.w * (most_slack > NO_SLACK)
     errors = np.square(residual / np.maximum(slack, 1e-15)) * weights
     columns = np.sum(weights), errors.sum(axis=-1), np.einsum("...i,...i->...", errors, errors)
     return np.stack(np.broadcast_arrays(*columns), axis=-1)
