@@ -16,7 +16,7 @@ from statreg.design import coding
 from statreg.design.layout import Design
 from statreg.design.nodes import Categories
 from statreg.errors import InputError, check_choice, listing
-from statreg.inference.hypotheses import null_vectors
+from statreg.inference.aliasing import null_vectors
 from statreg.linalg import Array
 from statreg.result import Fit
 

@@ -109,7 +109,9 @@ class Reducer:
     def _wald(self, dropped: Array, matrix: Factored) -> tuple[int, float]:
         """The degrees of freedom and the χ² of dropping some columns."""
         coef, active = self.estimate.solution.coef, self.estimate.active
-        if not self.in_order or matrix.base is not None:
+        # Dropping a column may free an earlier one that it had aliased.
+        has_dependent = self.estimate.solution.span.null.size > 0
+        if not self.in_order or matrix.base is not None or has_dependent:
             restriction = Restriction.dropping(self.estimate, dropped)
             return len(restriction.tested), restriction.chi_squared(coef, matrix)
         # One factorisation, from the last column back, serves every term.

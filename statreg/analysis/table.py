@@ -238,7 +238,9 @@ def _legend(fits: list[Fit], levels: list[float], rows: list[list[str]]) -> list
     if any(cell.startswith("edf") for cell in cells):
         sentences.append("edf is a term's effective number of coefficients.")
     if "aliased" in cells:
-        sentences.append("An aliased column is determined by earlier ones, and not estimated.")
+        sentences.append(
+            "An aliased column is spanned by others, such as a factor's, and not estimated."
+        )
     return [" ".join(sentences)] if sentences else []
 
 

@@ -11,10 +11,11 @@ from scipy import linalg
 from scipy import sparse as sp
 
 from statreg.errors import InputError, listing
+from statreg.inference.aliasing import null_vectors
 from statreg.inference.covariance import Uncertainty
 from statreg.inference.estimate import Estimate
 from statreg.inference.wald import WaldTest, chi_squared, f_p_value, from_chi_squared
-from statreg.linalg import EPSILON, Array, triangular
+from statreg.linalg import Array, triangular
 from statreg.linalg.factored import Factored
 
 _MOST_TESTED = 2_000
@@ -107,17 +108,6 @@ def overall_test(fitted: Estimate, uncertainty: Uncertainty) -> WaldTest:
         return WaldTest(np.nan, np.nan, count, df)
     zeros = Restriction(tested, tested[:0], np.empty((count, 0)))
     return from_chi_squared(zeros.chi_squared(fitted.solution.coef, matrix), count, df)
-
-
-def null_vectors(fitted: Estimate) -> Array:
-    """The combinations of columns that cancel, with exact zeros for those that play no part."""
-    null = fitted.solution.span.null
-    if not null.size or (inverse := fitted.inverse) is None:
-        return null
-    sizes = np.abs(null) * inverse.norms[:, None]
-    # A coefficient's rounding grows with the root of its column's variance inflation.
-    rounding = 1e-11 + 100 * EPSILON * np.sqrt(inverse.matrix.diagonal()) * inverse.norms
-    return null * (sizes > np.outer(rounding, sizes.max(axis=0)))
 
 
 class Restriction(NamedTuple):

@@ -63,7 +63,8 @@ def reliable_inverse(
     if rows.absorbed is None or not inverse.null.size:
         return inverse
     # The large factor went first, out of formula order; the later column must be the aliased one.
-    kept = ~_latest(inverse.null * inverse.norms[:, None]) & (True if usable is None else usable)
+    kept = ~latest_dependent(inverse.null * inverse.norms[:, None])
+    kept &= True if usable is None else usable
     return reliable_inverse(rows, hessian, l2, kept, trust)._replace(null=inverse.null)
 
 
@@ -105,9 +106,13 @@ def _by_qr(rows: Source, hessian: Hessian, l2: Array, usable: Array | None) -> I
     return inverses.assemble(left, kept, root, spanned)
 
 
-def _latest(null: Array) -> Array:
+def latest_dependent(null: Array) -> Array:
     """The last columns whose removal leaves no null vector."""
     latest, vectors = np.zeros(len(null), bool), null / np.abs(null).max(axis=0)
+    lasts = len(null) - 1 - (np.abs(vectors[::-1]) > 1e-7).argmax(axis=0)
+    if len(set(lasts)) == len(lasts):  # already in echelon form
+        latest[lasts] = True
+        return latest
     while vectors.size:
         column = np.flatnonzero(np.abs(vectors).max(axis=1) > 1e-7)[-1]
         pivot = np.abs(vectors[column]).argmax()

@@ -65,7 +65,7 @@ def _on_rows(fit: Fit) -> Iterator[str]:
 def _on_columns(fit: Fit) -> Iterator[str]:
     design, estimate = fit.design, fit.estimate
     if aliased := [design.names[at] for at in np.flatnonzero(estimate.aliased)]:
-        yield f"Aliased with earlier columns, and so not estimated: {listing(aliased, 10)}."
+        yield f"Aliased with other columns, and so not estimated: {listing(aliased, 10)}."
     if references := design.references():
         yield f"Reference levels: {', '.join(f'{k} = {v}' for k, v in references.items())}."
     if design.response.levels:
