@@ -359,3 +359,37 @@ def test_worker_processes_fit_parquet_files(tmp_path):
 
 def _fit(formula, data, options, halved):
     return sr.fit(formula, data, **options)
+
+
+def declaring(*orders, ordered=False):
+    """Partitions that each declare, and hold, only their own categories."""
+    rng = np.random.default_rng(0)
+    columns = [pd.Categorical(order * 4, order, ordered=ordered) for order in orders]
+    parts = [pd.DataFrame({"o": o, "y": rng.normal(size=len(o))}) for o in columns]
+    whole = pd.concat([part.astype({"o": object}) for part in parts])
+    return dd.from_map(lambda part: part, parts, enforce_metadata=False), whole
+
+
+@pytest.mark.parametrize(
+    ("orders", "expected"),
+    [
+        ([["lo", "mid"], ["mid", "hi"]], ["lo", "mid", "hi"]),
+        ([["mid", "hi"], ["lo", "mid"]], ["lo", "mid", "hi"]),
+        ([["lo", "hi"], ["hi", "top"], ["lo", "mid", "hi"]], ["lo", "mid", "hi", "top"]),
+        ([["b", "a"], ["c", "a", "b"]], ["b", "a", "c"]),
+        ([["b", "d"], ["a", "c"]], ["a", "b", "c", "d"]),
+    ],
+)
+def test_levels_follow_the_order_that_every_partition_declares(orders, expected):
+    frame, whole = declaring(*orders)
+    fit, means = sr.fit("y ~ o", frame), whole.groupby("o").y.mean()[expected].to_numpy()
+    assert list(fit.params.index[1:]) == [f"o[T.{level}]" for level in expected[1:]]
+    assert_close(fit.params, [means[0], *(means[1:] - means[0])])
+
+
+def test_a_comparison_uses_the_categories_of_all_partitions():
+    frame, whole = declaring(["lo", "mid"], ["mid", "hi"], ordered=True)
+    low, high = whole.y.groupby(whole.o.eq("hi").to_numpy()).mean()
+    fit = sr.fit("y ~ I(o >= 'hi')", frame)
+    assert_close(fit.params, [low, high - low])
+    assert_close(fit.predict({"o": ["hi", "lo"]}), [high, low])

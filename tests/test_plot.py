@@ -310,3 +310,30 @@ def test_without_matplotlib_the_error_says_what_to_install(data, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(sr.StatregError, match='pip install "matplotlib'):
         sr.plot.fit(sr.fit("y ~ x", data))
+
+
+def reloaded(fit, folder):
+    fit.save(folder / "fit.statreg")
+    return sr.load(folder / "fit.statreg")
+
+
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_an_expression_of_categories_is_drawn_in_their_order(data, tmp_path, is_loaded):
+    ranks = np.arange(len(data)) % 3
+    data = data.assign(o=pd.Categorical.from_codes(ranks, ["lo", "mid", "hi"], ordered=True))
+    fit = sr.fit("y ~ x + o.cat.codes", data)
+    ax = sr.plot.fit(reloaded(fit, tmp_path) if is_loaded else fit, "x", by="o")
+    assert legend(ax)[:3] == ["o = lo", "o = mid", "o = hi"]
+    intercept, slope, step = least_squares(data.y, data.x, ranks)
+    for rank, (x, y) in enumerate(curves(ax)):
+        assert_close(y, intercept + slope * x + step * rank)
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_a_loaded_fit_draws_its_times_as_times(data, tmp_path, zone):
+    data = data.assign(t=pd.date_range("2024-01-01", periods=len(data), tz=zone))
+    ax = sr.plot.fit(reloaded(sr.fit("y ~ t", data), tmp_path))
+    ((x, y),) = curves(ax)
+    intercept, slope = least_squares(data.y, np.arange(len(data)))
+    assert_close([x[-1] - x[0], y[0], y[-1]], [100, intercept, intercept + 100 * slope])
+    assert isinstance(ax.xaxis.get_major_locator(), matplotlib.dates.DateLocator)

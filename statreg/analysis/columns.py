@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from statreg.design.layout import Design
-from statreg.design.nodes import Categories, Column
 from statreg.design.variables import Variable
 from statreg.errors import InputError
 from statreg.linalg import Array
@@ -28,8 +27,7 @@ def readers(design: Design) -> dict[str, dict[int, Variable]]:
 
 def is_plain_factor(variable: Variable) -> bool:
     """Whether its levels are the values of a column, and not computed from them."""
-    node = variable.node.arg if isinstance(variable.node, Categories) else variable.node
-    return variable.levels is not None and isinstance(node, Column)
+    return variable.levels is not None and not variable.is_computed
 
 
 def is_binary(values: Array) -> bool:

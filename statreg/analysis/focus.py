@@ -83,11 +83,10 @@ def _foci_of(scenario: Scenario, name: str) -> list[Focus]:
             return [factor if len(readers) == 1 else Focus(name, factor.labels, factor.labels)]
     values = scenario.frame.values(name)
     if isinstance(values, Labels):
-        levels = [values.levels[code] for code in np.flatnonzero(values.counts())]
-        levels = levels if values.declared else sorted(levels, key=str)
+        levels = values.present()
         return [Focus(name, levels, levels)] if len(levels) > 1 else []
     if is_binary(values):
-        levels = [False, True] if scenario.frame.series(name).dtype.kind == "b" else [0, 1]
+        levels = [False, True] if scenario.frame.type_of(name).kind == "boolean" else [0, 1]
         return [Focus(name, levels, levels)]
     # A step, such as I(x > 3) or d.dt.month, has no slope. It gets an effect of its own.
     steps = [at for at in readers if _is_step(scenario, name, at)]

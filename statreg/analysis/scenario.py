@@ -12,6 +12,7 @@ import pandas as pd
 
 from statreg.analysis.columns import readers
 from statreg.analysis.derivative import derivative
+from statreg.design.columns import as_times
 from statreg.design.frame import Frame
 from statreg.design.layout import Design
 from statreg.design.nodes import Column, Expansion, Node
@@ -97,12 +98,13 @@ class Scenario:
         return rates
 
     def _rate(self, node: Node, variable: Variable, column: str, x: Array, values: Array) -> Array:
+        typed = variable.as_fitted(self.frame)
+        times = as_times(typed.series(column)) if typed.type_of(column).is_time else None
+
         def moved(rows: Array, numbers: Array) -> Array:
-            frame = self.frame if len(rows) == len(x) else self.frame.take(rows, variable.columns)
-            series, new = frame.series(column), numbers
-            if series.dtype.kind in "Mm" and not isinstance(series.dtype, pd.ArrowDtype):
-                # The formula's own functions expect times, not days.
-                new = series + pd.to_timedelta(numbers - x[rows], "D").to_numpy()
+            frame = typed if len(rows) == len(x) else typed.take(rows, variable.columns)
+            # The formula's own functions expect times, not days.
+            new = numbers if times is None else _later(times.take(rows), numbers - x[rows])
             return node.numbers(frame.with_column(column, new)).T.reshape(-1, len(rows))
 
         scale = _spread(self.observed.frame.values(column))
@@ -149,6 +151,14 @@ def columns_with(design: Design, place: int) -> tuple[Design, Array]:
     other.names = [design.names[at] for at in np.flatnonzero(mask)]
     other.shift, other.is_sparse = np.zeros(width), design.is_sparse[mask]
     return other, mask
+
+
+def _later(times: pd.Series, days: Array) -> pd.Series:
+    """Times moved on by some days, in nanoseconds if those reach far enough."""
+    try:
+        return times.dt.as_unit("ns") + pd.to_timedelta(days, "D").to_numpy()
+    except (OverflowError, pd.errors.OutOfBoundsDatetime, pd.errors.OutOfBoundsTimedelta):
+        return times + (days * 86_400e6).round().astype("m8[us]")
 
 
 def _spread(values: Any) -> float:

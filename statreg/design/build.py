@@ -17,6 +17,7 @@ from statreg.design.layout import Design
 from statreg.design.nodes import Arithmetic, Expansion, Opaque
 from statreg.design.partitioned import PartitionedRows
 from statreg.design.partitions import Partitions
+from statreg.design.schema import ColumnType
 from statreg.design.source import ModelRows
 from statreg.design.survey import Census, Needs, ResponseCheck, Survey
 from statreg.design.syntax import Formula, parse
@@ -85,7 +86,11 @@ def build(
 
 
 def rebuild(
-    formula: Formula, learnt: Learnt, shapes: Sequence[tuple[Any, Any]], size: int
+    formula: Formula,
+    learnt: Learnt,
+    shapes: Sequence[tuple[Any, Any]],
+    types: Mapping[str, ColumnType],
+    size: int,
 ) -> Design:
     """The same design with no data, from each variable's `(levels, fields)`, response first."""
     binder = Binder(None, learnt.scope, learnt)
@@ -94,6 +99,7 @@ def rebuild(
     for variable, shape in zip(variables, shapes, strict=True):
         variable.levels, variable.fields = shape
     offsets = [_variable(code, binder, whole=True) for code in formula.offsets]
+    _give_types([*variables, *offsets], types)
     return Design(formula, variables[0], variables[1:], offsets, learnt, size)
 
 
@@ -107,12 +113,16 @@ def _needs(
 ) -> Needs:
     response = _variable(formula.response, binder, whole=True)
     predictors = [_variable(code, binder) for code in formula.factors]
+    offsets = [_variable(code, binder, whole=True) for code in formula.offsets]
+    variables = [response, *predictors, *offsets]
+    _give_types(variables, _column_types(variables, data))
+    outline = data.outline()
     for variable in (response, *predictors):
         node = variable.node
         if isinstance(node, Expansion):
             variable.fields = node.basis.fields(len(node.args))
             continue
-        values = node.values(data.probe() if isinstance(node, Opaque) else data.outline())
+        values = node.values(data.probe() if isinstance(node, Opaque) else outline)
         if isinstance(values, Labels):
             variable.levels = []
         elif values.ndim > 1:
@@ -122,11 +132,26 @@ def _needs(
     return Needs(
         response,
         predictors,
-        [_variable(code, binder, whole=True) for code in formula.offsets],
+        offsets,
         Variable.of_column(weights) if weights else None,
         tuple(Variable.of_column(name, levels=[]) for name in required),
         check,
     )
+
+
+def _column_types(variables: list[Variable], data: Table) -> dict[str, ColumnType]:
+    outline = data.outline()
+    types = {name: outline.type_of(name) for variable in variables for name in variable.columns}
+    for name in {name for v in variables if v.is_computed for name in v.columns}:
+        if types[name].kind == "categorical":
+            # A Dask frame's outline may lack categories that its partitions declare.
+            types[name] = types[name].with_categories(data.probe().series(name))
+    return types
+
+
+def _give_types(variables: list[Variable], types: Mapping[str, ColumnType]) -> None:
+    for variable in variables:
+        variable.types = {name: types[name] for name in variable.columns if name in types}
 
 
 def _variable(code: Code, binder: Binder, whole: bool = False) -> Variable:

@@ -40,6 +40,11 @@ class Labels:
         codes = self.codes if self.codes.min(initial=0) >= 0 else self.codes[self.codes >= 0]
         return np.bincount(codes, minlength=len(self.levels))
 
+    def present(self) -> list[Any]:
+        """The levels that some row holds: in their declared order, or else sorted as text."""
+        levels = [self.levels[code] for code in np.flatnonzero(self.counts())]
+        return levels if self.declared else sorted(levels, key=str)
+
     def to_series(self) -> pd.Series:
         return pd.Series([*self.levels, None]).take(self.codes).reset_index(drop=True)
 
@@ -51,9 +56,7 @@ def read(series: pd.Series, name: str) -> Array | Labels:
         if isinstance(dtype, np.dtype):
             return series.values.astype(float, copy=False)
         return series.to_numpy(float, na_value=np.nan)
-    if isinstance(dtype, pd.PeriodDtype):
-        return _days(series.dt.to_timestamp())
-    if dtype.kind in "Mm":
+    if dtype.kind in "Mm" or isinstance(dtype, pd.PeriodDtype):
         return _days(series)
     if dtype.kind == "c":
         raise InputError(f"column {name!r} holds complex numbers. Use its real or imaginary part.")
@@ -65,32 +68,58 @@ def read(series: pd.Series, name: str) -> Array | Labels:
     if kind in _NUMBER_OBJECTS:
         return np.array([*labels.levels, np.nan], float)[labels.codes]
     if kind in _TIME_OBJECTS or kind == "timedelta":
-        return _days(labels.to_series() if kind == "timedelta" else _times(labels.to_series()))
+        return np.append(_days(pd.Series(labels.levels, dtype=object)), np.nan)[labels.codes]
     return labels
 
 
 def as_labels(series: pd.Series, name: str) -> Labels:
     """A column of any type as categories. Blank text is missing."""
-    dtype, values = series.dtype, series.array
-    declared = isinstance(dtype, pd.CategoricalDtype)
+    dtype = series.dtype
+    declared = is_categorical(dtype)
     if declared:
-        codes, levels = values.codes, dtype.categories.tolist()
-    elif getattr(getattr(dtype, "pyarrow_dtype", None), "ordered", False):
-        return as_labels(values.__arrow_array__().to_pandas(), name)
+        values = as_categorical(series).array
+        codes, levels = values.codes, values.categories.tolist()
     else:
         try:
-            codes, distinct = values.factorize()
+            codes, distinct = series.array.factorize()
         except (TypeError, NotImplementedError) as error:
-            message = f"column {name!r} holds lists or other containers. Give each part a column."
-            raise InputError(message) from error
+            raise _not_single_values(series, name) from error
         levels = as_list(distinct)
         if is_float32(dtype):
             levels = [float(str(np.float32(level))) for level in levels]  # 0.1, as it was typed
     return without_blanks(codes, levels, declared)
 
 
-def holds_date_objects(series: pd.Series) -> bool:
-    return series.dtype == object and pd.api.types.infer_dtype(series) == "date"
+def _not_single_values(series: pd.Series, name: str) -> InputError:
+    if any(type(value).__name__ == "StataMissingValue" for value in series):
+        return InputError(
+            f"column {name!r} holds Stata's missing values, such as .a, as objects. Read the "
+            "file with convert_missing=False, which makes them NaN."
+        )
+    return InputError(f"column {name!r} holds lists or other containers. Give each part a column.")
+
+
+def is_categorical(dtype: Any) -> bool:
+    """Whether a type declares its levels: a pandas categorical, or an ordered Arrow dictionary."""
+    if isinstance(dtype, pd.ArrowDtype):
+        return getattr(dtype.pyarrow_dtype, "ordered", False)
+    return isinstance(dtype, pd.CategoricalDtype)
+
+
+def as_categorical(series: pd.Series) -> pd.Series:
+    return _from_arrow(series) if isinstance(series.dtype, pd.ArrowDtype) else series
+
+
+def _from_arrow(series: pd.Series) -> pd.Series:
+    return series.array.__arrow_array__().to_pandas(date_as_object=False).set_axis(series.index)
+
+
+def dense(series: pd.Series) -> pd.Series:
+    return series.sparse.to_dense() if isinstance(series.dtype, pd.SparseDtype) else series
+
+
+def is_blank(value: Any) -> bool:
+    return not value.strip() if isinstance(value, str) else pd.isna(value) is True
 
 
 def is_float32(dtype: Any) -> bool:
@@ -112,19 +141,43 @@ def without_blanks(codes: Array, levels: list[Any], declared: bool = False) -> L
     return Labels(codes, levels, declared)
 
 
-def _times(series: pd.Series) -> pd.Series:
-    return pd.to_datetime(series, utc=True).dt.tz_localize(None)
+def as_times(series: pd.Series) -> pd.Series:
+    """Dates, times, periods or durations of any storage, in pandas' own types for times."""
+    dtype = series.dtype
+    if isinstance(dtype, pd.ArrowDtype):
+        return as_times(_from_arrow(series))
+    if dtype.kind in "Mm":
+        return series
+    # In microseconds: nanoseconds, which are pandas 2's choice, end in the year 2262.
+    if isinstance(dtype, pd.PeriodDtype):
+        return pd.Series(series.array.asfreq("us", "start").asi8.view("M8[us]"), series.index)
+    values = [None if is_blank(value) else value for value in series]
+    if pd.api.types.infer_dtype(values) == "timedelta":
+        return pd.Series(np.array(values, "m8[us]"), series.index)
+    zones = {getattr(value, "tzinfo", None) for value in values if value is not None}
+    if zones <= {None}:
+        return pd.Series(values, series.index, "M8[us]")
+    zone = zones.pop() if len(zones) == 1 else "UTC"
+    return pd.Series(values, series.index, pd.DatetimeTZDtype("us", zone))
 
 
 def _days(series: pd.Series) -> Array:
+    series = as_times(series)
     if series.dtype.kind == "m":
-        return pd.to_timedelta(series.to_numpy()).to_numpy() / _DAY
-    if not isinstance(series.dtype, np.dtype):
-        series = _times(series.astype(object) if hasattr(series.dtype, "pyarrow_dtype") else series)
-    times = series.to_numpy()
+        return series.to_numpy() / _DAY
+    times = (
+        series if isinstance(series.dtype, np.dtype) else series.dt.tz_convert(None)
+    ).to_numpy()
     # Whole days apart from the fraction, so that the column's time unit changes no digit.
     days = times.astype("datetime64[D]")
     return (days - np.datetime64(0, "D")) / _DAY + (times - days) / _DAY
+
+
+def same(first: Array | Labels, second: Array | Labels) -> bool:
+    """Whether every row has the same value, or is missing in both."""
+    if isinstance(first, Labels) and isinstance(second, Labels):
+        return first.to_series().equals(second.to_series())
+    return np.array_equal(first, second, equal_nan=True)  # type: ignore[arg-type]
 
 
 def missing(values: Array | Labels) -> Array:

@@ -11,8 +11,9 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 import pandas as pd
 
-from statreg.design import columns, foreign
+from statreg.design import columns, foreign, schema
 from statreg.design.columns import Labels
+from statreg.design.schema import ColumnType
 from statreg.design.spelling import no_such_column
 from statreg.errors import InputError
 from statreg.linalg import Array
@@ -59,6 +60,7 @@ class Frame:
     def __init__(self, data: Any) -> None:
         self._series: dict[str, pd.Series] = {}
         self._values: dict[str, Array | Labels] = {}
+        self._types: dict[str, ColumnType] = {}
         # What is slow to work out again: the user's own functions, and what bases share.
         self.memo: dict[Any, Any] = {}
         self._index: pd.Index | None = None
@@ -104,7 +106,7 @@ class Frame:
             if shared and len(wanted) > max(_MANY_COLUMNS, len(self) // 10) and not repeated:
                 wanted = self._without_floats(wanted)
             for name in wanted:
-                series = self._native[name]
+                series = columns.dense(self._native[name])
                 self._series[name] = series if shared else series.copy()
         elif wanted:
             self._collect(wanted)
@@ -115,6 +117,13 @@ class Frame:
         floats = [name for name in names if is_float[self._places[name]]]
         self._values.update(zip(floats, self._native[floats].to_numpy().T, strict=True))
         return [name for name in names if name not in self._values]
+
+    def type_of(self, name: str) -> ColumnType:
+        if name not in self._series and name in self._values:
+            return schema.NUMBER
+        if name not in self._types:
+            self._types[name] = schema.type_of(self.series(name))
+        return self._types[name]
 
     def is_float32(self, name: str) -> bool:
         read_as_float64 = name in self._values and name not in self._series
@@ -177,9 +186,12 @@ class Frame:
             )
         array = values.array if isinstance(values, pd.Series) else np.asarray(values)
         other = copy(self)
-        other._series = {**self._series, name: pd.Series(array, self.index, copy=True)}
+        other._series = {
+            **self._series,
+            name: columns.dense(pd.Series(array, self.index, copy=True)),
+        }
         other._values = {key: value for key, value in self._values.items() if key != name}
-        other.memo = {}
+        other._types, other.memo = {}, {}
         return other
 
     def take(self, positions: Array, names: Iterable[str] | None = None) -> Frame:
@@ -191,7 +203,7 @@ class Frame:
         other._values = {
             name: self._values[name][positions] for name in names if name in self._values
         }
-        other._native, other._places, other.memo = None, {}, {}
+        other._native, other._places, other._types, other.memo = None, {}, {}, {}
         return other
 
     def map(self, function: Callable[[Frame], T]) -> list[T]:

@@ -64,9 +64,9 @@ class Column(Node):
         return frame.labels(self.text)
 
     def native(self, frame: Frame) -> Any:
-        series = frame.series(self.text)
-        if columns.holds_date_objects(series):
-            return pd.to_datetime(series)
+        series, found = frame.series(self.text), frame.type_of(self.text)
+        if found.is_time and not found.frequency:
+            return columns.as_times(series).copy()
         # Numbers go as float64, whose arithmetic cannot wrap around.
         return super().native(frame) if series.dtype.kind in "iuf" else series.copy()
 
@@ -149,7 +149,11 @@ class Opaque(Call):
 
     def native(self, frame: Frame) -> Any:
         if self not in frame.memo:
-            frame.memo[self] = self._in_row_order(self.run(lambda node: node.native(frame)), frame)
+            if self.text.endswith(".dt"):
+                result = self.run(lambda node: _as_times(node, frame))
+            else:
+                result = self.run(lambda node: node.native(frame))
+            frame.memo[self] = self._in_row_order(result, frame)
         return frame.memo[self]
 
     def _in_row_order(self, result: Any, frame: Frame) -> Any:
@@ -173,7 +177,7 @@ class Opaque(Call):
             raise InputError(f"{self.text} does not give one value for each row.")
         if np.ndim(result) == 2:
             return np.array(result, float)
-        series = result if isinstance(result, pd.Series) else pd.Series(result)
+        series = columns.dense(result if isinstance(result, pd.Series) else pd.Series(result))
         if series.dtype.kind in "biu" and isinstance(series.dtype, np.dtype):
             return self.as_numbers(series.to_numpy(), frame)
         return columns.read(series, self.text)
@@ -271,6 +275,14 @@ def _operand(node: Node, frame: Frame) -> Any:
     if isinstance(values, str):
         raise InputError(f"the text {values!r} stands where the formula needs a number.")
     return values
+
+
+def _as_times(node: Node, frame: Frame) -> Any:
+    """What `.dt` is taken of. Everywhere else, arithmetic on times gives a number of days."""
+    if isinstance(node, Arithmetic):
+        return node.run(lambda operand: _as_times(operand, frame))
+    value = node.native(frame)
+    return pd.Timestamp(value) if isinstance(value, date) else value
 
 
 def _missing(node: Node, frame: Frame) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from statreg.design.frame import Frame
+from statreg.design.schema import merged_order
 from statreg.errors import InputError
 from statreg.linalg.blocks import add, spans, spread
 from statreg.linalg.threads import as_worker, one_blas_thread
@@ -111,10 +112,7 @@ class Partitions:
             parts = self.map(partial(_some_rows, self.selected, count))
             if not parts:
                 raise InputError("the data has no rows.")
-            rows = pd.concat(parts, ignore_index=True)
-            # Partitions with different categories lose that type when they are joined.
-            kinds = {name: self._schema.series(name).dtype.name for name in self.selected}
-            self._probe = Frame(rows.astype({n: k for n, k in kinds.items() if k == "category"}))
+            self._probe = Frame({name: _joined([p[name] for p in parts]) for name in self.selected})
         return self._probe
 
 
@@ -146,6 +144,15 @@ def _merged(*results: Any) -> Any:
     # An overflow is reported by whoever asked for the sum.
     with one_blas_thread(), np.errstate(over="ignore", invalid="ignore"):
         return reduce(add, present) if present else None
+
+
+def _joined(parts: list[pd.Series]) -> pd.Series:
+    """A column's parts as one. pandas would drop a categorical type that differs among them."""
+    if all(isinstance(part.dtype, pd.CategoricalDtype) for part in parts):
+        order = merged_order([*dict.fromkeys(tuple(part.cat.categories) for part in parts)])
+        ordered = all(part.cat.ordered for part in parts)
+        parts = [part.cat.set_categories(order, ordered) for part in parts]
+    return pd.concat(parts, ignore_index=True)
 
 
 def _some_rows(names: tuple[str, ...], count: int, frame: Frame) -> pd.DataFrame:

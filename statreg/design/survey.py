@@ -16,6 +16,7 @@ from statreg.design.layout import Design
 from statreg.design.nodes import Categories
 from statreg.design.products import Products
 from statreg.design.rows import Rows
+from statreg.design.schema import merged_order
 from statreg.design.source import Ranges
 from statreg.design.spelling import check_text, level_warning
 from statreg.design.variables import Screening, Variable, ranges_of, screen
@@ -70,11 +71,12 @@ class Census:
 
 @dataclass
 class Seen:
-    """The levels that a factor's usable rows hold, and a categorical type's own list of them."""
+    """The levels that a factor's usable rows hold, and the orders that categoricals declare."""
 
     name: str
     levels: list[Any]
-    declared: list[Any] | None
+    # Each partition of a Dask frame may declare its own.
+    declared: list[tuple[Any, ...]]
     # A few that only dropped rows hold.
     unused: list[Any]
 
@@ -83,29 +85,28 @@ class Seen:
         present = (labels.counts() > 0).tolist()
         levels = list(compress(labels.levels, present))
         unused = list(compress(labels.levels, map(not_, present)))[:_UNUSED_KEPT]
-        return cls(factor.name, levels, labels.levels if labels.declared else None, unused)
+        return cls(factor.name, levels, [tuple(labels.levels)] if labels.declared else [], unused)
 
     def __add__(self, other: Seen) -> Seen:
         levels = list(dict.fromkeys(self.levels + other.levels))
         if len(levels) > limits.COLUMNS:
             raise _not_a_factor(self.name, f"over {limits.COLUMNS:,} distinct values")
-        orders = (order for order in (self.declared, other.declared) if order is not None)
-        return Seen(
-            self.name, levels, max(orders, key=len, default=None), self.unused or other.unused
-        )
+        declared = list(dict.fromkeys(self.declared + other.declared))
+        return Seen(self.name, levels, declared, self.unused or other.unused)
 
     def teach(self, factor: Variable, census: Census) -> None:
         """Give the factor its levels, in order."""
         levels, node = self.levels, factor.node
-        if self.declared is None and not isinstance(node, Categories):
+        if not self.declared and not isinstance(node, Categories):
             check_text(factor.label, levels, self.unused)
         if len(levels) > max(100, 0.9 * census.used):
             count = f"{len(levels):,} distinct values in {census.used:,} rows"
             raise _not_a_factor(self.name, count)
         order = node.levels if isinstance(node, Categories) else None
-        # Partitions may each have declared only their own levels.
-        if order is None and self.declared and set(levels).issubset(self.declared):
-            order = self.declared
+        if order is None and self.declared:
+            declared = merged_order(self.declared)
+            # A partition may hold plain text where the others hold a categorical.
+            order = declared if set(levels).issubset(declared) else None
         factor.levels = self._ordered(order)
         if len(levels) < 2:
             raise InputError(

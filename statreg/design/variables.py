@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from statreg.design import columns
+from statreg.design import columns, schema
 from statreg.design.bases import Basis
 from statreg.design.columns import Labels
 from statreg.design.frame import Frame
 from statreg.design.nodes import Categories, Column, Expansion, Node
+from statreg.design.schema import ColumnType
 from statreg.errors import InputError, counted, listing
 from statreg.linalg import Array
 from statreg.linalg.threads import blas_threads_for
@@ -32,6 +33,8 @@ class Variable:
     fields: list[str] | None = None
     # x.shift() makes NaN from good values on purpose, where log(x) does so by mistake.
     may_make_gaps: bool = False
+    # The types that its columns had when it was fitted. Files of format 1 do not have them.
+    types: dict[str, ColumnType] = field(default_factory=dict)
 
     @classmethod
     def of_column(cls, name: str, levels: list[Any] | None = None) -> Variable:
@@ -41,8 +44,50 @@ class Variable:
     def basis(self) -> Basis | None:
         return self.node.basis if isinstance(self.node, Expansion) else None
 
+    @property
+    def is_computed(self) -> bool:
+        """Whether an expression stands between the columns and the coding or the basis."""
+        node = self.node
+        if isinstance(node, Expansion):
+            return not all(isinstance(arg, Column) for arg in node.args)
+        return not isinstance(node.arg if isinstance(node, Categories) else node, Column)
+
+    def as_fitted(self, frame: Frame) -> Frame:
+        """The frame, with this variable's columns in the types that they were fitted with."""
+        for name, fitted in self.types.items():
+            if fitted.kind in schema.LABELS and not self.is_computed:
+                continue  # labels are matched by value, whatever their type
+            if fitted.categories is not None:
+                series = frame.series(name)
+                if not schema.has_categories(series, fitted):
+                    frame = frame.with_column(name, schema.categorised(series, fitted, name))
+            elif fitted.kind not in ("categorical", "other") and frame.type_of(name) != fitted:
+                frame = frame.with_column(name, schema.converted(frame.series(name), fitted, name))
+        return frame
+
     def read(self, frame: Frame) -> tuple[Any, ...]:
         """Its values in every row; for a basis, the inputs, which are expanded block by block."""
+        typed = self.as_fitted(frame)
+        values = self._read(typed)
+        if typed is not frame and self.is_computed:
+            self._check_new_categories(typed, values)
+        return values
+
+    def _check_new_categories(self, frame: Frame, values: tuple[Any, ...]) -> None:
+        """Refuse a new category if its place matters, as in `g >= "b"` but not in `g == "b"`."""
+        for name, fitted in self.types.items():
+            if fitted.categories is None:
+                continue
+            series = columns.as_categorical(frame.series(name))
+            if new := series.cat.categories[len(fitted.categories) :].tolist():
+                moved = series.cat.reorder_categories([*new, *fitted.categories])
+                if not all(map(columns.same, values, self._read(frame.with_column(name, moved)))):
+                    raise InputError(
+                        f"column {name!r} holds {listing(new)}, but {self.label} depends on the "
+                        f"order of the fitted categories: {listing(fitted.categories, 8)}."
+                    )
+
+    def _read(self, frame: Frame) -> tuple[Any, ...]:
         if isinstance(self.node, Expansion):
             return self.node.prepared(frame)
         return (self.node.numbers(frame) if self.levels is None else self.node.labels(frame),)
@@ -50,15 +95,18 @@ class Variable:
     def recoded(self, labels: Labels, rows: Any) -> Array:
         """The places of these labels among the levels. Only `rows` need to have one."""
         assert self.levels is not None
-        places = {level: place for place, level in enumerate(self.levels)}
-        table = [places.get(level, -1) for level in labels.levels]
+        table = schema.places_among(self.levels, labels.levels)
         if -1 in table:
             counts = labels[rows].counts() * (np.array(table) < 0)
             if counts.any():
                 unseen = listing([labels.levels[code] for code in np.flatnonzero(counts)])
                 advice = f"Drop those rows, or refit on data that includes {unseen}."
-                if isinstance(labels.levels[0], str) != isinstance(self.levels[0], str):
-                    advice = "Only one of them is text: give the column the type that it had."
+                found, fitted = map(schema.kind_of, (labels.levels, self.levels))
+                if found != fitted != "other":
+                    advice = (
+                        f"It holds {schema.KINDS[found]} where it held {schema.KINDS[fitted]}: "
+                        "give the column the type that it had."
+                    )
                 raise InputError(
                     f"column {self.name!r} holds {unseen} in {counted(counts.sum(), 'row')}, but "
                     f"the model was fitted on {listing(self.levels, 8)}.\n{advice}"

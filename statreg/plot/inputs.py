@@ -12,6 +12,7 @@ from statreg.analysis.columns import TIMES, as_values, is_binary, is_plain_facto
 from statreg.design import columns
 from statreg.design.frame import Frame, as_table
 from statreg.design.rows import Rows
+from statreg.design.schema import NUMBER, ColumnType, places_among
 from statreg.design.variables import Variable
 from statreg.errors import InputError, listing
 from statreg.linalg import Array
@@ -69,16 +70,19 @@ class Input:
         if self.is_stepped or not (seen.dtype.kind in "iuf" or isinstance(low, pd.Timestamp)):
             return seen
         if isinstance(low, pd.Timestamp):
-            return pd.Series(pd.date_range(low, high, _STEPS))
+            return pd.Series(
+                pd.date_range(low, high, _STEPS, unit="ns" if low.unit == "ns" else "us")
+            )
         return pd.Series(np.union1d(np.linspace(low, high, _STEPS), seen.to_numpy(float)))
 
     def cast(self, values: Any) -> list[Any]:
         """The user's value or values, checked, and with dates read from text."""
         values = as_values(self.name, values, self.series.iloc[0])
-        if self.levels is not None and (stray := [v for v in values if v not in self.levels]):
+        places = [] if self.levels is None else places_among(self.levels, values)
+        if stray := [values[at] for at, place in enumerate(places) if place < 0]:
             raise InputError(
                 f"at= has {listing(stray)} for {self.name!r}, whose levels are "
-                f"{listing(self.levels, 8)}."
+                f"{listing(self.levels or [], 8)}."
             )
         try:
             if not self.is_text:
@@ -92,7 +96,8 @@ class Input:
     def place(self, values: pd.Series) -> Array:
         if self.levels is None:
             return np.asarray(columns.read(values, self.name), float)
-        return pd.Index(self.levels, dtype=object).get_indexer(values.astype(object)) * 1.0
+        labels = columns.as_labels(values, self.name)
+        return np.array([*places_among(self.levels, labels.levels), -1], float)[labels.codes]
 
     def nearest(self, values: list[Any]) -> Array:
         """For each row, which of these values it has (-1 for none), or is closest to."""
@@ -141,21 +146,30 @@ def _read(fit: Fit, rows: Rows | None, name: str, users: list[Variable]) -> Inpu
     if all(variable.basis and variable.basis.reads_text for variable in users):
         return Input(name, pd.Series([""]), np.zeros(1), is_text=True)
     levels = next((v.levels for v in users if is_plain_factor(v)), None)
+    fitted = users[0].types.get(name, NUMBER)
     if rows is not None:
-        series = rows.frame.series(name).iloc[rows.screening.rows]
-        values = rows.frame.values(name) if levels is None else None
+        frame = max(users, key=lambda user: user.is_computed).as_fitted(rows.frame)
+        series = frame.series(name).iloc[rows.screening.rows]
+        values = frame.values(name) if levels is None else None
     else:
-        series = pd.Series(levels or _remembered(fit, name))
-        values = None if levels else series.to_numpy()
+        levels = levels or _possible_values(fitted)
+        series = pd.Series(levels) if levels else fitted.from_numbers(_remembered(fit, name))
+        values = None if levels else columns.read(series, name)
     if isinstance(values, np.ndarray):
         places = values if rows is None else values[rows.screening.rows]
         if not is_binary(places):
             return Input(name, series, places)
     if levels is None:
-        levels = sorted(series.dropna().unique().tolist(), key=str)
+        levels = columns.as_labels(series, name).present()
     found = Input(name, series, np.zeros(0), levels)
     found.places = found.place(series)
     return found
+
+
+def _possible_values(fitted: ColumnType) -> list[Any] | None:
+    if fitted.kind == "boolean":
+        return [False, True]
+    return [value for value in fitted.categories or () if not columns.is_blank(value)] or None
 
 
 def _remembered(fit: Fit, name: str) -> Array:

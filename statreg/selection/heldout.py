@@ -12,6 +12,7 @@ from statreg.design.frame import Frame
 from statreg.design.layout import Design
 from statreg.design.nodes import Column
 from statreg.design.rows import Rows
+from statreg.design.schema import places_among
 from statreg.design.variables import Variable
 from statreg.errors import InputError
 from statreg.linalg import Array
@@ -70,8 +71,8 @@ def on_frame(fit: Fit, frame: Frame, loss: Loss) -> Scores:
     scores, places = Scores.empty(frame.index, 1.0), np.arange(len(frame))
     for variable in design.variables:
         if variable.levels is not None:
-            known, (labels,) = set(variable.levels), variable.read(frame)
-            absent = np.array([level not in known for level in labels.levels], bool)
+            (labels,) = variable.read(frame)
+            absent = np.array(places_among(variable.levels, labels.levels)) < 0
             scores.mark_unseen(variable.name, labels, places, absent)
     scores.tested |= scores.unseen
     if scores.unseen.any():

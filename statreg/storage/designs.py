@@ -10,12 +10,15 @@ from dataclasses import replace
 from math import prod
 from typing import Any
 
+import pandas as pd
+
 from statreg.design.bases import Basis
 from statreg.design.binding import Binder, Learnt
 from statreg.design.build import rebuild
 from statreg.design.functions import Scope
 from statreg.design.layout import Design
 from statreg.design.nodes import Call, Categories, Constant, Expansion, Node
+from statreg.design.schema import KINDS, ColumnType
 from statreg.design.syntax import Formula, parse
 from statreg.errors import InputError
 from statreg.storage.allowed import function_name
@@ -32,6 +35,7 @@ def write_design(design: Design, writer: Writer) -> dict[str, Any]:
     constants, functions = _outside_values(design, columns, nodes)
     for expansion in expansions.values():
         _check_public_state(expansion)
+    types = {name: found for variable in variables for name, found in variable.types.items()}
     return {
         "formula": design.formula.text,
         "columns": list(columns),
@@ -40,6 +44,7 @@ def write_design(design: Design, writer: Writer) -> dict[str, Any]:
         "bases": {text: BASES.write(node.basis, writer) for text, node in expansions.items()},
         "whole_column": list(design.learnt.whole_column),
         "variables": [_shape(v, writer) for v in (design.response, *design.variables)],
+        "types": {n: _write_type(n, t, writer) for n, t in types.items() if _has_a_name(t.zone)},
         **writer.record(design, "size names shift"),
     }
 
@@ -113,6 +118,41 @@ def _shape(variable: Any, writer: Writer) -> dict[str, Any]:
         raise InputError(message) from None
 
 
+def _has_a_name(zone: Any) -> bool:
+    """Whether a file can hold a time zone. Those of dateutil are neither named nor one offset."""
+    if zone is None or zone.utcoffset(None) is not None:
+        return True
+    return bool(getattr(zone, "key", None) or getattr(zone, "zone", None))
+
+
+def _write_type(name: str, column: ColumnType, writer: Writer) -> dict[str, Any]:
+    zone = column.zone and pd.Timestamp(0, tz=column.zone)
+    parts = column._asdict() | {"zone": zone}
+    try:
+        return {key: writer.value(part) for key, part in parts.items() if part}
+    except Unstorable as error:
+        message = f"among the categories of {name!r}, {error} Convert the column to text."
+        raise InputError(message) from None
+
+
+def _read_type(stored: dict[str, Any], reader: Reader) -> ColumnType:
+    parts = {key: reader.value(part) for key, part in stored.items()}
+    if "zone" in parts:
+        parts["zone"] = parts["zone"].tz
+    column = ColumnType(**parts)
+    has_clock = column.zone is not None or column.frequency is not None
+    if column.kind not in KINDS or (has_clock and column.kind != "time"):
+        raise ValueError("a column's type is not known")
+    # pandas refuses what it could not use later.
+    if column.categories is not None:
+        if column.kind != "categorical" or not isinstance(column.categories, tuple):
+            raise ValueError("a column's categories are not those of a categorical")
+        pd.CategoricalDtype(pd.Index(column.categories, tupleize_cols=False), column.ordered)
+    if column.frequency is not None:
+        pd.PeriodDtype(column.frequency)
+    return column
+
+
 def read_design(stored: dict[str, Any], reader: Reader) -> Design:
     constants = {text: reader.value(value) for text, value in stored["constants"].items()}
     functions = {text: reader.value(value) for text, value in stored["functions"].items()}
@@ -128,7 +168,8 @@ def read_design(stored: dict[str, Any], reader: Reader) -> Design:
             _provide(learnt, part, functions[text])
     shapes = [(reader.value(v["levels"]), reader.value(v["fields"])) for v in stored["variables"]]
     _check_width(formula, shapes, stored["names"])
-    design = rebuild(formula, learnt, shapes, int(stored["size"]))
+    types = {name: _read_type(found, reader) for name, found in stored.get("types", {}).items()}
+    design = rebuild(formula, learnt, shapes, types, int(stored["size"]))
     if design.names != stored["names"]:
         raise ValueError("the formula does not give the columns that were saved")
     design.shift = reader.value(stored["shift"])
