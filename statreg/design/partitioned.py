@@ -94,6 +94,15 @@ class PartitionedRows(ModelRows):
         found = frame.sum(lambda part, _: summed(rows) if (rows := read(part)).n else None)
         return found.sums if found else _changed()
 
+    def sum_with_clusters(self, column: str, function: Callable[[Block, Array], T]) -> T:
+        read, frame = self._reader, self.frame.only([*self.frame.selected, column])
+
+        def summed(part: Frame, _: int) -> T | None:
+            return rows.sum_with_clusters(column, function) if (rows := read(part)).n else None
+
+        found = frame.sum(summed)
+        return _changed() if found is None else found
+
     def ranges(self) -> Ranges:
         return self._ranges
 

@@ -143,6 +143,11 @@ class Rows(ModelRows):
         # Each block's result has a row for every cluster, so many clusters take one block.
         return sums(self.whole()) if count > 2 * self._block_rows else self.sum(sums)
 
+    def sum_with_clusters(self, column: str, function: Callable[[Block, Array], T]) -> T:
+        hashes = pd.util.hash_pandas_object(self.frame.series(column), index=False)
+        keys = hashes.to_numpy()[self.screening.rows]
+        return self.sum(lambda b: function(b, keys[b.start - self.first :][: len(b.y)]))
+
     def learn_shift(self) -> None:
         if not self.has_intercept:
             return

@@ -190,7 +190,7 @@ def _terms_named(fit: Fit, name: str) -> list[Term]:
             f"Use sr.plot.coefficients(fit, keep={found[0].name!r})."
         )
     if all(fit.estimate.aliased[term.columns].all() for term in found):
-        raise InputError(f"{name!r} is aliased with earlier columns, so it has no effect to draw.")
+        raise InputError(f"{name!r} is aliased with other columns, so it has no effect to draw.")
     return found
 
 
