@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from formulaic import Formula
+
 from statreg import checks
 from statreg.design.build import WEIGHTS, build
+from statreg.design.caller import Functions, by_name
 from statreg.design.frame import Table, as_table
 from statreg.design.functions import caller_scope
+from statreg.design.syntax import as_text
 from statreg.errors import InputError, check_choice, warn
 from statreg.families import as_family
 from statreg.inference.covariance import as_covariance
@@ -22,7 +27,7 @@ from statreg.tuning.groups import assign, flat_columns
 
 
 def fit(
-    formula: str,
+    formula: str | Formula,
     data: Any,
     *,
     family: Any = "gaussian",
@@ -30,6 +35,7 @@ def fit(
     weights: Any = None,
     cov: Any = "classical",
     missing: str = "drop",
+    functions: Functions = None,
 ) -> Fit:
     """Fit a regression by minimising Σᵢ wᵢ ρ(yᵢ, xᵢᵀβ) + λ (a‖β‖₁ + (1 − a)/2 ‖β‖²).
 
@@ -37,6 +43,7 @@ def fit(
     ----------
     formula
         As in R: `"y ~ poly(x, 5) + rbf(x) + C(g)"`. It can call your own functions.
+        A `formulaic.Formula` works too.
     data
         A pandas, polars or Dask frame, an Arrow table, or a dict of columns.
     family
@@ -52,6 +59,9 @@ def fit(
         `"classical"`, `"HC0"` to `"HC3"`, `Cluster(column)` or `HAC(lags)`.
     missing
         `"drop"` leaves out incomplete rows and counts them; `"raise"` refuses them.
+    functions
+        Your own functions and constants for the formula: a dict by name, or a list of functions.
+        They come before the variables where `fit` is called, and before the built-in names.
 
     Examples
     --------
@@ -60,7 +70,8 @@ def fit(
     >>> fit.nobs, round(fit.rsquared, 3)
     (333, 0.806)
     """
-    recipe, table = prepare(formula, data, caller_scope(), family, prior, weights, cov, missing)
+    settings = family, prior, weights, cov, missing, functions
+    recipe, table = prepare(formula, data, caller_scope(), *settings)
     result = cook(recipe, table)
     for message in result.warnings:
         warn(message)
@@ -68,7 +79,7 @@ def fit(
 
 
 def prepare(
-    formula: str,
+    formula: str | Formula,
     data: Any,
     scope: Mapping[str, Any],
     family: Any = "gaussian",
@@ -76,6 +87,7 @@ def prepare(
     weights: Any = None,
     cov: Any = "classical",
     missing: str = "drop",
+    functions: Functions = None,
 ) -> tuple[Recipe, Table]:
     """Check the settings, and make weights and clusters columns of the data."""
     check_choice("missing", missing, ["drop", "raise"])
@@ -86,7 +98,10 @@ def prepare(
         table, weights = table.with_column(WEIGHTS, weights), WEIGHTS
     covariance, table = with_clusters(as_covariance(cov), table)
     prior = dict(prior) if isinstance(prior, Mapping) else prior
-    return Recipe(formula, scope, as_family(family), prior, weights, covariance, missing), table
+    given = by_name(functions)
+    names: Any = ChainMap(given, scope) if given else scope  # type: ignore[arg-type]
+    settings = as_family(family), prior, weights, covariance, missing, given
+    return Recipe(as_text(formula), names, *settings), table
 
 
 def cook(recipe: Recipe, table: Table, required: Sequence[str] = ()) -> Fit:

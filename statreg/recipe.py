@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from statreg.design.frame import Table
@@ -23,6 +23,8 @@ class Recipe:
     weights: str | None
     cov: Covariance
     missing: str
+    # All that was passed as `functions=`, whether or not the formula uses it.
+    functions: Mapping[str, Any] = field(default_factory=dict)
 
 
 def with_clusters(cov: Covariance, table: Table) -> tuple[Covariance, Table]:

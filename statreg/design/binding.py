@@ -5,23 +5,24 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable, Mapping
-from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic.transforms.contrasts import TreatmentContrasts
 
 from statreg.design import functions
 from statreg.design.bases import Basis
 from statreg.design.bases.sample import AGGREGATES, Sample
-from statreg.design.code import Code
+from statreg.design.caller import is_from_library
+from statreg.design.chains import Chain
+from statreg.design.code import Code, backticks_hint
+from statreg.design.forms import Forms
 from statreg.design.frame import Frame, Table
+from statreg.design.names import Names, check_settings, no_such_function
 from statreg.design.nodes import (
     Arithmetic,
-    Categories,
     Column,
     Comparison,
     Constant,
@@ -33,8 +34,9 @@ from statreg.design.nodes import (
     plain,
     usable,
 )
-from statreg.design.rowwise import works_row_by_row
+from statreg.design.rowwise import Watched, witness, works_row_by_row
 from statreg.design.spelling import no_such_column
+from statreg.design.stateful import Stateful, is_stateful
 from statreg.errors import InputError, counted
 from statreg.linalg.threads import one_blas_thread
 
@@ -53,6 +55,8 @@ class Learnt:
     bases: dict[str, Basis] = field(default_factory=dict)
     # Expressions such as x.rank(), whose value in one row depends on the others.
     whole_column: list[str] = field(default_factory=list)
+    # What stateful transforms, `cut` and `as.numeric` learnt from the rows.
+    states: dict[str, Any] = field(default_factory=dict)
 
 
 class Binder:
@@ -61,28 +65,42 @@ class Binder:
     def __init__(
         self, data: Table | None, scope: Mapping[str, Any], learnt: Learnt | None = None
     ) -> None:
-        self.data, self.scope, self.learnt = data, scope, learnt or Learnt()
+        self.data, self.learnt = data, learnt or Learnt()
+        self.names = Names(scope, self.learnt.scope)
 
     def bind(self, code: Code) -> Node:
         if code.tree is None:
             return Column(code.label)
+        self.code = code
         if not code.columns:
             if code.free_names:
                 raise self.unknown(code.free_names[0])
             raise InputError(f"the term {code.label} uses no column of the data.")
-        self.code = code
         node = self.visit(code.tree)
         if isinstance(node, Constant):
             raise InputError(f"the term {code.label} does not give one value for each row.")
         return node
 
     def unknown(self, name: str) -> InputError:
-        return no_such_column(name, self.data.names if self.data is not None else ())
+        names = self.data.names if self.data is not None else ()
+        return InputError(f"{backticks_hint(self.code.label, names)}{no_such_column(name, names)}")
 
     def visit(self, tree: ast.expr) -> Node:
         text = self.code.text(tree)
         if text in self.learnt.constants:
             return Constant(text, self.learnt.constants[text])
+        if not isinstance(tree, ast.Attribute | ast.Call | ast.Subscript):
+            return self.evaluate(text, tree)
+        if text in self.names.earlier.settings:
+            return Constant(text, self.names.setting(text, self.names.earlier.settings[text]))
+        if self.names.is_own(text, called=False):  # a dotted name in functions=
+            return Constant(text, self.names.own(text))
+        node = self.evaluate(text, tree)
+        if isinstance(node, Constant) and not any(map(self.code.column, ast.walk(tree))):
+            return Constant(text, self.names.setting(text, node.value))
+        return node
+
+    def evaluate(self, text: str, tree: ast.expr) -> Node:
         match tree:
             case ast.Constant(value):
                 return Constant(text, value)
@@ -93,6 +111,8 @@ class Binder:
                 return self.call(text, tree)
             case ast.BinOp(a, op, b) | ast.Compare(a, [op], [b]) if type(op) in functions.OPERATORS:
                 return self.operation(text, op, [a, b])
+            case Chain():
+                return self.chain(text, tree)
             case ast.UnaryOp(op, operand):
                 return self.operation(text, op, [operand])
             case ast.BoolOp(op, operands):
@@ -119,21 +139,18 @@ class Binder:
         raise InputError(f"{text} is not supported in a formula. Put it in a function of your own.")
 
     def look_up(self, name: str, called: bool = False) -> Any:
-        if name in self.scope and functions.overrides(name, self.scope[name], called):
-            value = self.scope[name]
-            if isinstance(value, list | dict | set | np.ndarray | pd.Series):
-                value = deepcopy(value)
-            self.learnt.scope[name] = value
-            return value
+        if self.names.is_own(name, called):
+            return self.names.own(name)
         if name in functions.BUILT_IN:
             return functions.BUILT_IN[name]
-        if not called:
-            raise self.unknown(name)
-        hint = " Use the proportion as the response, with the trials as weights=."
-        raise InputError(
-            f"there is no function {name!r}, in statreg or where the formula was written."
-            + hint * (name == "cbind")
-        )
+        raise no_such_function(name) if called else self.unknown(name)
+
+    def chain(self, text: str, tree: Chain) -> Node:
+        steps = [functions.OPERATORS[type(op)] for op in tree.ops]
+        args = [self.visit(operand) for operand in tree.operands]
+        if any(isinstance(arg, Constant) and isinstance(arg.value, str) for arg in args):
+            return Opaque(text, functions.Fold(steps), args)  # texts are joined
+        return self.apply(text, functions.Fold(steps), args)
 
     def operation(self, text: str, op: ast.AST, operands: list[ast.expr]) -> Node:
         function = functions.OPERATORS[type(op)]
@@ -146,7 +163,8 @@ class Binder:
         args = [self.visit(arg) for arg in tree.args]
         keywords = {str(keyword.arg): self.visit(keyword.value) for keyword in tree.keywords}
         name = self.code.text(tree.func)
-        if isinstance(tree.func, ast.Attribute):
+        own = self.names.is_own(name, called=True)
+        if isinstance(tree.func, ast.Attribute) and not own:
             owner = self.visit(tree.func.value)
             if not isinstance(owner, Constant):
                 name, args = tree.func.attr, [owner, *args]
@@ -154,7 +172,6 @@ class Binder:
                 return frozen or self.apply(
                     text, functions.public(name, functions.Method), args, keywords
                 )
-        own = name in self.scope and functions.overrides(name, self.scope[name], True)
         if not keywords and not own and (frozen := self.aggregate(text, name, args)):
             return frozen
         if isinstance(tree.func, ast.Name):
@@ -163,33 +180,33 @@ class Binder:
             function = self.constant(self.visit(tree.func))
         if function is functions.identity and len(args) == 1:
             return args[0]
-        if function is functions.categorical:
-            return guarded(text, self.categories, [text, *args], keywords)
+        if isinstance(function, functions.Form):
+            form = partial(getattr(Forms(self, text), function.value), *args[:1])
+            try:
+                return guarded(text, form, args[1:], keywords)
+            except InputError:
+                check_settings(text, form, len(args[1:]), keywords)
+                raise
         if isinstance(function, type) and issubclass(function, Basis):
             return self.expansion(text, function, args, keywords)
-        own = name in self.learnt.scope
-        return self.apply(text, functions.fixed(function) if own else function, args, keywords)
+        if is_stateful(function):
+            function = self.with_state(Opaque(text, function, args, keywords))
+        return self.apply(text, function, args, keywords)
+
+    def with_state(self, node: Opaque) -> Callable[..., Any]:
+        if node.text not in self.learnt.states:
+            if self.data is None:
+                return node.function  # statreg 0.1.0 kept no state
+            self.refuse_blocks(node.text)
+            state = self.learnt.states[node.text] = {}
+            learning = replace(node, function=Stateful(node.function, state).learn)
+            learning.run(partial(_native, self.data.probe()))
+        return Stateful(node.function, self.learnt.states[node.text])
 
     def constant(self, node: Node) -> Any:
         if not isinstance(node, Constant):
             raise InputError(f"in {self.code.label}, a setting is needed, not {node.text!r}.")
         return node.value
-
-    def categories(
-        self,
-        text: str,
-        values: Node,
-        contrasts: Node | None = None,
-        *,
-        ref: Node | None = None,
-        levels: Node | None = None,
-    ) -> Node:
-        if ref and contrasts:
-            raise InputError("give ref= or contrasts, not both.")
-        coding = contrasts and self.constant(contrasts)
-        if ref:
-            coding = TreatmentContrasts(base=self.constant(ref))
-        return Categories(text, values, coding, list(self.constant(levels)) if levels else None)
 
     def aggregate(self, text: str, name: str, args: list[Node]) -> Constant | None:
         """`x.mean()` and its kin, from all the finite training values, wherever they are."""
@@ -227,7 +244,11 @@ class Binder:
                 raise InputError(f"{text} takes {most} of the data, and then its settings.")
             settings = [arg.value for arg in args if isinstance(arg, Constant)]
             named = {key: self.constant(node) for key, node in keywords.items()}
-            basis = guarded(text, kind, settings, named)
+            try:
+                basis = guarded(text, kind, settings, named)
+            except InputError:
+                check_settings(text, kind, len(settings), named)
+                raise
             with one_blas_thread():
                 guarded(text, basis.learn, [self.sample(Expansion(text, basis, inputs))], {})
             self.learnt.bases[text] = basis
@@ -264,6 +285,14 @@ class Binder:
             raise InputError(f"in {text}, the function takes {counted(function.nin, 'argument')}.")
         row_wise = functions.is_row_wise(function)
         self.refuse_stray_columns(args, any_array=row_wise)
+        for node in args if row_wise else ():
+            # `I(x > cut)`, where the only `cut` is the built-in function.
+            if (
+                isinstance(node, Constant)
+                and node.text in functions.BUILT_IN
+                and callable(node.value)
+            ):
+                raise self.unknown(node.text)
         has_text = any(isinstance(value, str) for value in constants)
         if function is functions.ifelse and has_text:
             return Opaque(text, functions.choose_labels, args, keywords)
@@ -274,30 +303,51 @@ class Binder:
             return Comparison(text, function, args, keywords)
         if row_wise:
             return Arithmetic(text, function, args, keywords)
+        if any(map(_may_change, [function, *constants])):
+            return self.examined(Watched(text, function, args, keywords))
         return self.examined(Opaque(text, function, args, keywords))
 
     def examined(self, node: Opaque) -> Node:
         """Run unknown code once, to see whether it sums up a column or works row by row."""
         if self.data is None:
             return node
+        if node.text in self.names.earlier.witnesses:
+            self.names.earlier.witnesses[node.text].check()
         probe = self.data.probe()
         result = node.native(probe)
         if has_rows(result, len(probe)):
             # Each partition may have its own categories, and so its own codes for them.
             alike = self.data.in_memory or not node.text.endswith(".cat.codes")
-            if node.text in self.learnt.whole_column or (alike and works_row_by_row(node, probe)):
+            if node.text in self.learnt.whole_column:
+                return node
+            if alike and works_row_by_row(node, probe):
+                if isinstance(node, Watched) and (found := witness(node, probe)):
+                    node.witness = self.learnt.scope.witnesses[node.text] = found
                 return node
             self.learnt.whole_column.append(node.text)
         elif np.isscalar(result) or isinstance(result, _FROZEN_TYPES):
             self.learnt.constants[node.text] = result
         else:
             return node
-        if not self.data.in_memory:
+        self.refuse_blocks(node.text)
+        return node if node.text in self.learnt.whole_column else Constant(node.text, result)
+
+    def refuse_blocks(self, text: str) -> None:
+        if self.data is not None and not self.data.in_memory:
             raise InputError(
-                f"{node.text} needs whole columns, so it cannot be computed by blocks of a Dask "
+                f"{text} needs whole columns, so it cannot be computed by blocks of a Dask "
                 "frame. Compute it first, and use the result."
             )
-        return node if node.text in self.learnt.whole_column else Constant(node.text, result)
+
+
+def _may_change(value: Any) -> bool:
+    """Whether this is the user's code, which may read anything."""
+    is_ours = isinstance(value, functions.Method | operator.attrgetter) or value is operator.getitem
+    return callable(value) and not is_ours and not is_from_library(value)
+
+
+def _native(frame: Frame, node: Node) -> Any:
+    return node.native(frame)
 
 
 def _length(value: Any) -> int:

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from keyword import iskeyword
 
+from statreg.design import chains
 from statreg.design.spelling import no_such_column
 from statreg.errors import InputError
+
+# The version of the formula language. A saved fit is read again by the one that it was fitted
+# under. Version 1 had formulaic's precedence between terms, and `as.numeric` changed nothing.
+GRAMMAR = 2
 
 _STRING = r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
 QUOTED = re.compile(rf"`[^`]*`|{_STRING}")
@@ -22,8 +28,9 @@ _PIECE = re.compile(
 # Python gives ^, & and | the precedence of bit operators; these have R's.
 _OPERATORS = {"^": "**", "&": " and ", "|": " or ", "!": " not ", "%%": "%", "%/%": "//"}
 _OPERATORS |= {"&&": " and ", "||": " or ", "%in%": " in "}
-_R_FUNCTIONS = {"as.factor": "factor", "as.numeric": "I", "is.na": "isna"}
-_GRAMMAR = {"and", "or", "not", "if", "else", "None", "True", "False"}
+_R_FUNCTIONS = {1: {"as.factor": "factor", "as.numeric": "I", "is.na": "isna"}}
+_R_FUNCTIONS[2] = _R_FUNCTIONS[1] | {"as.numeric": "as_numeric", "as.integer": "as_integer"}
+_KEYWORDS = {"and", "or", "not", "if", "else", "None", "True", "False"}
 _PLACEHOLDER = re.compile(r"_column_(\d+)_")
 
 
@@ -44,7 +51,12 @@ class Code:
 
     def text(self, node: ast.AST) -> str:
         """Part of the tree as the user would write it."""
-        return _PLACEHOLDER.sub(lambda m: quote(self.columns[int(m[1])]), ast.unparse(node))
+        written = chains.unparse(node) if self._has_chain else ast.unparse(node)
+        return _PLACEHOLDER.sub(lambda m: quote(self.columns[int(m[1])]), written)
+
+    @cached_property
+    def _has_chain(self) -> bool:
+        return self.tree is not None and chains.has_chain(self.tree)
 
     @cached_property
     def free_names(self) -> tuple[str, ...]:
@@ -64,11 +76,21 @@ def quote(name: str) -> str:
     return name if name.isidentifier() and not iskeyword(name) else f"`{name}`"
 
 
+def backticks_hint(text: str, columns: Iterable[str]) -> str:
+    """Advice for a failed formula, if it has a column such as `pre-test` without its backticks."""
+    bare = QUOTED.sub("", text)
+    for name in sorted((name for name in columns if name in bare), key=len, reverse=True):
+        is_cut_up = re.search(r"[^\w.]", name.strip()) and re.search(r"\w", name)
+        if is_cut_up and re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", bare):
+            return f"to use the column {name!r}, put it in backticks: `{name}`. Without them, "
+    return ""
+
+
 def column_code(name: str) -> Code:
     return Code(name, name, (name,))
 
 
-def parse_code(source: str, known: frozenset[str]) -> Code:
+def parse_code(source: str, known: frozenset[str], grammar: int = GRAMMAR) -> Code:
     """Parse a factor. Columns and functions have separate namespaces: `log(log)` works."""
     ticked = re.fullmatch(r"`([^`]*)`", source)
     is_accessor = source not in known and re.split(r"\.(?:dt|cat)\.", source)[0] in known
@@ -95,7 +117,7 @@ def parse_code(source: str, known: frozenset[str]) -> Code:
         if match["quoted"]:
             return placeholder(ast.literal_eval(match["quoted"]), f"Q({match['quoted']})")
         name, after = match["name"], match["after"] or ""
-        if not name or name in _GRAMMAR:
+        if not name or name in _KEYWORDS:
             return match[0]
         if after.endswith("="):
             return name.replace(".", "_") + after
@@ -107,29 +129,29 @@ def parse_code(source: str, known: frozenset[str]) -> Code:
                 return placeholder(head, head) + name[len(head) :] + after
         return match[0]
 
+    def from_r(match: re.Match[str]) -> str:
+        if match["name"] in _R_FUNCTIONS[grammar] and match["after"]:
+            return _R_FUNCTIONS[grammar][match["name"]] + match["after"]
+        return _OPERATORS.get(match["operator"], match[0])
+
     as_written = _PIECE.sub(replace, source)
-    as_python = _PIECE.sub(_from_r, as_written)
-    tree = _tree(as_python)
+    as_python = _PIECE.sub(from_r, as_written)
+    tree = _tree(as_python, grammar)
     if tree is None:
         raise InputError(
             f"cannot read this part of the formula. A name with spaces goes in `backticks`.\n"
             f"    {source}\n    {'^' * len(source)}"
         )
-    shown = tree if as_python == as_written else _tree(as_written)
-    label = (
-        _PLACEHOLDER.sub(lambda m: spellings[int(m[1])], ast.unparse(shown)) if shown else source
-    )
-    return Code(label, None, tuple(columns), tree)
+    shown = tree if as_python == as_written else _tree(as_written, grammar)
+    if shown is not None:
+        source = _PLACEHOLDER.sub(lambda m: spellings[int(m[1])], chains.unparse(shown))
+    return Code(source, None, tuple(columns), tree)
 
 
-def _from_r(match: re.Match[str]) -> str:
-    if match["name"] in _R_FUNCTIONS and match["after"]:
-        return _R_FUNCTIONS[match["name"]] + match["after"]
-    return _OPERATORS.get(match["operator"], match[0])
-
-
-def _tree(source: str) -> ast.expr | None:
+def _tree(source: str, grammar: int) -> ast.expr | None:
     try:
-        return ast.parse(f"({source})", mode="eval").body
+        tree = ast.parse(f"({source})", mode="eval").body
     except (SyntaxError, ValueError, MemoryError):
         return None
+    # A file of version 1 may hold the value of the first few links of a chain.
+    return tree if grammar == 1 else chains.flattened(tree)

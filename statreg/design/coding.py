@@ -1,4 +1,4 @@
-"""Which coding each factor gets in each term, and its contrasts: both are formulaic's."""
+"""Which coding each factor gets in each term, and its contrasts: mostly formulaic's."""
 
 from __future__ import annotations
 
@@ -19,6 +19,13 @@ from formulaic.transforms.contrasts import (
 )
 from scipy import sparse as sp
 
+from statreg.design.contrasts import (
+    Maker,
+    RecurrencePolyContrasts,
+    Sized,
+    for_levels,
+    orthogonal_polynomials,
+)
 from statreg.errors import InputError, listing
 from statreg.linalg import Array
 
@@ -57,8 +64,11 @@ def scoped_terms(
 
 @lru_cache(maxsize=1024)
 def _codings(shape: tuple[tuple[int, ...], ...]) -> list[list[Scoped]]:
-    if max(map(len, shape)) > _MOST_CROSSED:
-        raise InputError(f"a term crosses more than the limit of {_MOST_CROSSED} factors.")
+    if (crossed := max(map(len, shape))) > _MOST_CROSSED:
+        raise InputError(
+            f"a term crosses {crossed} factors, and the limit is {_MOST_CROSSED}. Cross fewer, or "
+            "to a lower order."
+        )
     if shape[0] == () and max(map(len, shape)) <= 1:
         # Main effects beside their margin are all reduced; asking takes longer than a small fit.
         return [[tuple((factor, True) for factor in term)] for term in shape]
@@ -86,35 +96,41 @@ class Coding:
         return np.ascontiguousarray(self.matrix.toarray().T)
 
 
-def as_contrasts(setting: Any) -> Contrasts:
+def as_contrasts(setting: Any) -> Any:
+    """One of formulaic's `Contrasts`, or `Sized` ones."""
     if setting is None:
         return _TREATMENT
-    if isinstance(setting, type) or getattr(setting, "__name__", "") == "Treatment":
+    if isinstance(setting, type | Maker) or getattr(setting, "__name__", "") == "Treatment":
         setting = setting()
-    return setting if isinstance(setting, Contrasts) else CustomContrasts(setting)
+    return setting if isinstance(setting, Contrasts | Sized) else CustomContrasts(setting)
 
 
-def reference_level(contrasts: Contrasts, levels: list[Any]) -> list[Any]:
+def reference_level(contrasts: Any, levels: list[Any]) -> list[Any]:
     """The level that treatment coding leaves out, as a list of one; empty for other codings."""
+    contrasts = for_levels(contrasts, levels)
     is_treatment = isinstance(contrasts, TreatmentContrasts)
     return [contrasts.get_drop_field(levels, reduced_rank=False)] if is_treatment else []
 
 
-def code(
-    label: str, contrasts: Contrasts, levels: list[Any], reduced: bool
-) -> tuple[Coding, list[str]]:
+def code(label: str, contrasts: Any, levels: list[Any], reduced: bool) -> tuple[Coding, list[str]]:
     """A factor's coding and its columns' names."""
     if contrasts is _TREATMENT:
         coding = _treatment(len(levels), reduced)
     else:
         check(label, contrasts, levels)
-        matrix = sp.csr_array(
-            contrasts.get_coding_matrix(levels, reduced, sparse=True), dtype=float
-        )
+        contrasts = for_levels(contrasts, levels)
+        matrix = sp.csr_array(_matrix(contrasts, levels, reduced), dtype=float)
         coding = Coding(matrix, isinstance(contrasts, TreatmentContrasts))
     template = contrasts.get_factor_format(levels, reduced)
     fields = contrasts.get_coding_column_names(levels, reduced)
     return coding, [template.format(name=label, field=field) for field in fields]
+
+
+def _matrix(contrasts: Contrasts, levels: list[Any], reduced: bool) -> Any:
+    is_old = isinstance(contrasts, RecurrencePolyContrasts)
+    if reduced and isinstance(contrasts, PolyContrasts) and not is_old:
+        return orthogonal_polynomials(contrasts.scores, len(levels))
+    return contrasts.get_coding_matrix(levels, reduced, sparse=True)
 
 
 @lru_cache(maxsize=64)
@@ -122,8 +138,15 @@ def _treatment(count: int, reduced: bool) -> Coding:
     return Coding(sp.csr_array(sp.eye_array(count, count - reduced, k=-int(reduced))), True)
 
 
-def check(label: str, contrasts: Contrasts, levels: list[Any]) -> None:
+def check(label: str, contrasts: Any, levels: list[Any]) -> None:
     """Refuse contrasts that do not suit these levels."""
+    if isinstance(contrasts, Sized) and contrasts.count != len(levels):
+        raise InputError(
+            f"{label}: the contrasts are for {contrasts.count:,} levels, but there are "
+            f"{len(levels):,}: {listing(levels, 8)}. Leave the number out; to name a reference "
+            "level, use ref=."
+        )
+    contrasts = for_levels(contrasts, levels)
     absent = [level for level in reference_level(contrasts, levels) if level not in levels]
     if absent:
         raise InputError(
@@ -134,5 +157,6 @@ def check(label: str, contrasts: Contrasts, levels: list[Any]) -> None:
     most = _MOST_POLYNOMIAL if isinstance(contrasts, PolyContrasts) else _MOST_DENSELY_CODED
     if len(levels) > most and not isinstance(contrasts, TreatmentContrasts):
         raise InputError(
-            f"{label}: these contrasts have a limit of {most:,} levels. Use the default coding."
+            f"{label} has {len(levels):,} levels, and these contrasts have a limit of {most:,}. "
+            "Use the default coding."
         )

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import ast
-import inspect
 import sys
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from enum import Enum
 from functools import reduce
 from importlib import import_module
-from numbers import Number
-from types import CellType, FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -18,10 +17,12 @@ import pandas as pd
 from formulaic.transforms import TRANSFORMS
 from scipy import special
 
+from statreg.design import caller
 from statreg.design.bases.polynomial import Center, Polynomial, Scale
 from statreg.design.bases.radial import Radial
 from statreg.design.bases.splines import BSpline, CubicSpline, CyclicSpline, NaturalSpline
 from statreg.design.bases.words import Words
+from statreg.design.contrasts import Contr
 from statreg.errors import InputError
 from statreg.linalg import Array
 
@@ -50,8 +51,36 @@ def identity(x: Any) -> Any:
     return x
 
 
-def categorical(*_: Any, **__: Any) -> None:
-    """Stands for `C`, which the binder carries out."""
+class Form(Enum):
+    """The functions that the binder carries out, each by the name of its method."""
+
+    CATEGORIES = "categories"
+    RELEVEL = "relevel"
+    CUT = "cut"
+    AS_NUMERIC = "as_numeric"
+    AS_INTEGER = "as_integer"
+
+    def __call__(self, *_: Any, **__: Any) -> None:
+        raise InputError("this function must be called on a column, by its name.")
+
+
+class Fold:
+    """Applies binary functions from left to right, as in a long sum."""
+
+    def __init__(self, steps: list[Callable[..., Any]]) -> None:
+        self.steps = steps
+
+    def __call__(self, result: Any, *operands: Any) -> Any:
+        for step, operand in zip(self.steps, operands, strict=True):
+            result = step(result, operand)
+        return result
+
+
+class Standardize(Scale):
+    """patsy's and formulaic's `standardize`: `scale`, with n as the variance's divisor."""
+
+    def __init__(self, center: bool = True, rescale: bool = True, ddof: int = 0) -> None:
+        super().__init__(center, rescale, ddof)
 
 
 def combine(*values: Any) -> list[Any]:
@@ -117,14 +146,17 @@ ROW_WISE |= {"ceiling": np.ceil, "logit": special.logit, "expit": special.expit}
 
 BASES = {"poly": Polynomial, "scale": Scale, "center": Center, "rbf": Radial, "words": Words}
 BASES |= {"bs": BSpline, "ns": NaturalSpline, "cr": CubicSpline, "cc": CyclicSpline}
+BASES |= {"standardize": Standardize}
 
 CONSTANTS = {"TRUE": True, "FALSE": False, "T": True, "F": False, "NULL": None, "NA": np.nan}
 CONSTANTS |= {"pi": np.pi, "Inf": np.inf}
 
-CONTRASTS = {n: TRANSFORMS[n] for n in ("contr", "Treatment", "Sum", "Helmert", "Poly", "Diff")}
+CONTRASTS = {name: TRANSFORMS[name] for name in ("Treatment", "Sum", "Helmert", "Poly", "Diff")}
+CONTRASTS |= {"contr": Contr}
 
 BUILT_IN: dict[str, Any] = {**ROW_WISE, **BASES, **CONSTANTS, **CONTRASTS, "np": np}
-BUILT_IN |= {"I": identity, "offset": identity, "C": categorical, "factor": categorical}
+BUILT_IN |= {"I": identity, "offset": identity, "C": Form.CATEGORIES, "factor": Form.CATEGORIES}
+BUILT_IN |= {form.value: form for form in Form if form is not Form.CATEGORIES}
 BUILT_IN |= {"c": combine, "lag": lag, "isna": is_missing, "range": range, "len": len}
 BUILT_IN |= {"float": float, "int": int, "str": str, "bool": bool, "list": list, "dict": dict}
 
@@ -155,67 +187,65 @@ LOGICAL = {*COMPARISONS, all_of, any_of, np.logical_not, is_in}
 # Their true or false is an answer even where the input is missing.
 ASK_IF_MISSING = {"isnan", "isfinite", "isna", "isnull", "notna", "notnull", "is_missing"}
 
-# Their `log` takes no arrays and their `scale` learns nothing, so ours are what is meant.
-_LIBRARIES = {"math", "cmath", "builtins", "statistics", "numpy", "scipy", "pandas", "sklearn"}
-_LIBRARIES |= {"patsy", "formulaic", "statsmodels", "sympy", "statreg"}
-
-_DATA = (Number, str, tuple, list, dict, np.ndarray)
-
 
 def is_row_wise(function: Any) -> bool:
     known = (*ROW_WISE.values(), all_of, any_of)
-    return isinstance(function, np.ufunc) or any(function is other for other in known)
+    return isinstance(function, np.ufunc | Fold) or any(function is other for other in known)
 
 
 def overrides(name: str, value: Any, called: bool) -> bool:
     """Whether the caller's `name` is meant, and not a built-in of that name."""
-    if called and not callable(value):
-        return False
-    if name not in BUILT_IN or name in CONSTANTS:
+    if isinstance(value, caller.Hidden):
+        value = value.likely
+    if callable(value):
         return True
-    if not callable(value):
-        return not called and callable(BUILT_IN[name])
-    module = getattr(value, "__module__", None) or "numpy"
-    return module.partition(".")[0] not in _LIBRARIES
+    return not called and (name not in BUILT_IN or name in CONSTANTS or callable(BUILT_IN[name]))
 
 
-def caller_scope(depth: int = 1) -> Mapping[str, Any]:
+def caller_scope() -> Mapping[str, Any]:
     """The variables of whoever called the function that calls this."""
-    frame = sys._getframe(depth + 1)
-    return ChainMap(frame.f_locals, frame.f_globals)
+    return _CallerScope(ChainMap(*caller.variables(sys._getframe(2))))
 
 
-class Fixed:
-    """A caller's function, with the outer variables that it reads held at today's values."""
+class _CallerScope(Mapping[str, Any]):
+    """The caller's variables, but for a library's functions that have a built-in's name.
 
-    def __init__(self, function: FunctionType) -> None:
-        self.function, self.__name__ = function, function.__name__
-        seen = inspect.getclosurevars(function)
-        outer = {**seen.globals, **seen.nonlocals}
-        self.values = {name: value for name, value in outer.items() if isinstance(value, _DATA)}
+    `math.log` takes no arrays and scikit-learn's `scale` learns nothing, so an import of one
+    leaves ours in force. `pd.cut` works as it is.
+    """
 
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
-        old, values = self.function, self.values
-        cells = zip(old.__code__.co_freevars, old.__closure__ or (), strict=True)
-        closure = tuple(CellType(values[name]) if name in values else cell for name, cell in cells)
-        new = FunctionType(old.__code__, old.__globals__ | values, None, old.__defaults__, closure)
-        new.__kwdefaults__ = old.__kwdefaults__
-        return new(*args, **keywords)
+    def __init__(self, variables: Mapping[str, Any]) -> None:
+        self._variables = variables
 
+    def __getitem__(self, name: str) -> Any:
+        found = self._variables[name]
+        value = found.likely if isinstance(found, caller.Hidden) else found
+        if name in BUILT_IN and value is not pd.cut and caller.is_from_library(value, name):
+            raise KeyError(name)
+        return found
 
-def fixed(function: Any) -> Any:
-    """The function as it behaves now, whatever its outer variables become."""
-    held = Fixed(function) if isinstance(function, FunctionType) else None
-    return held if held and held.values else function
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in self._variables if name in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
 
 class Scope(dict[str, Any]):
-    """The caller's names that a formula used. Modules pickle by name."""
+    """The caller's names that a formula used, as they were then. Modules pickle by name."""
+
+    def __init__(self, *names: Any) -> None:
+        super().__init__(*names)
+        # By their text, for refits: the values of parts such as `config.cut`, which read no
+        # column, and what the caller's functions gave.
+        self.settings: dict[str, Any] = {}
+        self.witnesses: dict[str, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         modules = {key: v.__name__ for key, v in self.items() if isinstance(v, ModuleType)}
-        return _restored_scope, ({k: v for k, v in self.items() if k not in modules}, modules)
+        values = {key: value for key, value in self.items() if key not in modules}
+        return _restored_scope, (values, modules), vars(self)
 
 
 def _restored_scope(values: dict[str, Any], modules: dict[str, str]) -> Scope:
-    return Scope(values, **{key: import_module(name) for key, name in modules.items()})
+    return Scope(values | {key: import_module(name) for key, name in modules.items()})

@@ -1,8 +1,10 @@
-"""Whether unknown code gives each row a value that owes nothing to the other rows."""
+"""Whether unknown code gives each row a value that owes nothing to other rows, or to the time."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,11 @@ import pandas as pd
 
 from statreg.design.columns import Labels
 from statreg.design.frame import Frame
-from statreg.design.nodes import Column, Node, Opaque
+from statreg.design.nodes import Column, Constant, Node, Opaque, guarded, has_rows
 from statreg.errors import InputError
 from statreg.linalg.blocks import spread
+
+_WITNESSED = 1_000
 
 
 def works_row_by_row(node: Opaque, frame: Frame) -> bool:
@@ -38,6 +42,75 @@ def works_row_by_row(node: Opaque, frame: Frame) -> bool:
         if not same:
             return False
     return True
+
+
+class Witness:
+    """A function's inputs in some training rows, and what it gave for them when fitting.
+
+    There is no telling what a function reads, so it is asked again whenever it is to be used.
+    """
+
+    def __init__(self, node: Opaque, frame: Frame, rows: Any) -> None:
+        def taken(operand: Node) -> Any:
+            values = operand.native(frame)
+            if isinstance(operand, Constant):
+                return values
+            return values.iloc[rows] if hasattr(values, "iloc") else np.asarray(values)[rows]
+
+        self.text, self.function = node.text, node.function
+        self.args = [taken(arg) for arg in node.args]
+        self.keywords = {key: taken(value) for key, value in node.keywords.items()}
+        self.result = self._run()
+
+    def _run(self) -> np.ndarray:
+        def fresh(value: Any) -> Any:
+            is_column = isinstance(value, pd.Series | pd.DataFrame | np.ndarray)
+            return copy(value) if is_column else value  # the function may write into it
+
+        keywords = {key: fresh(value) for key, value in self.keywords.items()}
+        return np.array(guarded(self.text, self.function, map(fresh, self.args), keywords))
+
+    def check(self) -> None:
+        now, then = self._run(), self.result
+        if now.dtype.kind == then.dtype.kind == "f" and now.shape == then.shape:
+            same = np.allclose(now, then, rtol=1e-9, atol=0, equal_nan=True)
+        else:
+            same = _listed(now.ravel()) == _listed(then.ravel())
+        if not same:
+            raise InputError(
+                f"{self.text} no longer gives the values that it gave when fitting: something "
+                "that it reads has changed. Put that back and pass it as an argument, or fit again."
+            )
+
+
+@dataclass(eq=False)
+class Watched(Opaque):
+    """The user's function, which is refused once it has changed."""
+
+    witness: Witness | None = None
+
+    def run(self, read: Callable[[Node], Any]) -> Any:
+        if self.witness is not None:
+            self.witness.check()
+        return super().run(read)
+
+
+def witness(node: Opaque, frame: Frame) -> Witness | None:
+    """A witness on rows spread over the frame, at each number's extremes and at each level."""
+    count = len(frame)
+    inputs = [n for n in (*node.args, *node.keywords.values()) if not isinstance(n, Constant)]
+    if not count or not all(has_rows(n.native(frame), count) for n in inputs):
+        return None
+    if count <= _WITNESSED:
+        return Witness(node, frame, np.arange(count))
+    rows = [spread(count, _WITNESSED)]
+    for values in (n.values(frame) for n in (node, *inputs)):
+        if isinstance(values, Labels):
+            rows.append(pd.Series(values.codes).drop_duplicates().index[:_WITNESSED].to_numpy())
+        else:
+            finite = np.nan_to_num(values)
+            rows += [finite.argmin(axis=0).ravel(), finite.argmax(axis=0).ravel()]
+    return Witness(node, frame, np.unique(np.concatenate(rows)))
 
 
 def _columns(node: Node) -> Iterator[Column]:

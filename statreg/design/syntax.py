@@ -8,23 +8,33 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import or_
 from typing import Any
 
+import formulaic
 from formulaic.errors import FormulaicError
-from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.algos.tokenize import tokenize
-from formulaic.parser.types import Token
+from formulaic.parser.types import Factor, Token
 
 from statreg import limits
-from statreg.design.code import QUOTED, Code, column_code, parse_code
+from statreg.design import operators
+from statreg.design.code import (
+    GRAMMAR,
+    QUOTED,
+    Code,
+    backticks_hint,
+    column_code,
+    parse_code,
+    quote,
+)
 from statreg.design.spelling import no_such_column
 from statreg.errors import InputError
 
-# Terms in order, each keyed by its set of factors, as a:b and b:a are one term.
-Terms = dict[frozenset[Code], tuple[Code, ...]]
+# Terms in order, each keyed by a bit for each of its factors, as a:b and b:a are one term.
+Terms = dict[int, tuple[Code, ...]]
 
-_PARSER = DefaultFormulaParser(include_intercept=False)
+_SIGNS = {"+": True, "-": False, operators.PLUS: True, operators.MINUS: False}
 _NUMBER = re.compile(r"\d+\.?\d*|\.\d+")
 
 
@@ -40,29 +50,67 @@ class Formula:
     columns: tuple[str, ...]
     # All the data's columns, which `.` and removed terms need if the text is parsed again.
     known: tuple[str, ...]
+    # Those of `columns` that only removed terms read. As in R, a row must have them all the same.
+    removed: tuple[str, ...] = ()
+    grammar: int = GRAMMAR
 
 
-def parse(text: Any, columns: tuple[str, ...]) -> Formula:
+def as_text(formula: Any) -> Any:
+    """A `formulaic.Formula` as text with the same terms. Anything else stays as it is."""
+    if not isinstance(formula, formulaic.Formula):
+        return formula
+    left: Any = getattr(formula, "lhs", None)
+    right: Any = getattr(formula, "rhs", None)
+    if (
+        not all(isinstance(side, formulaic.SimpleFormula) for side in (left, right))
+        or len(left) != 1
+    ):
+        raise InputError("a formulaic.Formula needs one response, '~' and terms, with no '|'.")
+    response, *terms = (":".join(map(_written, term.factors)) for term in (*left, *right))
+    others = [term for term in terms if term != "1"]
+    return f"{response} ~ {' + '.join(others if '1' in terms else ['0', *others]) or '1'}"
+
+
+def _written(factor: Factor) -> str:
+    if factor.eval_method is Factor.EvalMethod.LOOKUP:
+        return quote(factor.expr)
+    # formulaic keeps `{x + 1}` without its braces. A single call needs none.
+    outline = QUOTED.sub("_", factor.expr)
+    while (shorter := re.sub(r"\([^()]*\)", "@", outline)) != outline:
+        outline = shorter
+    return factor.expr if re.fullmatch(r"[\w.]+@?", outline) else f"I({factor.expr})"
+
+
+def parse(text: Any, columns: tuple[str, ...], grammar: int = GRAMMAR) -> Formula:
     """Parse a formula for data with these columns."""
     if not isinstance(text, str):
         raise InputError(f"the formula must be text such as 'y ~ x', not {type(text).__name__}.")
-    if len(text) > limits.FORMULA_LENGTH:
-        raise InputError(f"the formula is longer than the limit of {limits.FORMULA_LENGTH:,}.")
+    check_length(text)
     try:
-        return _parse(text, columns)
+        return _parse(text, columns, grammar)
     except RecursionError:
         raise InputError("the formula is nested too deeply.") from None
+    except InputError as error:
+        raise InputError(f"{backticks_hint(text, columns)}{error}") from None
+
+
+def check_length(text: str) -> None:
+    if len(text) > limits.FORMULA_LENGTH:
+        raise InputError(
+            f"the formula has {len(text):,} characters, and the limit is "
+            f"{limits.FORMULA_LENGTH:,}. Use '.' for all the other columns."
+        )
 
 
 @lru_cache(maxsize=256)
-def _parse(text: str, columns: tuple[str, ...]) -> Formula:
+def _parse(text: str, columns: tuple[str, ...], grammar: int) -> Formula:
     # formulaic's tokenizer misreads brackets inside quotes, so it sees blanks in their place.
     masked = QUOTED.sub(lambda match: "_" * len(match[0]), text)
     tilde = masked.find("~")
     if tilde < 0 or not text[:tilde].strip() or not text[tilde + 1 :].strip():
         raise InputError(f"the formula {text!r} needs a response, '~' and terms, as in 'y ~ x'.")
-    response = parse_code(text[:tilde].strip(), frozenset(columns))
-    algebra = _Algebra(text, columns, response)
+    response = parse_code(text[:tilde].strip(), frozenset(columns), grammar)
+    algebra = _Algebra(text, columns, response, grammar)
     expanded = algebra.expand(algebra.tree(masked, tilde + 1))
     terms = sorted(expanded.values(), key=len)
     offsets = tuple(term[0] for term in terms if len(term) == 1 and term[0].is_offset)
@@ -74,16 +122,22 @@ def _parse(text: str, columns: tuple[str, ...]) -> Formula:
         raise InputError(f"the response {response.label!r} is also a predictor. Remove that term.")
     used = dict.fromkeys(name for code in (response, *factors, *offsets) for name in code.columns)
     intercept: list[tuple[Code, ...]] = [()] if algebra.intercept else []
-    return Formula(text, response, (*intercept, *terms), offsets, factors, tuple(used), columns)
+    named = dict.fromkeys(name for code in algebra.bits for name in code.columns)
+    removed = tuple(name for name in named if name not in used)
+    read = (*used, *removed)
+    return Formula(
+        text, response, (*intercept, *terms), offsets, factors, read, columns, removed, grammar
+    )
 
 
 class _Algebra:
     """Expands the right side of one formula."""
 
-    def __init__(self, text: str, columns: tuple[str, ...], response: Code) -> None:
+    def __init__(self, text: str, columns: tuple[str, ...], response: Code, grammar: int) -> None:
         self.text, self.columns, self.response = text, columns, response
-        self.known = frozenset(columns)
+        self.known, self.grammar = frozenset(columns), grammar
         self.intercept = True
+        self.bits: dict[Code, int] = {}
 
     def error(self, message: str, position: int) -> InputError:
         start = max(0, position - 60)
@@ -97,11 +151,13 @@ class _Algebra:
         masked = re.sub(r"(?<=\w)\s+(?=\()", lambda match: "_" * len(match[0]), masked)
         try:
             tokens = list(tokenize(masked))
-            self.check_order(tokens)
             for token in tokens:
                 if token.token == ".":
                     token.kind = Token.Kind.NAME
-            return _PARSER.get_ast_from_tokens(tokens, context={})
+            self.check_order(tokens)
+            if self.grammar == 1:
+                return operators.FORMULAIC_PARSER.get_ast_from_tokens(tokens, context={})
+            return operators.R_PARSER.get_ast_from_tokens(operators.separated(tokens), context={})
         except FormulaicError as error:
             reason, _, source = str(error).partition("\n\n")
             raise self.error(f"cannot read the formula: {reason}", source.find("⧛")) from None
@@ -127,6 +183,12 @@ class _Algebra:
                     "not supported. For fixed effects, add the factor as a term: + C(g).",
                     position,
                 )
+            if is_operator and not operators.is_known(token):
+                raise self.error(
+                    "this is not an operator between terms. Comparisons, logic and arithmetic go "
+                    "inside I(), as in I(x > 3).",
+                    position,
+                )
             follows_term = token.token == ")" or (is_operator and token.token[0] not in "+-")
             if wants_term and follows_term:
                 raise self.error("the formula needs a term here.", position)
@@ -144,7 +206,7 @@ class _Algebra:
         if isinstance(node, Token):
             return self.leaf(node, adding, top)
         symbol = node.operator.symbol
-        if symbol in "+-":
+        if symbol in _SIGNS:
             return self.sum(node, adding, top)
         left, right = node.args
         if symbol in ("^", "**"):
@@ -161,8 +223,8 @@ class _Algebra:
     def sum(self, node: Any, adding: bool, top: bool) -> Terms:
         # A long sum nests to the left, so it is unrolled here and not by recursion.
         signed = []
-        while not isinstance(node, Token) and node.operator.symbol in "+-":
-            signed.append((node.operator.symbol == "+", node.args[-1]))
+        while not isinstance(node, Token) and node.operator.symbol in _SIGNS:
+            signed.append((_SIGNS[node.operator.symbol], node.args[-1]))
             if len(node.args) == 1:
                 break
             node = node.args[0]
@@ -191,9 +253,10 @@ class _Algebra:
                 f"For a power, write I({name}^{degree}) or poly({name}, {degree}).",
                 exponent.source_start or 0,
             )
+        order = min(int(exponent.token), len(base))
         terms = base
-        for _ in range(min(int(exponent.token), len(base)) - 1):
-            terms = _product(terms, base)
+        for _ in range(order - 1):
+            terms = _product(terms, base) if self.grammar == 1 else _product(base, terms)
         return terms
 
     def leaf(self, token: Token, adding: bool, top: bool) -> Terms:
@@ -201,7 +264,7 @@ class _Algebra:
         source = self.text[start : (token.source_end or start) + 1]
         if source == ".":
             others = (name for name in self.columns if name not in self.response.columns)
-            return _as_terms((column_code(name),) for name in others)
+            return self.main_effects(map(column_code, others))
         if _NUMBER.fullmatch(source):
             keeps = (source == "1") == adding
             if source not in ("0", "1") or (keeps and not top):
@@ -212,28 +275,34 @@ class _Algebra:
                 )
             self.intercept = keeps
             return {}
-        code = parse_code(f"I({source[1:]})" if source[0] == "{" else source, self.known)
+        source = f"I({source[1:]})" if source[0] == "{" else source
+        code = parse_code(source, self.known, self.grammar)
         if not adding and not code.columns and code.free_names:
             raise no_such_column(code.free_names[-1], self.columns)
-        return _as_terms([(code,)])
+        return self.main_effects([code])
 
-
-def _as_terms(terms: Iterable[tuple[Code, ...]]) -> Terms:
-    found: Terms = {}
-    for term in terms:
-        found.setdefault(frozenset(term), term)
-        _check_count(len(found))
-    return found
+    def main_effects(self, codes: Iterable[Code]) -> Terms:
+        terms: Terms = {}
+        for code in codes:
+            terms.setdefault(self.bits.setdefault(code, 1 << len(self.bits)), (code,))
+            _check_count(len(terms))
+        return terms
 
 
 def _product(first: Terms, second: Terms) -> Terms:
-    pairs = ((*a, *b) for a in first.values() for b in second.values())
-    return _as_terms(tuple(dict.fromkeys(pair)) for pair in pairs)
+    terms: Terms = {}
+    for left, a in first.items():
+        for right, b in second.items():
+            if left | right not in terms:
+                terms[left | right] = tuple(dict.fromkeys(a + b)) if left & right else a + b
+                _check_count(len(terms))
+    return terms
 
 
 def _merged(terms: Terms) -> Terms:
     """The one term that crosses every factor of these."""
-    return _as_terms([tuple(dict.fromkeys(code for term in terms.values() for code in term))])
+    codes = dict.fromkeys(code for term in terms.values() for code in term)
+    return {reduce(or_, terms, 0): tuple(codes)}
 
 
 def _check_count(count: int) -> None:

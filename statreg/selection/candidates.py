@@ -14,6 +14,7 @@ from statreg.checks import check_response
 from statreg.design.build import build
 from statreg.design.frame import Frame
 from statreg.design.rows import Rows
+from statreg.design.syntax import as_text
 from statreg.errors import InputError, counted, listing
 from statreg.families import as_family
 from statreg.linalg.threads import one_blas_thread
@@ -74,7 +75,7 @@ def _several(name: str, setting: Any) -> list[Any]:
 
 def _filled(formulas: Any, grid: Mapping[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
     """Only `{key}` is replaced, so that a formula's own braces stay as they are."""
-    templates = _several("formula", formulas)
+    templates = [as_text(template) for template in _several("formula", as_text(formulas))]
     for template in templates:
         if not isinstance(template, str):
             raise InputError(

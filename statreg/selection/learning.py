@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from statreg.design.caller import Functions
 from statreg.design.frame import Table
 from statreg.design.functions import caller_scope
 from statreg.design.partitions import refuse_dask
@@ -30,7 +31,7 @@ _AVERAGED = ["train_error", "test_error", "approximation", "total"]
 
 
 def learning_curve(
-    formula: str,
+    formula: Any,
     data: Any,
     sizes: Any = None,
     *,
@@ -39,6 +40,7 @@ def learning_curve(
     weights: Any = None,
     repeats: int = 20,
     seed: int = 0,
+    functions: Functions = None,
 ) -> pd.DataFrame:
     """Treat `data` as the population, and fit random samples of it of each size.
 
@@ -50,7 +52,7 @@ def learning_curve(
 
     Parameters
     ----------
-    formula, data, family, prior, weights
+    formula, data, family, prior, weights, functions
         As in `sr.fit`.
     sizes
         Numbers of training rows. By default, up to eight, as far as 80% of the rows.
@@ -72,7 +74,9 @@ def learning_curve(
     True
     """
     repeats, seed = check_count("repeats", repeats), check_count("seed", seed, 0)
-    recipe, table = prepare(formula, data, caller_scope(), family, prior, weights)
+    recipe, table = prepare(
+        formula, data, caller_scope(), family, prior, weights, functions=functions
+    )
     if not table.in_memory:
         refuse_dask("learning_curve")
     population = _Population(recipe, table)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from statreg.design.caller import Functions
 from statreg.design.frame import Frame, as_table
 from statreg.design.functions import caller_scope
 from statreg.design.partitions import refuse_dask
@@ -47,6 +48,7 @@ def select(
     validation: Any = None,
     one_se: bool = False,
     loss: Any = None,
+    functions: Functions = None,
     **grid: Any,
 ) -> Selection:
     """Fit every candidate to the same rows and folds, and choose the one that scores best.
@@ -55,7 +57,7 @@ def select(
     ----------
     formula
         A template such as `"y ~ poly(x, {m})"`, or a list of formulas or templates.
-    data, weights, cov
+    data, weights, cov, functions
         As in `sr.fit`. A row that any candidate cannot use is left out of all.
     family, prior
         As in `sr.fit`, or lists of those. Every combination is a candidate.
@@ -81,7 +83,7 @@ def select(
     _check_options(criterion, folds, groups, validation, one_se, grid)
     if validation is not None and not isinstance(weights, str | None):
         raise InputError("with validation=, weights must name a column that both frames have.")
-    recipe, table = prepare("", data, caller_scope(), weights=weights, cov=cov)
+    recipe, table = prepare("", data, caller_scope(), weights=weights, cov=cov, functions=functions)
     found = candidates(formula, grid, family, prior, recipe)
     frame, required, notes = on_shared_rows(found, _in_memory(table))
     alive = standing(found)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
 from os import PathLike, fspath
-from typing import Any
 
+from statreg.design.caller import Functions, by_name
 from statreg.errors import InputError, StatregError
 from statreg.result import Fit
 from statreg.storage import archive
@@ -27,10 +26,7 @@ def save(fit: Fit, path: str | PathLike[str]) -> None:
     archive.write(path, document, writer.arrays)
 
 
-def load(
-    path: str | PathLike[str],
-    functions: Mapping[str, Any] | Iterable[Callable[..., Any]] | None = None,
-) -> Fit:
+def load(path: str | PathLike[str], functions: Functions = None) -> Fit:
     """Open a file that `Fit.save` wrote. No code from the file is run.
 
     The fit predicts, gives intervals and prints its summary as before. What needs the training
@@ -57,7 +53,7 @@ def load(
     >>> loaded.predict({"income": [500, 1000]}).round(1).tolist()
     [390.1, 632.7]
     """
-    own = _by_name(functions)
+    own = by_name(functions)
     with open(fspath(path), "rb") as file:
         try:
             document, arrays = archive.read(file)
@@ -72,16 +68,3 @@ def load(
                 f"cannot load {file.name!r}: the file is damaged or cut off "
                 f"({type(error).__name__}: {str(error)[:200]}). Copy it or save it again."
             ) from error
-
-
-def _by_name(functions: Any) -> Mapping[str, Any]:
-    if isinstance(functions, Mapping):
-        return functions
-    listed = functions if isinstance(functions, Iterable) else [functions] * (functions is not None)
-    by_name = {getattr(function, "__name__", ""): function for function in listed}
-    if "" in by_name:
-        raise InputError(
-            f"functions must be a list of functions and classes, or a dict by name, not "
-            f"{functions!r}."
-        )
-    return by_name

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import builtins
 import math
+import operator
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from formulaic.transforms import ContrastsRegistry
 from scipy import special
 
-from statreg.design.functions import BUILT_IN, CONTRASTS, ROW_WISE
+from statreg.design.contrasts import Contr, Maker, RecurrencePolyContrasts
+from statreg.design.functions import BUILT_IN, ROW_WISE
 
 _METHODS_OF_NUMBERS = """
     abs add sub mul div truediv floordiv mod pow round clip between eq ne lt le gt ge
@@ -62,11 +65,14 @@ FUNCTIONS: dict[str, Any] = {
     **_named("pandas", pd, _PANDAS),
     **_named("math", math, "sqrt exp log log2 log10 log1p sin cos tan floor ceil"),
     **_named("builtins", builtins, "abs bool float int len round str"),
-    **_named("contr", CONTRASTS["contr"], "treatment SAS sum helmert diff poly"),
-    **{f"statreg.{name}": BUILT_IN[name] for name in [*ROW_WISE, "Treatment"]},
+    **_named("contr", ContrastsRegistry, "treatment SAS sum helmert diff"),
+    "contr.poly": RecurrencePolyContrasts,
+    **_named("statreg.contr", Contr, "treatment SAS sum helmert diff poly"),
+    **{f"statreg.{name}": BUILT_IN[name] for name in [*ROW_WISE, "Treatment", "Poly"]},
 }
 
 
 def function_name(function: Any) -> str | None:
     """A function's name in `FUNCTIONS`, if it is there."""
-    return next((name for name, known in FUNCTIONS.items() if known is function), None)
+    same = operator.eq if isinstance(function, Maker) else operator.is_  # a pickle makes new ones
+    return next((name for name, known in FUNCTIONS.items() if same(function, known)), None)

@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from statreg import limits
-from statreg.design.code import QUOTED, Code, parse_code
+from statreg.design.chains import Chain
+from statreg.design.code import GRAMMAR, QUOTED, Code, parse_code
 from statreg.design.functions import BUILT_IN, OPERATORS
-from statreg.design.syntax import Formula, parse
-from statreg.errors import InputError
+from statreg.design.syntax import Formula, check_length, parse
+from statreg.errors import InputError, check_choice
 from statreg.storage.allowed import METHODS, WRITING_KEYWORDS
 
 _SYNTAX: set[type] = {ast.Attribute, ast.Subscript, ast.Slice, ast.List, ast.Tuple, ast.Dict}
-_SYNTAX |= {ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, *OPERATORS}
+_SYNTAX |= {ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, Chain, *OPERATORS}
 
 Part = tuple[Code, ast.expr]
 
@@ -129,13 +129,12 @@ def _parts(tree: ast.AST) -> list[ast.AST]:
     return [part for part in ast.iter_child_nodes(tree) if not isinstance(part, ast.Load)]
 
 
-def written_factors(text: str, columns: tuple[str, ...]) -> list[Code]:
+def written_factors(text: str, columns: tuple[str, ...], grammar: int = GRAMMAR) -> list[Code]:
     """The code of the response and of each factor, found without formulaic."""
-    if len(text) > limits.FORMULA_LENGTH:
-        raise InputError(f"the formula is longer than the limit of {limits.FORMULA_LENGTH:,}.")
+    check_length(text)
     known = frozenset(columns)
     return [
-        parse_code(f"I({source[1:-1]})" if source[0] == "{" else source, known)
+        parse_code(f"I({source[1:-1]})" if source[0] == "{" else source, known, grammar)
         for source in dict.fromkeys(map(str.strip, _sources(text)))
         if not re.fullmatch(r"[\w.]*", source)
     ]
@@ -161,8 +160,10 @@ def checked(
     constants: dict[str, Any],
     functions: dict[str, Any],
     bases: Collection[str],
+    grammar: int = GRAMMAR,
 ) -> tuple[Formula, Inspection]:
     """Parse a formula from a file, if it keeps to the allow-list."""
+    check_choice("the formula's grammar", grammar, range(1, GRAMMAR + 1))
 
     def inspected(codes: Collection[Code]) -> Inspection:
         inspection = Inspection(constants, bases)
@@ -171,7 +172,7 @@ def checked(
         inspection.check(constants, functions)
         return inspection
 
-    inspected(written_factors(text, columns))
-    formula = parse(text, columns)
+    inspected(written_factors(text, columns, grammar))
+    formula = parse(text, columns, grammar)
     # Again on the factors that will be bound, in case formulaic has cut the text differently.
     return formula, inspected([formula.response, *formula.factors, *formula.offsets])

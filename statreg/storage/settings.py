@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from statreg import families, priors
 from statreg.design.bases import Basis, polynomial, radial, splines, words
+from statreg.design.functions import Standardize
 from statreg.errors import InputError, listing
 from statreg.inference import covariance
 from statreg.storage.values import Reader, Unstorable, Writer
@@ -99,6 +100,7 @@ BASES = Kinds(
         "poly": (polynomial.Polynomial, "degree raw centre half alpha norms"),
         "scale": (polynomial.Scale, "center scale ddof"),
         "center": (polynomial.Center, "center scale ddof"),
+        "standardize": (Standardize, "center scale ddof"),
         "rbf": (radial.Radial, "centers bandwidth widths stretch"),
         "bs": (splines.BSpline, "df knots bounds degree spans_intercept"),
         "ns": (splines.NaturalSpline, "df knots bounds slopes unbent"),

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms import contrasts
 
+from statreg.design.contrasts import RecurrencePolyContrasts, Sized
 from statreg.errors import InputError, listing
 from statreg.linalg import Array
 from statreg.storage.allowed import FUNCTIONS, function_name
@@ -87,7 +88,9 @@ _TYPES = {
     "contr.sum": _by_attributes(contrasts.SumContrasts),
     "contr.helmert": _by_attributes(contrasts.HelmertContrasts, "reverse scale"),
     "contr.diff": _by_attributes(contrasts.DiffContrasts, "backward"),
-    "contr.poly": _by_attributes(contrasts.PolyContrasts, "scores"),
+    "contr.poly": _by_attributes(RecurrencePolyContrasts, "scores"),
+    "contr.orthogonal": _by_attributes(contrasts.PolyContrasts, "scores"),
+    "contr.sized": _by_attributes(Sized, "contrasts count base"),
     "contr.custom": _by_attributes(contrasts.CustomContrasts, "contrasts contrast_names"),
 }
 _TAGS = {entry.kind: tag for tag, entry in _TYPES.items()}

@@ -41,22 +41,33 @@ class _Spline(Basis):
         low, high = self.bounds = [float(seen if given is None else given) for given, seen in pairs]
         if not low < high:
             raise InputError(f"a spline needs a range of values, but it is {low:g} to {high:g}.")
-        given = self.knots is not None
-        if not given:
+        if self.knots is None:
             count = check_count("df", self.df or without_knots, without_knots) - without_knots
-            self.knots = self.quantiles(sample, np.linspace(0, 1, count + 2)[1:-1])
+            self.knots = self.off_bounds(self.quantiles(sample, np.linspace(0, 1, count + 2)[1:-1]))
+            return
         outside = self.knots[~((low < self.knots) & (self.knots < high))]
         values, ties = np.unique(self.knots, return_counts=True)
         tied = values[ties > most_ties]
-        if not given and (len(outside) or len(tied)):
-            raise InputError(
-                f"too many values are tied at {listing(np.union1d(outside, tied), 3)} to place "
-                "distinct knots. Lower df, or give knots=."
-            )
         if len(outside):
             raise InputError(f"knots must lie inside {low:g} to {high:g}, not {listing(outside)}.")
         if len(tied):
             raise InputError(f"the knots repeat {listing(tied)} too often.")
+
+    def off_bounds(self, knots: Array) -> Array:
+        """As in R, knots that ties put on a bound move an eighth of the way to the next knot."""
+        for bound in self.bounds:
+            on_bound = knots == bound
+            if on_bound.any() and not on_bound.all():
+                gaps = knots[~on_bound] - bound
+                knots[on_bound] += gaps[np.argmin(np.abs(gaps))] / 8
+            elif on_bound.any():
+                self.all_on_bound(bound)
+        return knots
+
+    def all_on_bound(self, bound: float) -> None:
+        raise InputError(
+            f"so many values are tied at {bound:g} that every knot falls there. Give knots=."
+        )
 
     def quantiles(self, sample: Sample, shares: Array) -> Array:
         return sample.quantiles(shares, *self.bounds) if len(shares) else shares
@@ -64,10 +75,15 @@ class _Spline(Basis):
     def b_splines(self, x: Array, degree: int) -> Array:
         """All the B-splines, one to a row. Past the bounds, the end pieces go on."""
         low, high = self.bounds
-        knots = [low] * (degree + 1) + list(self.knots) + [high] * (degree + 1)
+        inner = self.knots[(low < self.knots) & (self.knots < high)]
+        knots = [low] * (degree + 1) + list(inner) + [high] * (degree + 1)
         state = {"lower_bound": low, "upper_bound": high, "knots": knots}
         settings = {"degree": degree, "include_intercept": True, "extrapolation": "extend"}
-        return np.array(list(basis_spline(x, **settings, _state=state).values()))
+        splines = np.array(list(basis_spline(x, **settings, _state=state).values()))
+        if len(inner) == len(self.knots):
+            return splines
+        # Each knot on a bound adds a B-spline of no width, which is zero.
+        return np.pad(splines, [((self.knots == low).sum(), (self.knots == high).sum()), (0, 0)])
 
 
 class BSpline(_Spline):
@@ -81,14 +97,19 @@ class BSpline(_Spline):
         knots: Any = None,
         degree: int = 3,
         include_intercept: bool = False,
+        *,
+        intercept: bool = False,
         **bounds: Any,
     ) -> None:
-        self.spans_intercept = bool(bounds.pop("intercept", include_intercept))
+        self.spans_intercept = bool(intercept or include_intercept)
         super().__init__(df, knots, **bounds)
         self.degree = check_count("the degree", degree, 0, 20)
 
     def learn(self, sample: Sample) -> None:
         self.place_knots(sample, self.degree + self.spans_intercept, max(self.degree, 1))
+
+    def all_on_bound(self, bound: float) -> None:
+        """R leaves them there, and the columns that they add are aliased."""
 
     def apply(self, x: Array) -> Array:  # type: ignore[override]
         return self.b_splines(x, self.degree)[not self.spans_intercept :].T
