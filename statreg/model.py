@@ -17,6 +17,7 @@ from statreg.design.functions import caller_scope
 from statreg.design.syntax import as_text
 from statreg.errors import InputError, check_choice, warn
 from statreg.families import as_family
+from statreg.inference.aliasing import factors_first
 from statreg.inference.covariance import as_covariance
 from statreg.inference.estimate import Estimate
 from statreg.linalg.threads import blas_threads_for
@@ -134,5 +135,6 @@ def cook(recipe: Recipe, table: Table, required: Sequence[str] = ()) -> Fit:
     design = rows.design
     checks.check_rank(rows.n, solution.penalty.free, solution.span.aliased)
     estimate = Estimate(rows, solution, rows.n, design.shift, design.has_intercept)
+    estimate = factors_first(estimate, design)
     census.warnings += checks.solver_warnings(estimate, design.names)
     return Fit(replace(recipe, scope=design.learnt.scope), design, estimate, census, groups, paths)
