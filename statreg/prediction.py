@@ -80,7 +80,7 @@ class Predictor:
 
     def _weighted(self, table: Table, weights: Any) -> tuple[Table, Any]:
         """The new rows, and their weights as a number, a column's name, or None."""
-        if weights is None and self._weights in table.names:
+        if weights is None and self._weights in (*table.names, *table.index_names):
             return table, self._weights
         if weights is None and self._weights and self._estimate.family.weights_set_noise:
             raise InputError(
@@ -102,7 +102,7 @@ class Predictor:
                 "has no meaning for new rows. Make it a column of the data before fitting."
             )
         columns = [column for variable in variables for column in variable.columns]
-        table.select(columns + [weights] * isinstance(weights, str))
+        table.select([*columns, weights] if isinstance(weights, str) else columns)
         work = partial(_on_frame, design, solution.span, self.ranges, compute, weights, names)
         return work(table) if table.in_memory else table.lazily(work, names)
 

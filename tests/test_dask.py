@@ -393,3 +393,11 @@ def test_a_comparison_uses_the_categories_of_all_partitions():
     fit = sr.fit("y ~ I(o >= 'hi')", frame)
     assert_close(fit.params, [low, high - low])
     assert_close(fit.predict({"o": ["hi", "lo"]}), [high, low])
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ doubled(x) + g"])
+def test_the_index_is_read_as_a_column(formula):
+    indexed = split(DATA.set_index("x"))
+    ours, theirs = sr.fit(formula, indexed), sr.fit(formula, DATA)
+    assert_same_fit(ours, theirs)
+    assert_close(ours.predict(indexed).compute(), theirs.predict(DATA))

@@ -89,6 +89,79 @@ def test_text_that_is_mostly_numbers_is_refused(T, values, shown):
     assert "dose" in str(error.value)
 
 
+@pytest.mark.parametrize(
+    "levels",
+    [["<40", ">=40"], ["<1", "1-2", ">2"], ["0", "1", "2", "3+"], ["≤ 5%", "> 5%"], ["0", ">0"]],
+)
+def test_bands_with_open_ends_are_a_factor(T, levels):
+    T["band"] = np.resize(levels, len(T))
+    assert_close(sr.fit("y ~ band", T).fittedvalues, T.y.groupby(T.band).transform("mean"))
+
+
+@pytest.mark.parametrize(
+    "values", [["<0.05", "0.3", "0.71", "1.2"], ["<5", "7", "12", "30"], ["<0.05", "0.3"]]
+)
+def test_a_limit_of_detection_among_numbers_is_refused(T, values):
+    with pytest.raises(sr.InputError, match="mostly numbers; it holds '<"):
+        sr.fit("y ~ dose", T.assign(dose=np.resize(values, len(T))))
+
+
+def test_sparse_columns_are_read_as_dense_ones(T):
+    sparse = T.astype({"x": "Sparse[float]", "y": "Sparse[float]", "w": "Sparse[int]"})
+    sparse["g"] = (T.g == "b").astype("Sparse[bool]")
+    fit = sr.fit("y ~ x + g", sparse)
+    assert_close(fit.params, LINE_AND_GROUP)
+    assert_close(fit.predict(sparse), 0.25 + 2 * T.x - 0.5 * (T.g == "b"))
+    assert_close(sr.fit("y ~ x.abs()", sparse, weights=sparse.w).params, WEIGHTED_LINE)
+
+
+def test_levels_of_the_index_are_read_as_columns(T):
+    panel = T.set_index(["g", "x", "w"])
+    fit = sr.fit("y ~ x + g", panel)
+    assert_close(fit.params, LINE_AND_GROUP)
+    assert_close(fit.predict(T), fit.predict(panel))
+    assert_close(sr.effects(fit).estimate, LINE_AND_GROUP[1:])
+    assert_close(sr.fit("y ~ x", panel, weights="w").params, WEIGHTED_LINE)
+    flat, stacked = (sr.fit("y ~ scale(x)", data) for data in (T, panel))
+    assert_close(*(fit.with_cov(sr.Cluster("w")).bse for fit in (flat, stacked)))
+    assert_close(*(sr.cross_validate(fit, folds=4).predictions for fit in (flat, stacked)))
+
+
+def test_a_dot_leaves_out_the_index_levels_that_are_not_named(T):
+    panel = T.set_index(["g", "w"])
+    assert_close(sr.fit("y ~ .", panel).params, LINE)
+    assert_close(sr.fit("y ~ . + g", panel).params, LINE_AND_GROUP)
+
+
+def test_a_column_goes_before_an_index_level_of_its_name(T):
+    assert_close(sr.fit("y ~ x", T.set_axis(pd.Index(T.w, name="x"))).params, LINE)
+
+
+def test_statas_missing_values_are_named(T, tmp_path):
+    T.assign(x=T.x.mask(T.x == 3)).to_stata(tmp_path / "data.dta")
+    data = pd.read_stata(tmp_path / "data.dta", convert_missing=True)
+    with pytest.raises(sr.InputError, match="'x' holds Stata's missing.*convert_missing"):
+        sr.fit("y ~ x", data)
+
+
+def test_an_expression_given_for_a_column_is_called_one(T):
+    with pytest.raises(sr.InputError, match=r"'1/conc\^2'.*is an expression"):
+        sr.fit("y ~ conc", T.rename(columns={"x": "conc"}), weights="1/conc^2")
+
+
+@pytest.mark.parametrize("dtype", [int, float, object, "category", "Int64"])
+def test_a_cluster_column_that_is_edited_after_the_fit_is_never_read(T, dtype):
+    T["firm"] = pd.Series([1, 1, 2, 2, 3, 3, 4, 4], dtype=dtype)
+    expected = sr.fit("y ~ x", T.copy(), cov=sr.Cluster("firm")).bse
+    used, unused = sr.fit("y ~ x", T, cov=sr.Cluster("firm")), sr.fit("y ~ x", T)
+    T.loc[0, "firm"] = 4
+    assert_close(used.with_cov(sr.Cluster("firm")).bse, expected)
+    try:
+        assert_close(unused.with_cov(sr.Cluster("firm")).bse, expected)
+    except sr.InputError as error:
+        assert "'firm' has been changed" in str(error) and pd.__version__ < "3"
+
+
 def test_C_makes_categories_of_numeric_text(T):
     T["dose"] = T.g.map({"a": "1,5", "b": "2,5"})
     assert_close(sr.fit("y ~ x + C(dose)", T).params, LINE_AND_GROUP)

@@ -1,6 +1,7 @@
 """Every kind of frame gives one fit, and files as people save them are never silently misread."""
 
 import io
+import pickle
 import subprocess
 import sys
 from datetime import date
@@ -117,6 +118,48 @@ def test_a_lazy_frame_runs_once_and_only_for_the_named_columns(T):
     lazy = pl.from_pandas(T.astype({"x": float, "w": float})).lazy().with_columns(watched)
     sr.fit("y ~ poly(x, 2) + g", lazy).summary()
     assert sorted(runs) == ["x", "y"]
+
+
+@pytest.mark.parametrize("convert", [pl.DataFrame, pl.LazyFrame, pa.table])
+def test_refilling_the_arrays_under_a_frame_does_not_change_the_fit(T, convert):
+    T["firm"] = np.arange(8) // 2
+    arrays = {name: T[name].to_numpy(float, copy=True) for name in ("y", "x", "w", "firm")}
+    fit, expected = (sr.fit("y ~ x", data, weights="w") for data in (convert(arrays), T))
+    for values in arrays.values():
+        values[:] = values[::-1] + 1
+    assert_close(fit.with_cov("HC1").bse, expected.with_cov("HC1").bse)
+    assert_close(fit.resid, expected.resid)
+    with pytest.raises(sr.InputError, match="'firm' has been changed|other rows each time"):
+        fit.with_cov(sr.Cluster("firm"))
+
+
+@pytest.mark.parametrize("convert", [pl.DataFrame, pa.table])
+def test_a_column_that_is_read_after_the_fit_is_held_from_then_on(T, convert):
+    arrays = {"y": T.y.to_numpy(), "x": T.x.to_numpy(), "firm": np.arange(8) // 2}
+    expected = sr.fit("y ~ x", arrays, cov=sr.Cluster("firm")).bse
+    fit = pickle.loads(pickle.dumps(sr.fit("y ~ x", convert(arrays))))
+    assert_close(fit.with_cov(sr.Cluster("firm")).bse, expected)
+    fit = sr.fit("y ~ x", convert(arrays)).with_cov(sr.Cluster("firm"))
+    arrays["firm"][:4] = 0
+    assert_close(fit.with_cov(sr.Cluster("firm")).bse, expected)
+
+
+@pytest.mark.skipif(not hasattr(pl, "Int128"), reason="this polars has no Int128")
+def test_integers_of_128_bits_are_numbers_and_keep_large_ids_apart(T):
+    data = pl.DataFrame({"y": T.y.tolist()}).with_columns(
+        x=pl.Series([*T.x[:-1], None], dtype=pl.Int128),
+        firm=pl.Series([2**100 + (g == "b") for g in T.g], dtype=pl.Int128),
+    )
+    assert_same_fit(sr.fit("y ~ x", data), sr.fit("y ~ x", T[:-1]))
+    assert_close(sr.fit("y ~ C(firm)", data).params, sr.fit("y ~ g", T).params)
+
+
+@pytest.mark.parametrize("convert", [pl.DataFrame, pl.LazyFrame, pa.table])
+def test_an_array_of_weights_needs_no_other_column(T, convert):
+    data = convert({"tags": [[1, 2]] * 8, "y": T.y.tolist(), "x": T.x.tolist()})
+    fit = sr.fit("y ~ x", data, weights=T.w.to_numpy())
+    assert_close(fit.params, np.polyfit(T.x, T.y, 1, w=np.sqrt(T.w))[::-1])
+    assert_close(sr.fit("y ~ 1", data).predict(data), np.full(8, T.y.mean()))
 
 
 def test_polars_needs_no_pyarrow():

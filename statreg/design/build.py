@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ from statreg.design import coding
 from statreg.design.binding import Binder, Learnt
 from statreg.design.code import Code
 from statreg.design.columns import Labels
-from statreg.design.frame import Table
+from statreg.design.frame import Frame, Table
 from statreg.design.layout import Design
 from statreg.design.nodes import Arithmetic, Expansion, Opaque
 from statreg.design.partitioned import PartitionedRows
@@ -47,10 +48,12 @@ def build(
 
     Rows must also have a value in the `required` columns, such as those that name clusters.
     """
-    parsed = parse(formula, data.names)
+    parsed = parse(formula, (*data.names, *_index_levels_in(formula, data)))
     data.select([*parsed.columns, *([weights] if weights else []), *required])
-    if data.in_memory and not len(data.probe()):
-        raise InputError("the data has no rows.")
+    if isinstance(data, Frame):
+        if not len(data):
+            raise InputError("the data has no rows.")
+        data.hold()
     binder = Binder(data, scope)
     needs = _needs(parsed, binder, data, weights, required, check)
     sized = partial(Design, parsed, needs.response, needs.predictors, needs.offsets, binder.learnt)
@@ -83,6 +86,15 @@ def build(
         # One may be computed from the others, and differ from them by float32's rounding alone.
         rows.rounding = 2.0**-24
     return rows, survey.census
+
+
+def _index_levels_in(formula: Any, data: Table) -> list[str]:
+    """The index levels that a formula names. The others are no part of its `.`."""
+    return [
+        name
+        for name in dict.fromkeys(data.index_names)
+        if re.search(rf"(?<![\w.]){re.escape(name)}(?![\w(])", str(formula))
+    ]
 
 
 def rebuild(

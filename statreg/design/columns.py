@@ -68,7 +68,7 @@ def read(series: pd.Series, name: str) -> Array | Labels:
     if kind in _NUMBER_OBJECTS:
         return np.array([*labels.levels, np.nan], float)[labels.codes]
     if kind in _TIME_OBJECTS or kind == "timedelta":
-        return np.append(_days(pd.Series(labels.levels, dtype=object)), np.nan)[labels.codes]
+        return np.append(_days(_times_of(labels.levels)), np.nan)[labels.codes]
     return labels
 
 
@@ -119,7 +119,11 @@ def dense(series: pd.Series) -> pd.Series:
 
 
 def is_blank(value: Any) -> bool:
-    return not value.strip() if isinstance(value, str) else pd.isna(value) is True
+    """Whether a value is missing, or text with nothing in it."""
+    if isinstance(value, str):
+        return not value.strip()
+    # Whole numbers come first for speed: a factor may have a million of them.
+    return type(value) is not int and pd.isna(value) is True
 
 
 def is_float32(dtype: Any) -> bool:
@@ -134,7 +138,7 @@ def as_list(values: Any) -> list[Any]:
 
 def without_blanks(codes: Array, levels: list[Any], declared: bool = False) -> Labels:
     """Labels in which blank text and NaN are missing, and not levels."""
-    present = [bool(v.strip()) if isinstance(v, str) else v is not None and v == v for v in levels]
+    present = [not is_blank(level) for level in levels]
     if not all(present):
         codes = np.append(np.where(present, np.cumsum(present) - 1, -1), -1)[codes]
         levels = [level for level, kept in zip(levels, present, strict=True) if kept]
@@ -151,14 +155,21 @@ def as_times(series: pd.Series) -> pd.Series:
     # In microseconds: nanoseconds, which are pandas 2's choice, end in the year 2262.
     if isinstance(dtype, pd.PeriodDtype):
         return pd.Series(series.array.asfreq("us", "start").asi8.view("M8[us]"), series.index)
-    values = [None if is_blank(value) else value for value in series]
+    labels = as_labels(series, str(series.name))
+    return pd.Series(
+        _times_of(labels.levels).array.take(labels.codes, allow_fill=True), series.index
+    )
+
+
+def _times_of(values: list[Any]) -> pd.Series:
     if pd.api.types.infer_dtype(values) == "timedelta":
-        return pd.Series(np.array(values, "m8[us]"), series.index)
-    zones = {getattr(value, "tzinfo", None) for value in values if value is not None}
+        return pd.Series(np.array(values, "m8[us]"))
+    zones = {getattr(value, "tzinfo", None) for value in values}
     if zones <= {None}:
-        return pd.Series(values, series.index, "M8[us]")
-    zone = zones.pop() if len(zones) == 1 else "UTC"
-    return pd.Series(values, series.index, pd.DatetimeTZDtype("us", zone))
+        return pd.Series(values, dtype="M8[us]")
+    return pd.Series(
+        values, dtype=pd.DatetimeTZDtype("us", zones.pop() if len(zones) == 1 else "UTC")
+    )
 
 
 def _days(series: pd.Series) -> Array:

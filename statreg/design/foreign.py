@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from statreg.linalg import Array
 
 
 def wrapped(data: Any) -> Any:
-    """A snapshot of the data, as a narwhals frame."""
+    """The data as a narwhals frame."""
     import narwhals as nw
 
     try:
@@ -25,6 +26,23 @@ def wrapped(data: Any) -> Any:
         ) from error
     # A polars frame can be edited in place; its clone shares the buffers but not the edits.
     return frame.clone() if isinstance(frame, nw.DataFrame) else frame
+
+
+def single_valued(frame: Any) -> list[str]:
+    """The columns that do not hold lists or other containers."""
+    return [name for name, dtype in frame.collect_schema().items() if not dtype.is_nested()]
+
+
+def may_view_numpy(frame: Any, names: Collection[str]) -> list[str]:
+    """Those of these columns that polars or Arrow may have taken from NumPy with no copy."""
+    import narwhals as nw
+
+    def is_in_numpy(dtype: Any) -> bool:
+        is_whole = dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)
+        return is_whole or dtype.is_float() or dtype in (nw.Datetime, nw.Duration)
+
+    schema = frame.collect_schema()
+    return [name for name in names if is_in_numpy(schema[name])]
 
 
 def to_pandas(column: Any) -> tuple[pd.Series, Labels | None]:
@@ -47,6 +65,11 @@ def _series(column: Any) -> pd.Series:
         raise InputError(f"{message} Give each part a column.")
     if dtype in (nw.Enum, nw.Categorical):
         return _categorical(column, getattr(dtype, "categories", None))
+    if dtype in (nw.Int128, nw.UInt128):
+        # NumPy has no such type. Python's integers keep large IDs apart, where floats would not.
+        if max(abs(column.min() or 0), abs(column.max() or 0)) >= 2**63:
+            return pd.Series(column.to_list(), dtype=object)
+        column = column.cast(nw.Int64)
     if dtype.is_integer() and column.null_count():
         absent, filled = column.is_null().to_numpy(), column.fill_null(0).to_numpy()
         return pd.Series(pd.arrays.IntegerArray(filled, absent))

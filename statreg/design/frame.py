@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from copy import copy
 from functools import lru_cache
@@ -14,13 +15,13 @@ import pandas as pd
 from statreg.design import columns, foreign, schema
 from statreg.design.columns import Labels
 from statreg.design.schema import ColumnType
+from statreg.design.snapshot import Unread, copies_on_write
 from statreg.design.spelling import no_such_column
 from statreg.errors import InputError
 from statreg.linalg import Array
 
 T = TypeVar("T")
 
-_COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 _MANY_COLUMNS = 100
 
 
@@ -28,6 +29,8 @@ class Table(Protocol):
     """Data that a formula can be learnt from: a `Frame`, or many of them on other machines."""
 
     in_memory: bool
+    # The named levels of a pandas index, which are read as columns where they are asked for.
+    index_names: tuple[str, ...]
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -53,7 +56,7 @@ class Table(Protocol):
 
 
 class Frame:
-    """A snapshot of a pandas, polars or Arrow frame, or of a dict of arrays."""
+    """A pandas, polars or Arrow frame, or a dict of arrays. `hold` makes it a snapshot."""
 
     in_memory = True
 
@@ -65,6 +68,7 @@ class Frame:
         self.memo: dict[Any, Any] = {}
         self._index: pd.Index | None = None
         self._native: Any
+        self._unread: Unread | None = None
         if isinstance(data, Mapping):
             data = _from_mapping(data)
         self.is_pandas = isinstance(data, pd.DataFrame)
@@ -79,12 +83,20 @@ class Frame:
             self._native = foreign.wrapped(data)
             self.names = tuple(self._native.collect_schema().names())
         self._places = {name: place for place, name in enumerate(self.names)}
+        levels = data.index.names if self.is_pandas else ()
+        self.index_names = tuple(n for n in levels if isinstance(n, str) and n not in self._places)
 
     @property
     def index(self) -> pd.Index:
-        if self._index is None:
-            self.select(self.names[:1])
+        if self._index is None and self._is_lazy:
+            self.select(foreign.single_valued(self._native)[:1])
+        elif self._index is None:
+            self._index = pd.RangeIndex(len(self._native))
         return pd.RangeIndex(0) if self._index is None else self._index
+
+    @property
+    def _is_lazy(self) -> bool:
+        return not self.is_pandas and hasattr(self._native, "collect")
 
     def __len__(self) -> int:
         return len(self.index)
@@ -94,22 +106,56 @@ class Frame:
         read = self._series.keys() | self._values.keys()
         self._read([name for name in dict.fromkeys(names) if name not in read])
 
+    def hold(self) -> None:
+        """Keep the data as it is now, for a fit that will read it again.
+
+        pandas 2 lets edits through to a shallow copy, and polars and Arrow share the memory of
+        the NumPy arrays that they were made from.
+        """
+        if self._unread or self._native is None or (self.is_pandas and copies_on_write()):
+            return
+        self._series = {name: series.copy() for name, series in self._series.items()}
+        # Only the codes that were made from text are not views.
+        self._values = {
+            name: values
+            for name, values in self._values.items()
+            if isinstance(values, Labels) and not values.declared
+        }
+        self.memo = {}
+        counts = Counter(() if self._is_lazy else self.names)
+        unread = [name for name in counts if counts[name] == 1 and name not in self._series]
+        self._unread = Unread(self._native, unread)
+
     def _read(self, wanted: list[str]) -> None:
         repeated = len(self._places) < len(self.names)
+        for name in self.index_names:
+            if name in wanted:
+                self._series[name] = pd.Series(self._index_level(name), self.index)
+                wanted = [other for other in wanted if other != name]
         for name in wanted:
             if name not in self._places:
-                raise no_such_column(name, self.names)
+                raise no_such_column(name, (*self.names, *self.index_names))
             if repeated and self.names.count(name) > 1:
                 raise InputError(f"the data has more than one column named {name!r}. Rename one.")
         if self.is_pandas:
-            shared = _COPIES_ON_WRITE or pd.options.mode.copy_on_write is True
-            if shared and len(wanted) > max(_MANY_COLUMNS, len(self) // 10) and not repeated:
+            is_wide = len(wanted) > max(_MANY_COLUMNS, len(self) // 10)
+            if is_wide and not repeated and copies_on_write():
                 wanted = self._without_floats(wanted)
             for name in wanted:
-                series = columns.dense(self._native[name])
-                self._series[name] = series if shared else series.copy()
+                self._keep(name, columns.dense(self._column(self._native, name)))
         elif wanted:
             self._collect(wanted)
+
+    def _index_level(self, name: str) -> Any:
+        if self.index_names.count(name) > 1:
+            raise InputError(f"the index has more than one level named {name!r}. Rename one.")
+        return self.index.get_level_values(name)
+
+    def _column(self, native: Any, name: str) -> Any:
+        return self._unread.column(native, name) if self._unread else native[name]
+
+    def _keep(self, name: str, series: pd.Series) -> None:
+        self._series[name] = series.copy() if self._unread else series
 
     def _without_floats(self, names: list[str]) -> list[str]:
         """Read the float64 columns as one array, which spares a Series each; return the rest."""
@@ -131,16 +177,16 @@ class Frame:
 
     def _collect(self, names: list[str]) -> None:
         # A query need not return its rows in one order twice, so earlier columns come again.
-        lazy = hasattr(self._native, "collect")
+        lazy = self._is_lazy
         earlier = [name for name in self._series if lazy and name in self._places]
         chosen = self._native.select(*names, *earlier)
         chosen = chosen.collect() if lazy else chosen
         for name in chosen.columns:
-            series, labels = foreign.to_pandas(chosen.get_column(name))
+            series, labels = foreign.to_pandas(self._column(chosen, name))
             if name in earlier and not series.equals(self._series[name]):
                 message = "the lazy frame gives other rows each time it runs. Collect it first."
                 raise InputError(message)
-            self._series[name] = series
+            self._keep(name, series)
             if labels is not None:
                 self._values[name] = labels
         self._index = pd.RangeIndex(len(chosen))

@@ -32,7 +32,7 @@ class Partitions:
     def __init__(self, data: Any) -> None:
         self._data = data.copy()
         self._schema = Frame(data._meta)
-        self.names = self._schema.names
+        self.names, self.index_names = self._schema.names, self._schema.index_names
         self._keys = dict(zip(self.names, data.columns, strict=True))
         self.selected: tuple[str, ...] = ()
         self._projected: Any = None
@@ -42,10 +42,11 @@ class Partitions:
         self._schema.select(names)
         # In the frame's own order, or pandas would copy every partition to reorder it.
         wanted = {*self.selected, *names}
-        selected = tuple(name for name in self._keys if name in wanted) or self.names[:1]
+        chosen = [name for name in self._keys if name in wanted] or self.names[:1]
+        selected = (*chosen, *(name for name in self.index_names if name in wanted))
         if selected != self.selected:
             self.selected, self._probe = selected, None
-            self._projected = self._data[[self._keys[name] for name in selected]]
+            self._projected = self._data[[self._keys[name] for name in chosen]]
 
     def only(self, names: Collection[str]) -> Partitions:
         """The same data, to be read for other columns. Dask may then cut it at other rows."""

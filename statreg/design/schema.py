@@ -33,7 +33,6 @@ _BY_DTYPE = dict.fromkeys("fiu", "number") | {"b": "boolean", "M": "time", "m": 
 _BY_VALUES = dict.fromkeys(("floating", "integer", "mixed-integer-float", "decimal"), "number")
 _BY_VALUES |= dict.fromkeys(("date", "datetime", "datetime64"), "time")
 _BY_VALUES |= {"boolean": "boolean", "timedelta": "duration", "string": "text"}
-_MISSING = {"number": float, "boolean": float, "time": "M8[us]", "duration": "m8[us]"}
 
 
 class ColumnType(NamedTuple):
@@ -118,7 +117,9 @@ def converted(series: pd.Series, fitted: ColumnType, name: str) -> pd.Series:
                 f"column {name!r} holds {KINDS[found.kind]} ({listing(levels, 3)}), but the model "
                 f"was fitted on {KINDS[fitted.kind]}. Give the column the type that it had."
             )
-        series = pd.Series(None, series.index, _MISSING.get(fitted.kind, object))
+        if fitted.kind == "text":
+            return pd.Series(None, series.index, object)
+        return fitted.from_numbers(np.full(len(series), np.nan)).set_axis(series.index)
     return _on_clock(series, fitted, name) if fitted.kind == "time" else series
 
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 from unicodedata import normalize
 
@@ -16,6 +17,7 @@ _NUMBER = re.compile(
     \s*[%$€£¥₹*-]?[\s)'"]*""",
     re.VERBOSE,
 )
+_BOUND = re.compile(r"\s*[<>≤≥].*|.*\d\s*\+\s*")
 _MEASURE = re.compile(r"\s*(?:[A-Z]{3}\s)?[-+−]?\d[\d.,]*\s*[^\W\d]{0,4}\s*")
 _DATE = re.compile(r"\s*(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](?:\d\d?|\w{3})[-/. ]\d{2,4})\b.*")
 _NO_VALUE = {"na", "n/a", "n.a.", "nan", "null", "none", "missing", "-", "--", "—", ".", "?"}
@@ -46,6 +48,8 @@ def _misread_as_text(levels: tuple[Any, ...], unused: tuple[Any, ...]) -> str | 
     dates = [text for text in values if _DATE.fullmatch(text)]
     if 2 * len(dates) > len(values):
         return f"is text that looks like dates ({listing(dates, 2)}). Use pd.to_datetime on it"
+    if len(values) <= _FEW_LEVELS and _are_bands(values):
+        return None
     patterns = [_NUMBER, _MEASURE] if len(values) > _FEW_LEVELS else [_NUMBER]
     if 2 * sum(any(p.fullmatch(text) for p in patterns) for text in values) <= len(values):
         return None
@@ -55,6 +59,21 @@ def _misread_as_text(levels: tuple[Any, ...], unused: tuple[Any, ...]) -> str | 
         f"is text, but mostly numbers; it holds {listing(offending, 4)}. Convert it with "
         "pd.to_numeric, or read the file with decimal=, thousands= or na_values="
     )
+
+
+def _are_bands(texts: list[str]) -> bool:
+    """Whether open ends such as "<40" and "3+" close a scale, and are not limits of detection.
+
+    Between them, a scale has ranges such as "1-2", or whole numbers with none left out.
+    """
+    inner = [text for text in texts if not _BOUND.fullmatch(text)]
+    numbers = [text.strip() for text in inner if _NUMBER.fullmatch(text)]
+    if len(inner) == len(texts):
+        return False
+    if not all(text.isdecimal() for text in numbers):
+        return False
+    wholes = sorted(map(int, numbers))
+    return all(later - earlier == 1 for earlier, later in pairwise(wholes))
 
 
 def _marks_no_value(text: str) -> bool:
@@ -113,6 +132,11 @@ def _likely_cause(name: str, columns: Collection[str]) -> str:
                     f"One column is named {column[:80]!r}: the file was probably read with the "
                     f"wrong separator. Read it with sep={separator!r}."
                 )
+    if re.search(r"[-+*/^(~]", name) and set(re.findall(r"[^\W\d][\w.]*", name)) & set(columns):
+        return (
+            "That is an expression, where a column's name is needed. Compute it first, and pass "
+            "its values or make it a column."
+        )
     close = get_close_matches(name, list(columns), 1)
     if close:
         return f"Did you mean {close[0]!r}?"
