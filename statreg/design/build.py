@@ -13,6 +13,7 @@ from statreg.design import coding
 from statreg.design.binding import Binder, Learnt
 from statreg.design.code import Code
 from statreg.design.columns import Labels
+from statreg.design.factors import Presence
 from statreg.design.frame import Frame, Table
 from statreg.design.layout import Design
 from statreg.design.nodes import Arithmetic, Expansion, Opaque
@@ -141,12 +142,14 @@ def _needs(
             variable.fields = [str(place) for place in range(values.shape[1])]
     if response.fields is not None:
         raise InputError(f"the response {response.label} must be one column.")
+    present = [Variable.of_column(name, levels=[]) for name in required]
+    present += [Variable(name, Presence(name), (name,), []) for name in formula.removed]
     return Needs(
         response,
         predictors,
         offsets,
         Variable.of_column(weights) if weights else None,
-        tuple(Variable.of_column(name, levels=[]) for name in required),
+        tuple(present),
         check,
     )
 

@@ -38,11 +38,13 @@ def write_design(design: Design, writer: Writer) -> dict[str, Any]:
     types = {name: found for variable in variables for name, found in variable.types.items()}
     return {
         "formula": design.formula.text,
+        "grammar": design.formula.grammar,
         "columns": list(columns),
         "functions": {text: writer.value_or_own(f, text) for text, f in functions.items()},
         "constants": {text: writer.value_or_own(c, text) for text, c in constants.items()},
         "bases": {text: BASES.write(node.basis, writer) for text, node in expansions.items()},
         "whole_column": list(design.learnt.whole_column),
+        "states": {text: writer.value(state) for text, state in design.learnt.states.items()},
         "variables": [_shape(v, writer) for v in (design.response, *design.variables)],
         "types": {n: _write_type(n, t, writer) for n, t in types.items() if _has_a_name(t.zone)},
         **writer.record(design, "size names shift"),
@@ -59,7 +61,7 @@ def _descendants(node: Node) -> Iterator[Node]:
 def _columns(formula: Formula) -> tuple[str, ...]:
     """The columns that the model reads; all the data's only if `.` or a removal needs them."""
     with suppress(InputError):
-        again = parse(formula.text, formula.columns)
+        again = parse(formula.text, formula.columns, formula.grammar)
         if (again.terms, again.columns) == (formula.terms, formula.columns):
             return formula.columns
     return formula.known
@@ -74,7 +76,7 @@ def _outside_values(
     frozen = learnt.constants | {n.text: n.value for n in nodes if isinstance(n, Constant)}
     binder = Binder(None, learnt.scope, replace(learnt, scope=Scope(), constants=frozen))
     inspection = Inspection(frozen, learnt.bases)
-    for code in written_factors(design.formula.text, columns):
+    for code in written_factors(design.formula.text, columns, design.formula.grammar):
         inspection.add(code)
 
     def value(part: Part) -> Any:
@@ -161,14 +163,17 @@ def read_design(stored: dict[str, Any], reader: Reader) -> Design:
         if not callable(function):
             raise InputError(f"{text!r} must be a function, not {function!r:.60}.")
     columns = tuple(stored["columns"])
-    formula, inspection = checked(stored["formula"], columns, constants, functions, bases)
-    learnt = Learnt(Scope(), constants, bases, list(stored["whole_column"]))
+    # Files of format 1 have none of these three keys.
+    grammar = stored.get("grammar", 1)
+    states = {text: reader.value(state) for text, state in stored.get("states", {}).items()}
+    types = {name: _read_type(found, reader) for name, found in stored.get("types", {}).items()}
+    formula, inspection = checked(stored["formula"], columns, constants, functions, bases, grammar)
+    learnt = Learnt(Scope(), constants, bases, list(stored["whole_column"]), states)
     for text, part in inspection.functions.items():
         if text in functions:
             _provide(learnt, part, functions[text])
     shapes = [(reader.value(v["levels"]), reader.value(v["fields"])) for v in stored["variables"]]
     _check_width(formula, shapes, stored["names"])
-    types = {name: _read_type(found, reader) for name, found in stored.get("types", {}).items()}
     design = rebuild(formula, learnt, shapes, types, int(stored["size"]))
     if design.names != stored["names"]:
         raise ValueError("the formula does not give the columns that were saved")
