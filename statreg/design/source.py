@@ -60,6 +60,10 @@ class ModelRows(Source):
         """For each cluster, the sum of its rows of X, each times its score."""
 
     @abstractmethod
+    def sum_with_clusters(self, column: str, function: Callable[[Block, Array], T]) -> T:
+        """`sum`, where the function also gets a hash of each row's cluster."""
+
+    @abstractmethod
     def ranges(self) -> Ranges:
         """The least and greatest value of each numeric input."""
 

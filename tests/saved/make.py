@@ -148,7 +148,8 @@ def observed(fit, new):
         numbers["mean_intervals"] = fit.predict_interval(new, kind="mean")
         numbers["covariance"] = fit.cov_params().iloc[-1]
     if fit.pvalues.notna().any():
-        numbers["test"] = fit.test(np.eye(1, len(fit.params), 1)).pvalue
+        first = np.flatnonzero(fit.params.notna())[1]
+        numbers["test"] = fit.test(np.eye(1, len(fit.params), first)).pvalue
     numbers = {name: np.asarray(value, float).tolist() for name, value in numbers.items()}
     return {"names": list(fit.params.index), "numbers": numbers}
 
