@@ -181,6 +181,16 @@ def test_new_times_are_read_in_the_fitted_zone(d, fitted):
         fit.predict({"t": [datetime(2024, 10, 27, 2, 30)]})
 
 
+@pytest.mark.parametrize("zone", [None, "Europe/Paris", "dateutil/UTC"])
+def test_times_that_are_held_as_objects_may_have_gaps(d, fitted, zone):
+    times = d.t.dt.tz_localize(zone).astype(object).where(DAYS != 4)
+    spans = d.span.astype(object).where(DAYS != 4)
+    expected = np.where(DAYS == 4, np.nan, line(d.y[DAYS != 4], DAYS[DAYS != 4], DAYS))
+    for term in ("t.dt.day", "span.dt.days"):
+        data = d.assign(t=times, span=spans)
+        assert_close(fitted(f"y ~ {term}", data).predict(data), expected)
+
+
 def test_a_zone_is_refused_where_the_fit_had_none(d, fitted):
     with pytest.raises(sr.InputError, match="Asia/Tokyo.*no zone"):
         fitted("y ~ t", d).predict({"t": d.t.dt.tz_localize("Asia/Tokyo")})
@@ -190,6 +200,8 @@ def test_a_date_is_read_as_the_period_that_holds_it(d, fitted):
     d["month"] = pd.PeriodIndex(["2024-01", "2024-02", "2024-03"] * 2, freq="M")
     predicted = fitted("y ~ C(month)", d).predict({"month": [date(2024, 2, 17)]})
     assert_close(predicted, [d.y[RANKS == 1].mean()])
+    predicted = fitted("y ~ month.dt.month", d).predict(d.astype({"month": object}))
+    assert_close(predicted, line(d.y, RANKS, RANKS))
 
 
 @pytest.mark.parametrize("frame", ["pandas", "polars", "arrow", "arrow in pandas"])

@@ -164,12 +164,9 @@ def as_times(series: pd.Series) -> pd.Series:
 def _times_of(values: list[Any]) -> pd.Series:
     if pd.api.types.infer_dtype(values) == "timedelta":
         return pd.Series(np.array(values, "m8[us]"))
-    zones = {getattr(value, "tzinfo", None) for value in values}
-    if zones <= {None}:
-        return pd.Series(values, dtype="M8[us]")
-    return pd.Series(
-        values, dtype=pd.DatetimeTZDtype("us", zones.pop() if len(zones) == 1 else "UTC")
-    )
+    first, *others = [getattr(value, "tzinfo", None) for value in values] or [None]
+    zone = first if all(other == first for other in others) else "UTC"
+    return pd.Series(values, dtype=pd.DatetimeTZDtype("us", zone) if zone else "M8[us]")
 
 
 def _days(series: pd.Series) -> Array:

@@ -249,7 +249,9 @@ class Frame:
         other._values = {
             name: self._values[name][positions] for name in names if name in self._values
         }
-        other._native, other._places, other._types, other.memo = None, {}, {}, {}
+        # Some rows of an object column may not show its type.
+        other._types = dict(self._types)
+        other._native, other._places, other.memo = None, {}, {}
         return other
 
     def map(self, function: Callable[[Frame], T]) -> list[T]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from statreg.design import columns, functions
+from statreg.design import columns, functions, schema
 from statreg.design.bases import Basis
 from statreg.design.columns import Labels
 from statreg.design.frame import Frame
@@ -66,7 +66,7 @@ class Column(Node):
     def native(self, frame: Frame) -> Any:
         series, found = frame.series(self.text), frame.type_of(self.text)
         if found.is_time and not found.frequency:
-            return columns.as_times(series).copy()
+            return schema.converted(series, found, self.text).copy()
         # Numbers go as float64, whose arithmetic cannot wrap around.
         return super().native(frame) if series.dtype.kind in "iuf" else series.copy()
 
@@ -130,7 +130,9 @@ class Comparison(Arithmetic):
             value = node.value if isinstance(node, Constant) else node.values(frame)
             return isinstance(value, str | Labels)
 
-        if not any(map(is_text, self.args)):
+        # Every operand is read, so that one with no value for each row is refused.
+        are_text = [is_text(node) for node in self.args]
+        if not any(are_text):
             if not any(isinstance(n, Column) and frame.is_float32(n.text) for n in self.args):
                 return super().values(frame)
             # A float32 column's 0.1 equals the formula's only in its own precision.

@@ -104,6 +104,8 @@ def converted(series: pd.Series, fitted: ColumnType, name: str) -> pd.Series:
         plain = pd.api.extensions.take(values.categories.array, values.codes, allow_fill=True)
         series = pd.Series(plain, series.index).infer_objects()
     found = type_of(series)
+    if found.kind == "other":
+        found = type_of(series := series.infer_objects())  # periods, which were held as objects
     kinds = {found.kind, fitted.kind}
     if kinds == {"number", "boolean"}:
         numbers = pd.Series(columns.read(series, name), series.index)
@@ -120,6 +122,8 @@ def converted(series: pd.Series, fitted: ColumnType, name: str) -> pd.Series:
         if fitted.kind == "text":
             return pd.Series(None, series.index, object)
         return fitted.from_numbers(np.full(len(series), np.nan)).set_axis(series.index)
+    if fitted.kind == "duration":
+        return columns.as_times(series)
     return _on_clock(series, fitted, name) if fitted.kind == "time" else series
 
 
