@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from contextvars import ContextVar
 from time import monotonic
 from typing import Any, TypeVar
@@ -46,6 +47,13 @@ class _Bar:
 _outermost: ContextVar[_Bar | None] = ContextVar("outermost", default=None)
 
 
+def _is_watched() -> bool:
+    # Programs replace stderr with None, or with an object that has only `write`, or close it.
+    with suppress(AttributeError, ValueError):
+        return "ipykernel" in sys.modules or sys.stderr.isatty()
+    return False
+
+
 def progress(items: Collection[T], label: str, *, counted: bool = True) -> Iterator[T]:
     """Yield the items, with a bar once they have taken `DELAY` seconds.
 
@@ -57,7 +65,7 @@ def progress(items: Collection[T], label: str, *, counted: bool = True) -> Itera
             outer.tick()
             yield item
         return
-    if not ("ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())):
+    if not _is_watched():
         yield from items
         return
     bar = _Bar(label, len(items) if counted else None)

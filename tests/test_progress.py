@@ -31,6 +31,23 @@ def test_pipes_and_quick_work_see_nothing(monkeypatch, kind, delay):
     assert not stream.getvalue()
 
 
+class Log:
+    def write(self, text):
+        raise AssertionError("nothing is to be written")
+
+
+def closed():
+    stream = io.StringIO()
+    stream.close()
+    return stream
+
+
+@pytest.mark.parametrize("stream", [None, Log(), closed()])
+def test_any_stand_in_for_stderr_will_do(monkeypatch, stream):
+    shown(monkeypatch, stream)
+    assert list(progress(range(3), "Working")) == [0, 1, 2]
+
+
 def test_a_notebook_sees_the_bar(monkeypatch):
     stream = shown(monkeypatch, io.StringIO())
     monkeypatch.setitem(sys.modules, "ipykernel", sys)
