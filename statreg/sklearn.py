@@ -12,6 +12,7 @@ import pandas as pd
 from statreg.design.code import QUOTED, quote
 from statreg.design.frame import Frame
 from statreg.design.rows import Rows
+from statreg.design.syntax import as_text
 from statreg.errors import InputError, TooFewRowsError, import_extra, listing, warn
 from statreg.linalg import Array
 from statreg.model import cook, prepare
@@ -49,8 +50,11 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
     ----------
     fit_ : Fit
         The whole result, with its summary and intervals.
-    coef_, intercept_
-        `fit_.params` without and at the intercept. An aliased column's is 0.
+    coef_
+        A coefficient for each column of `X`, in its order: 0 if it is unused or aliased. It is
+        absent unless each of the model's columns comes from a column of `X` of its own.
+    intercept_
+        The intercept, or 0.
 
     Examples
     --------
@@ -88,9 +92,29 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         self.fit_ = _cooked(*prepare(formula, data, self.functions or {}, *settings))
         for message in self.fit_.warnings:
             warn(message)
-        params, first = self.fit_.params.fillna(0).to_numpy(), int(self.fit_.design.has_intercept)
-        self.coef_, self.intercept_ = params[first:].copy(), float(params[:first].sum())
+        self.intercept_ = float(self.fit_.params.iloc[0]) if self.fit_.design.has_intercept else 0.0
         return self
+
+    @property
+    def coef_(self) -> Array:
+        """Feature selection takes `coef_[k]` for the weight of `X`'s column k."""
+        check_is_fitted(self, "fit_")
+        design, params = self.fit_.design, self.fit_.params.fillna(0).to_numpy()
+        by_feature: dict[str, float] = {}
+        for term in design.terms[design.has_intercept :]:
+            used = {name for v in term.variables for name in design.variables[v].columns}
+            coef = params[term.columns]
+            if len(coef) != 1 or len(used) != 1 or used <= by_feature.keys():
+                raise AttributeError(
+                    f"there is no coef_, since {term.name} does not match one column of X with "
+                    "one coefficient. Use fit_.params."
+                )
+            by_feature[used.pop()] = coef[0]
+        return np.array([by_feature.get(name, 0.0) for name in self._features()])
+
+    def _features(self) -> list[str]:
+        unnamed = [f"x{at}" for at in range(self.n_features_in_)]
+        return list(getattr(self, "feature_names_in_", unnamed))
 
     def predict(self, X: Any) -> Array:
         """The mean response for each row. A frame's columns are found by name."""
@@ -138,15 +162,14 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
                 validate_data(self, X, reset=fitting, skip_check_array=True)
             if named and hasattr(self, "feature_names_in_"):
                 return X
-        names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(X.shape[1])])
-        return X.set_axis(list(names), axis=1)
+        return X.set_axis(self._features(), axis=1)
 
     def _with_response(self, data: pd.DataFrame, y: Any) -> tuple[str, pd.DataFrame]:
         """The formula with both sides, and the data with the response among its columns."""
-        left, right = _sides(self.formula)
+        left, right = _sides(formula := as_text(self.formula))
         if y is None:
             if left:
-                return self.formula, data
+                return formula, data
             raise InputError(
                 "FormulaRegressor requires y to be passed, but the target y is None. Pass y, or "
                 "name a column of X on the formula's left side."

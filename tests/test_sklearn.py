@@ -9,6 +9,7 @@ import statreg as sr
 
 pytest.importorskip("sklearn")
 
+from sklearn.feature_selection import SelectFromModel  # noqa: E402
 from sklearn.linear_model import LinearRegression, Ridge  # noqa: E402
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score  # noqa: E402
 from sklearn.pipeline import make_pipeline  # noqa: E402
@@ -62,7 +63,7 @@ def test_a_search_over_formulas_finds_the_curve(arrays, y_is_in_X):
     search = GridSearchCV(FormulaRegressor(), grid, cv=FOLDS, error_score="raise")
     search.fit(*([X.assign(z=y)] if y_is_in_X else [X, y]))
     assert search.best_params_ == {"formula": "z ~ . + I(a^2)"}
-    assert_close(search.best_estimator_.coef_, least_squares(y, X, X.a**2)[1:])
+    assert_close(search.best_estimator_.fit_.params, least_squares(y, X, X.a**2))
     assert search.predict(X).shape == (60,)
 
 
@@ -84,9 +85,27 @@ def test_rows_go_by_position_and_a_feature_may_be_named_y(T):
 
 def test_own_functions_no_intercept_and_aliased_columns(arrays):
     X, y = arrays
-    model = FormulaRegressor("0 + twice(x0) + x0", functions={"twice": lambda x: 2 * x}).fit(X, y)
+    model = FormulaRegressor("0 + twice(x0) + x1", functions={"twice": lambda x: 2 * x})
+    model.fit(X[:, [0, 0]], y)
     assert_close(model.coef_, [*least_squares(y, 2 * X[:, 0], intercept=False), 0])
     assert model.intercept_ == 0
+
+
+@pytest.mark.parametrize("frame", [False, True])
+def test_coefficients_follow_the_columns_of_x_so_features_can_be_selected(arrays, frame):
+    X, y = arrays
+    _, last, first = least_squares(y, X[:, 2], X[:, 0])
+    X = pd.DataFrame(X).add_prefix("x") if frame else X
+    assert_close(FormulaRegressor("x2 + x0").fit(X, y).coef_, [first, 0, last])
+    selector = SelectFromModel(FormulaRegressor("x2 + x1 + x0"), threshold=0, max_features=1)
+    assert selector.fit(X, y).get_support().tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize("formula", ["poly(x0, 3)", "x0 * x1", "x0 + I(x0^2) + x1", "I(x0 + x1)"])
+def test_coefficients_that_are_not_one_for_each_feature_are_absent(arrays, formula):
+    model = FormulaRegressor().fit(*arrays).set_params(formula=formula).fit(*arrays)
+    with pytest.raises(AttributeError, match="fit_.params"):
+        model.coef_  # noqa: B018
 
 
 def test_a_response_of_two_levels_is_scored_as_0_and_1():
