@@ -8,16 +8,29 @@ from statreg import limits
 from statreg.design.source import ModelRows
 from statreg.design.variables import Variable
 from statreg.errors import InputError, TooFewRowsError, counted, listing
-from statreg.families import Family
+from statreg.families import FAMILIES, Family, Quantile
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
 
 
 def check_family(family: Family, in_memory: bool) -> None:
+    _refuse_changed_model(type(family))
     if not in_memory and not family.by_blocks:
         raise InputError(
             f"{family.name} noise needs all the residuals at once, so it cannot be fitted to a "
             "Dask frame. Use family='t', or collect the frame first."
+        )
+
+
+def _refuse_changed_model(kind: type[Family]) -> None:
+    """A built-in family's solver and statistics are written for its own link and loss."""
+    built_in = next((base for base in kind.__mro__ if base in (*FAMILIES.values(), Quantile)), kind)
+    model = ("mean", "log_density", "derivatives", "loss")
+    if changed := [name for name in model if getattr(kind, name) is not getattr(built_in, name)]:
+        raise InputError(
+            f"{kind.__name__} overrides {listing(changed)}, but the rest of {built_in.__name__} "
+            "would still fit its own link and loss. Subclass sr.Family instead, with mean, "
+            "log_density and derivatives."
         )
 
 
@@ -42,13 +55,20 @@ def check_size(rows: ModelRows, flat: Array) -> None:
     dense = np.ones(rows.p, bool) if rows.absorbed is None else ~rows.absorbed
     dense &= flat | (not rows.wide)
     count = int(dense.sum())
-    if count > limits.DENSE_COLUMNS or count * rows.p > limits.CELLS:
-        widest = max(rows.design.terms, key=lambda term: dense[term.columns].sum())
-        raise InputError(
-            f"the model has {count:,} columns besides its largest factor's, most of them in "
-            f"{widest.name}: past the limit of {limits.DENSE_COLUMNS:,} columns, or of "
-            f"{limits.CELLS:,} cells for all. Use fewer levels, or a prior on data in memory."
+    if count > limits.DENSE_COLUMNS:
+        limit = f"that is past the limit of {limits.DENSE_COLUMNS:,} such columns"
+    elif count * rows.p > limits.CELLS:
+        limit = (
+            f"their products with all {rows.p:,} columns take {count * rows.p:,} cells, past the "
+            f"limit of {limits.CELLS:,}"
         )
+    else:
+        return
+    widest = max(rows.design.terms, key=lambda term: dense[term.columns].sum())
+    raise InputError(
+        f"the model has {count:,} columns besides its largest factor's, most of them in "
+        f"{widest.name}: {limit}. Use fewer levels, or a prior on data in memory."
+    )
 
 
 def check_rank(nobs: int, flat: Array, aliased: Array) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from statreg.errors import InputError, listing
+from statreg.families.saturated import least_losses
 from statreg.linalg import Array, PerRow
 from statreg.settings import Settings
 
@@ -108,8 +109,8 @@ class Family(Settings):
         return self.loss(y, eta, w)
 
     def deviance(self, y: Array, eta: Array, w: PerRow) -> Array:
-        """Twice the loss beyond that of a perfect fit."""
-        return 2 * self.loss(y, eta, w)
+        """Twice the loss beyond that of a perfect fit, in which each row has its own η."""
+        return 2 * (self.loss(y, eta, w) - least_losses(self, y, eta, w))
 
     def information(self, y: Array, eta: Array, w: PerRow) -> PerRow:
         """The expected curvature: the W of XᵀWX."""
@@ -184,7 +185,7 @@ class Family(Settings):
 
     def prediction_bound(self, share: float, eta: Array, se: Array, w: PerRow, df: float) -> Array:
         """A quantile of a new response, allowing for η's standard error. `df` is for t."""
-        with np.errstate(divide="ignore"):
+        with np.errstate(divide="ignore", over="ignore"):
             noise = 1 / self.information(self.mean(eta), eta, w)
         # Move η by as much as its own error widens the noise.
         widening = se**2 / (np.sqrt(noise + se**2) + np.sqrt(noise))

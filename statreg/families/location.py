@@ -31,6 +31,9 @@ class Location(Family):
     def mean_slope(self, eta: Array) -> PerRow:
         return 1.0
 
+    def deviance(self, y: Array, eta: Array, w: PerRow) -> Array:
+        return 2 * self.loss(y, eta, w)
+
     def first_guess(self, y: Array, w: PerRow) -> tuple[Array, PerRow]:
         return y, w
 

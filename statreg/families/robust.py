@@ -40,11 +40,15 @@ class _Robust(Location):
 
     def _with_scale(self, sigma: float, least: float, **others: float) -> Self:
         if not sigma > least:
-            raise InputError(
-                f"most rows are fitted exactly, so {self.name} noise has a scale of zero. With "
-                "many tied responses or many columns, use family='laplace' or 'gaussian'."
-            )
+            raise zero_scale(self.name)
         return self.with_values(sigma=float(sigma), **others)
+
+
+def zero_scale(name: str) -> InputError:
+    return InputError(
+        f"most rows are fitted exactly, so {name} noise has a scale of zero. With many tied "
+        "responses or many columns, use family='laplace' or 'gaussian'."
+    )
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from statreg.linalg import EPSILON, Array
 from statreg.linalg.blocks import Block, Source, total
 from statreg.priors import Penalty
 from statreg.solvers import noise
-from statreg.solvers.hessian import Hessian, Squares, hessian_of
+from statreg.solvers.hessian import Squares, hessian_of
 from statreg.solvers.quadratic import minimise
 from statreg.solvers.solution import ACCEPTABLE_GAP, TOLERANCE, Solution
 
@@ -78,6 +78,9 @@ def solve(rows: Source, family: Family, penalty: Penalty, start: Array | None = 
     """Minimise the loss plus the penalty, and learn the noise parameters along the way."""
     solution, last = _from_start(rows.held(), family, penalty, start, TOLERANCE)
     family = solution.family
+    # A scale on its way to zero either never settles, or stops at the rounding of the fit.
+    if not solution.converged or last.rounding() > 1e-10 * last.size(rows.n):
+        noise.refuse_zero_scale(rows, family, solution.coef)
     if family.noise:
         sums = last.statistics if family.learnt else noise.statistics(rows, family, solution.coef)
         family = family.finished(sums)
@@ -156,7 +159,7 @@ def descend(
         )
         step = target - here.coef
         decrement = max(float(step @ (here.gradient - slope + penalty.l2 * step)), 0.0)
-        if family.can_diverge and _flattens(here.first or here.hessian, step, decrement, penalty):
+        if family.can_diverge and _flattens(here, step, decrement, penalty):
             return Solution(here.coef, family, penalty, drift=step), here
         before, gap = gap, decrement**0.5 / size
         rate = min(gap / before, 1.0) if 0 < before < np.inf else 1.0
@@ -202,8 +205,10 @@ def _line_search(
     return None
 
 
-def _flattens(first: Hessian, step: Array, decrement: float, penalty: Penalty) -> bool:
+def _flattens(here: Local, step: Array, decrement: float, penalty: Penalty) -> bool:
     """Whether steps stay long while the likelihood has stopped bending: it has no maximum."""
     if decrement > 1e-7 or not step[penalty.free].any():
         return False
-    return decrement < 1e-8 * float(step @ first.times(step))
+    squared_length = float(step @ (here.first or here.hessian).times(step))
+    # Near a perfect fit, the step and its gain are both rounding.
+    return decrement < 1e-8 * squared_length and squared_length > (1e3 * here.rounding()) ** 2

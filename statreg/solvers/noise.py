@@ -4,9 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from statreg.families import Family
-from statreg.linalg import Array
-from statreg.linalg.blocks import Source
+import numpy as np
+
+from statreg.families import Family, Gaussian
+from statreg.families.robust import zero_scale
+from statreg.linalg import EPSILON, Array
+from statreg.linalg.blocks import Block, Source
+from statreg.priors import Penalty
+from statreg.solvers import least_squares
 
 
 def statistics(rows: Source, family: Family, coef: Array) -> Any:
@@ -25,6 +30,24 @@ def following(family: Family, sums: Any, damped: bool) -> Family:
 
 def change(old: Family, new: Family) -> float:
     return max((abs(getattr(new, n) / getattr(old, n) - 1) for n in old.learnt), default=0.0)
+
+
+def refuse_zero_scale(rows: Source, family: Any, coef: Array) -> None:
+    """Refuse a robust scale if least squares passes through all the rows that lie within it."""
+    if not (family.is_robust and "sigma" in family.learnt) or rows.wide:
+        return
+
+    def inliers(block: Block) -> Block:
+        near = np.abs(block.y - block.eta(coef)) * block.w**0.5 <= 2 * family.sigma
+        return block._replace(w=block.w * near)
+
+    some = rows.mapped(inliers)
+    count, size = some.sum(lambda b: (np.count_nonzero(b.w), float(b.w @ b.y**2)))
+    if 2 * count < rows.n or count <= 2 * rows.p:
+        return
+    rss = least_squares.directly(some, Gaussian(1.0), Penalty.none(rows.p)).rss or 0.0
+    if rss <= 1e-8 * count * family.sigma**2 + (10 * EPSILON) ** 2 * size:
+        raise zero_scale(family.name)
 
 
 def suited(rows: Source, family: Family, coef: Array) -> Family:
