@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -17,7 +18,7 @@ from statreg.design.layout import Design
 from statreg.errors import warn
 from statreg.families import Family
 from statreg.inference import residuals, wald
-from statreg.inference.covariance import Uncertainty, as_covariance
+from statreg.inference.covariance import Uncertainty, as_covariance, unless_unseen
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
 from statreg.linalg.factored import Factored
@@ -109,11 +110,9 @@ class Fit(MakeTables):
         """How the standard errors were computed."""
         return self.uncertainty.label
 
-    @cached_property
-    def _bse(self) -> Array:
-        matrix, estimate = self.uncertainty.matrix, self.estimate
-        if matrix is None:
-            return np.full(len(estimate.params), np.nan)
+    def _variances(self, matrix: Factored) -> Array:
+        """The diagonal of a covariance, for the columns as the user defined them."""
+        estimate = self.estimate
         variances, exact = matrix.diagonal(), estimate.solution.intercept
         if exact is not None and matrix.left is estimate.solution.inverse.matrix.left:
             variances[0] = exact[1] * matrix.scale
@@ -122,6 +121,16 @@ class Fit(MakeTables):
             undo_shift[0, 0] = 1.0
             variances[0] = matrix.between(undo_shift)[0, 0]
         variances[estimate.aliased] = np.nan
+        return variances
+
+    @cached_property
+    def _bse(self) -> Array:
+        matrix, unseen = self.uncertainty.matrix, self.uncertainty.unseen
+        if matrix is None:
+            return np.full(len(self.estimate.params), np.nan)
+        variances = self._variances(matrix)
+        if unseen is not None:
+            variances = unless_unseen(variances, self._variances(unseen))
         return wald.standard_errors(variances)
 
     @property
@@ -160,7 +169,10 @@ class Fit(MakeTables):
         matrix = matrix or Factored(np.zeros((width, 1)), np.zeros((width, 1)), scale=np.nan)
         array = matrix.unshifted(self.estimate.shift).to_array()
         array = (array + array.T) / 2
-        array[self.estimate.aliased] = array[:, self.estimate.aliased] = np.nan
+        undefined = self.estimate.aliased
+        if (unseen := self.uncertainty.unseen) is not None:
+            undefined = np.isnan(unless_unseen(self._variances(matrix), self._variances(unseen)))
+        array[undefined] = array[:, undefined] = np.nan
         return pd.DataFrame(array, self._names.view(), self._names.view())
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -286,7 +298,11 @@ class Fit(MakeTables):
 
     @property
     def fvalue(self) -> float:
-        """The Wald F for all coefficients but the intercept. NaN for a MAP fit."""
+        """The F for all coefficients but the intercept. NaN for a MAP fit.
+
+        For binomial and Poisson fits with the classical covariance, it is the likelihood-ratio χ²
+        over `df_model`.
+        """
         return self.overall_test.fvalue
 
     @property
@@ -369,6 +385,7 @@ class Fit(MakeTables):
         against
             Terms that are not in the model, such as `"I(x^2) + g"`. Their columns are added,
             each with the `statistic` and `p` of a score test, to show what the model misses.
+            They may use the fit's `functions`.
         """
         estimate = self.estimate
         columns = residuals.orthogonality(estimate.totals, estimate.solution, estimate.shift)
@@ -379,7 +396,8 @@ class Fit(MakeTables):
         from statreg.analysis.omitted import omitted
         from statreg.design.functions import caller_scope
 
-        return pd.concat([table, omitted(self, against, caller_scope())])
+        scopes: Any = self.recipe.functions, caller_scope(), self.recipe.scope
+        return pd.concat([table, omitted(self, against, ChainMap(*scopes))])
 
     def influence(self) -> pd.DataFrame:
         """For each row: leverage, studentised residual, Cook's distance, DFFITS, robust weight."""

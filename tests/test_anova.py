@@ -15,6 +15,8 @@ def ssr(terms, data=PANEL):
 @stored("anova")
 def test_tables_match_r(case):
     table = sr.anova(fitted(case), type=case["type"])
+    if table.attrs["test"] == "likelihood ratio":
+        assert_close(table.pop("lr_chi2").iloc[:-1], case["sum_sq"])
     assert list(table.columns) == ["df", "sum_sq", "F", "p"]
     assert list(table.index) == [*case["terms"], "Residuals"]
     for column in {"df", "sum_sq", "p"} & set(case):

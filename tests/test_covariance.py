@@ -52,9 +52,11 @@ def test_an_absorbed_factor_changes_nothing(cov, options):
     assert fit.design.absorbed is not None
     assert twin.design.absorbed is None
     expected = twin.cov_params().to_numpy()
-    assert_close(fit.cov_params(), expected, 1e-7, 1e-9 * np.abs(expected).max())
+    assert_close(fit.cov_params(), expected, 1e-7, 1e-9 * np.nanmax(np.abs(expected)))
     assert_close(fit.fvalue, twin.fvalue, 1e-7)
-    if "prior" not in options:
+    if "g" in getattr(cov, "columns", ()):
+        assert_close(fit.test("x = 20 * z")[:2], twin.test("c0 = 20 * c150")[:2], 1e-7)
+    elif "prior" not in options:
         assert_close(
             fit.test("x = 1, C(g)[T.2] = 20 * z")[:2], twin.test("c0 = 1, c2 = 20 * c150")[:2], 1e-7
         )

@@ -22,7 +22,7 @@ def panel(levels=150, n=3000, seed=0):
 
 def dense_twin(fit, df, response, **options):
     """The same model, from plain numeric columns."""
-    X = fit.design_matrix().iloc[:, 1:]
+    X = fit.design_matrix().iloc[:, 1:].loc[:, fit.params.notna()]
     X.columns = [f"c{k}" for k in range(X.shape[1])]
     return sr.fit("y ~ .", X.assign(y=df[response]), weights=df.w, **options)
 
@@ -35,8 +35,11 @@ def test_a_large_factor_gives_the_fit_of_its_dummies(terms, family, prior):
     fit = sr.fit(f"{response} ~ {terms}", df, weights="w", family=family, prior=prior)
     twin = dense_twin(fit, df, response, family=family, prior=prior)
     assert fit.design.absorbed is not None
-    assert_close(fit.params, twin.params, 1e-7, 1e-9)
-    assert_close(fit.bse, twin.bse, 1e-7)
+    assert list(fit.params.index[fit.params.isna()]) == (
+        ["size"] if "size" in terms and not prior else []
+    )
+    assert_close(fit.params.dropna(), twin.params, 1e-7, 1e-9)
+    assert_close(fit.bse.dropna(), twin.bse, 1e-7)
     assert fit.edf == pytest.approx(twin.edf)
 
 

@@ -25,8 +25,8 @@ def anova(fit: Fit, *others: Fit, type: int | None = None) -> pd.DataFrame:
     """Test each term of one fit, or each of several nested fits against the next smaller.
 
     Least squares gets F = (sum_sq / df) / scale. Binomial and Poisson fits get the likelihood
-    ratio: `sum_sq` is the fall in deviance, which is χ², and `F` is that over `df`. A robust
-    covariance or a robust family gets the Wald test under the fit's own covariance.
+    ratio, in a further column `lr_chi2`: `sum_sq` is then the fall in deviance, and `F` is χ²/df.
+    A robust covariance or a robust family gets the Wald test under the fit's own covariance.
 
     Parameters
     ----------
@@ -88,8 +88,7 @@ def _by_term(fit: Fit, type: int) -> pd.DataFrame:
     rows.append((fit.df_resid, fit.deviance, np.nan, np.nan))
     index = pd.Index([*names, "Residuals"], name="term")
     table = pd.DataFrame(rows, index, ["df", "sum_sq", "F", "p"], dtype=float)
-    table.attrs["test"] = reducer.name
-    return table
+    return reducer.labelled(table)
 
 
 def _comparisons(reducer: Reducer, type: int) -> Iterator[tuple[Reducer, Array, Array]]:

@@ -52,15 +52,15 @@ def named_fits(fits: Any, names: Iterable[Any] | None) -> tuple[list[Fit], list[
 
 
 def as_names(value: Any) -> list[str]:
-    """One name, or several."""
+    """One name, several, or none."""
     several = isinstance(value, Iterable) and not isinstance(value, str)
-    return [str(name) for name in (value if several else [value])]
+    return [str(name) for name in (value if several else [value]) if name is not None]
 
 
 def as_labels(labels: Any) -> dict[str, str]:
     if labels is not None and not isinstance(labels, Mapping):
         raise InputError(f"labels= must be a dict from name to label, not {type(labels).__name__}.")
-    return {str(name): str(label) for name, label in (labels or {}).items()}
+    return {str(name): str(label) for name, label in (labels or {}).items() if label is not None}
 
 
 def label_of(variable: Variable, labels: Mapping[str, str]) -> str | None:
@@ -122,7 +122,7 @@ def _is_bulky(fit: Fit, term: Term) -> bool:
 
 def known_names(option: str, value: Any, terms: list[Line], *, columns: bool = True) -> list[str]:
     """The names that an option lists. Each must be a term's, or a coefficient's."""
-    names = [] if value is None else as_names(value)
+    names = as_names(value)
     lines = terms + [line for term in terms for line in term.columns.values() if columns and names]
     known = {spelling for line in lines for spelling in line.spellings}
     for name in names:

@@ -38,8 +38,7 @@ def compare_nested(fits: list[Fit]) -> pd.DataFrame:
     ]
     columns = ["df_resid", "deviance", "df", "sum_sq", "F", "p"]
     table = pd.DataFrame(rows, pd.Index(names, name="model"), columns, dtype=float)
-    table.attrs["test"] = largest.name
-    return table
+    return largest.labelled(table)
 
 
 def _check_same_data(small: Fit, large: Fit) -> None:
@@ -79,10 +78,9 @@ def _test(small: Fit, large: Fit, largest: Reducer) -> Row:
     if largest.by_deviance or not df:
         return largest.row(largest.of_deviance(df, deviance))
     large = _with_cov_of(large, largest.fit)
-    estimate, matrix = large.estimate, large.uncertainty.matrix
-    assert matrix is not None
+    estimate = large.estimate
     restriction = Restriction.dropping(estimate, *_embedding(small, large), count=df)
-    statistic = restriction.chi_squared(estimate.solution.coef - moved, matrix)
+    statistic = restriction.tested_by(estimate.solution.coef - moved, large.uncertainty)
     loss = Loss(df, deviance if large.family.is_quadratic else np.nan, statistic)
     return Reducer(large).row(loss)
 

@@ -8,9 +8,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from statreg.design.layout import Design
 from statreg.errors import listing, warn
+from statreg.inference.covariance import SINGLE_CLUSTER
 from statreg.inference.estimate import Estimate
 from statreg.inference.hypotheses import Restriction
 from statreg.inference.wald import from_chi_squared, running_chi_squared
@@ -40,7 +42,7 @@ class Reducer:
         self.estimate, self.uncertainty, family = fit.estimate, fit.uncertainty, fit.family
         # The likelihood is trusted, and its noise needs no new estimate for each smaller model.
         self.by_deviance = not fit.recipe.cov.is_robust and (
-            family.is_quadratic or not (family.is_robust or family.learnt)
+            family.is_quadratic or self.estimate.has_likelihood_ratios
         )
         self._losses: dict[bytes, Loss] = {}
         self._running: dict[Factored, Array] = {}
@@ -50,6 +52,13 @@ class Reducer:
         if not self.by_deviance:
             return f"Wald, {self.uncertainty.label}"
         return "likelihood ratio" if np.isinf(self.uncertainty.df) else "F"
+
+    def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Name a table's test, and show a likelihood ratio as the χ² that it is."""
+        table.attrs["test"] = self.name
+        if self.name == "likelihood ratio":
+            table.insert(table.columns.get_loc("p"), "lr_chi2", table["F"] * table["df"])
+        return table
 
     def recoded(self, design: Design) -> Reducer:
         """The same model, fitted again in other columns that span the same space."""
@@ -95,7 +104,12 @@ class Reducer:
             df, deviance = self._refitted(~dropped)
         if self.by_deviance:
             return self.of_deviance(df, deviance)
-        df, statistic = self._wald(dropped, matrix)
+        if self.uncertainty.unseen is None:
+            df, statistic = self._wald(dropped, matrix)
+        else:
+            restriction = Restriction.dropping(self.estimate, dropped)
+            df = len(restriction.tested)
+            statistic = restriction.tested_by(self.estimate.solution.coef, self.uncertainty)
         return Loss(df, deviance, statistic)
 
     @cached_property
@@ -138,7 +152,10 @@ def warn_if_untestable(fit: Fit, names: list[str], rows: list[Row]) -> None:
     untested = [name for name, row in zip(names, rows, strict=True) if row[0] and np.isnan(row[2])]
     matrix = fit.uncertainty.matrix
     if untested and matrix is not None and matrix.scale > 0:
-        warn(
+        warning = (
             f"No test for {listing(untested)}: the covariance ({fit.cov_type}) is singular, "
             "indefinite or too large for those coefficients together. F and p are NaN there."
         )
+        if fit.uncertainty.unseen is not None:
+            warning += f" Nothing is tested that rests on {SINGLE_CLUSTER}"
+        warn(warning)

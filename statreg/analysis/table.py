@@ -11,6 +11,7 @@ from statreg.analysis import lineup
 from statreg.analysis.lineup import Line
 from statreg.design.build import WEIGHTS
 from statreg.errors import check_choice, check_count, check_number
+from statreg.inference.wald import LikelihoodRatio
 from statreg.report import Report, Table, format_number
 from statreg.result import Fit
 
@@ -63,6 +64,7 @@ def table(
     labels
         What to print for a response, variable, term or coefficient. A variable's label carries
         over to its levels and interactions. One dict can serve many tables: keys may go unused.
+        A label of None leaves the name as it is.
     keep, drop
         Terms or coefficients to show, in this order, or to leave out.
     collapse
@@ -114,7 +116,9 @@ def table(
         centred=True,
     )
     remarks = _legend(models, levels, rows) + omitted + _remarks(models, titles, labels, lines)
-    return Report(str(title), [grid], remarks + lineup.as_names(notes))
+    if "fvalue" in lineup.as_names(statistics):
+        remarks += _on_likelihood_ratios(models, titles)
+    return Report(str(title or ""), [grid], remarks + lineup.as_names(notes))
 
 
 def _star_levels(stars: Any) -> list[float]:
@@ -242,6 +246,13 @@ def _legend(fits: list[Fit], levels: list[float], rows: list[list[str]]) -> list
             "An aliased column is spanned by others, such as a factor's, and not estimated."
         )
     return [" ".join(sentences)] if sentences else []
+
+
+def _on_likelihood_ratios(fits: list[Fit], titles: list[str]) -> list[str]:
+    pairs = zip(fits, titles, strict=True)
+    whose = [title for fit, title in pairs if isinstance(fit.overall_test, LikelihoodRatio)]
+    remark = f"In {', '.join(whose)}: F is the likelihood-ratio chi-squared over its df."
+    return [remark] if whose else []
 
 
 def _remarks(

@@ -24,12 +24,18 @@ from statreg.inference.sandwich import (
     sandwich,
     why_no_inverse,
 )
+from statreg.inference.single_cluster import joined, unseen_variance
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, add
 from statreg.linalg.factored import Factored
 from statreg.linalg.matrix import Matrix
 from statreg.linalg.threads import blas_threads_for
 
+SINGLE_CLUSTER = (
+    "a single cluster, as a dummy nested in the clusters does. The fit makes that cluster's "
+    "residuals cancel, so a clustered variance would leave its noise out."
+)
+_ROUNDING = 1e-10
 _FEW_CLUSTERS = 30
 _FEW_BEYOND = "Few rows lie beyond this quantile, so its standard errors may be far too small."
 
@@ -42,6 +48,23 @@ class Uncertainty(NamedTuple):
     label: str
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    # The part of the classical covariance that clusters cannot show; see `single_cluster`.
+    unseen: Factored | None = None
+
+    def variances(self, combinations: Array, allowed: float = _ROUNDING) -> Array:
+        """The variance of each row's combination of the coefficients, or NaN if it has none."""
+        if self.matrix is None:
+            return np.full(len(combinations), np.nan)
+        X = Matrix(combinations.T)
+        seen = (combinations.T * self.matrix.times(combinations.T)).sum(axis=0)
+        return (
+            seen if self.unseen is None else unless_unseen(seen, self.unseen.quadratic(X), allowed)
+        )
+
+
+def unless_unseen(variances: Array, unseen: Array, allowed: float = _ROUNDING) -> Array:
+    """The variances, with NaN where they leave out more than the `allowed` share of themselves."""
+    return np.where(unseen > allowed * np.abs(variances), np.nan, variances)
 
 
 class Covariance:
@@ -172,10 +195,13 @@ class Cluster(Covariance):
 
     def estimate(self, fitted: Estimate) -> Uncertainty:
         bread, meats, counts = robust_bread(fitted, "a clustered covariance"), [], []
+        missed = []
         for columns in self._groupings():
             sums = fitted.rows.cluster_sums(columns, partial(residuals.scores, fitted.solution))
             counts.append(sums.shape[0])
             meats.append(meat_of(sums, bread).times(self._weight(columns, counts[-1])))
+            if len(columns) == 1 and (part := unseen_variance(fitted, columns[0], sums)):
+                missed.append(part)
         factor = _unbiasing(fitted, fitted.nobs - 1) if fitted.family.is_quadratic else 1.0
         fewest, notes = min(counts), []
         by = " and ".join(f"{name} ({n:,})" for name, n in zip(self.columns, counts, strict=False))
@@ -185,11 +211,16 @@ class Cluster(Covariance):
                 "errors are noisy and tend to be too small."
             )
         matrix = sandwich(fitted, bread, reduce(add, meats), factor)
-        if len(self.columns) > 1 and (matrix.diagonal() < 0).any():
+        unseen = reduce(joined, missed) if missed else None
+        variances = matrix.diagonal()
+        if unseen is not None:
+            notes.append(f"No standard error is given for what rests on {SINGLE_CLUSTER}")
+            variances = unless_unseen(variances, unseen.diagonal())
+        if len(self.columns) > 1 and (variances < 0).any():
             notes.append(
                 "Two-way clustering gave negative variances, whose standard errors are NaN."
             )
-        return Uncertainty(matrix, fewest - 1, f"clustered by {by}", tuple(notes))
+        return Uncertainty(matrix, fewest - 1, f"clustered by {by}", tuple(notes), (), unseen)
 
     def of_sums(self, fitted: Estimate, terms: Matrix) -> Array:
         total: Any = 0.0

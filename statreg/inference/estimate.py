@@ -174,6 +174,12 @@ class Estimate:
         return not self.df_resid or self.deviance <= 1e-24 * self.null_deviance
 
     @property
+    def has_likelihood_ratios(self) -> bool:
+        """Whether smaller models can be tested by their deviance, with no new noise to learn."""
+        family = self.family
+        return not (family.is_robust or family.learnt or np.isnan(self.deviance))
+
+    @property
     def is_binary(self) -> bool:
         return self.family.takes_two_levels and self.totals.binary_rows == self.nobs
 

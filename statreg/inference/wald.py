@@ -55,12 +55,24 @@ class WaldTest(NamedTuple):
     df_num: int
     df_den: float
 
+    @property
+    def name(self) -> str:
+        return "Wald"
+
     def __repr__(self) -> str:
         if np.isinf(self.df_den):
             statistic = f"χ²({self.df_num}) = {self.fvalue * self.df_num:.5g}"
         else:
             statistic = f"F({self.df_num}, {self.df_den:.6g}) = {self.fvalue:.5g}"
-        return f"Wald test: {statistic}, p = {self.pvalue:.4g}"
+        return f"{self.name} test: {statistic}, p = {self.pvalue:.4g}"
+
+
+class LikelihoodRatio(WaldTest):
+    """A test in the same form, whose χ² statistic is the fall in deviance."""
+
+    @property
+    def name(self) -> str:
+        return "Likelihood-ratio"
 
 
 def from_chi_squared(statistic: float, count: int, df: float) -> WaldTest:

@@ -18,7 +18,7 @@ from statreg.errors import InputError
 from statreg.inference.covariance import Uncertainty
 from statreg.inference.estimate import Estimate
 from statreg.inference.residuals import Totals
-from statreg.inference.wald import WaldTest
+from statreg.inference.wald import LikelihoodRatio, WaldTest
 from statreg.linalg.factored import Factored
 from statreg.priors import Penalty, as_prior
 from statreg.recipe import Recipe
@@ -68,8 +68,10 @@ def write_fit(fit: Fit, writer: Writer) -> dict[str, Any]:
         "totals": writer.record(estimate.totals, _TOTALS),
         "uncertainty": writer.record(fit.uncertainty, _UNCERTAINTY),
         "covariance": _write_matrix(fit.uncertainty.matrix, writer),
+        "unseen": _write_matrix(fit.uncertainty.unseen, writer),
         "bse": writer.value(fit.bse.to_numpy()),
         "overall_test": writer.record(fit.overall_test, _TEST),
+        "likelihood_ratio": isinstance(fit.overall_test, LikelihoodRatio),
         "ranges": writer.value(fit.predictor.ranges),
         "held_out_noise": writer.value(_held_out_noise(fit)),
     }
@@ -92,11 +94,15 @@ def read_fit(stored: dict[str, Any], reader: Reader) -> Fit:
         {term: Path(**reader.record(path, _PATH)) for term, path in stored["paths"].items()},
     )
     matrix = _read_matrix(stored["covariance"], len(design.names), reader)
+    # Format 1 has neither of these keys.
+    unseen = _read_matrix(stored.get("unseen"), len(design.names), reader)
+    test = LikelihoodRatio if stored.get("likelihood_ratio") else WaldTest
+    uncertainty = reader.record(stored["uncertainty"], _UNCERTAINTY)
     _fill(
         fit,
-        uncertainty=Uncertainty(matrix, **reader.record(stored["uncertainty"], _UNCERTAINTY)),
+        uncertainty=Uncertainty(matrix, **uncertainty, unseen=unseen),
         _bse=reader.value(stored["bse"]),
-        overall_test=WaldTest(**reader.record(stored["overall_test"], _TEST)),
+        overall_test=test(**reader.record(stored["overall_test"], _TEST)),
     )
     _fill(fit.predictor, ranges=dict(reader.value(stored["ranges"])))
     if stored["held_out_noise"] is not None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from statreg.design.build import WEIGHTS
 from statreg.inference.residuals import Shape, shape
+from statreg.inference.wald import LikelihoodRatio, WaldTest
 from statreg.report import Table, facts, format_number, format_p
 from statreg.tuning.groups import Group
 
@@ -50,7 +51,7 @@ def model(fit: Fit) -> Table:
         f"Adjusted {r_squared}": _number(fit.rsquared_adj, 4),
     }
     if not is_map:
-        pairs |= {"F": _number(fit.fvalue), "p (F)": _p(fit.f_pvalue)}
+        pairs |= _overall_test(fit.overall_test)
     pairs["Log-likelihood"] = _number(fit.llf, 6)
     if is_map:
         pairs["Log posterior"] = _number(fit.log_posterior, 6)
@@ -58,6 +59,12 @@ def model(fit: Fit) -> Table:
         pairs["Log evidence"] = _number(fit.log_evidence, 6)
     pairs |= {"AIC": _number(fit.aic, 6), "BIC": _number(fit.bic, 6)}
     return facts([*pairs.items()], [(label, text) for label, text in wide.items() if text])
+
+
+def _overall_test(test: WaldTest) -> dict[str, str]:
+    if isinstance(test, LikelihoodRatio):
+        return {"LR chi-squared": _number(test.fvalue * test.df_num), "p (LR)": _p(test.pvalue)}
+    return {"F": _number(test.fvalue), "p (F)": _p(test.pvalue)}
 
 
 def _prior(fit: Fit, group: Group) -> str:

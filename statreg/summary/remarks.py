@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 # Residuals round more coarsely than a solver's own sums.
 _WORST_ACCEPTABLE_GAP = 1e-6
+# A factor with this many levels is taken for the units of a panel.
+_LEAST_UNITS = 10
 
 
 def notes(fit: Fit) -> tuple[str, ...]:
@@ -50,9 +52,9 @@ def _on_rows(fit: Fit) -> Iterator[str]:
         yield "The response is constant, so R² and the tests are undefined."
     elif estimate.is_exact:
         yield "The fit is exact to rounding, so standard errors and tests mean nothing."
-    elif fit.nobs < 10 * fit.edf:
+    elif (rows := _rows_a_parameter(fit)) < 10:
         yield (
-            f"Fewer than ten rows a parameter ({fit.nobs / fit.edf:.2g}): the fit may be "
+            f"Fewer than ten rows a parameter ({rows:.2g}): the fit may be "
             "overfitted. sr.cross_validate shows how well it predicts."
         )
     if far := estimate.high_leverage:
@@ -60,6 +62,19 @@ def _on_rows(fit: Fit) -> Iterator[str]:
             f"High leverage in {counted(len(far), 'row')} (index {_first(far, 5)}): a robust loss "
             "resists outliers in the response, not in the predictors."
         )
+
+
+def _rows_a_parameter(fit: Fit) -> float:
+    """Within the units of a panel, whose own effects are noisy by design and harm no others."""
+    design = fit.design
+    widths = [
+        float(fit.estimate.column_edf[term.columns].sum())
+        for term in design.terms
+        if len(term.variables) == 1 and design.variables[term.variables[0]].levels
+    ]
+    units = max((width for width in widths if width >= _LEAST_UNITS - 1), default=0.0)
+    others = fit.edf - units
+    return (fit.nobs - units) / others if others > 0 else np.inf
 
 
 def _on_columns(fit: Fit) -> Iterator[str]:
