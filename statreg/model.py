@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,13 +10,13 @@ from typing import Any
 
 from formulaic import Formula
 
-from statreg import checks
+from statreg import checks, limits
 from statreg.design.build import WEIGHTS, build
 from statreg.design.caller import Functions, by_name
 from statreg.design.frame import Table, as_table
-from statreg.design.functions import caller_scope
-from statreg.design.syntax import as_text
-from statreg.errors import InputError, check_choice, warn
+from statreg.design.functions import Scope, caller_scope
+from statreg.design.syntax import as_text, parse
+from statreg.errors import InputError, TooFewRowsError, check_choice, warn
 from statreg.families import as_family
 from statreg.inference.aliasing import factors_first
 from statreg.inference.covariance import as_covariance
@@ -99,7 +100,7 @@ def prepare(
         table, weights = table.with_column(WEIGHTS, weights), WEIGHTS
     covariance, table = with_clusters(as_covariance(cov), table)
     prior = dict(prior) if isinstance(prior, Mapping) else prior
-    given = by_name(functions)
+    given = Scope(by_name(functions))
     names: Any = ChainMap(given, scope) if given else scope  # type: ignore[arg-type]
     settings = as_family(family), prior, weights, covariance, missing, given
     return Recipe(as_text(formula), names, *settings), table
@@ -112,6 +113,7 @@ def cook(recipe: Recipe, table: Table, required: Sequence[str] = ()) -> Fit:
     """
     family = recipe.family.begun()
     checks.check_family(family, table.in_memory)
+    _check_interactions(recipe, table)
     rows, census = build(
         recipe.formula,
         table,
@@ -138,3 +140,21 @@ def cook(recipe: Recipe, table: Table, required: Sequence[str] = ()) -> Fit:
     estimate = factors_first(estimate, design)
     census.warnings += checks.solver_warnings(estimate, design.names)
     return Fit(replace(recipe, scope=design.learnt.scope), design, estimate, census, groups, paths)
+
+
+def _check_interactions(recipe: Recipe, table: Table) -> None:
+    """Refuse more interactions than could have no prior, before their columns are laid out."""
+    if not re.search(r"[*^]", str(recipe.formula)) or recipe.prior not in (None, "flat"):
+        return
+    try:
+        terms = parse(recipe.formula, table.names).terms
+    except InputError:
+        return  # `build` knows more names, and says what is wrong
+    # A plain column brings no prior of its own, and one term may be the largest factor.
+    count = sum(len(term) > 1 and all(code.bare for code in term) for term in terms)
+    if count > limits.DENSE_COLUMNS + 1:
+        few_rows = table.in_memory and len(table.probe()) < count
+        raise (TooFewRowsError if few_rows else InputError)(
+            f"the formula expands to {len(terms):,} terms, and the limit of unpenalised columns is "
+            f"{limits.DENSE_COLUMNS:,}. Cross fewer variables, or to a lower order, or use a prior."
+        )

@@ -79,11 +79,20 @@ def quote(name: str) -> str:
 def backticks_hint(text: str, columns: Iterable[str]) -> str:
     """Advice for a failed formula, if it has a column such as `pre-test` without its backticks."""
     bare = QUOTED.sub("", text)
-    for name in sorted((name for name in columns if name in bare), key=len, reverse=True):
-        is_cut_up = re.search(r"[^\w.]", name.strip()) and re.search(r"\w", name)
-        if is_cut_up and re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", bare):
+    for name in sorted(columns, key=len, reverse=True):
+        pieces = re.findall(r"[\w.]+|\S", name)
+        if len(pieces) < 2 or not all(piece in bare for piece in pieces):
+            continue
+        # A label is spaced as Python would write it.
+        if re.search(r"\s*".join(map(_as_whole_word, pieces)), bare):
             return f"to use the column {name!r}, put it in backticks: `{name}`. Without them, "
     return ""
+
+
+def _as_whole_word(piece: str) -> str:
+    return (
+        rf"(?<![\w.]){re.escape(piece)}(?![\w.])" if re.match(r"[\w.]", piece) else re.escape(piece)
+    )
 
 
 def column_code(name: str) -> Code:

@@ -15,10 +15,12 @@ from statreg.design.columns import Labels
 from statreg.design.contrasts import is_number, level_named
 from statreg.design.frame import Frame, Table
 from statreg.design.nodes import Categories, Node
+from statreg.design.schema import merged_order, places_among
 from statreg.errors import InputError, check_count, listing
 from statreg.linalg import Array
 
 _MOST_DIGITS = 12
+_INFINITE = {-np.inf: "-Inf", np.inf: " Inf"}  # as R pads it
 
 
 @dataclass(eq=False)
@@ -84,7 +86,7 @@ def bin_names(
             raise InputError(f"{len(breaks) - 1} bins need as many labels, not {len(names)}.")
         return names
     for shown in range(check_count("dig.lab", digits, 1, _MOST_DIGITS), _MOST_DIGITS + 1):
-        ends = [f"{value + 0.0:.{shown}g}".replace("inf", "Inf") for value in breaks]
+        ends = [_INFINITE.get(value, f"{value + 0.0:.{shown}g}") for value in breaks]
         if len(set(ends)) == len(ends):
             break
     else:
@@ -112,8 +114,7 @@ class LevelNumbers(Node):
             numbers = pd.to_numeric(pd.Series(labels.levels, dtype=object), errors="coerce")
             problem = "is not a number. For the places of categories, use as.numeric(factor(...))"
         else:
-            places = {level: place for place, level in enumerate(self.levels, 1)}
-            numbers = [places.get(level, np.nan) for level in labels.levels]
+            numbers = [at + 1 or np.nan for at in places_among(self.levels, labels.levels)]
             problem = f"is not among the levels that were fitted, {listing(self.levels, 8)}"
         table = np.array([*numbers, np.nan], float)
         for code in np.flatnonzero(np.isnan(table[:-1]) & (labels.counts() > 0))[:1]:
@@ -126,7 +127,7 @@ def levels_of(node: Node, data: Table) -> list[Any]:
     if isinstance(node, Categories) and node.levels is not None:
         return list(dict.fromkeys(node.levels))
     parts = data.map(partial(_levels, node))
-    levels = list(dict.fromkeys(level for found, _, _ in parts for level in found))
+    levels = merged_order([found for found, _, _ in parts])
     if isinstance(node, Categories):
         used = {level for _, held, _ in parts for level in held}
         levels = [level for level in levels if level in used]

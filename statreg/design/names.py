@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from copy import deepcopy
-from types import ModuleType
+from datetime import date, timedelta
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,9 @@ import pandas as pd
 from statreg.design.caller import Hidden, fixed
 from statreg.design.functions import Scope, overrides
 from statreg.errors import InputError, listing
+
+_MUTABLE = (list, dict, set, np.ndarray, pd.Series)
+_SETTINGS = (*_MUTABLE, tuple, date, timedelta, pd.Index)
 
 _SMOOTH = "For a smooth curve or surface, use rbf(x) or rbf(x, z)."
 _ADVICE = dict.fromkeys(["s", "te", "ti", "t2", "lo"], _SMOOTH)
@@ -43,15 +46,13 @@ class Names:
 
     def setting(self, text: str, value: Any) -> Any:
         """Keep the value of a part that reads no column, so that refits get the same."""
-        if not callable(value) and not isinstance(value, ModuleType):
+        if np.isscalar(value) or isinstance(value, _SETTINGS):
             value = self.used.settings[text] = _snapshot(value)
         return value
 
 
 def _snapshot(value: Any) -> Any:
-    if isinstance(value, list | dict | set | np.ndarray | pd.Series):
-        return deepcopy(value)
-    return fixed(value)
+    return deepcopy(value) if isinstance(value, _MUTABLE) else fixed(value)
 
 
 def no_such_function(name: str) -> InputError:

@@ -6,8 +6,8 @@ Nothing in this module runs code from the formula.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 from operator import or_
 from typing import Any
@@ -53,6 +53,12 @@ class Formula:
     # Those of `columns` that only removed terms read. As in R, a row must have them all the same.
     removed: tuple[str, ...] = ()
     grammar: int = GRAMMAR
+
+    def without_removed(self, names: Collection[str]) -> Formula:
+        """This formula, with some of the `removed` columns left unread."""
+        columns = tuple(name for name in self.columns if name not in names)
+        removed = tuple(name for name in self.removed if name not in names)
+        return replace(self, columns=columns, removed=removed)
 
 
 def as_text(formula: Any) -> Any:
@@ -115,7 +121,7 @@ def _parse(text: str, columns: tuple[str, ...], grammar: int) -> Formula:
     terms = sorted(expanded.values(), key=len)
     offsets = tuple(term[0] for term in terms if len(term) == 1 and term[0].is_offset)
     terms = [term for term in terms if not (len(term) == 1 and term[0].is_offset)]
-    factors = tuple(dict.fromkeys(factor for term in terms for factor in term))
+    factors = _union(*terms)
     if any(factor.is_offset for factor in factors):
         raise InputError("offset() cannot be part of an interaction.")
     if response in factors:
@@ -160,7 +166,8 @@ class _Algebra:
             return operators.R_PARSER.get_ast_from_tokens(operators.separated(tokens), context={})
         except FormulaicError as error:
             reason, _, source = str(error).partition("\n\n")
-            raise self.error(f"cannot read the formula: {reason}", source.find("⧛")) from None
+            message = f"cannot read the formula: {reason} Arithmetic goes inside I()."
+            raise self.error(message, source.find("⧛")) from None
 
     def check_brackets(self, masked: str) -> None:
         opened = []
@@ -210,10 +217,16 @@ class _Algebra:
             return self.sum(node, adding, top)
         left, right = node.args
         if symbol in ("^", "**"):
-            return self.power(self.expand(left, adding, False), right)
+            is_dot = isinstance(left, Token) and left.token == "."
+            return self.power(self.expand(left, adding, False), right, is_dot)
         first, second = self.expand(left, adding, False), self.expand(right, adding, False)
         if symbol == ":":
             return _product(first, second)
+        if symbol in ("*", "/") and not first and self.grammar > 1:
+            raise InputError(
+                f"there is no term on the left of {symbol!r}, so R would drop those on its right. "
+                "A '-' removes terms; for arithmetic, write I(-x)."
+            )
         if symbol == "*":
             return first | second | _product(first, second)
         if symbol == "/":
@@ -240,10 +253,10 @@ class _Algebra:
                 terms = {key: term for key, term in terms.items() if key not in found}
         return terms
 
-    def power(self, base: Terms, exponent: Any) -> Terms:
+    def power(self, base: Terms, exponent: Any, is_dot: bool) -> Terms:
         if not isinstance(exponent, Token) or not re.fullmatch(r"[1-9]\d*", exponent.token):
             raise InputError("'^' between terms takes a whole number. For a power, write I(x^0.5).")
-        if len(base) == 1:
+        if len(base) == 1 and not is_dot:
             name, degree = (
                 ":".join(code.label for code in next(iter(base.values()))),
                 exponent.token,
@@ -253,10 +266,9 @@ class _Algebra:
                 f"For a power, write I({name}^{degree}) or poly({name}, {degree}).",
                 exponent.source_start or 0,
             )
-        order = min(int(exponent.token), len(base))
         terms = base
-        for _ in range(order - 1):
-            terms = _product(terms, base) if self.grammar == 1 else _product(base, terms)
+        for _ in range(min(int(exponent.token), len(base)) - 1):
+            terms = _product(terms, base) if self.grammar == 1 else _product(base, terms, terms)
         return terms
 
     def leaf(self, token: Token, adding: bool, top: bool) -> Terms:
@@ -289,20 +301,25 @@ class _Algebra:
         return terms
 
 
-def _product(first: Terms, second: Terms) -> Terms:
+def _product(first: Terms, second: Terms, known: Terms | None = None) -> Terms:
+    """Each term of `first` crossed with each of `second`. Those in `known` are not made again."""
     terms: Terms = {}
+    known = known or {}
     for left, a in first.items():
         for right, b in second.items():
-            if left | right not in terms:
-                terms[left | right] = tuple(dict.fromkeys(a + b)) if left & right else a + b
-                _check_count(len(terms))
+            if (both := left | right) not in terms:
+                terms[both] = known.get(both) or (a + b if not left & right else _union(a, b))
+        _check_count(len(terms))
     return terms
+
+
+def _union(*terms: tuple[Code, ...]) -> tuple[Code, ...]:
+    return tuple(dict.fromkeys(code for term in terms for code in term))
 
 
 def _merged(terms: Terms) -> Terms:
     """The one term that crosses every factor of these."""
-    codes = dict.fromkeys(code for term in terms.values() for code in term)
-    return {reduce(or_, terms, 0): tuple(codes)}
+    return {reduce(or_, terms, 0): _union(*terms.values())}
 
 
 def _check_count(count: int) -> None:

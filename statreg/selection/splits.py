@@ -62,7 +62,7 @@ def as_splits(rows: Rows, folds: Any, groups: Any, seed: int) -> Splits:
         return Splits("leave-one-group-out", rows.n, _members(codes), groups=codes)
     if folds is None or isinstance(folds, int | float | np.number):
         return _shuffled(rows.n, folds, codes, seed)
-    if isinstance(folds, str) and folds not in rows.frame.names:
+    if isinstance(folds, str) and folds not in (*rows.frame.names, *rows.frame.index_names):
         raise InputError(
             "folds must be a count, 'loo', a column or array of fold labels, (train, test) pairs "
             f"or a scikit-learn splitter, not {folds!r}."
