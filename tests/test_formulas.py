@@ -1,6 +1,7 @@
 """Formulas mean what they mean in R, or are refused with a reason."""
 
 import itertools
+import pickle
 
 import formulaic
 import numpy as np
@@ -342,3 +343,148 @@ def test_a_functions_outer_variables_are_fixed_when_fitting(T):
     fit = sr.fit("y ~ hinge(x)", T)
     knot = 6
     assert_close(fit.predict(T), fit.fittedvalues)
+
+
+def test_nesting_binds_tighter_than_crossing(T):
+    fit = sr.fit("y ~ w * x %in% g", T)
+    assert [term.name for term in fit.design.terms] == ["Intercept", "w", "x:g", "w:x:g"]
+
+
+def test_a_power_of_the_dot_may_have_one_column(T):
+    assert_close(sr.fit("y ~ .^2", T[["y", "x"]]).params, LINE)
+
+
+@pytest.mark.parametrize("gap", [[1.0, np.nan], ["a", None], [[1], None]], ids=str)
+def test_a_removed_column_decides_the_rows_but_is_not_needed_to_predict(T, gap):
+    data = T[["y", "x"]].assign(v=[gap[0]] * 7 + [gap[1]])
+    a, b = least_squares(T.y[:7], T.x[:7])
+    for formula in ("y ~ x - v", "y ~ . - v"):
+        fit = sr.fit(formula, data)
+        assert_close(fit.predict(T[["x"]]), a + b * T.x)
+    penalised = sr.fit("y ~ x - v", data, prior=sr.Ridge(1.0))
+    complete = sr.fit("y ~ x", data[:7], prior=sr.Ridge(1.0))
+    assert_close(sr.cross_validate(penalised, 3).error, sr.cross_validate(complete, 3).error)
+    with pytest.raises(sr.InputError, match="'v' in 1 row"):
+        sr.fit("y ~ x - v", data, missing="raise")
+
+
+@pytest.mark.parametrize("wrap", ["I({})", "sqrt(abs(({}) / 3))", "poly({}, 1, raw=True)"])
+def test_a_sum_of_hundreds_of_columns(wrap, tmp_path):
+    X = np.random.default_rng(0).normal(size=(30, 900))
+    data = pd.DataFrame(X).add_prefix("x").assign(y=X[:, 0])
+    signs = np.where(np.arange(900) % 3 == 2, -1, 1)
+    text = "x0" + "".join(f" {'+' if s > 0 else '-'} x{k}" for k, s in enumerate(signs) if k)
+    column = np.sqrt(abs(X @ signs / 3)) if "sqrt" in wrap else X @ signs
+    fit = sr.fit(f"y ~ {wrap.format(text)}", data)
+    assert fit.params.index[1].startswith(wrap.format(text))
+    assert_close(fit.params, least_squares(data.y, column))
+    fit.save(tmp_path / "fit")
+    for again in (sr.load(tmp_path / "fit"), pickle.loads(pickle.dumps(fit))):
+        assert_close(again.predict(data), fit.fittedvalues)
+
+
+def test_long_products_and_joined_texts(T):
+    X = sr.fit(f"y ~ I((x + 1){' * x / 2' * 20}) + I(g{' + g' * 40} + '!')", T).design_matrix()
+    assert_close(X.iloc[:, 1:], np.column_stack([(T.x + 1) * (T.x / 2) ** 20, T.g == "b"]))
+
+
+@pytest.mark.parametrize(
+    "text", ["y ~ x * g", "np.log(y) ~ {x + 1} + `a b`:C(g) - 1", "y ~ 1", "y ~ {abs(x) + abs(w)}"]
+)
+def test_a_formulaic_formula_has_formulaics_columns(T, text):
+    T["a b"] = T.w
+    formula = formulaic.Formula(text)
+    y, X = formula.get_model_matrix(T, context={"abs": abs})
+    expected = least_squares(y.iloc[:, 0], *X.to_numpy().T, intercept=False)
+    assert_close(sr.fit(formula, T).params, expected)
+    assert_close(sr.select(formula, T).best.params, expected)
+
+
+@pytest.mark.parametrize("text", ["x + w", "y ~ x | g", "y + w ~ x"])
+def test_a_formulaic_formula_needs_one_response_and_one_right_side(T, text):
+    with pytest.raises(sr.InputError, match="one response"):
+        sr.fit(formulaic.Formula(text), T)
+
+
+@pytest.mark.parametrize(
+    ("levels", "printed"),
+    [
+        (pd.cut([1, 4, 8], [0, 3, 6, 9]), "(3, 6]"),
+        (pd.to_datetime(["2020-01-01", "2020-02-01", "2020-03-01"]), "2020-02-01"),
+        (np.array([1.0, 5.0, 9.0]), "5"),
+    ],
+    ids=["bins", "dates", "numbers"],
+)
+def test_a_reference_level_may_be_given_as_it_is_printed(T, levels, printed):
+    codes = T.x.to_numpy() % 3
+    fit = sr.fit(f"y ~ C(v, ref='{printed}')", T.assign(v=levels[codes]))
+    assert_close(fit.params, least_squares(T.y, codes == 0, codes == 2))
+    assert fit.design.references() == {"v": levels[1]}
+
+
+def test_formulaics_way_to_name_a_base_still_names_a_level(T):
+    expected = least_squares(T.y, T.w == 0, T.w == 1, T.w == 3)
+    for contrasts in ("contr.treatment(base=2)", "Treatment(2)"):
+        assert_close(sr.fit(f"y ~ C(w, {contrasts})", T).params, expected)
+
+
+def test_the_numbers_of_a_factor_are_those_of_its_training_levels(T):
+    T["o"] = pd.Categorical(T.g, ["b", "a"])
+    a, b = least_squares(T.y, np.where(T.g == "b", 1, 2))
+    fit = sr.fit("y ~ as.numeric(o)", T)
+    assert_close(fit.predict({"o": ["a", None]}), [a + 2 * b, np.nan])
+    with pytest.raises(sr.InputError, match="'z'"):
+        fit.predict({"o": ["z"]})
+
+
+@pytest.mark.parametrize(
+    "term", ["cut(x, 3)", "relevel(g, 'b')", "as.numeric(factor(g)):x", "standardize(x)", "x - v"]
+)
+def test_what_is_learnt_from_partitions_is_what_is_learnt_in_memory(T, term):
+    dd = pytest.importorskip("dask.dataframe")
+    data = T.assign(v=T.w.where(T.x != 3)).sort_values("g", ascending=False, ignore_index=True)
+    parts = dd.from_pandas(data, npartitions=4)
+    assert_close(sr.fit(f"y ~ {term}", parts).params, sr.fit(f"y ~ {term}", data).params)
+
+
+def test_too_many_interactions_are_refused_before_any_column_is_made(monkeypatch):
+    names = [f"x{k}" for k in range(15)]
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 16)), columns=["y", *names])
+    monkeypatch.setattr("statreg.model.build", pytest.fail)
+    with pytest.raises(sr.InputError, match=r"32,768 terms.*10,000"):
+        sr.fit(f"y ~ ({' + '.join(names)})^15", data)
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("y ~ pre-test", "backticks: `pre-test`"),
+        ("y ~ log(pre-test)", "backticks: `pre-test`"),
+        ("pre-test ~ x", "backticks: `pre-test`"),
+        ("y ~ x + dose (mg)", r"backticks: `dose \(mg\)`"),
+        ("y ~ (x > 3)", r"I\(x > 3\)"),
+        ("y ~ w + x == 3", r"inside I\(\)"),
+        ("y ~ x %% 2", r"inside I\(\)"),
+        ("y ~ -x * w", "no term on the left"),
+        ("y ~ s(x)", r"rbf\(x\)"),
+        ("y ~ te(x, w)", r"rbf\(x, z\)"),
+        ("y ~ rbf(x, k=5)", "no setting 'k'.*'centers'"),
+        ("y ~ bs(x, dof=5)", "no setting 'dof'.*'df'.*'lower_bound'"),
+        ("y ~ center(x, 2)", "too many"),
+        ("y ~ C(g, base='a')", "no setting 'base'.*'ref'"),
+        ("y ~ cut(x)", "missing.*'breaks'"),
+        ("cbind(y, w) ~ x", "one response"),
+        ("y ~ as.numeric(g)", r"as.numeric\(factor"),
+        ("y ~ relevel(factor(w), 0)", "position.*ref='0'"),
+        ("y ~ relevel(g, 'z')", "'z' is not among"),
+        ("y ~ cut(x, c(1, 1, 9))", "distinct"),
+        ("y ~ C(w, contr.treatment(3))", "for 3 levels, but there are 4"),
+        ("y ~ C(w, contr.poly([1, 2]))", "score for each of 4 levels"),
+        pytest.param("y ~ x" + " " * 10**6, "1,000,005 characters", id="length"),
+        ("y ~ " + ":".join(f"C(x > {k / 2 + 1})" for k in range(9)), "9 factors.*limit is 8"),
+    ],
+)
+def test_a_refusal_names_its_cause(T, formula, message):
+    with pytest.raises(sr.InputError, match=message) as error:
+        sr.fit(formula, T.assign(**{"pre-test": T.w + 1, "dose (mg)": T.w}))
+    assert "__init__" not in str(error.value) and str(error.value).isascii()

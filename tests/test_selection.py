@@ -279,3 +279,8 @@ def test_a_users_basis_can_nest(data, monkeypatch):
     assert len(cooked) == 2
     for row in found.table.itertuples():
         assert_close(row.cv_error, sr.cross_validate(sr.fit(row.formula, data), "loo").error, 1e-9)
+
+
+def test_folds_may_name_a_level_of_the_index(T):
+    by_index = sr.cross_validate(sr.fit("y ~ x", T.set_index("g")), "g")
+    assert by_index.error == sr.cross_validate(sr.fit("y ~ x", T), "g").error

@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 from helpers import assert_close, may_warn
 from saved import make
+from saved.grammar_1 import make_old
 
 import statreg as sr
 from statreg.design import syntax
@@ -74,6 +75,15 @@ def test_a_file_of_format_1_gives_the_numbers_stored_beside_it(case):
         # Versions of SciPy differ in where a p-value underflows to zero.
         assert_close(found["numbers"][name], numbers, rtol=1e-9, atol=1e-300)
     assert f"{fit.nobs:,}" in fit.summary().as_text()
+
+
+@pytest.mark.parametrize("case", make_old.CASES)
+def test_a_file_keeps_the_meaning_that_its_formula_had_also_when_saved_again(case, path):
+    fit = sr.load(make_old.HERE / f"{case}.statreg")
+    expected = json.loads((make_old.HERE / f"{case}.json").read_text())
+    for found in map(make_old.observed, (fit, reloaded(fit, path))):
+        assert found["names"] == expected["names"]
+        assert_close(found["predictions"], expected["predictions"], rtol=1e-9)
 
 
 @may_warn
