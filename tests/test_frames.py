@@ -162,6 +162,17 @@ def test_an_array_of_weights_needs_no_other_column(T, convert):
     assert_close(sr.fit("y ~ 1", data).predict(data), np.full(8, T.y.mean()))
 
 
+@pytest.mark.parametrize("convert", [pl.DataFrame, pl.LazyFrame, pa.table])
+def test_a_column_of_lists_can_be_removed_from_a_dot(T, convert, tmp_path):
+    data = convert({"tags": [[1, 2]] * 8, "y": T.y.tolist(), "x": T.x.tolist()})
+    ours = sr.fit("y ~ . - tags", data, prior=sr.Ridge(1.0))
+    theirs = sr.fit("y ~ x", T, prior=sr.Ridge(1.0))
+    assert_same_fit(ours, theirs)
+    assert_close(*(sr.cross_validate(fit, 4).predictions for fit in (ours, theirs)))
+    ours.save(tmp_path / "fit.statreg")
+    assert_close(sr.load(tmp_path / "fit.statreg").predict(data), theirs.fittedvalues)
+
+
 def test_polars_needs_no_pyarrow():
     script = """
 import sys

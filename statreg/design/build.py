@@ -50,6 +50,8 @@ def build(
     Rows must also have a value in the `required` columns, such as those that name clusters.
     """
     parsed = parse(formula, (*data.names, *_index_levels_in(formula, data)))
+    if isinstance(data, Frame) and (unreadable := data.nested.intersection(parsed.removed)):
+        parsed = parsed.without_removed(unreadable)
     data.select([*parsed.columns, *([weights] if weights else []), *required])
     if isinstance(data, Frame):
         if not len(data):

@@ -28,11 +28,6 @@ def wrapped(data: Any) -> Any:
     return frame.clone() if isinstance(frame, nw.DataFrame) else frame
 
 
-def single_valued(frame: Any) -> list[str]:
-    """The columns that do not hold lists or other containers."""
-    return [name for name, dtype in frame.collect_schema().items() if not dtype.is_nested()]
-
-
 def may_view_numpy(frame: Any, names: Collection[str]) -> list[str]:
     """Those of these columns that polars or Arrow may have taken from NumPy with no copy."""
     import narwhals as nw

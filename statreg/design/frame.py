@@ -69,6 +69,8 @@ class Frame:
         self._index: pd.Index | None = None
         self._native: Any
         self._unread: Unread | None = None
+        # The list and struct columns of polars or Arrow, which cannot be read.
+        self.nested: set[str] = set()
         if isinstance(data, Mapping):
             data = _from_mapping(data)
         self.is_pandas = isinstance(data, pd.DataFrame)
@@ -81,7 +83,9 @@ class Frame:
             self._native.columns = _plain_index(self.names)
         else:
             self._native = foreign.wrapped(data)
-            self.names = tuple(self._native.collect_schema().names())
+            dtypes = self._native.collect_schema()
+            self.names = tuple(dtypes.names())
+            self.nested = {name for name, dtype in dtypes.items() if dtype.is_nested()}
         self._places = {name: place for place, name in enumerate(self.names)}
         levels = data.index.names if self.is_pandas else ()
         self.index_names = tuple(n for n in levels if isinstance(n, str) and n not in self._places)
@@ -89,7 +93,7 @@ class Frame:
     @property
     def index(self) -> pd.Index:
         if self._index is None and self._is_lazy:
-            self.select(foreign.single_valued(self._native)[:1])
+            self.select([name for name in self.names if name not in self.nested][:1])
         elif self._index is None:
             self._index = pd.RangeIndex(len(self._native))
         return pd.RangeIndex(0) if self._index is None else self._index

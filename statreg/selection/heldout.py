@@ -160,5 +160,5 @@ def _span_is_fixed(design: Design) -> bool:
         with_constant = design.has_intercept and place not in crossed
         is_harmless = variable.basis and variable.basis.keeps_span(with_constant)
         expressions += node.args if is_harmless else [node]
-    learnt = [*design.learnt.bases, *design.learnt.constants]
+    learnt = [*design.learnt.bases, *design.learnt.constants, *design.learnt.states]
     return not any(text in node.text for node in expressions for text in learnt)
