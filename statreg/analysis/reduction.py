@@ -12,7 +12,7 @@ import pandas as pd
 
 from statreg.design.layout import Design
 from statreg.errors import listing, warn
-from statreg.inference.covariance import SINGLE_CLUSTER
+from statreg.inference.covariance import UNSEEN
 from statreg.inference.estimate import Estimate
 from statreg.inference.hypotheses import Restriction
 from statreg.inference.wald import from_chi_squared, running_chi_squared
@@ -157,5 +157,5 @@ def warn_if_untestable(fit: Fit, names: list[str], rows: list[Row]) -> None:
             "indefinite or too large for those coefficients together. F and p are NaN there."
         )
         if fit.uncertainty.unseen is not None:
-            warning += f" Nothing is tested that rests on {SINGLE_CLUSTER}"
+            warning += f" Nothing is tested that rests on {UNSEEN}"
         warn(warning)

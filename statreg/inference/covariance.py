@@ -24,17 +24,18 @@ from statreg.inference.sandwich import (
     sandwich,
     why_no_inverse,
 )
-from statreg.inference.single_cluster import joined, unseen_variance
+from statreg.inference.unseen import joined, unseen_variance
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, add
 from statreg.linalg.factored import Factored
 from statreg.linalg.matrix import Matrix
 from statreg.linalg.threads import blas_threads_for
 
-SINGLE_CLUSTER = (
-    "a single cluster, as a dummy nested in the clusters does. The fit makes that cluster's "
-    "residuals cancel, so a clustered variance would leave its noise out."
+UNSEEN = (
+    "a single cluster or row, such as a dummy nested in the clusters or a level with one row. The "
+    "fit makes those residuals cancel, so a robust variance would leave their noise out."
 )
+_NO_ERROR = f"No standard error is given for what rests on {UNSEEN}"
 _ROUNDING = 1e-10
 _FEW_CLUSTERS = 30
 _FEW_BEYOND = "Few rows lie beyond this quantile, so its standard errors may be far too small."
@@ -48,18 +49,22 @@ class Uncertainty(NamedTuple):
     label: str
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
-    # The part of the classical covariance that clusters cannot show; see `single_cluster`.
+    # The part of the classical covariance that a sandwich cannot show; see `unseen.py`.
     unseen: Factored | None = None
 
-    def variances(self, combinations: Array, allowed: float = _ROUNDING) -> Array:
-        """The variance of each row's combination of the coefficients, or NaN if it has none."""
+    def variances(self, rows: Array, curved: bool = False) -> Array:
+        """The variance of each row's combination of the coefficients, or NaN if it has none.
+
+        Through a `curved` link, an average leans a little on every coefficient, so it may leave
+        out as much as makes its standard error a tenth too small.
+        """
         if self.matrix is None:
-            return np.full(len(combinations), np.nan)
-        X = Matrix(combinations.T)
-        seen = (combinations.T * self.matrix.times(combinations.T)).sum(axis=0)
-        return (
-            seen if self.unseen is None else unless_unseen(seen, self.unseen.quadratic(X), allowed)
-        )
+            return np.full(len(rows), np.nan)
+        seen = (rows.T * self.matrix.times(rows.T)).sum(axis=0)
+        if self.unseen is None:
+            return seen
+        unseen = self.unseen.quadratic(Matrix(rows.T))
+        return unless_unseen(seen, unseen, 0.25 if curved else _ROUNDING)
 
 
 def unless_unseen(variances: Array, unseen: Array, allowed: float = _ROUNDING) -> Array:
@@ -149,7 +154,7 @@ class HC(Covariance):
         meat, certain = fitted.rows.sum(sums)
         factor = _unbiasing(fitted, fitted.nobs) if variant == 1 else 1.0
         if not certain:
-            return Uncertainty(sandwich(fitted, bread, meat, factor), fitted.test_df, label)
+            return _by_rows(fitted, bread, meat, label, factor)
         rows = fitted.rows
         where = (
             f"index {listing(rows.index[certain])}"
@@ -199,8 +204,9 @@ class Cluster(Covariance):
         for columns in self._groupings():
             sums = fitted.rows.cluster_sums(columns, partial(residuals.scores, fitted.solution))
             counts.append(sums.shape[0])
-            meats.append(meat_of(sums, bread).times(self._weight(columns, counts[-1])))
-            if len(columns) == 1 and (part := unseen_variance(fitted, columns[0], sums)):
+            meat = meat_of(sums, bread)
+            meats.append(meat.times(self._weight(columns, counts[-1])))
+            if len(columns) == 1 and (part := unseen_variance(fitted, bread, meat, columns[0])):
                 missed.append(part)
         factor = _unbiasing(fitted, fitted.nobs - 1) if fitted.family.is_quadratic else 1.0
         fewest, notes = min(counts), []
@@ -214,7 +220,7 @@ class Cluster(Covariance):
         unseen = reduce(joined, missed) if missed else None
         variances = matrix.diagonal()
         if unseen is not None:
-            notes.append(f"No standard error is given for what rests on {SINGLE_CLUSTER}")
+            notes.append(_NO_ERROR)
             variances = unless_unseen(variances, unseen.diagonal())
         if len(self.columns) > 1 and (variances < 0).any():
             notes.append(
@@ -274,7 +280,7 @@ class HAC(Covariance):
         with blas_threads_for(fitted.nobs, fitted.rows.p):
             meat = reduce(add, meats).times(1 / window)
         label = f"HAC, {counted(window - 1, 'lag')}"
-        return Uncertainty(sandwich(fitted, bread, meat), fitted.test_df, label)
+        return _by_rows(fitted, bread, meat, label)
 
     def of_sums(self, fitted: Estimate, terms: Matrix) -> Array:
         window = int(self.lags) + 1
@@ -289,6 +295,15 @@ def as_covariance(value: Any) -> Covariance:
     except InputError as error:
         raise InputError(f"{error} It may also be sr.Cluster(column) or sr.HAC(lags).") from None
     return Classical() if value == "classical" else HC(int(value[2]))
+
+
+def _by_rows(
+    fitted: Estimate, bread: Factored, meat: Meat, label: str, factor: float = 1.0
+) -> Uncertainty:
+    """The sandwich of a meat that is made of single rows' scores."""
+    matrix, unseen = sandwich(fitted, bread, meat, factor), unseen_variance(fitted, bread, meat)
+    notes = () if unseen is None else (_NO_ERROR,)
+    return Uncertainty(matrix, fitted.test_df, label, notes, (), unseen)
 
 
 def _window_sums(parts: Iterator[Matrix], window: int) -> Iterator[Matrix]:

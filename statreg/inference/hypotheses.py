@@ -11,7 +11,7 @@ from scipy import sparse as sp
 from statreg.errors import InputError, listing
 from statreg.inference.aliasing import null_vectors
 from statreg.inference.constraints import read_constraints
-from statreg.inference.covariance import SINGLE_CLUSTER, Uncertainty, unless_unseen
+from statreg.inference.covariance import UNSEEN, Uncertainty, unless_unseen
 from statreg.inference.estimate import Estimate
 from statreg.inference.wald import (
     LikelihoodRatio,
@@ -40,8 +40,8 @@ def test(hypothesis: Any, names: list[str], fitted: Estimate, uncertainty: Uncer
     if np.linalg.matrix_rank(matrix / lengths) < len(matrix):
         raise InputError("the constraints repeat or contradict one another. Leave one out.")
     shifted = matrix - np.outer(matrix[:, 0], fitted.shift)
-    if uncertainty.unseen is not None and np.isnan(uncertainty.variances(shifted)).any():
-        raise InputError(f"the hypothesis has no test: it rests on {SINGLE_CLUSTER}")
+    if uncertainty.unseen and np.isnan(uncertainty.variances(shifted)).any():
+        raise InputError(f"the hypothesis has no test: it rests on {UNSEEN}")
     differences = matrix @ np.nan_to_num(fitted.params) - values
     full = uncertainty.matrix
     base = None if full.base is None else sp.csr_array(shifted @ (full.base @ shifted.T))
@@ -107,7 +107,7 @@ class Restriction(NamedTuple):
         return cls(tested, anchors, slopes * norms[anchors] / norms[tested, None])
 
     def tested_by(self, coef: Array, uncertainty: Uncertainty) -> float:
-        """`chi_squared` under a fit's covariance; NaN if a constraint rests on a single cluster."""
+        """`chi_squared` under a fit's covariance; NaN if that cannot see a constraint's noise."""
         matrix, unseen = uncertainty.matrix, uncertainty.unseen
         assert matrix is not None
         if unseen is not None:

@@ -38,6 +38,17 @@ class Meat(NamedTuple):
         cross, factor = (None if part is None else part * by for part in (self.cross, self.factor))
         return Meat(self.whitened * by, cross, factor, [(size * by, U) for size, U in self.thin])
 
+    def level_squares(self) -> Array:
+        """The diagonal of the large factor's block."""
+        return self.factor.diagonal() + sum(size * np.square(U).sum(0) for size, U in self.thin)
+
+    def in_basis(self, whitened: Array, levels: Array) -> Array:
+        """The meat of some combinations of the whitened columns and the large factor's."""
+        cross = levels.T @ self.cross @ whitened
+        own = levels.T @ (self.factor @ levels)
+        own += sum(size * (U @ levels).T @ (U @ levels) for size, U in self.thin)
+        return whitened.T @ self.whitened @ whitened + cross + cross.T + own
+
 
 def meat_of(scores: Matrix, bread: Factored) -> Meat:
     # Whitening before squaring keeps the digits that an ill-conditioned design would lose.

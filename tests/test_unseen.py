@@ -1,4 +1,4 @@
-"""A coefficient that is lost with one cluster's rows has no clustered standard error."""
+"""A coefficient that is lost with one cluster, or one row, has no robust standard error."""
 
 import numpy as np
 import pandas as pd
@@ -61,6 +61,8 @@ def test_exactly_the_coefficients_that_need_one_cluster_have_no_error(units, ter
     fit = sr.fit(f"y ~ {terms}", data, cov=sr.Cluster(cluster))
     lost = lost_with_a_cluster(fit, data[cluster])
     assert fit.bse.isna().tolist() == lost.tolist()
+    if "x" in lost:
+        assert_close(fit.test("x = 0").pvalue, fit.pvalues["x"])
     assert np.isnan(np.diag(fit.cov_params())).tolist() == lost.tolist()
     assert ("single cluster" in " ".join(fit.notes)) == (lost & fit.params.notna()).any()
 
@@ -80,6 +82,17 @@ def test_exactly_the_coefficients_that_need_one_cluster_have_no_error(units, ter
 def test_every_family_finds_the_nested_dummies(units, response, options):
     fit = sr.fit(f"{response} ~ x + C(id)", panel(units, 9), cov=sr.Cluster("id"), **options)
     assert list(fit.bse.dropna().index) == ["x"]
+
+
+@pytest.mark.parametrize("units", [12, 150])
+@pytest.mark.parametrize("cov", ["HC0", "HC1", sr.HAC(2)])
+@pytest.mark.parametrize("alone", [0, 3])
+@pytest.mark.parametrize("terms", ["x + C(id)", "0 + C(id)"])
+def test_a_level_with_one_row_has_no_robust_error(units, cov, alone, terms):
+    data = panel(units).query(f"id != {alone} or year == 0")
+    fit = sr.fit(f"y ~ {terms}", data, cov=cov)
+    assert fit.bse.isna().tolist() == lost_with_a_cluster(fit, data.index.to_series()).tolist()
+    assert "one row" in " ".join(fit.notes)
 
 
 def test_dummies_with_a_prior_keep_their_spread():

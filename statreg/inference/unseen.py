@@ -1,4 +1,4 @@
-"""Combinations of coefficients that rest on a single cluster, and so have no clustered variance.
+"""Combinations of coefficients that rest on a single cluster or row, whose noise no sandwich sees.
 
 If Xv is zero outside one cluster, as a dummy nested in the clusters is, the fit makes that
 cluster's scores sum to zero along v. The sandwich then sees none of that noise, and the variance
@@ -17,43 +17,51 @@ from scipy import sparse as sp
 
 from statreg.families import Family
 from statreg.inference.estimate import Estimate
+from statreg.inference.sandwich import Meat
 from statreg.linalg import EPSILON, Array, triangular
-from statreg.linalg.blocks import Block
+from statreg.linalg.blocks import Block, mixed
 from statreg.linalg.factored import Factored
 from statreg.linalg.matrix import Matrix
 from statreg.solvers.rank import WELL_CONDITIONED
 
 # Below this share of the noise's variance, the scores' variance may be the solver's tolerance.
 _NO_SCORES = 1e-6
+# And below this, chance is an unlikely cause.
+_ROUNDING = 1e-13
 # Up to this many directions, it costs less to whiten the rows than their cross-products.
 _FEW_DIRECTIONS = 50
 
 
-def unseen_variance(fitted: Estimate, column: str, sums: Matrix) -> Factored | None:
+def unseen_variance(
+    fitted: Estimate, bread: Factored, meat: Meat, column: str | None = None
+) -> Factored | None:
     """The part of the classical covariance that lies in such directions; None if there are none.
 
-    `sums` holds the sum of the scores in each cluster of `column`.
+    `meat` is for the clusters of `column`. With no column, each row is a cluster.
     """
-    inverse = fitted.inverse
-    assert inverse is not None
     if not (fitted.df_resid and fitted.dispersion > 0):
         return None
-    basis, base = inverse.matrix.left, inverse.matrix.base
-    if base is not None:
-        # A large factor's levels are too many for a basis, but each is plainly nested or not.
-        levels = base.diagonal() > 0
-        nested = levels & fitted.penalty.free & (_clusters_reached(sums) <= 1)
+    basis, scores, base = bread.left, meat.whitened, None
+    if bread.base is not None:
+        # A large factor's levels are too many for a basis, but each one's own scores tell.
+        variances = bread.base.diagonal()
+        levels, nested = variances > 0, np.zeros(len(variances), bool)
+        nested[levels] = meat.level_squares() * variances[levels] < _ROUNDING * fitted.dispersion
+        nested &= fitted.penalty.free
+        base = sp.diags_array(variances * nested) if nested.any() else None
         if (crossing := levels & ~nested).any():
-            # Their sum stays, since the reference level is the intercept less all the others.
-            length = np.linalg.norm(inverse.norms[crossing])
-            basis = np.column_stack([basis * ~crossing[:, None], crossing / length])
-        base = sp.diags_array(base.diagonal() * nested) if nested.any() else None
-    basis = _without_scores(basis, sums, fitted.dispersion)
+            # The others leave the basis, but for their sum: the intercept less that sum is the
+            # reference level's dummy.
+            total = crossing / np.sqrt((1 / variances[crossing]).sum())
+            change = np.column_stack([-basis * crossing[:, None], total])
+            basis = np.column_stack([basis, np.zeros(len(basis))]) + change
+            scores = meat.in_basis(np.eye(len(scores), len(scores) + 1), change[levels])
+    basis = _without_scores(basis, scores, fitted.dispersion)
     if basis.size:
         basis = _within_one_cluster(fitted, column, basis)
-    return (
-        Factored(basis, basis, base, fitted.dispersion) if basis.size or base is not None else None
-    )
+    if not basis.size and base is None:
+        return None
+    return Factored(basis, basis, base, fitted.dispersion)
 
 
 def joined(first: Factored, second: Factored) -> Factored:
@@ -63,17 +71,8 @@ def joined(first: Factored, second: Factored) -> Factored:
     return Factored(root, root, sum(bases[1:], bases[0]) if bases else None, first.scale)
 
 
-def _clusters_reached(sums: Matrix) -> Array:
-    """For each sparse column, the number of clusters in which it has scores."""
-    counts = np.zeros(sums.shape[1], int)
-    counts[sums.is_sparse] = np.bincount(sums.sparse.indices, minlength=sums.sparse.shape[1])
-    return counts
-
-
-def _without_scores(basis: Array, sums: Matrix, dispersion: float) -> Array:
+def _without_scores(basis: Array, meat: Array, dispersion: float) -> Array:
     """The directions in which every cluster's scores sum to zero. Most fits have none."""
-    whitened = sums.times(basis)
-    meat = whitened.T @ whitened
     least = _NO_SCORES * max(dispersion, meat.diagonal().max(initial=0.0))
     if triangular.cholesky(meat - least * np.eye(len(meat))) is not None:
         return basis[:, :0]
@@ -81,7 +80,7 @@ def _without_scores(basis: Array, sums: Matrix, dispersion: float) -> Array:
     return basis @ vectors[:, values <= least]
 
 
-def _within_one_cluster(fitted: Estimate, column: str, basis: Array) -> Array:
+def _within_one_cluster(fitted: Estimate, column: str | None, basis: Array) -> Array:
     """The directions v, orthonormal under XᵀWX, for which Xv is zero outside one cluster.
 
     Give each cluster a random number r. Such a v is an eigenvector of XᵀWrX against XᵀWX, and r
@@ -91,7 +90,10 @@ def _within_one_cluster(fitted: Estimate, column: str, basis: Array) -> Array:
     inflation = fitted.inverse.inflation
     whiten = basis.shape[1] <= _FEW_DIRECTIONS or inflation > WELL_CONDITIONED
     grams = partial(_moments, fitted.family, fitted.solution.coef, basis if whiten else None)
-    moments = fitted.rows.sum_with_clusters(column, grams)
+    if column is None:
+        moments = fitted.rows.sum(lambda b: grams(b, mixed(b.start + np.arange(len(b.y)))))
+    else:
+        moments = fitted.rows.sum_with_clusters(column, grams)
     if not whiten:
         moments = [basis.T @ (moment @ basis) for moment in moments]
     # A prior belongs to no cluster, so it counts as rows at both ends of r's range.
