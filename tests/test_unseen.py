@@ -25,12 +25,13 @@ def lost_with_a_cluster(fit, clusters):
     X = fit.design_matrix().loc[:, fit.params.notna()]
     lost = pd.Series(True, fit.params.index)
     lost[X.columns] = False
-    root = np.linalg.qr(X, mode="r")
+    orthonormal, root = np.linalg.qr(X)
+    directions = []
     for cluster in clusters.unique():
-        inside = np.linalg.solve(root.T, X[clusters == cluster].T)
-        vectors, values, _ = np.linalg.svd(inside, full_matrices=False)
-        null = np.linalg.solve(root, vectors[:, values > 1 - 1e-9])
-        lost[X.columns] |= np.abs(null).max(axis=1, initial=0) > 1e-7
+        _, values, vectors = np.linalg.svd(orthonormal[clusters == cluster], full_matrices=False)
+        directions.append(vectors[values > 1 - 1e-9])
+    null = np.linalg.solve(root, np.vstack(directions).T)
+    lost[X.columns] = np.abs(null).max(axis=1, initial=0) > 1e-7
     return lost
 
 
