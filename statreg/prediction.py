@@ -18,7 +18,7 @@ from statreg.design.source import Ranges
 from statreg.errors import InputError, check_choice, check_number, counted, listing, warn
 from statreg.families.location import unbiasing
 from statreg.inference import wald
-from statreg.inference.covariance import Uncertainty
+from statreg.inference.covariance import Uncertainty, unless_unseen
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, at
@@ -174,9 +174,13 @@ def _bounds(
 ) -> Array:
     eta, matrix, shares = block.eta(coef), uncertainty.matrix, (alpha / 2, 1 - alpha / 2)
     se = np.zeros(len(eta)) if matrix is None else wald.standard_errors(matrix.quadratic(block.X))
+    # A new response's bounds are mostly noise, so they can do with an `se` that is too small.
+    known = se
+    if uncertainty.unseen is not None:
+        known = np.sqrt(unless_unseen(se**2, uncertainty.unseen.quadratic(block.X)))
     ends: Any
     if kind == "mean":
-        half = wald.critical_value(alpha, uncertainty.df) * se
+        half = wald.critical_value(alpha, uncertainty.df) * known
         ends = np.sort([family.mean(eta - half), family.mean(eta + half)], axis=0)
     elif noise is not None:
         # With rank (n + 1)p, a new residual falls below the quantile with chance p.
@@ -186,5 +190,5 @@ def _bounds(
         ends = [
             family.prediction_bound(share, eta, se, block.w, uncertainty.df) for share in shares
         ]
-    se = se * np.abs(family.mean_slope(eta)) * (np.nan if matrix is None else 1.0)
+    se = known * np.abs(family.mean_slope(eta)) * (np.nan if matrix is None else 1.0)
     return np.array([family.mean(eta), se, *ends]).T

@@ -211,3 +211,17 @@ def test_a_time_in_at_is_on_the_clock_of_its_column():
     found = sr.effects(fit, "x", at={"t": "2024-01-10 09:00"})
     new = pd.DataFrame({"x": [0, 1], "t": pd.Timestamp("2024-01-10 09:00", tz="Asia/Tokyo")})
     assert found["estimate"].item() == pytest.approx(np.diff(fit.predict(new)).item(), rel=1e-7)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_what_rests_on_a_single_cluster_has_no_standard_error(family):
+    random = np.random.default_rng(0)
+    data = pd.DataFrame({"id": np.arange(240) // 6, "x": random.normal(size=240)})
+    data = data.assign(y=random.poisson(np.exp(1 + data.x / 3)), first=data.id == 0)
+    fit = sr.fit("y ~ x + first", data, family=family, cov=sr.Cluster("id"))
+    with pytest.warns(sr.StatregWarning, match="'first'.*single cluster"):
+        table = sr.effects(fit)
+    assert table.estimate.notna().all() and table.se.isna().tolist() == [False, True]
+    new = data.iloc[[0, -1]]
+    assert fit.predict_interval(new, kind="mean").lower.isna().tolist() == [True, False]
+    assert fit.predict_interval(new).lower.notna().all()

@@ -19,6 +19,7 @@ from statreg.design.columns import read
 from statreg.design.rows import Rows
 from statreg.errors import InputError, check_number, listing, warn
 from statreg.inference import wald
+from statreg.inference.covariance import UNSEEN
 from statreg.linalg import Array
 from statreg.linalg.matrix import Matrix
 from statreg.result import Fit
@@ -95,6 +96,9 @@ def effects(
             f"Some effects of {listing(table.index[undefined].unique())} are NaN: they depend on "
             "an aliased coefficient, or the slope is infinite in some rows."
         )
+    if fit.uncertainty.unseen and (unseen := table["se"].isna() & ~undefined).any():
+        which = listing(table.index[unseen].unique())
+        warn(f"Some effects of {which} have no standard error: they rest on {UNSEEN}")
     return table
 
 
@@ -157,10 +161,10 @@ def _contrasts(averager: Averager, scenario: Scenario, focus: Focus) -> Iterator
 
 
 def _numbers(fit: Fit, average: Average, alpha: float) -> Array:
-    matrix, gradient = fit.uncertainty.matrix, average.gradient
+    gradient = average.gradient
     undetermined = fit.estimate.solution.span.undetermined(Matrix(gradient.T))
     value = np.where(undetermined, np.nan, average.value)
-    variance = np.nan if matrix is None else (gradient.T * matrix.times(gradient.T)).sum(axis=0)
+    variance = fit.uncertainty.variances(gradient, curved=not fit.family.weights_set_noise)
     se = wald.standard_errors(variance + 0 * value)
     return wald.columns(value, se, fit.uncertainty.df, alpha, not fit.estimate.is_map)
 
