@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from scipy import sparse as sp
 
 from statreg.linalg import Array, PerRow
+from statreg.linalg.banded import banded_gram, is_banded
 
 # Past this width, the cross-products of a matrix with sparse columns stay sparse.
 _DENSE_GRAM_WIDTH = 500
@@ -24,6 +26,13 @@ class Matrix:
 
     def __init__(self, dense: Array, sparse: Any = None, is_sparse: Any = None) -> None:
         self.dense, self.sparse, self.is_sparse = dense, sparse, is_sparse
+
+    @classmethod
+    def stacked(cls, parts: Sequence[Matrix]) -> Matrix:
+        """All the parts' rows, in order."""
+        first = parts[0]
+        sparse = None if first.sparse is None else sp.vstack([p.sparse for p in parts], "csr")
+        return cls(np.hstack([part.dense for part in parts]), sparse, first.is_sparse)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -60,10 +69,17 @@ class Matrix:
 
     def _bordered(self, dense_gram: Array) -> Any:
         cross = self.sparse.T @ self.dense.T
-        corner = self.sparse.T.tocsr() @ self.sparse
+        banded = is_banded(self.sparse)
+        corner = banded_gram(self.sparse) if banded else self.sparse.T.tocsr() @ self.sparse
         order = np.argsort(np.argsort(self.is_sparse, kind="stable"))
-        if len(order) <= _DENSE_GRAM_WIDTH:
-            return np.block([[dense_gram, cross.T], [cross, corner.toarray()]])[order][:, order]
+        if len(order) <= _DENSE_GRAM_WIDTH or banded:
+            gram = np.block([[dense_gram, cross.T], [cross, as_array(corner)]])
+            gram = gram if (np.diff(order) > 0).all() else gram.take(order, 0).take(order, 1)
+            # One band alone leaves nearly every cell empty, and Dask sends this from each worker.
+            is_thin = (
+                banded and len(order) > _DENSE_GRAM_WIDTH / 2 and gram.astype(bool).mean() < 0.1
+            )
+            return sp.csr_array(gram) if is_thin else gram
         parts = [[sp.csr_array(dense_gram), sp.csr_array(cross.T)], [sp.csr_array(cross), corner]]
         return sp.block_array(parts, format="csr")[order][:, order]
 
@@ -83,7 +99,9 @@ class Matrix:
 
     def squared(self) -> Matrix:
         """Each entry squared."""
-        sparse = None if self.sparse is None else self.sparse.power(2)
+        sparse = self.sparse
+        if sparse is not None:
+            sparse = sp.csr_array((sparse.data**2, sparse.indices, sparse.indptr), sparse.shape)
         return Matrix(np.square(self.dense), sparse, self.is_sparse)
 
     def column_squares(self, weights: PerRow = 1.0) -> Array:
