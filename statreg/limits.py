@@ -10,4 +10,6 @@ CELLS = 250_000_000
 FACTORISED = 5_000
 POLY_DEGREE = 100
 BASIS_COLUMNS = 5_000
+# Smooths, counting each group of a crossed one.
+CURVES = 300
 FORMULA_LENGTH = 1_000_000

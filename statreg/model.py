@@ -132,13 +132,13 @@ def cook(recipe: Recipe, table: Table, required: Sequence[str] = ()) -> Fit:
 
     # Tuning may widen a basis, so a penalised fit is never too small to need this.
     with blas_threads_for(rows.n, rows.dense_width + 100 * bool(groups)):
-        rows, solution, groups, paths = tune(rows, family, groups)
+        rows, solution, groups, paths, warnings = tune(rows, family, groups, recipe.cov)
 
     design = rows.design
     checks.check_rank(rows.n, solution.penalty.free, solution.span.aliased)
     estimate = Estimate(rows, solution, rows.n, design.shift, design.has_intercept)
     estimate = factors_first(estimate, design)
-    census.warnings += checks.solver_warnings(estimate, design.names)
+    census.warnings += [*warnings, *checks.solver_warnings(estimate, design.names)]
     return Fit(replace(recipe, scope=design.learnt.scope), design, estimate, census, groups, paths)
 
 

@@ -20,6 +20,7 @@ from statreg.families import Family
 from statreg.inference import residuals, wald
 from statreg.inference.covariance import Uncertainty, as_covariance, unless_unseen
 from statreg.inference.estimate import Estimate
+from statreg.inference.smooths import smooth_test
 from statreg.linalg import Array
 from statreg.linalg.factored import Factored
 from statreg.maketables import MakeTables
@@ -150,7 +151,7 @@ class Fit(MakeTables):
 
     @property
     def pvalues(self) -> pd.Series:
-        """Two-sided p-values. A MAP fit has none, so they are NaN."""
+        """Two-sided p-values. They are NaN in a smooth, and throughout under any other prior."""
         return self._labelled(self._columns()[:, 3])
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -158,10 +159,32 @@ class Fit(MakeTables):
         return pd.DataFrame(self._columns(alpha)[:, 4:], self._names.view())
 
     def _columns(self, alpha: float = 0.05) -> Array:
-        estimate = self.estimate
         return wald.columns(
-            estimate.params, self._bse, self.uncertainty.df, alpha, not estimate.is_map
+            self.estimate.params, self._bse, self.uncertainty.df, alpha, self.tested
         )
+
+    @cached_property
+    def smooths(self) -> list[Group]:
+        return [group for group in self.groups if group.is_smooth(self.design)]
+
+    @property
+    def has_tests(self) -> bool:
+        """Whether there are p-values: with no prior, or with none but the smooths'."""
+        return all(group in self.smooths or not group.prior.lam for group in self.groups)
+
+    @cached_property
+    def tested(self) -> Array:
+        in_smooths = self.design.columns_of([at for group in self.smooths for at in group.terms])
+        return ~in_smooths & self.has_tests
+
+    @cached_property
+    def smooth_tests(self) -> dict[str, wald.WaldTest]:
+        if not self.has_tests:
+            return {}
+        columns = {group.name: self.design.columns_of(group.terms) for group in self.smooths}
+        return {
+            name: smooth_test(self.estimate, self.uncertainty, c) for name, c in columns.items()
+        }
 
     def cov_params(self) -> pd.DataFrame:
         """The coefficients' covariance matrix."""
@@ -202,7 +225,7 @@ class Fit(MakeTables):
         """
         from statreg.inference.hypotheses import test
 
-        return test(hypothesis, self.design.names, self.estimate, self.uncertainty)
+        return test(hypothesis, self.design.names, self.estimate, self.uncertainty, self.tested)
 
     # Goodness of fit
 

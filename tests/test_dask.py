@@ -220,7 +220,7 @@ def test_the_passes_are_those_in_the_manual(many_rows, formula, options, passes)
 @pytest.mark.parametrize(
     ("formula", "family", "most"),
     [
-        ("y ~ rbf(x) + z", "gaussian", 5),
+        ("y ~ rbf(x) + z", "gaussian", 6),
         ("hit ~ x + z", "binomial", 10),
         ("count ~ x + z", "poisson", 10),
         ("heavy ~ x + z", "t", 12),
@@ -270,7 +270,8 @@ def test_only_small_summaries_travel(many_rows, formula, options, most):
         patch.setattr(partitions._Task, "__call__", measured)
         sr.fit(formula, dd.from_pandas(many_rows, npartitions=3), **options).summary()
     assert max(returned) < most
-    assert max(sent) < 50_000
+    # A curve travels as its table of spline coefficients, whose size the rows do not set.
+    assert max(sent) < max(most, 50_000)
 
 
 @may_warn

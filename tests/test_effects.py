@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from helpers import assert_close
 from inference_cases import PANEL, many_levels
-from scipy import special
+from scipy import special, stats
 
 import statreg as sr
 
@@ -60,7 +60,7 @@ def test_a_penalised_curve_has_the_slope_of_its_predictions():
     table = sr.effects(fit, at={"x": [0.3, 0.5]})
     ahead, behind = (fit.predict({"x": np.array([0.3, 0.5]) + h}) for h in (1e-6, -1e-6))
     assert_close(table.estimate, (ahead - behind) / 2e-6, 1e-6)
-    assert table.p.isna().all()
+    assert_close(table.p, 2 * stats.t.sf(np.abs(table.estimate / table.se), fit.df_resid))
     assert (table.se > 0).all()
 
 

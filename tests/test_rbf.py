@@ -93,9 +93,9 @@ def test_bad_settings_are_named(sine, setting):
         sr.fit(f"y ~ rbf(x, {setting})", sine)
 
 
-def test_only_the_rbf_term_is_penalised_and_its_columns_alike(plane):
+def test_beside_textbook_bumps_only_they_are_penalised_and_all_alike(plane):
     plane["y"] = CURVES["waves"](plane.x) + plane.noise
-    fit = sr.fit("y ~ poly(x, 5) + rbf(x)", plane)
+    fit = sr.fit("y ~ poly(x, 5) + rbf(x, centers=25)", plane)
     assert np.abs(np.vander(plane.x, 6).T @ fit.resid.to_numpy()).max() < 1e-7
     lam = strengths(fit, "rbf")
     assert lam.min() > 0
@@ -104,9 +104,9 @@ def test_only_the_rbf_term_is_penalised_and_its_columns_alike(plane):
 
 
 def test_the_summary_shows_the_basis_as_one_row(sine):
-    text = str(sr.fit("y ~ poly(x, 5) + rbf(x)", sine).summary())
+    text = str(sr.fit("y ~ poly(x, 5) + rbf(x, centers=9)", sine).summary())
     assert "poly(x, 5)[5]" in text
-    assert "rbf(x)[" not in text
+    assert "centers=9)[" not in text
     assert "bandwidth" in text
 
 

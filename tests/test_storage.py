@@ -233,7 +233,7 @@ def test_a_large_factor_and_a_triangular_root_take_no_more_room_than_they_need(p
 def test_a_file_is_strict_json_and_plain_arrays(path):
     make.fitted("lasso")[0].save(path)
     contents = members(path)
-    assert json.loads(contents.pop("statreg.json"), parse_constant=pytest.fail)["format"] == 1
+    assert json.loads(contents.pop("statreg.json"), parse_constant=pytest.fail)["format"] == 2
     kinds = {np.load(io.BytesIO(npy), allow_pickle=False).dtype.kind for npy in contents.values()}
     assert kinds <= set("biuf")
 
@@ -372,8 +372,8 @@ def test_foreign_newer_and_absent_files(saved, tmp_path):
     for name in ("a.pickle", "a.npz"):
         with pytest.raises(sr.InputError, match="not a saved fit"):
             sr.load(tmp_path / name)
-    edit(saved, format=2, written_by="7.0")
-    with pytest.raises(sr.InputError, match=r"format 2.*7\.0.*Upgrade"):
+    edit(saved, format=3, written_by="7.0")
+    with pytest.raises(sr.InputError, match=r"format 3.*7\.0.*Upgrade"):
         sr.load(saved)
     with pytest.raises(FileNotFoundError):
         sr.load(tmp_path / "absent")

@@ -11,7 +11,7 @@ from formulaic.transforms.contrasts import SumContrasts
 
 from statreg import limits
 from statreg.analysis.nested import compare_nested
-from statreg.analysis.reduction import Reducer, warn_if_untestable
+from statreg.analysis.reduction import Reducer, Row, warn_if_untestable
 from statreg.design import coding
 from statreg.design.layout import Design
 from statreg.design.nodes import Categories
@@ -27,11 +27,13 @@ def anova(fit: Fit, *others: Fit, type: int | None = None) -> pd.DataFrame:
     Least squares gets F = (sum_sq / df) / scale. Binomial and Poisson fits get the likelihood
     ratio, in a further column `lr_chi2`: `sum_sq` is then the fall in deviance, and `F` is χ²/df.
     A robust covariance or a robust family gets the Wald test under the fit's own covariance.
+    So does a fit with smooths, each of which is tested as a whole, as in mgcv.
 
     Parameters
     ----------
     fit, *others
-        Maximum-likelihood fits. Several must share their rows, response, weights and family.
+        Maximum-likelihood fits, or one with smooths. Several must share their rows, response,
+        weights and family.
     type
         For one fit. 1 tests each term after those before it; 2, the default, after all that do
         not contain it; 3 after all the others, with every factor's levels weighted equally.
@@ -65,10 +67,10 @@ def anova(fit: Fit, *others: Fit, type: int | None = None) -> pd.DataFrame:
                 f"anova takes fits, not {model.__class__.__name__}. Write anova(fit, type=2) or "
                 "anova(small, large)."
             )
-        if model.estimate.is_map:
+        if not model.has_tests or (others and model.smooths):
             raise InputError(
-                f"{model.formula!r} is a MAP fit, which has no p-values and so no ANOVA. Compare "
-                "such fits with sr.compare, or refit with prior='flat'."
+                f"{model.formula!r} is a MAP fit, which has no such ANOVA. Compare such fits with "
+                "sr.compare, or refit with prior='flat'."
             )
     if others:
         if type is not None:
@@ -76,14 +78,36 @@ def anova(fit: Fit, *others: Fit, type: int | None = None) -> pd.DataFrame:
         return compare_nested([fit, *others])
     type = 2 if type is None else type
     check_choice("type", type, [1, 2, 3])
-    return _by_term(fit, type)
+    if fit.smooths and type != 2:
+        raise InputError("beside a smooth, each term is tested after the others. Leave out type=.")
+    return _with_smooths(fit) if fit.smooths else _by_term(fit, type)
+
+
+def _with_smooths(fit: Fit) -> pd.DataFrame:
+    """Wald tests: of each smooth as a whole, and of the other terms at the smooths' averages."""
+    reducer, terms = Reducer(fit), fit.design.terms
+    owners = {at: group for group in fit.smooths for at in group.terms}
+    plain = [at for at, term in enumerate(terms) if term.variables and at not in owners]
+    rows = {}
+    for at, term in enumerate(terms):
+        if at in plain:
+            later = [k for k in plain if set(term.variables) < set(terms[k].variables)]
+            masks = (fit.design.columns_of(dropped) for dropped in ([at, *later], later))
+            rows[term.name] = reducer.between(*masks)
+        elif at in owners:
+            test = fit.smooth_tests[owners[at].name]
+            rows[owners[at].label(fit.design)] = test.df_num, np.nan, test.fvalue, test.pvalue
+    return _table(reducer, [*rows], [*rows.values()])
 
 
 def _by_term(fit: Fit, type: int) -> pd.DataFrame:
     reducer = Reducer(fit, in_order=type == 1)
-    names = ["`Residuals`" if t.name == "Residuals" else t.name for t in fit.design.terms]
     rows = [model.between(*masks) for model, *masks in _comparisons(reducer, type)]
-    names = names[fit.design.has_intercept :]
+    return _table(reducer, [term.name for term in fit.design.terms if term.variables], rows)
+
+
+def _table(reducer: Reducer, names: list[str], rows: list[Row]) -> pd.DataFrame:
+    fit, names = reducer.fit, ["`Residuals`" if name == "Residuals" else name for name in names]
     warn_if_untestable(fit, names, rows)
     rows.append((fit.df_resid, fit.deviance, np.nan, np.nan))
     index = pd.Index([*names, "Residuals"], name="term")

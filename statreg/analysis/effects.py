@@ -166,7 +166,7 @@ def _numbers(fit: Fit, average: Average, alpha: float) -> Array:
     value = np.where(undetermined, np.nan, average.value)
     variance = fit.uncertainty.variances(gradient, curved=not fit.family.weights_set_noise)
     se = wald.standard_errors(variance + 0 * value)
-    return wald.columns(value, se, fit.uncertainty.df, alpha, not fit.estimate.is_map)
+    return wald.columns(value, se, fit.uncertainty.df, alpha, fit.has_tests)
 
 
 def _labelled(

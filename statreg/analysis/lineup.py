@@ -108,6 +108,9 @@ def _column_parts(design: Design, labels: Mapping[str, str]) -> Iterator[Any]:
         return name, f"{whole}: {level}" if level else whole
 
     for run in design.runs:
+        if run.mixing:
+            yield from (((name, labels.get(name)),) for name in design.names[run.columns])
+            continue
         parts = [[labelled(part.variable, name) for name in part.names] for part in run.parts]
         yield from (combination[::-1] for combination in product(*parts[::-1]))
 
@@ -115,6 +118,8 @@ def _column_parts(design: Design, labels: Mapping[str, str]) -> Iterator[Any]:
 def _is_bulky(fit: Fit, term: Term) -> bool:
     has_factor = any(fit.design.variables[place].levels for place in term.variables)
     many = term.columns.stop - term.columns.start > _MOST_LEVELS
+    if any(fit.design.terms[at] is term for group in fit.smooths for at in group.terms):
+        return True
     if term.basis is None:
         return has_factor and many
     return many or not fit.estimate.penalty.free[term.columns].all()

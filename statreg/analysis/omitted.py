@@ -19,6 +19,7 @@ from statreg.errors import InputError, counted, listing, warn
 from statreg.linalg import Array
 from statreg.linalg.matrix import Matrix
 from statreg.result import Fit
+from statreg.tuning.bases import with_smooths
 
 # Stands for the response of the further terms' formula, and marks the rows that the fit used.
 _USED = "_residual_"
@@ -72,7 +73,8 @@ def _further_rows(rows: Rows, against: str, scope: Mapping[str, Any]) -> Rows:
             "which the test treats as typical rows."
         )
     further.learn_shift()
-    return further
+    # An rbf has no prior here, so it stands for the textbook's widest bumps.
+    return with_smooths(further, [])[0]
 
 
 def _spread(Z: Matrix, present: Array) -> Matrix:

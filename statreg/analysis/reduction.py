@@ -41,7 +41,7 @@ class Reducer:
         self.fit, self.in_order = fit, in_order
         self.estimate, self.uncertainty, family = fit.estimate, fit.uncertainty, fit.family
         # The likelihood is trusted, and its noise needs no new estimate for each smaller model.
-        self.by_deviance = not fit.recipe.cov.is_robust and (
+        self.by_deviance = not (fit.recipe.cov.is_robust or self.estimate.is_map) and (
             family.is_quadratic or self.estimate.has_likelihood_ratios
         )
         self._losses: dict[bytes, Loss] = {}
@@ -117,7 +117,9 @@ class Reducer:
         """(XᵀWX)⁻¹, which a saved fit holds only as its classical covariance."""
         if self.by_deviance and self.uncertainty.matrix:
             return replace(self.uncertainty.matrix, scale=1.0)
-        inverse = self.estimate.inverse if self.estimate.has_rows else None
+        # Beside a smooth, dropping a column moves the penalty too, so it has no sum of squares.
+        has_squares = self.estimate.has_rows and not self.estimate.is_map
+        inverse = self.estimate.inverse if has_squares else None
         return inverse.matrix if inverse else None
 
     def _wald(self, dropped: Array, matrix: Factored) -> tuple[int, float]:

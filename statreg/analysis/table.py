@@ -150,7 +150,7 @@ def _estimates(
         if fits[model].uncertainty.matrix is None:
             return format_number(estimate, digits), ""
         shown, spread = _with_common_decimals(estimate, se, digits)
-        brackets = "[{}]" if fits[model].estimate.is_map else "({})"
+        brackets = "({})" if fits[model].has_tests else "[{}]"
         count = 0 if fits[model].estimate.is_exact else sum(p < level for level in levels)
         return shown + "*" * count, brackets.format(spread)
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from scipy import sparse as sp
 from statreg import limits
 from statreg.design import coding
 from statreg.design.bases import Basis
+from statreg.design.bases.radial import Radial
+from statreg.design.bases.smooth import Smooth
 from statreg.design.binding import Learnt
 from statreg.design.coding import Coding
 from statreg.design.nodes import Categories, Expansion
@@ -23,7 +25,7 @@ from statreg.design.syntax import Formula
 from statreg.design.variables import Variable
 from statreg.errors import InputError
 from statreg.linalg import Array
-from statreg.linalg.matrix import Matrix, row_products
+from statreg.linalg.matrix import Matrix, as_array, row_products
 
 # A factor's columns are stored sparse when it has more than these columns and cells.
 _DENSE_WIDTH, _DENSE_CELLS = 8, 100_000
@@ -40,13 +42,32 @@ class Part:
     reduced: bool = False
 
 
+@dataclass(frozen=True, eq=False)
+class Mixing:
+    """The combinations of a smooth's own columns that a fit uses, with what is in their brackets.
+
+    There is a block for each column that the smooth is crossed with.
+    """
+
+    blocks: list[Array]
+    fields: list[list[str]]
+
+    @cached_property
+    def matrix(self) -> Any:
+        return self.blocks[0] if len(self.blocks) == 1 else sp.block_diag(self.blocks, "csr")
+
+
 @dataclass(slots=True)
 class Run:
-    """Consecutive columns: every product of its parts' columns, with the first part's fastest."""
+    """Consecutive columns: every product of its parts' columns, with the first part's fastest.
+
+    `sparse` is how those products are made. A `mixing` then turns them into a few dense columns.
+    """
 
     parts: list[Part]
     columns: slice
     sparse: bool
+    mixing: Mixing | None = None
 
 
 @dataclass(slots=True)
@@ -58,6 +79,11 @@ class Term:
     columns: slice
     # The basis that makes this term need a prior, as `rbf` and `words` do.
     basis: Basis | None = None
+
+    @property
+    def is_curve(self) -> bool:
+        """Whether it is an `rbf`, with or without settings."""
+        return isinstance(self.basis, Smooth | Radial)
 
 
 class Design:
@@ -75,6 +101,8 @@ class Design:
         learnt: Learnt,
         size: int,
     ) -> None:
+        # For each smooth term, by its place: the mixing of each of its runs.
+        self.mixings: Mapping[int, list[Mixing]] = {}
         self.formula, self.response, self.variables = formula, response, variables
         self.offsets, self.learnt, self.size = offsets, learnt, size
         self.has_intercept = () in formula.terms[:1]
@@ -94,8 +122,12 @@ class Design:
         for term, scoped in zip(terms, coding.scoped_terms(terms, spans_one), strict=True):
             start = width
             name = ":".join([self.variables[v].label for v in term]) or "Intercept"
-            for parts in scoped:
-                self.runs.append(self._run(name, [self._part(*part) for part in parts], width))
+            mixings: Sequence[Mixing | None]
+            mixings = self.mixings.get(len(self.terms)) or [None] * len(scoped)
+            for parts, mixing in zip(scoped, mixings, strict=True):
+                # A smooth goes first, so that each group's columns lie together.
+                parts = tuple(sorted(parts, key=lambda p: not isinstance(bases[p[0]], Smooth)))
+                self.runs.append(self._run(name, [self._part(*p) for p in parts], width, mixing))
                 width = self.runs[-1].columns.stop
             penalised = [basis for v in term if (basis := bases[v]) and basis.penalised]
             self.terms.append(Term(name, term, slice(start, width), *penalised[:1]))
@@ -103,12 +135,12 @@ class Design:
             raise InputError(
                 "the formula has no columns to fit. Keep the intercept, or add a term."
             )
-        self.names = [name for run in self.runs for name in _names(run.parts)]
+        self.names = [name for run in self.runs for name in self._names_of(run)]
         self.shift = np.zeros(width)
         self._widths = [term.columns.stop - term.columns.start for term in self.terms]
         self.is_sparse = np.zeros(width, bool)
         for run in self.runs:
-            if run.sparse:
+            if run.sparse and not run.mixing:
                 self.is_sparse[run.columns] = True
         self.absorbed = self._largest_factor()
         if len(set(self.names)) < width:
@@ -125,21 +157,36 @@ class Design:
         names = [f"{variable.label}[{field}]" for field in variable.fields[reduced:]]
         return Part(place, names, reduced=reduced)
 
-    def _run(self, term: str, parts: list[Part], start: int) -> Run:
-        width, cells, sparse = 1, 1, False
+    def _names_of(self, run: Run) -> list[str]:
+        if run.mixing is None:
+            return _names(run.parts)
+        smooth, *others = run.parts
+        label = self.variables[smooth.variable].label
+        cells = [f":{name}" for name in _names(others)] if others else [""]
+        pairs = zip(cells, run.mixing.fields, strict=True)
+        return [f"{label}[{field}]{cell}" for cell, fields in pairs for field in fields]
+
+    def _run(self, term: str, parts: list[Part], start: int, mixing: Mixing | None) -> Run:
+        width, cells, bumps, sparse = 1, 1, 1, False
         for part in parts:
             basis = self.variables[part.variable].basis
             width *= len(part.names)
             cells *= len(part.names) if part.coding else 1
+            bumps *= len(part.names) if isinstance(basis, Radial) else 1
             sparse |= bool(basis and basis.sparse)
-        stop = start + width
+        if bumps > limits.DENSE_COLUMNS:
+            raise InputError(
+                f"the term {term} crosses its centres to {bumps:,} columns, which is past the "
+                f"limit of {limits.DENSE_COLUMNS:,}. Put the columns in one rbf(), or use fewer."
+            )
+        stop = start + (sum(map(len, mixing.fields)) if mixing else width)
         if stop > limits.COLUMNS:
             raise InputError(
                 f"the term {term} has {width:,} columns, which takes the model past the "
                 f"limit of {limits.COLUMNS:,}. Cross fewer levels."
             )
         sparse |= cells > _DENSE_WIDTH and width * self.size > _DENSE_CELLS
-        return Run(parts, slice(start, stop), sparse)
+        return Run(parts, slice(start, stop), sparse, mixing)
 
     def _largest_factor(self) -> Array | None:
         def one_entry_a_row(part: Part) -> bool:
@@ -174,6 +221,16 @@ class Design:
         chosen[[*terms]] = True
         return chosen.repeat(self._widths)
 
+    def runs_in(self, columns: slice) -> list[Run]:
+        return [run for run in self.runs if columns.start <= run.columns.start < columns.stop]
+
+    @property
+    def row_cost(self) -> int:
+        """About how many values making a row takes, which sets the size of a block."""
+        dense = len(self.names) - int(np.count_nonzero(self.is_sparse))
+        smooths = (t.basis for t in self.terms if isinstance(t.basis, Smooth))
+        return dense + sum(basis.row_cost for basis in smooths)
+
     def references(self) -> dict[str, Any]:
         """The level that each factor's coefficients are measured from."""
         reduced = {p.variable for run in self.runs for p in run.parts if p.coding and p.reduced}
@@ -188,9 +245,19 @@ class Design:
         """This design with one variable changed. The terms that it is in lose their shift."""
         other = copy(self)
         other.variables = [*self.variables[:place], variable, *self.variables[place + 1 :]]
+        changed = [at for at, term in enumerate(self.terms) if place in term.variables]
+        return self._laid_out(other, changed)
+
+    def with_mixings(self, mixings: Mapping[int, list[Mixing]]) -> Design:
+        """This design with its smooths' final columns, which are centred and need no shift."""
+        other = copy(self)
+        other.mixings = mixings
+        return self._laid_out(other, [*mixings])
+
+    def _laid_out(self, other: Design, changed: list[int]) -> Design:
         other._lay_out()
-        for old, new in zip(self.terms, other.terms, strict=True):
-            if place not in old.variables:
+        for at, (old, new) in enumerate(zip(self.terms, other.terms, strict=True)):
+            if at not in changed:
                 other.shift[new.columns] = self.shift[old.columns]
         return other
 
@@ -211,11 +278,16 @@ class Design:
         sparse, at = [], 0
         for run in self.runs:
             columns = [self._columns(part, run, values, rows, made) for part in run.parts]
-            if run.sparse:
+            if not run.sparse:
+                product = reduce(_dense_products, columns) if columns else 1.0
+                product = run.mixing.matrix.T @ product if run.mixing else product
+            elif run.mixing:
+                product = reduce(row_products, map(_as_sparse, columns))
+                product = as_array(product @ run.mixing.matrix).T
+            else:
                 sparse.append(reduce(row_products, map(_as_sparse, columns)))
                 continue
             stop = at + run.columns.stop - run.columns.start
-            product = reduce(_dense_products, columns) if columns else 1.0
             np.subtract(product, shift[run.columns, None], out=dense[at:stop])
             at = stop
         if not sparse:
@@ -242,7 +314,7 @@ class Design:
         lost = np.zeros((len(self.names), count))
         for run in self.runs:
             basis = self.variables[run.parts[0].variable].basis if len(run.parts) == 1 else None
-            if basis and not basis.reads_text:
+            if basis and not basis.penalised:
                 known = basis.rounding(*(x[rows] for x in values[run.parts[0].variable]))
                 if known is not None:
                     lost[run.columns] = known.T

@@ -10,6 +10,7 @@ from typing import Any, NoReturn, Self, TypeVar
 
 import numpy as np
 
+from statreg.design.bases.sample import Sample
 from statreg.design.clusters import ClusterSums
 from statreg.design.frame import Frame
 from statreg.design.layout import Design
@@ -102,6 +103,10 @@ class PartitionedRows(ModelRows):
 
         found = frame.sum(summed)
         return _changed() if found is None else found
+
+    def input_sample(self, place: int, chosen: slice = slice(None)) -> Sample:
+        read = self._reader
+        return Sample(self.frame, lambda part: read(part).inputs_of(place)[chosen], {})
 
     def ranges(self) -> Ranges:
         return self._ranges

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from statreg import limits
+from statreg.design.bases.sample import Sample
 from statreg.design.frame import Frame
 from statreg.design.layout import Design
 from statreg.design.source import ModelRows, NewResponse, Ranges
@@ -85,7 +86,7 @@ class Rows(ModelRows):
     def _adopt(self, design: Design) -> None:
         super()._adopt(design)
         self._stored_densely = self.p - int(np.count_nonzero(design.is_sparse))
-        self._block_rows = max(_LEAST_BLOCK_ROWS, _BLOCK_CELLS // max(self._stored_densely, 1))
+        self._block_rows = max(_LEAST_BLOCK_ROWS, _BLOCK_CELLS // max(design.row_cost, 1))
         if self._stored_densely < self.p:
             # SciPy's sparse products have a cost for each call and each column.
             self._block_rows = max(self._block_rows, min(4 * self.p, 4 * _BLOCK_CELLS))
@@ -212,7 +213,7 @@ class Rows(ModelRows):
 
     def held(self) -> Source:
         costly = self._stored_densely < self.p or any(v.basis for v in self.design.variables)
-        if self.n * self._stored_densely > (_COSTLY_HELD_CELLS if costly else _HELD_CELLS):
+        if self.n * self.design.row_cost > (_COSTLY_HELD_CELLS if costly else _HELD_CELLS):
             return self
         return self if self._is_one_block else Held(self, self.sum(lambda block: [block]))
 
@@ -239,6 +240,12 @@ class Rows(ModelRows):
     @property
     def w(self) -> PerRow:
         return at(self._w, self.screening.rows)
+
+    def inputs_of(self, place: int) -> tuple[Array, ...]:
+        return tuple(values[self.screening.rows] for values in self._inputs[place])
+
+    def input_sample(self, place: int, chosen: slice = slice(None)) -> Sample:
+        return Sample(self.frame, lambda _: self.inputs_of(place)[chosen], {})
 
     def numeric_inputs(self) -> Iterator[tuple[str, float, Array]]:
         """Each numeric input's name, how far `predict` may go past its range, and its values."""

@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 
 import pandas as pd
 
+from statreg.design.bases.sample import Sample
 from statreg.design.layout import Design
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, Source
@@ -62,6 +63,10 @@ class ModelRows(Source):
     @abstractmethod
     def sum_with_clusters(self, column: str, function: Callable[[Block, Array], T]) -> T:
         """`sum`, where the function also gets a hash of each row's cluster."""
+
+    @abstractmethod
+    def input_sample(self, place: int, chosen: slice = slice(None)) -> Sample:
+        """Some inputs of a variable's basis, in these rows alone."""
 
     @abstractmethod
     def ranges(self) -> Ranges:

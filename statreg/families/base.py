@@ -66,6 +66,8 @@ class Family(Settings):
     exact_rows = 0
     # The leverage-corrected covariances HC2 and HC3 are defined.
     has_hat_matrix = True
+    # The variance over the law's own, where counts learn it beside a curve: quasi-likelihood's φ.
+    overdispersion = 1.0
 
     @property
     def name(self) -> str:
@@ -163,6 +165,14 @@ class Family(Settings):
         """φ in cov(β) = φ (XᵀWX + P)⁻¹."""
         return 1.0
 
+    def shows_dispersion(self, y: Array) -> bool:
+        """Whether these responses could vary more than the law allows, and be seen to."""
+        return False
+
+    def with_dispersion(self, dispersion: float) -> Self:
+        """The family, once the evidence has found this dispersion beside a curve."""
+        return self
+
     @property
     def has_quantiles(self) -> bool:
         """Whether it can give prediction intervals."""
@@ -186,7 +196,7 @@ class Family(Settings):
     def prediction_bound(self, share: float, eta: Array, se: Array, w: PerRow, df: float) -> Array:
         """A quantile of a new response, allowing for η's standard error. `df` is for t."""
         with np.errstate(divide="ignore", over="ignore"):
-            noise = 1 / self.information(self.mean(eta), eta, w)
+            noise = self.overdispersion / self.information(self.mean(eta), eta, w)
         # Move η by as much as its own error widens the noise.
         widening = se**2 / (np.sqrt(noise + se**2) + np.sqrt(noise))
         return self.quantile(share, eta + special.ndtri(share) * widening, w)

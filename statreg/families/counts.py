@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 from statreg.families.base import Family, Goodness, refuse_values
 from statreg.linalg import Array, PerRow
@@ -18,6 +19,12 @@ _LARGEST_ETA = 300.0
 class _Counts(Family):
     can_diverge = True
 
+    def with_dispersion(self, dispersion: float) -> Self:
+        return self.with_values(overdispersion=dispersion) if dispersion > 1 else self
+
+    def dispersion(self, nobs: int, edf: float) -> float:
+        return self.overdispersion
+
     def error(self, y: Array, eta: Array, w: PerRow) -> Array:
         return -self.log_density(y, eta, w)
 
@@ -25,10 +32,14 @@ class _Counts(Family):
         facts = [("Deviance", goodness.deviance), ("Null deviance", goodness.null_deviance)]
         if goodness.pearson is not None and goodness.df_resid > 0:
             facts.append(("Pearson χ²/df", goodness.pearson / goodness.df_resid))
+        if self.overdispersion > 1:
+            facts.append(("Dispersion (learnt)", self.overdispersion))
         return facts
 
     def notes(self, goodness: Goodness) -> list[str]:
         pearson, df = goodness.pearson, goodness.df_resid
+        if self.overdispersion > 1:
+            return []
         if pearson is None or df <= 0 or pearson < 1.2 * df or special.chdtrc(df, pearson) > 0.01:
             return []
         return [
@@ -66,6 +77,9 @@ class Binomial(_Counts):
                 "of trials as weights=, or the standard errors and log-likelihood will be off."
             )
         return None
+
+    def shows_dispersion(self, y: Array) -> bool:
+        return bool(np.any(y * (1 - y)))
 
     def mean(self, eta: Array) -> Array:
         return special.expit(eta)
@@ -110,6 +124,12 @@ class Binomial(_Counts):
 
     def quantile(self, share: float, eta: Array, w: PerRow) -> Array:
         trials, chance = np.maximum(np.round(w), 1), self.mean(eta)
+        if self.overdispersion > 1:
+            # The beta-binomial law with this variance, as far as the trials allow it.
+            correlation = np.minimum((self.overdispersion - 1) / np.maximum(trials - 1, 1), 0.99)
+            size = 1 / correlation - 1
+            shapes = size * np.maximum([chance, 1 - chance], 1e-12)
+            return stats.betabinom.ppf(share, trials, *shapes) / trials
         guess = trials * chance + special.ndtri(share) * np.sqrt(trials * self.mean_slope(eta))
 
         def cdf(count: Array) -> Array:
@@ -141,6 +161,9 @@ class Poisson(_Counts):
         refuse_values(label, y, (y < 0) | (np.abs(y - np.rint(y)) > 1e-7), needs)
         return None
 
+    def shows_dispersion(self, y: Array) -> bool:
+        return True
+
     def mean(self, eta: Array) -> Array:
         return np.exp(np.minimum(eta, _LARGEST_ETA))
 
@@ -171,7 +194,10 @@ class Poisson(_Counts):
         return np.log(y + 0.5), w * (y + 0.5)
 
     def quantile(self, share: float, eta: Array, w: PerRow) -> Array:
-        rate, z = self.mean(eta), special.ndtri(share)
+        rate, z, excess = self.mean(eta), special.ndtri(share), self.overdispersion - 1
+        if excess > 1e-6:
+            # The negative binomial law with this variance.
+            return stats.nbinom.ppf(share, np.maximum(rate, 1e-12) / excess, 1 / (1 + excess))
         guess = rate + z * np.sqrt(rate) + (z**2 - 1) / 6
         return _least_count(share, guess, lambda count: special.pdtr(count, rate))
 

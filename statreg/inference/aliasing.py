@@ -55,6 +55,8 @@ def precedence(design: Design) -> Array:
 
     at_reference = np.zeros(len(design.names), bool)
     for run in design.runs:
+        if run.mixing:
+            continue
         flags = np.zeros(1, bool)
         for part in run.parts:
             flags = np.logical_or.outer(_at_reference(design, part), flags).ravel()

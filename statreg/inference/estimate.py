@@ -254,8 +254,18 @@ class Estimate:
         far = np.flatnonzero(leverage > min(max(2 * typical, 0.2), 15 * typical))
         return [str(label) for label in self.rows.index[far[np.argsort(-leverage[far])]]]
 
+    def widened(self, covariance: Factored) -> Factored:
+        """A covariance, plus what the uncertainty of a smooth's learnt prior adds to it."""
+        forces = self.solution.sensitivity
+        if forces is None or self.inverse is None or not covariance.scale > 0:
+            return covariance
+        moves = self.inverse.matrix.times(forces) / covariance.scale**0.5
+        return covariance.mapped(lambda side: np.hstack([side, moves]), covariance.base)
+
     def scaled_inverse(self) -> Factored | None:
-        return None if self.inverse is None else self.inverse.matrix.scaled(self.dispersion)
+        if self.inverse is None:
+            return None
+        return self.widened(self.inverse.matrix.scaled(self.dispersion))
 
 
 def _informed(family: Family, coef: Array, block: Block) -> Block:

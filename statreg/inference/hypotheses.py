@@ -26,11 +26,19 @@ from statreg.linalg.factored import Factored
 _MOST_TESTED = 2_000
 
 
-def test(hypothesis: Any, names: list[str], fitted: Estimate, uncertainty: Uncertainty) -> WaldTest:
-    """Test constraints written as text, such as `"a = b, c = 0"`, or given as a matrix."""
-    if fitted.is_map or uncertainty.matrix is None:
+def test(
+    hypothesis: Any, names: list[str], fitted: Estimate, uncertainty: Uncertainty, tested: Array
+) -> WaldTest:
+    """Test constraints written as text, such as `"a = b, c = 0"`, or given as a matrix.
+
+    `tested` masks the coefficients that have p-values.
+    """
+    if not tested.any() or uncertainty.matrix is None:
         raise InputError("a MAP fit has no p-values, so it has no Wald test. Use prior='flat'.")
     matrix, values = read_constraints(hypothesis, names)
+    if (smooth := np.abs(matrix).any(axis=0) & ~tested).any():
+        which = listing([names[at] for at in np.flatnonzero(smooth)])
+        raise InputError(f"the hypothesis uses {which}, of a smooth. sr.anova tests the smooths.")
     if (aliased := np.abs(matrix).any(axis=0) & fitted.aliased).any():
         which = listing([names[at] for at in np.flatnonzero(aliased)])
         raise InputError(f"the hypothesis uses {which}, which is aliased and has no estimate.")

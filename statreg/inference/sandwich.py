@@ -72,7 +72,7 @@ def sandwich(fitted: Estimate, bread: Factored, meat: Meat, factor: float = 1.0)
     prior = fitted.dispersion * fitted.penalty.l2 if fitted.is_map else fitted.penalty.l2
     left = root @ (meat.whitened + (root.T * prior) @ root)
     if bread.base is None:
-        return Factored(left, root)
+        return fitted.widened(Factored(left, root))
     diagonal = bread.base.diagonal()
     spread = sp.diags_array(diagonal).tocsc()[:, np.flatnonzero(diagonal)]
     cross = spread @ meat.cross + (diagonal * prior)[:, None] * root
@@ -81,7 +81,7 @@ def sandwich(fitted: Estimate, bread: Factored, meat: Meat, factor: float = 1.0)
     for weight, U in meat.thin:
         rights.append(spread @ U.T)
         lefts.append(weight * rights[-1])
-    return Factored(np.hstack(lefts), np.hstack(rights), base.tocsr())
+    return fitted.widened(Factored(np.hstack(lefts), np.hstack(rights), base.tocsr()))
 
 
 def why_no_inverse(fitted: Estimate) -> str:

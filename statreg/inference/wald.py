@@ -29,11 +29,11 @@ def p_value(statistic: Any, df: float) -> Any:
     return 2 * special.stdtr(df, -np.abs(statistic))
 
 
-def columns(value: Array, se: Array, df: float, alpha: float, tested: bool) -> Array:
+def columns(value: Array, se: Array, df: float, alpha: float, tested: Array | bool) -> Array:
     """The columns of a tidy table: estimate, se, statistic, p (if `tested`), lower and upper."""
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic = value / se
-    p, half = p_value(statistic, df) * (1 if tested else np.nan), critical_value(alpha, df) * se
+    p, half = np.where(tested, p_value(statistic, df), np.nan), critical_value(alpha, df) * se
     return np.column_stack([value, se, statistic, p, value - half, value + half])
 
 

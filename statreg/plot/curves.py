@@ -184,7 +184,7 @@ def _terms_named(fit: Fit, name: str) -> list[Term]:
     if not found:
         valid = dict.fromkeys(n for term in terms for n in (*_reads(fit, term), term.name))
         raise InputError(f"term= names {name!r}, but must be {listing(valid, 12, 'or')}.")
-    if any(term.basis and term.basis.sparse for term in found):
+    if any(term.basis and term.basis.reads_text for term in found):
         raise InputError(
             f"{name!r} is free text, which has no axis. "
             f"Use sr.plot.coefficients(fit, keep={found[0].name!r})."

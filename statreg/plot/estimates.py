@@ -75,7 +75,7 @@ def coefficients(
     ax.set_ylim(len(shown) - 0.5, -0.5)
     canvas.legend(ax, entries * (len(models) > 1), outside=True)
     with_errors = [fit for fit in models if fit.uncertainty.matrix is not None]
-    kinds = sorted({"credible" if fit.estimate.is_map else "confidence" for fit in with_errors})
+    kinds = sorted({"confidence" if fit.has_tests else "credible" for fit in with_errors})
     interval = f", with {100 * (1 - alpha):g}% {' or '.join(kinds)} interval" * bool(kinds)
     ax.set_xlabel(canvas.literal(f"Estimate{interval}"))
     no_errors = "An L1 prior gives no intervals." * any(fit.estimate.has_l1 for fit in models)

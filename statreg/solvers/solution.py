@@ -30,6 +30,8 @@ class Solution:
     drift: Array | None = None
     # Each row's score, where a kink in the loss leaves it to the solver to choose.
     scores: Array | None = None
+    # F, where (XᵀWX + P)⁻¹F is how far `coef` moves with the uncertainty of learnt prior variances.
+    sensitivity: Array | None = None
     # By-products of least squares: the `Inverse`, the residual sum of squares, and the raw
     # intercept with its unscaled variance, to more digits than undoing the shift would leave.
     inverse: Any = None

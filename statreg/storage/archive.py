@@ -19,7 +19,7 @@ from statreg import limits
 from statreg.errors import InputError
 from statreg.linalg import Array
 
-FORMAT = 1
+FORMAT = 2
 _DOCUMENT = "statreg.json"
 # Nothing is written compressed, but a file that was zipped again may unpack to this many times
 # its size.

@@ -16,7 +16,7 @@ from statreg.design.bases import Basis
 from statreg.design.binding import Binder, Learnt
 from statreg.design.build import rebuild
 from statreg.design.functions import Scope
-from statreg.design.layout import Design
+from statreg.design.layout import Design, Mixing
 from statreg.design.nodes import Call, Categories, Constant, Expansion, Node
 from statreg.design.schema import KINDS, ColumnType
 from statreg.design.syntax import Formula, parse
@@ -25,6 +25,8 @@ from statreg.storage.allowed import function_name
 from statreg.storage.formulas import Inspection, Part, checked, refusal, written_factors
 from statreg.storage.settings import BASES
 from statreg.storage.values import Reader, Unstorable, Writer
+
+_MIXING = "blocks fields"
 
 
 def write_design(design: Design, writer: Writer) -> dict[str, Any]:
@@ -47,6 +49,10 @@ def write_design(design: Design, writer: Writer) -> dict[str, Any]:
         "states": {text: writer.value(state) for text, state in design.learnt.states.items()},
         "variables": [_shape(v, writer) for v in (design.response, *design.variables)],
         "types": {n: _write_type(n, t, writer) for n, t in types.items() if _has_a_name(t.zone)},
+        "mixings": [
+            [term, [writer.record(mixing, _MIXING) for mixing in runs]]
+            for term, runs in design.mixings.items()
+        ],
         **writer.record(design, "size names shift"),
     }
 
@@ -163,10 +169,14 @@ def read_design(stored: dict[str, Any], reader: Reader) -> Design:
         if not callable(function):
             raise InputError(f"{text!r} must be a function, not {function!r:.60}.")
     columns = tuple(stored["columns"])
-    # Files of format 1 have none of these three keys.
+    # Files of format 1 have none of these keys.
     grammar = stored.get("grammar", 1)
     states = {text: reader.value(state) for text, state in stored.get("states", {}).items()}
     types = {name: _read_type(found, reader) for name, found in stored.get("types", {}).items()}
+    mixings = {
+        int(term): [Mixing(**reader.record(mixing, _MIXING)) for mixing in runs]
+        for term, runs in stored.get("mixings", [])
+    }
     formula, inspection = checked(stored["formula"], columns, constants, functions, bases, grammar)
     learnt = Learnt(Scope(), constants, bases, list(stored["whole_column"]), states)
     for text, part in inspection.functions.items():
@@ -175,6 +185,7 @@ def read_design(stored: dict[str, Any], reader: Reader) -> Design:
     shapes = [(reader.value(v["levels"]), reader.value(v["fields"])) for v in stored["variables"]]
     _check_width(formula, shapes, stored["names"])
     design = rebuild(formula, learnt, shapes, types, int(stored["size"]))
+    design = design.with_mixings(mixings) if mixings else design
     if design.names != stored["names"]:
         raise ValueError("the formula does not give the columns that were saved")
     design.shift = reader.value(stored["shift"])

@@ -72,6 +72,7 @@ def write_fit(fit: Fit, writer: Writer) -> dict[str, Any]:
         "bse": writer.value(fit.bse.to_numpy()),
         "overall_test": writer.record(fit.overall_test, _TEST),
         "likelihood_ratio": isinstance(fit.overall_test, LikelihoodRatio),
+        "smooth_tests": {name: writer.record(t, _TEST) for name, t in fit.smooth_tests.items()},
         "ranges": writer.value(fit.predictor.ranges),
         "held_out_noise": writer.value(_held_out_noise(fit)),
     }
@@ -101,6 +102,10 @@ def read_fit(stored: dict[str, Any], reader: Reader) -> Fit:
     _fill(
         fit,
         uncertainty=Uncertainty(matrix, **uncertainty, unseen=unseen),
+        smooth_tests={
+            name: WaldTest(**reader.record(found, _TEST))
+            for name, found in stored.get("smooth_tests", {}).items()
+        },
         _bse=reader.value(stored["bse"]),
         overall_test=test(**reader.record(stored["overall_test"], _TEST)),
     )

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from statreg import families, priors
-from statreg.design.bases import Basis, polynomial, radial, splines, words
+from statreg.design.bases import Basis, curve, polynomial, radial, splines, surface, words
 from statreg.design.functions import Standardize
 from statreg.errors import InputError, listing
 from statreg.inference import covariance
@@ -72,8 +72,8 @@ FAMILIES = Kinds(
         "quantile": (families.Quantile, _QUANTILE),
         "huber": (families.Huber, "learnt k sigma spread inside score_square"),
         "t": (families.StudentT, "learnt df sigma least_df"),
-        "binomial": (families.Binomial, "learnt"),
-        "poisson": (families.Poisson, "learnt"),
+        "binomial": (families.Binomial, "learnt overdispersion"),
+        "poisson": (families.Poisson, "learnt overdispersion"),
     },
 )
 PRIORS = Kinds(
@@ -97,11 +97,13 @@ COVARIANCES = Kinds(
 BASES = Kinds(
     Basis,
     {
-        "poly": (polynomial.Polynomial, "degree raw centre half alpha norms"),
+        "poly": (polynomial.Polynomial, "degree raw centre half alpha norms bounds"),
         "scale": (polynomial.Scale, "center scale ddof"),
         "center": (polynomial.Center, "center scale ddof"),
         "standardize": (Standardize, "center scale ddof"),
-        "rbf": (radial.Radial, "centers bandwidth widths stretch"),
+        "rbf": (radial.Radial, "centers bandwidth widths stretch period"),
+        "curve": (curve.Curve, "scales finest knots"),
+        "surface": (surface.Surface, "scales orders"),
         "bs": (splines.BSpline, "df knots bounds degree spans_intercept"),
         "ns": (splines.NaturalSpline, "df knots bounds slopes unbent"),
         "cr": (splines.CubicSpline, "df knots bounds centring"),

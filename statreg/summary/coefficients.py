@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from statreg.design.bases.smooth import Smooth
 from statreg.design.layout import Term
 from statreg.errors import counted
 from statreg.report import Table, format_number, format_p
@@ -25,13 +26,17 @@ _FORMATS: dict[str, Callable[[float], str]] = {
 
 
 def tables(fit: Fit, alpha: float) -> list[Table]:
-    bases = [term for term in fit.design.terms if _is_summed_up(fit, term)]
+    summed_up = (term for term in fit.design.terms if _is_summed_up(fit, term))
+    bases = [term for term in summed_up if term.basis and not isinstance(term.basis, Smooth)]
     words = [_words(fit, term) for term in bases if term.basis and term.basis.reads_text]
-    return [table for table in (_columns(fit, alpha), _bases(fit, bases), *words) if table.rows]
+    found = _columns(fit, alpha), _smooths(fit), _bases(fit, bases), *words
+    return [table for table in found if table.rows]
 
 
 def _is_summed_up(fit: Fit, term: Term) -> bool:
     """A penalised basis gets one row, as its coefficients mean nothing one by one."""
+    if any(fit.design.terms[at] is term for group in fit.smooths for at in group.terms):
+        return True
     return term.basis is not None and not fit.estimate.penalty.free[term.columns].all()
 
 
@@ -62,7 +67,7 @@ def _columns(fit: Fit, alpha: float) -> Table:
     headers = {"estimate": "coef"}
     if fit.uncertainty.matrix is not None:
         tests = {"se": "std err", "statistic": law, "p": f"P>|{law}|"}
-        headers |= {"se": "post. SD"} if fit.estimate.is_map else tests
+        headers |= tests if fit.has_tests else {"se": "post. SD"}
         headers |= {"lower": f"[{alpha / 2:g}", "upper": f"{1 - alpha / 2:g}]"}
     values, rows = fit.tidy(alpha)[[*headers]].to_numpy(), []
     for at in listed(fit)[0]:
@@ -71,6 +76,18 @@ def _columns(fit: Fit, alpha: float) -> Table:
         first = "aliased" if fit.estimate.aliased[at] else cells[0]
         rows.append([fit.design.names[at], first, *cells[1:]])
     return Table(["", *headers.values()], rows)
+
+
+def _smooths(fit: Fit) -> Table:
+    rows = []
+    for group in fit.smooths:
+        edf = fit.estimate.column_edf[fit.design.columns_of(group.terms)].sum()
+        basis, cells = fit.design.terms[group.terms[-1]].basis, [f"{edf:.2f}"]
+        if test := fit.smooth_tests.get(group.name):
+            cells += [str(test.df_num), format_number(test.fvalue, 4), format_p(test.pvalue)]
+        rows.append([group.label(fit.design), *cells, basis.describe() if basis else ""])
+    tests = ["test df", "F", "P>F"] if fit.has_tests else []
+    return Table(["Smooth", "edf", *tests, "scale"], rows)
 
 
 def _bases(fit: Fit, terms: list[Term]) -> Table:

@@ -69,6 +69,8 @@ def _overall_test(test: WaldTest) -> dict[str, str]:
 
 def _prior(fit: Fit, group: Group) -> str:
     prior = group.prior
+    if group in fit.smooths and prior.by == "evidence":
+        return f"smooth on {group.label(fit.design)}, by REML"
     if not prior.lam:
         return f"flat on {group.name}"
     mix = f", L1 share {prior.l1_ratio:g}" if 0 < prior.l1_ratio < 1 else ""

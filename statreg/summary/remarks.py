@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from statreg.design.bases.smooth import Smooth
 from statreg.errors import counted, listing
 from statreg.summary.coefficients import listed
 
@@ -95,6 +96,8 @@ def _on_columns(fit: Fit) -> Iterator[str]:
         )
     smooths = []
     for term in design.terms:
+        if isinstance(term.basis, Smooth):
+            continue
         if term.basis and estimate.is_map and estimate.column_edf[term.columns].sum() < 0.005:
             yield f"{term.name} is shrunk to zero: it adds nothing to the other terms."
         elif term.basis and not term.basis.sparse:
@@ -108,7 +111,12 @@ def _on_columns(fit: Fit) -> Iterator[str]:
 
 def _on_the_optimum(fit: Fit) -> Iterator[str]:
     estimate = fit.estimate
-    if estimate.is_map and fit.uncertainty.matrix is not None:
+    if fit.smooths and fit.has_tests:
+        yield (
+            "Each smooth is centred, and is tested as a whole against no effect, less any straight "
+            "line that another term holds. Its intervals are credible intervals."
+        )
+    elif estimate.is_map and fit.uncertainty.matrix is not None:
         yield (
             "Under a Gaussian prior, the spreads are posterior SDs and the intervals are credible "
             "intervals, at the λ shown. There are no p-values."

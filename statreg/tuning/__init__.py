@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from statreg.design.source import ModelRows
 from statreg.families import Family
@@ -10,6 +13,7 @@ from statreg.priors import Penalty
 from statreg.solvers import Solution, solve
 from statreg.solvers.inverse import can_invert
 from statreg.tuning import ridge
+from statreg.tuning.bases import with_smooths
 from statreg.tuning.crossval import by_cross_validation
 from statreg.tuning.groups import Group, combined, penalty_of, standardised
 from statreg.tuning.path import Path
@@ -24,14 +28,23 @@ class Tuned(NamedTuple):
     solution: Solution
     groups: list[Group]
     paths: dict[str, Path]
+    warnings: tuple[str, ...] = ()
 
 
-def tune(rows: ModelRows, family: Family, groups: list[Group]) -> Tuned:
-    """Choose the bases' bandwidths, then the strengths, and solve at those."""
+_NOT_CONVERGED = (
+    "The search for the marginal likelihood's maximum did not converge, so the penalties may be "
+    "too weak or too strong. The fit is exact for those shown."
+)
+
+
+def tune(rows: ModelRows, family: Family, groups: list[Group], cov: Any) -> Tuned:
+    """Choose the bases, then the strengths, and solve at those. `cov` may declare dependence."""
     if not groups:
         return Tuned(rows, solve(rows, family, Penalty.none(rows.p)), [], {})
-    rows, groups, current, paths = settle_by_evidence(rows, family, standardised(groups, rows))
-    waiting, start = [k for k, group in enumerate(groups) if group.prior.is_learnt], None
+    rows, groups = with_smooths(rows, groups)
+    learnt, current = settle_by_evidence(rows, family, standardised(groups, rows), cov)
+    rows, groups, paths, start = learnt.rows, [*learnt.groups], learnt.paths, learnt.coef
+    waiting = [k for k, group in enumerate(groups) if group.prior.is_learnt]
     for k in waiting * (2 if len(waiting) > 1 else 1):
         others = combined(current[:k] + current[k + 1 :], rows.p)
         path = paths[groups[k].name] = _by_held_out_error(rows, family, groups[k], others)
@@ -39,9 +52,16 @@ def tune(rows: ModelRows, family: Family, groups: list[Group]) -> Tuned:
     for k in waiting:
         path = paths[groups[k].name]
         groups[k] = groups[k].with_prior(lam=path.lam, by=path.by)
+    penalty = penalty_of(groups, rows.design)
     if any(group.prior.spread for group in groups):
-        return Tuned(rows, *solve_with_the_noise(rows, family, groups), paths)
-    return Tuned(rows, solve(rows, family, penalty_of(groups, rows.design), start), groups, paths)
+        solution, groups = solve_with_the_noise(rows, family, groups)
+    elif learnt.solution and all(map(np.array_equal, penalty, learnt.solution.penalty)):
+        solution = learnt.solution
+    else:
+        solution = solve(rows, family, penalty, start)
+    family = solution.family.with_dispersion(learnt.dispersion)
+    solution = replace(solution, family=family, sensitivity=learnt.sensitivity)
+    return Tuned(rows, solution, groups, paths, () if learnt.converged else (_NOT_CONVERGED,))
 
 
 def _by_held_out_error(rows: ModelRows, family: Family, group: Group, others: Penalty) -> Path:

@@ -1,4 +1,4 @@
-"""The choice among a basis's variants, such as the bandwidths of `rbf`."""
+"""The choice among a basis's variants, such as the bandwidths of a textbook `rbf`."""
 
 from __future__ import annotations
 
@@ -22,9 +22,9 @@ _MOST_ADDED = 2_000
 
 class Candidate(NamedTuple):
     score: float
-    lam: float
-    design: Design
-    sums: Squares
+    basis: Basis
+    # The sums under it; None if a narrower basis stood in for it.
+    sums: Squares | None
 
 
 def unsettled(design: Design) -> dict[int, list[Basis]]:
@@ -38,20 +38,21 @@ def best_variant(
     place: int,
     variants: list[Basis],
     included: Callable[[Design], Array],
-    judge: Callable[[Design, Squares], tuple[float, float]],
+    judge: Callable[[Design, Squares], float],
 ) -> Candidate:
     """Try variants from the smoothest on, until the best is well behind.
 
-    `included` masks the columns to be summed, and `judge` gives their strength and score.
+    `included` masks the columns to be summed, and `judge` gives their score.
     """
-    widths = _affordable(rows, place, variants)
+    stand_ins = [variant.stand_in() for variant in variants]
+    widths = _affordable(rows, place, stand_ins)
     found: list[Candidate] = []
     stop = max(_LEAST_AT_FIRST, int((widths <= _CHEAP_WIDTH).sum()))
-    while batch := variants[len(found) : min(stop, len(widths))]:
-        designs = [rows.design.with_basis(place, variant) for variant in batch]
-        for design, sums in zip(designs, _sums(rows, designs, included), strict=True):
-            lam, score = judge(design, sums)
-            found.append(Candidate(score, lam, design, sums))
+    while batch := range(len(found), min(stop, len(widths))):
+        designs = [rows.design.with_basis(place, stand_ins[at]) for at in batch]
+        for at, design, sums in zip(batch, designs, _sums(rows, designs, included), strict=True):
+            is_itself = stand_ins[at] is variants[at]
+            found.append(Candidate(judge(design, sums), variants[at], sums if is_itself else None))
         # Among variants that the data cannot tell apart, the smoothest wins.
         top = max(candidate.score for candidate in found)
         best = next(at for at, candidate in enumerate(found) if candidate.score >= top - 0.01)

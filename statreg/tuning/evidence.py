@@ -1,148 +1,222 @@
-"""Bandwidths and Gaussian strengths, chosen together by the evidence.
+"""The evidence of Gaussian priors whose variances depend on a vector θ, and its maximum.
 
-Other families than the Gaussian go round: least squares on a working response chooses, the
-family refits, and that gives the next working response.
+The evidence is the marginal likelihood with the unpenalised coefficients integrated out: REML
+(Harville 1974). With P the prior precisions over the noise's, H = XᵀWX + P and Q = RSS + βᵀPβ,
+
+    −2 log evidence = Q/φ + df log 2πφ + log |H| − log |P|.
 """
 
 from __future__ import annotations
 
-from functools import partial
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
-from statreg.design.layout import Design
-from statreg.design.source import ModelRows
-from statreg.families import Family, Gaussian
-from statreg.linalg import Array, PerRow
-from statreg.linalg.blocks import Block, Source
-from statreg.priors import Penalty
-from statreg.solvers import Solution, noise, solve
-from statreg.solvers.hessian import Squares, squares
-from statreg.tuning import ridge
-from statreg.tuning.bandwidth import best_variant, unsettled
-from statreg.tuning.groups import Group, penalty_of
-from statreg.tuning.path import Path
-from statreg.tuning.spectrum import Spectrum
+from statreg.linalg import Array
+from statreg.solvers.hessian import Squares
+from statreg.solvers.inverse import Inverse, invert
 
-_MOST_ROUNDS = 5
-_MOST_SWEEPS = 20
-
-
-def learn(
-    rows: ModelRows, family: Family, groups: list[Group], left_out: list[Group]
-) -> tuple[ModelRows, list[Group], dict[str, Path]]:
-    """Settle the bases, and fill in the strengths of these ridges. `left_out` terms are ignored."""
-    search = _Search(rows.design, groups, left_out)
-    if family.is_quadratic:
-        rows = search.run(rows, None if family.learnt else family.variance)
-        return rows, search.groups, search.paths
-    working = search.run(rows.with_response(partial(_first_response, family)), None, quick=True)
-    rows, coef = rows.with_design(search.design), search.fit(working, Gaussian().begun()).coef
-    fitted = noise.suited(search.among(rows), family, coef)
-    for _ in range(_MOST_ROUNDS):
-        bases, strengths = search.bases(), search.log_strengths()
-        working = rows.with_response(partial(_working_response, fitted, search.widened(coef)))
-        search.run(working, None if family.noise else 1.0)
-        rows, same = rows.with_design(search.design), bases == search.bases()
-        solution = search.fit(rows, family, coef if same else None)
-        fitted, coef = solution.family, solution.coef
-        if same and np.allclose(strengths, search.log_strengths(), atol=0.15):
-            break
-    return rows, search.groups, search.paths
+_MOST_STEPS = 200
+_MOST_HALVINGS = 25
+# No step changes a log variance that matters by more than this.
+_LONGEST_STEP = 5.0
+# A log variance matters above this, against the column's sampling variance.
+_FAINT = -2.0
+# The SD that stands for a flat prior on θ, in setting a least curvature.
+_WIDEST_SD = 1e4
+# Below this share of the total, a sum of squares is rounding.
+_LEAST_MISFIT = 1e-13
 
 
-def _first_response(family: Family, block: Block) -> tuple[Array, PerRow]:
-    y, w = family.first_guess(block.y, block.w)
-    return y - block.offset, w
+class VarianceModel(NamedTuple):
+    """The log prior variances of some `columns`, over the noise's: `offset + features @ θ`.
+
+    θ has independent Gaussian priors, which are flat where `sd` is infinite.
+    """
+
+    columns: Array
+    offset: Array
+    features: Array
+    mean: Array
+    sd: Array
+    start: Array
+    # Each precision gains this share of its column's own information, to keep H well conditioned.
+    floor: Array
+    # A column whose prior variance is below this share of its sampling variance is left out.
+    negligible: Array
+
+    @classmethod
+    def of_ridge(cls, precisions: Array, floor: float) -> VarianceModel:
+        """One parameter with a flat prior, which gives these precisions where it is 0."""
+        columns, zero = np.flatnonzero(precisions), np.zeros(1)
+        ones, offset = np.ones(len(columns)), -np.log(precisions[columns])
+        return cls(
+            columns, offset, ones[:, None], zero, zero + np.inf, zero, ones * floor, 0 * ones
+        )
+
+    @classmethod
+    def joined(cls, models: list[VarianceModel]) -> VarianceModel:
+        if not models:
+            none = np.zeros(0)
+            return cls(np.zeros(0, int), none, np.zeros((0, 0)), none, none, none, none, none)
+        parts = dict(zip(cls._fields, zip(*models, strict=True), strict=True))
+        features = linalg.block_diag(*parts.pop("features"))
+        return cls(features=features, **{key: np.concatenate(part) for key, part in parts.items()})
 
 
-def _working_response(family: Family, coef: Array, block: Block) -> tuple[Array, PerRow]:
-    eta = block.eta(coef)
-    weight = np.maximum(family.information(block.y, eta, block.w), 1e-300)
-    return eta - block.offset + family.derivatives(block.y, eta, block.w)[0] / weight, weight
+class Dispersion(NamedTuple):
+    """The bounds within which φ takes its best value."""
+
+    low: float = 0.0
+    high: float = np.inf
+
+    def best(self, misfit: Array | float, df: float) -> Array:
+        return np.clip(np.maximum(misfit, 1e-300) / max(df, 1), self.low, self.high)
+
+    def log_evidence(self, misfit: Array | float, log_ratio: Array | float, df: float) -> Array:
+        """From Q and log |H| / |P|, with `df` the rows less the unpenalised columns."""
+        variance = self.best(misfit, df)
+        return -0.5 * (misfit / variance + df * np.log(2 * np.pi * variance) + log_ratio)
 
 
-class _Search:
-    """One basis or strength at a time, with the others held."""
+class Point(NamedTuple):
+    """The fit at one θ. `step` is its coefficients, less those that the sums were taken about."""
 
-    def __init__(self, design: Design, groups: list[Group], left_out: list[Group]) -> None:
-        self.design, self.groups, self.paths = design, [*groups], dict[str, Path]()
-        self._left_out, self._variants = left_out, unsettled(design)
-        self._tuned = [k for k, group in enumerate(groups) if group.prior.is_learnt]
+    theta: Array
+    l2: Array
+    step: Array
+    inverse: Inverse
+    dispersion: float
+    df: float
+    log_evidence: float
+    # With θ's own log prior: what is maximised.
+    objective: float
+    converged: bool = True
+    # How far the objective rose from where the search began.
+    gain: float = 0.0
 
-    def bases(self) -> list[object]:
-        return [variable.basis for variable in self.design.variables]
 
-    def log_strengths(self) -> Array:
-        return np.log([self.groups[k].prior.lam or 1.0 for k in self._tuned])
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """A least-squares problem under a variance model, and a `fixed` ridge on other columns."""
 
-    def among(self, rows: Source) -> Source:
-        return rows.columns(self._included(self.design))
+    sums: Squares
+    nobs: float
+    model: VarianceModel
+    fixed: Array
+    dispersion: Dispersion
+    absorbed: Array | None = None
 
-    def widened(self, coef: Array) -> Array:
-        """Coefficients, or rows of them, with zeros for the columns that are left out."""
-        full = np.zeros((*coef.shape[:-1], len(self.design.names)))
-        full[..., self._included(self.design)] = coef
-        return full
+    def at(self, theta: Array) -> Point:
+        """Columns that the prior all but removes are left out."""
+        sums, model, l2 = self.sums, self.model, self.fixed.copy()
+        information = sums.hessian.diagonal[model.columns]
+        log_variances = np.clip(model.offset + model.features @ theta, -300, 300)
+        l2[model.columns] = precisions = np.exp(-log_variances) + model.floor * information
+        usable = np.ones(len(l2), bool)
+        usable[model.columns] = information > model.negligible * precisions
+        inverse = invert(sums.hessian, l2, self.absorbed, usable)
+        step, penalised = inverse.matrix.times(sums.gradient), inverse.kept & (l2 > 0)
+        misfit = max(sums.total - float(step @ sums.gradient), _LEAST_MISFIT * sums.total)
+        log_ratio = inverse.log_determinant - float(np.log(l2[penalised]).sum())
+        df = self.nobs - int((inverse.kept & ~penalised).sum())
+        value = float(self.dispersion.log_evidence(misfit, log_ratio, df))
+        objective = value - 0.5 * float(np.square((theta - model.mean) / model.sd).sum())
+        variance = float(self.dispersion.best(misfit, df))
+        return Point(theta, l2, step, inverse, variance, df, value, objective)
 
-    def fit(self, rows: Source, family: Family, start: Array | None = None) -> Solution:
-        return solve(self.among(rows), family, self._penalty(self.design), start)
+    def derivatives(self, point: Point) -> tuple[Array, Array]:
+        """The objective's gradient, and minus its Hessian.
 
-    def run(self, rows: ModelRows, variance: float | None, quick: bool = False) -> ModelRows:
-        """Search on these rows, and return them under the chosen design."""
-        several = len(self._tuned) > 1
-        for k in self._tuned:
-            if several and self.groups[k].prior.lam is None:
-                diagonal = squares(self.among(rows)).hessian.diagonal
-                lam = ridge.typical_strength(diagonal, self._unit(k, self.design)) / rows.n
-                self.groups[k] = self.groups[k].with_prior(lam=lam)
-        twice = (several or len(self._variants) > 1) and not quick
-        for place in [*self._variants] * (2 if twice else 1):
-            rows = self._choose_basis(rows, place, variance)
-        some = self.among(rows)
-        for _ in range(_MOST_SWEEPS if several else 1):
-            before = self.log_strengths()
-            for k in self._tuned:
-                self._choose_strength(some, k, variance)
-            if np.allclose(before, self.log_strengths(), atol=0.01):
+        With u = P^½ β / √φ and S = P^½ H⁻¹ P^½, the slope in a log variance is ½ (u² + diag S − 1),
+        and the curvature is twice the average information ½ uuᵀ ∘ (I − S), less Fisher's
+        ½ (I − S)², less the slope. Where S is too large to form, the average information stands in
+        (Gilmour, Thompson and Cullis 1995).
+        """
+        model, inverse = self.model, point.inverse.matrix
+        kept = point.inverse.kept[model.columns]
+        columns = model.columns[kept]
+        l2 = point.l2[columns]
+        # The share of each precision that θ moves.
+        share = 1 - model.floor[kept] * self.sums.hessian.diagonal[columns] / l2
+        features, root = model.features[kept] * share[:, None], np.sqrt(l2)
+        u = root * point.step[columns] / point.dispersion**0.5
+        moved = features * u[:, None]
+        if inverse.base is None:
+            whitened = inverse.left[columns] * root[:, None]
+            explained = -(whitened @ whitened.T)
+            explained.flat[:: len(columns) + 1] += 1
+            slopes = 0.5 * (u**2 - explained.diagonal())
+            curvature = moved.T @ (explained @ moved)
+            curvature -= 0.5 * features.T @ (np.square(explained, out=explained) @ features)
+        else:
+            slopes = 0.5 * (u**2 + l2 * inverse.diagonal()[columns] - 1)
+            spread = np.zeros((len(point.l2), features.shape[1]))
+            spread[columns] = moved * root[:, None]
+            curvature = 0.5 * (moved.T @ moved - spread.T @ inverse.times(spread))
+        unfloored = model.features[kept]
+        curvature -= (features.T * (slopes * (2 * share - 1))) @ unfloored
+        if self.dispersion.low < point.dispersion < self.dispersion.high:
+            # φ moves with θ.
+            by_dispersion = moved.T @ u
+            curvature -= np.outer(by_dispersion, by_dispersion) / (2 * max(point.df, 1))
+        precision = model.sd**-2.0
+        gradient = features.T @ slopes - precision * (point.theta - model.mean)
+        return gradient, curvature + np.diag(precision)
+
+    def maximum(self, start: Array, tolerance: float) -> Point:
+        """Newton's method on all of θ, until a step promises less than `tolerance`."""
+        first = self.at(start)
+        point = self._climbed(first, tolerance)
+        return point._replace(gain=point.objective - first.objective)
+
+    def _climbed(self, point: Point, tolerance: float) -> Point:
+        for _ in range(_MOST_STEPS):
+            gradient, curvature = self.derivatives(point)
+            step = self._step(point, gradient, curvature)
+            promised = float(gradient @ step)
+            if not promised > tolerance:
+                return point
+            for _ in range(_MOST_HALVINGS):
+                trial = self.at(point.theta + step)
+                if trial.objective > point.objective:
+                    break
+                step, promised = step / 2, promised / 2
+                if promised < max(tolerance / 8, 1e-12 * abs(point.objective)):
+                    return point  # what is left to gain is lost in rounding
+            else:
                 break
-        return rows
+            point = trial
+        return point._replace(converged=False)
 
-    def _included(self, design: Design) -> Array:
-        included = np.ones(len(design.names), bool)
-        for group in self._left_out:
-            included &= group.unit(design).free
-        return included
+    def _spectrum(self, curvature: Array) -> tuple[Array, Array]:
+        """Positive curvatures, and their directions in units of θ's prior."""
+        unit = np.minimum(self.model.sd, _WIDEST_SD)
+        values, vectors = np.linalg.eigh(curvature * np.outer(unit, unit))
+        # Where the evidence is not concave, the curvature's size still scales an uphill step.
+        return np.maximum(np.abs(values), 0.5), vectors * unit[:, None]
 
-    def _unit(self, k: int, design: Design) -> Array:
-        return self.groups[k].unit(design).l2[self._included(design)]
+    def _step(self, point: Point, gradient: Array, curvature: Array) -> Array:
+        """Newton's step, with Levenberg's damping if it is too long."""
+        model, (values, vectors) = self.model, self._spectrum(curvature)
+        information = self.sums.hessian.diagonal[model.columns] / point.l2[model.columns]
+        before, slopes, damping = np.log(information + 1e-300), gradient @ vectors, 0.0
+        while True:
+            step = vectors @ (slopes / (values + damping))
+            change = np.maximum(before + model.features @ step, _FAINT) - np.maximum(before, _FAINT)
+            if max(np.abs(change).max(), np.abs(step).max() / 3) <= _LONGEST_STEP:
+                return step
+            damping = 2 * damping or values.min()
 
-    def _penalty(self, design: Design, without: int | None = None) -> Penalty:
-        others = [group for k, group in enumerate(self.groups) if k != without]
-        return penalty_of(others, design).among(self._included(design))
+    def sensitivity(self, point: Point) -> Array:
+        """F, such that H⁻¹F is how far the coefficients move with θ's own uncertainty.
 
-    def _choose_strength(self, rows: Source, k: int, variance: float | None) -> None:
-        unit, others = self._unit(k, self.design), self._penalty(self.design, k).l2
-        path = ridge.by_evidence(rows, unit, others, variance)
-        self.groups[k] = self.groups[k].with_prior(lam=path.lam)
-        self.paths[self.groups[k].name] = path._replace(coefs=self.widened(path.coefs))
-
-    def _choose_basis(self, rows: ModelRows, place: int, variance: float | None) -> ModelRows:
-        term = next(at for at, term in enumerate(self.design.terms) if place in term.variables)
-        k = next(k for k, group in enumerate(self.groups) if term in group.terms)
-
-        def judge(design: Design, sums: Squares) -> tuple[float, float]:
-            absorbed = None if design.absorbed is None else design.absorbed[self._included(design)]
-            unit, others = self._unit(k, design), self._penalty(design, k).l2
-            spectrum = Spectrum(sums, unit, others, absorbed, rows.n)
-            if k in self._tuned:
-                return spectrum.best_by_evidence(variance)
-            lam = self.groups[k].prior.lam or 1.0
-            return lam, float(spectrum.log_evidence(np.array([lam]), variance)[0])
-
-        best = best_variant(rows, place, self._variants[place], self._included, judge)
-        self.design, self.groups[k] = best.design, self.groups[k].with_prior(lam=best.lam)
-        rows = rows.with_design(best.design)
-        if not self._left_out and not rows.wide:
-            rows.memo["squares"] = best.sums
-        return rows
+        (H⁻¹F)(H⁻¹F)ᵀ is Kass and Steffey's (1989) addition to the posterior covariance.
+        """
+        model, (values, vectors) = self.model, self._spectrum(self.derivatives(point)[1])
+        forces = np.zeros((len(point.l2), len(values)))
+        pull = (point.l2 * point.step)[model.columns, None]
+        forces[model.columns] = (pull * model.features) @ (vectors / np.maximum(values, 1) ** 0.5)
+        return forces

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from statreg.design.bases.smooth import Smooth
 from statreg.design.layout import Design
 from statreg.design.source import ModelRows
 from statreg.design.syntax import parse
@@ -29,6 +30,16 @@ class Group:
     # The terms that are standardised, and their columns' standard deviations.
     scaled: tuple[int, ...] = ()
     scales: PerRow = 1.0
+    # No prior was asked for: this is its basis's own.
+    is_default: bool = False
+
+    def is_smooth(self, design: Design) -> bool:
+        """Whether its last term is a smooth. Any before that is a polynomial in the same input."""
+        return isinstance(design.terms[self.terms[-1]].basis, Smooth)
+
+    def label(self, design: Design) -> str:
+        """Its terms. The `name` of a smooth, which is its key in `fit.prior`, is only the last."""
+        return " + ".join(design.terms[at].name for at in sorted(self.terms))
 
     def with_prior(self, **values: Any) -> Group:
         return replace(self, prior=self.prior.with_values(**values))
@@ -55,6 +66,10 @@ def combined(penalties: list[Penalty], width: int) -> Penalty:
 
 def penalty_of(groups: list[Group], design: Design) -> Penalty:
     return combined([group.penalty(design) for group in groups], len(design.names))
+
+
+def columns_outside(groups: list[Group], design: Design) -> Array:
+    return ~design.columns_of([at for group in groups for at in group.terms])
 
 
 def flat_columns(groups: list[Group], design: Design) -> Array:
@@ -88,7 +103,8 @@ def assign(design: Design, setting: Any) -> list[Group]:
         basis = terms[at].basis
         if basis is not None and at not in taken:
             by = None if basis.sparse else "evidence"
-            groups.append(Group(terms[at].name, (at,), Ridge(standardize=False, by=by)))
+            prior = Ridge(standardize=False, by=by)
+            groups.append(Group(terms[at].name, (at,), prior, is_default=True))
     return groups
 
 
@@ -121,7 +137,7 @@ def standardised(groups: list[Group], rows: ModelRows) -> list[Group]:
         return groups
     sd = column_sd(rows)
     return [
-        replace(group, scaled=terms, scales=sd[rows.design.columns_of(terms)])
+        replace(group, scaled=terms, scales=sd[rows.design.columns_of(terms)]) if terms else group
         for group, terms in zip(groups, scaled, strict=True)
     ]
 

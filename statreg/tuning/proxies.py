@@ -2,32 +2,33 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from statreg.design.source import ModelRows
 from statreg.families import Family
 from statreg.priors import Penalty, Ridge
 from statreg.solvers.hessian import squares
-from statreg.tuning import evidence
 from statreg.tuning.bandwidth import unsettled
 from statreg.tuning.groups import Group, penalty_of, standardised
-from statreg.tuning.path import Path
 from statreg.tuning.ridge import MOST_SPECTRAL, typical_strength
+from statreg.tuning.search import Learnt, Search
 
 
 def settle_by_evidence(
-    rows: ModelRows, family: Family, groups: list[Group]
-) -> tuple[ModelRows, list[Group], list[Penalty], dict[str, Path]]:
+    rows: ModelRows, family: Family, groups: list[Group], cov: Any
+) -> tuple[Learnt, list[Penalty]]:
     """Settle all that the evidence decides, and give each other group a penalty to start from."""
     asked = [g for g in groups if g.prior.is_learnt and g.prior.by == "evidence"]
     open_groups = [g for g in groups if g.prior.lam is None or g.prior.spread]
     if not asked and not unsettled(rows.design) and len(open_groups) < 2:
-        return rows, groups, [group.penalty(rows.design) for group in groups], {}
+        return Learnt(rows, groups, {}), [group.penalty(rows.design) for group in groups]
     proxies = {group: _proxies(rows, group) for group in groups}
     large = [p for g in groups if g not in asked for p in proxies[g] if _is_large(rows, p)]
     small = [proxy for group in groups for proxy in proxies[group] if proxy not in large]
-    rows, found, paths = evidence.learn(rows, family, small, large)
-    filled = dict(zip(small, found, strict=True))
+    learnt = Search(family, small, large, cov).run(rows)
+    rows, filled = learnt.rows, dict(zip(small, learnt.groups, strict=True))
     for proxy in large:
         lam = typical_strength(squares(rows).hessian.diagonal, proxy.unit(rows.design).l2)
         filled[proxy] = proxy.with_prior(lam=lam)
@@ -36,13 +37,9 @@ def settle_by_evidence(
         for g in groups
     ]
     # If the evidence did not see some large terms, cross-validation has the last word.
-    settled = {g: g.with_prior(by="cv") if large else filled[g] for g in asked}
-    return (
-        rows,
-        [settled.get(g, g) for g in groups],
-        current,
-        {g.name: paths[g.name] for g in asked},
-    )
+    settled = {g: filled[g].with_prior(lam=None, by="cv") if large else filled[g] for g in asked}
+    paths = {g.name: learnt.paths[g.name] for g in asked}
+    return learnt._replace(groups=[settled.get(g, g) for g in groups], paths=paths), current
 
 
 def _proxies(rows: ModelRows, group: Group) -> list[Group]:

@@ -1,4 +1,4 @@
-"""A ridge's strength under Gaussian noise, by exact leave-one-out or by the evidence."""
+"""A ridge's path under Gaussian noise: exact leave-one-out, and the evidence."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ from statreg.linalg import Array
 from statreg.linalg.blocks import Block, Source
 from statreg.solvers.hessian import origin, squares
 from statreg.solvers.inverse import invert
+from statreg.tuning.evidence import Dispersion, Evidence, VarianceModel
 from statreg.tuning.path import Path
-from statreg.tuning.spectrum import Spectrum, log_evidence
+from statreg.tuning.spectrum import Spectrum
 
 # Past this size, a few factorisations cost less than one eigendecomposition.
 MOST_SPECTRAL = 1500
@@ -36,25 +37,33 @@ def spectrum_of(rows: Source, unit: Array, others: Array) -> Spectrum:
     return Spectrum(squares(rows), unit, others, rows.absorbed, rows.n)
 
 
-def by_evidence(rows: Source, unit: Array, others: Array, variance: float | None) -> Path:
-    """Maximise the evidence for the penalty `others` + λ `unit`."""
-    if not has_spectrum(rows, unit):
-        return _by_factorising(rows, unit, others, "evidence", variance)
-    spectrum = spectrum_of(rows, unit, others)
-    lams = spectrum.best_by_evidence(variance)[0] * np.logspace(4, -4, 33)
-    scores, coefs = spectrum.log_evidence(lams, variance), origin(rows) + spectrum.steps(lams)
-    return Path("evidence", lams, scores, np.full(len(lams), np.nan), coefs, 16)
+def evidence_path(
+    rows: Source, unit: Array, others: Array, lam: float, dispersion: Dispersion, spectral: bool
+) -> Path:
+    """The evidence for the penalty `others` + λ `unit`, on each side of the chosen `lam`."""
+    if spectral:
+        spectrum, lams = spectrum_of(rows, unit, others), lam * np.logspace(4, -4, 33)
+        scores, steps = spectrum.log_evidence(lams, dispersion), spectrum.steps(lams)
+    else:
+        lams, model = lam * np.logspace(0.5, -0.5, 3), VarianceModel.of_ridge(unit, 0.0)
+        evidence = Evidence(squares(rows), rows.n, model, others, dispersion, rows.absorbed)
+        points = [evidence.at(theta) for theta in -np.log(lams)[:, None]]
+        scores = np.array([point.log_evidence for point in points])
+        steps = np.array([point.step for point in points])
+    errors = np.full(len(lams), np.nan)
+    return Path("evidence", lams, scores, errors, origin(rows) + steps, len(lams) // 2)
 
 
 def by_leave_one_out(rows: Source, unit: Array, others: Array, guess: Callable[[], float]) -> Path:
     """Minimise the exact leave-one-out error. `guess` gives a start, if one is needed."""
     if not has_spectrum(rows, unit):
-        return _by_factorising(rows, unit, others, "loo", None, guess())
+        return _by_factorising(rows, unit, others, guess())
     spectrum = spectrum_of(rows, unit, others)
     low, high = np.round(_PER_DECADE * np.log10(spectrum.bounds())).astype(int)
     low = max(low, round(_PER_DECADE * np.log10(1e-10 * spectrum.size)))
     # One pass scores the whole range coarsely, and finely near the evidence's choice.
-    near = round(_PER_DECADE * np.log10(spectrum.best_by_evidence(None)[0]))
+    grid = np.arange(high, low - 1, -1)
+    near = int(grid[spectrum.log_evidence(10 ** (grid / _PER_DECADE), Dispersion()).argmax()])
     wanted = {*range(high, low - 1, -_PER_DECADE), *range(near - 7, near + 8)}
     found: dict[int, Array] = {}
     while steps := sorted(step for step in wanted - found.keys() if low <= step <= high):
@@ -101,9 +110,7 @@ def _mean_and_error(sums: Array, count: int) -> Array:
     )
 
 
-def _by_factorising(
-    rows: Source, unit: Array, others: Array, by: str, variance: float | None, guess: float = 0.0
-) -> Path:
+def _by_factorising(rows: Source, unit: Array, others: Array, guess: float) -> Path:
     """Walk downhill from a guess, with a factorisation for each strength."""
     sums, base = squares(rows), origin(rows)
     hessian = sums.hessian.formed() if rows.wide and rows.p < 1.6 * rows.n else sums.hessian
@@ -112,20 +119,14 @@ def _by_factorising(
     def score(exponent: float) -> float:
         if (exponent := round(exponent, 6)) not in found:
             l2 = others + 10**exponent * unit
-            inverse = invert(hessian, l2, rows.absorbed)
-            matrix, step = inverse.matrix, inverse.matrix.times(sums.gradient)
+            matrix = invert(hessian, l2, rows.absorbed).matrix
+            step = matrix.times(sums.gradient)
 
             def held_out(block: Block) -> Array:
                 slack = 1 - block.w * matrix.quadratic(block.X)
                 return _held_out_sums(block.y - block.eta(base + step), slack, block, slack)
 
-            if by == "loo":
-                value, error = _mean_and_error(rows.sum(held_out), rows.n)
-            else:
-                log_ratio = inverse.log_determinant - np.log(l2[l2 > 0]).sum()
-                df = rows.n - int((inverse.kept & (l2 == 0)).sum())
-                misfit = sums.total - step @ sums.gradient
-                value, error = -float(log_evidence(misfit, log_ratio, df, variance)), np.nan
+            value, error = _mean_and_error(rows.sum(held_out), rows.n)
             found[exponent] = value, error, base + step
         return found[exponent][0]
 
@@ -133,8 +134,7 @@ def _by_factorising(
     best = _downhill(score, round(np.log10(guess or typical), 1), 0.2 if guess else 0.8)
     exponents = sorted(found, reverse=True)
     scores, errors, coefs = map(np.array, zip(*(found[e] for e in exponents), strict=True))
-    sign = 1 if by == "loo" else -1
-    return Path(by, 10 ** np.array(exponents), sign * scores, errors, coefs, exponents.index(best))
+    return Path("loo", 10 ** np.array(exponents), scores, errors, coefs, exponents.index(best))
 
 
 def _downhill(score: Callable[[float], float], start: float, step: float) -> float:

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy.linalg import lapack
 
 from statreg.linalg import Array
 from statreg.linalg.factored import Factored
 from statreg.solvers.hessian import Formed, Hessian, Squares
 from statreg.solvers.inverse import invert
+from statreg.tuning.evidence import Dispersion
+
+_MOST_UNREDUCED = 300
 
 
 class Spectrum:
@@ -54,35 +58,24 @@ class Spectrum:
         """A row of coefficients for each strength, less the origin of the sums."""
         return self.base + (self.signal[:, None] * self.shrinkage(lams)).T @ self.directions.T
 
-    def log_evidence(self, lams: Array, variance: float | None) -> Array:
-        """Up to a constant, at the given noise variance or else the best one."""
-        misfit = self._left - self.signal**2 @ self.shrinkage(lams)
+    def log_evidence(self, lams: Array, dispersion: Dispersion) -> Array:
+        misfit = np.maximum(self._left - self.signal**2 @ self.shrinkage(lams), 1e-13 * self.total)
         log_ratio = self._log_ratio + np.log1p(self.power[:, None] / lams).sum(axis=0)
-        return log_evidence(np.maximum(misfit, 1e-13 * self.total), log_ratio, self._df, variance)
-
-    def best_by_evidence(self, variance: float | None) -> tuple[float, float]:
-        """The strength with the highest evidence, and that evidence."""
-        low, high = np.log(self.bounds())
-        for count in (93, 21, 21):
-            grid = np.linspace(high, low, count)
-            scores = self.log_evidence(np.exp(grid), variance)
-            best = int(scores.argmax())
-            high, low = grid[max(best - 1, 0)], grid[min(best + 1, count - 1)]
-        return float(np.exp(grid[best])), float(scores[best])
-
-
-def log_evidence(misfit: Array, log_ratio: Array, df: int, variance: float | None) -> Array:
-    """From RSS + βᵀPβ and log |XᵀWX + P| / |P|, with `df` the rows less the flat columns."""
-    if variance is not None:
-        return -0.5 * (misfit / variance + df * np.log(2 * np.pi * variance) + log_ratio)
-    df = max(df, 1)
-    return -0.5 * (df * (1 + np.log(2 * np.pi * np.maximum(misfit, 1e-300) / df)) + log_ratio)
+        return dispersion.log_evidence(misfit, log_ratio, self._df)
 
 
 def _basis(hessian: Hessian, tuned: Array, scale: Array) -> tuple[Array, Array]:
     """Coefficients B of unit penalty that span the tuned columns (a vector if diagonal), and HB."""
     if isinstance(hessian, Formed):
-        return 1 / scale, hessian.part(np.ones(len(tuned), bool), tuned) / scale
+        image = hessian.part(np.ones(len(tuned), bool), tuned) / scale
+        if len(scale) <= _MOST_UNREDUCED:
+            return 1 / scale, image
+        # Many overlapping bumps span few directions, which pivoted Cholesky finds quickly.
+        factor, order, rank, _ = lapack.dpstrf(image[tuned] / scale[:, None])
+        if 2 * rank > len(scale):
+            return 1 / scale, image
+        directions = np.linalg.qr(np.triu(factor[:rank]).T[np.argsort(order)])[0]
+        return directions / scale[:, None], image @ directions
     X = hessian.X.columns(tuned).scaled_columns(1 / scale)
     basis, columns = 1 / scale, None
     if X.shape[1] > X.shape[0]:

@@ -147,7 +147,9 @@ def observed(fit, new):
     if fit.bse.notna().any():
         numbers["mean_intervals"] = fit.predict_interval(new, kind="mean")
         numbers["covariance"] = fit.cov_params().iloc[-1]
-    if fit.pvalues.notna().any():
+    if fit.smooths:
+        numbers["anova"] = sr.anova(fit)
+    elif fit.pvalues.notna().any():
         first = np.flatnonzero(fit.params.notna())[1]
         numbers["test"] = fit.test(np.eye(1, len(fit.params), first)).pvalue
     numbers = {name: np.asarray(value, float).tolist() for name, value in numbers.items()}

@@ -72,6 +72,10 @@ class Basis:
         """Bases for the evidence to choose among, smoothest first; none if all is settled."""
         return []
 
+    def stand_in(self) -> Self:
+        """A narrower basis that has nearly the same evidence under a ridge, or this one."""
+        return self
+
     def keeps_span(self, with_constant: bool) -> bool:
         """Whether the columns, with or without a constant, span the same functions on any rows.
 

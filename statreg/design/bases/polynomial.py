@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from copy import copy
+from typing import Self
+
 import numpy as np
 
 from statreg import limits
@@ -11,9 +14,15 @@ from statreg.errors import InputError, check_choice, check_count, counted
 from statreg.linalg import EPSILON, Array
 from statreg.linalg.compensated import two_product
 
+# Beside a smooth, the higher degrees level off within about this share of the range.
+_REACH_OF_BENDS = 0.05
+
 
 class Polynomial(Basis):
     """`poly(x, degree, raw=False)`: orthonormal polynomials, or with `raw` the powers of x."""
+
+    # Beside a smooth: the range past which the degrees from 2 up go on as straight lines.
+    bounds: list[float] | None = None
 
     def __init__(self, degree: int = 1, raw: bool = False) -> None:
         check_choice("raw", raw, [False, True])
@@ -49,7 +58,34 @@ class Polynomial(Basis):
         nodes, vectors = np.linalg.eigh(np.diag(alpha) + np.diag(norms[1:-1], -1))
         return nodes, len(x) * vectors[0] ** 2
 
+    def levelled(self, low: float, high: float) -> Self:
+        other = copy(self)
+        other.bounds = [low, high]
+        return other
+
+    def _about_lines(self) -> tuple[Array, Array]:
+        """Each column's slope over the range, and its root mean square about that line."""
+        assert self.bounds is not None
+        x = np.linspace(self.bounds[0], self.bounds[1], 2 * self.degree + 30)
+        columns, x = self._columns(x), x - x.mean()
+        slopes = x @ (columns - columns.mean(axis=0)) / (x @ x)
+        return slopes, (columns - np.outer(x, slopes)).std(axis=0)
+
+    def bends(self) -> Array:
+        """How far each column strays from a straight line over the range."""
+        return self._about_lines()[1]
+
     def apply(self, x: Array) -> Array:  # type: ignore[override]
+        if self.bounds is None:
+            return self._columns(x)
+        low, high = self.bounds
+        inside, reach = np.clip(x, low, high), _REACH_OF_BENDS * (high - low)
+        if (inside == x).all():
+            return self._columns(x)
+        held = inside + reach * np.tanh((x - inside) / reach)
+        return self._columns(held) + np.outer(x - held, self._about_lines()[0])
+
+    def _columns(self, x: Array) -> Array:
         if self.raw or not self.degree:
             return self._powers(x)
         unit = (x - self.centre) / self.half
@@ -70,7 +106,7 @@ class Polynomial(Basis):
         return high.T
 
     def rounding(self, x: Array) -> Array | None:  # type: ignore[override]
-        if not self.raw:
+        if not self.raw or self.bounds:
             return None
         high = self.apply(x).T
         low = np.zeros_like(high)
@@ -82,7 +118,7 @@ class Polynomial(Basis):
         return numbered(self.degree)
 
     def keeps_span(self, with_constant: bool) -> bool:
-        return with_constant or self.raw
+        return (with_constant or self.raw) and self.bounds is None
 
     def nests_as(self) -> str:
         return "powers" if self.raw else "orthogonal polynomials"

@@ -1,4 +1,4 @@
-"""`rbf`: Gaussian bumps, φₖ(x) = exp(−‖x − cₖ‖² / 2h²)."""
+"""`rbf` as the textbook has it: Gaussian bumps, φₖ(x) = exp(−‖x − cₖ‖² / 2h²)."""
 
 from __future__ import annotations
 
@@ -20,22 +20,34 @@ _BANDWIDTH_STEP = 1.35
 # Where the data lie is known to one part in this many of each column's range.
 _CELLS = 4096
 _MOST_LEARNT_CENTRES, _MOST_GAPLESS = 400, 60
+# More centres than this are merged, half a bandwidth apart, while the evidence is searched.
+_MOST_UNMERGED = 300
 
 
 class Radial(Basis):
-    """`rbf(x, ..., centers=None, bandwidth=None)`.
+    """`rbf(x, ..., centers=None, bandwidth=None, period=None)`.
 
     `centers` is a count, the centres themselves, or `"all"` for every training row. A given
     bandwidth and given centres are in the data's units. With neither, each column is measured
-    against its own range, so that units do not matter.
+    against its own range, so that units do not matter; under the default prior, a `Smooth` then
+    takes its place. `period` makes a column cyclic: for several, give a list with None for others.
     """
 
     most_inputs = 1_000
     penalised = True
     # The origin and unit of an asinh scale for the one column, if the evidence chose that.
     stretch: list[float] | None = None
+    period: list[float | None] | None = None
+    _heights: Array | None = None
 
-    def __init__(self, centers: Any = None, *, bandwidth: float | None = None) -> None:
+    def __init__(
+        self, centers: Any = None, *, bandwidth: float | None = None, period: Any = None
+    ) -> None:
+        if period is not None:
+            periods = list(period) if isinstance(period, list | tuple) else [period]
+            for length in periods:
+                check_number("period", 1 if length is None else length)
+            self.period = [length and float(length) for length in periods]
         if bandwidth is not None:
             check_number("bandwidth", bandwidth)
         if isinstance(centers, str):
@@ -46,10 +58,34 @@ class Radial(Basis):
             centers = np.array(centers, float)
         self.centers, self.bandwidth = centers, bandwidth
 
+    @property
+    def is_open(self) -> bool:
+        """Whether it has no settings, and waits to hear of its prior."""
+        return self.centers is None and self.bandwidth is None
+
+    def periods(self, inputs: int) -> list[float | None]:
+        if self.period and len(self.period) != inputs:
+            raise InputError(
+                f"period needs a value for each of the {inputs} columns, with None for those that "
+                "are not cyclic: period=[12, None]."
+            )
+        return self.period or [None] * inputs
+
     def learn(self, sample: Sample) -> None:
+        if not self.is_open:
+            self._learn(sample)
+
+    def textbook(self, sample: Sample) -> Self:
+        """An open basis, with its centres and bandwidths to choose from."""
+        other = copy(self)
+        other._learn(sample)
+        return other
+
+    def _learn(self, sample: Sample) -> None:
         parts = sample.map(lambda *xs: [(x.min(), x.max(), x.sum(), len(x)) for x in xs])
         lows, highs, sums, counts = np.transpose(parts)
         low, high = lows.min(axis=1), highs.max(axis=1)
+        is_cyclic = any(self.periods(len(low)))
         in_data_units = self.bandwidth is not None or isinstance(self.centers, np.ndarray)
         if not ((high > low).any() if in_data_units else (high > low).all()):
             raise InputError("a column is constant, so there is no curve to fit. Leave it out.")
@@ -61,7 +97,7 @@ class Radial(Basis):
             return
         variants = self._bandwidths(ground, centres)
         lopsided = abs((sums.sum() / counts.sum() - low[0]) / (high[0] - low[0]) - 0.5) > 0.35
-        if centres is None and len(low) == 1 and lopsided:
+        if centres is None and len(low) == 1 and lopsided and not is_cyclic:
             variants += self._stretched(sample, low, high)
             variants.sort(key=lambda variant: len(variant.centers))
         self.__dict__.update(variants[0].__dict__, _variants=variants)
@@ -128,19 +164,40 @@ class Radial(Basis):
     def variants(self) -> list[Self]:
         return getattr(self, "_variants", [])
 
+    def stand_in(self) -> Self:
+        """A sum of k like bumps, each with a prior of its own, is one bump √k times as high."""
+        if len(self.centers) <= _MOST_UNMERGED:
+            return self
+        cells = np.floor((self.centers - self.centers.min(axis=0)) / (self.widths / 2))
+        codes = np.unique(cells, axis=0, return_inverse=True)[1].ravel()
+        counts, other = np.bincount(codes), copy(self)
+        if 2 * len(counts) > len(codes):
+            return self
+        other.centers = np.column_stack([np.bincount(codes, c) / counts for c in self.centers.T])
+        vars(other).update(_heights=np.sqrt(counts), _variants=[])
+        return other
+
     def apply(self, *inputs: Array) -> Array:
+        if self.is_open:
+            return np.zeros((len(inputs[0]), 1))
         exponent: Any = None
-        for x, centres, width in zip(inputs, self.centers.T, self.widths, strict=True):
+        axes = zip(inputs, self.centers.T, self.widths, self.periods(len(inputs)), strict=True)
+        for x, centres, width, period in axes:
             x, factor = self._along(x), 0.5**0.5 / width
             gap = ((x - centres[0]) * factor) - ((centres - centres[0]) * factor)[:, None]
+            if period:
+                # The chord between two points on a circle (MacKay's periodic kernel).
+                gap = np.sin(gap * (np.pi / (period * factor))) * (period * factor / np.pi)
             gap *= gap
             exponent = gap if exponent is None else np.add(exponent, gap, out=exponent)
         # Far tails would underflow to denormal numbers, which slow every later product.
         np.minimum(exponent, 150.0, out=exponent)
-        return np.exp(np.negative(exponent, out=exponent), out=exponent).T
+        bumps = np.exp(np.negative(exponent, out=exponent), out=exponent).T
+        return bumps if self._heights is None else bumps * self._heights
 
     def fields(self, inputs: int) -> list[str]:
-        return numbered(len(self.centers))
+        self.periods(inputs)
+        return numbered(1 if self.is_open else len(self.centers))
 
     def describe(self) -> str:
         widths = self.widths if np.ptp(self.widths) else self.widths[:1]
