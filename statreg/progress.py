@@ -34,6 +34,7 @@ class _Bar:
                 initial=self.done,
                 bar_format=_LAYOUT if self._total else None,
                 unit=" step",
+                ascii=True,
                 leave=False,
                 miniters=0,  # The clock moves on even while the count does not.
                 smoothing=0,

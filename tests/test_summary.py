@@ -27,10 +27,10 @@ def test_the_residual_statistics_are_right_across_blocks():
     fit = sr.fit("y ~ x", df)
     r, X = fit.resid.to_numpy(), fit.design_matrix().to_numpy()
     expected = {
-        "Durbin–Watson": np.square(np.diff(r)).sum() / (r @ r),
+        "Durbin-Watson": np.square(np.diff(r)).sum() / (r @ r),
         "Skew": stats.skew(r),
         "Kurtosis": stats.kurtosis(r, fisher=False),
-        "Jarque–Bera": stats.jarque_bera(r).statistic,
+        "Jarque-Bera": stats.jarque_bera(r).statistic,
         "Condition number": np.linalg.cond(X / np.linalg.norm(X, axis=0)),
     }
     assert_close([shown(fit, label) for label in expected], [*expected.values()], 5e-3)
@@ -77,7 +77,9 @@ def test_overdispersed_counts_are_noted_and_poisson_ones_are_not():
     plain, wild = (sr.fit(f"{y} ~ 1", df, family="poisson") for y in "ab")
     assert not any("Overdispersion" in note for note in plain.notes)
     assert any("Overdispersion" in note for note in wild.notes)
-    assert shown(wild, "Pearson χ²/df") == pytest.approx(df.b.var() / df.b.mean(), rel=1e-4)
+    assert shown(wild, "Pearson chi-squared/df") == pytest.approx(
+        df.b.var() / df.b.mean(), rel=1e-4
+    )
 
 
 def test_a_robust_fit_names_its_high_leverage_rows():

@@ -38,7 +38,7 @@ def test_numbers_are_those_of_a_textbook_regression(data):
     rows = cells(sr.table(sr.fit("y ~ x", data), digits=4))
     assert rows["x"] == [f"{line.slope:.5f}***"]
     assert rows["x'"] == [f"({line.stderr:.5f})"]
-    assert (rows["N"], rows["R²"]) == (["300"], [f"{line.rvalue**2:.3f}"])
+    assert (rows["N"], rows["R-squared"]) == (["300"], [f"{line.rvalue**2:.3f}"])
 
 
 @pytest.mark.parametrize("unit", [1e-12, 1e-4, 1, 1e6, 1e15])
@@ -114,7 +114,7 @@ def test_keep_drop_and_collapse(data):
 def test_labels_carry_over_to_levels_and_interactions(data):
     labels = {"y": "Wage", "x": "Age", "g": "Group", "C(g)[T.b]": "B", "unused": "?"}
     report = sr.table(sr.fit("y ~ x * C(g)", data), labels=labels)
-    assert {"Age", "B", "Group: c", "Age × B", "Age × Group: c"} <= set(cells(report))
+    assert {"Age", "B", "Group: c", "Age x B", "Age x Group: c"} <= set(cells(report))
     assert report.tables[0].wide == (("Response:", "Wage"),)
     assert "Reference: Group = a." in report.notes
 
@@ -128,9 +128,9 @@ def test_unlike_fits_say_how_they_differ(data):
         ]
     )
     assert report.tables[0].subheaders == (("", "y", "high", "y"),)
-    assert cells(report)["Noise"] == ["Gaussian", "Binomial", "τ = 0.9"]
+    assert cells(report)["Noise"] == ["Gaussian", "Binomial", "tau = 0.9"]
     assert cells(report)["N"] == ["294", "300", "300"]
-    assert "In (2), (3): R² is a pseudo-R², from the deviance." in report.notes
+    assert "In (2), (3): R-squared is a pseudo-R-squared, from the deviance." in report.notes
 
 
 def test_a_warning_stands_in_the_notes(data):

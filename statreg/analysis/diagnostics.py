@@ -68,7 +68,7 @@ def _normality(fit: Fit) -> Check:
     found = f"The residuals are not normal (skew {shape.skew:.2f}, kurtosis {shape.kurtosis:.2f})."
     sound = "No sign that the residuals are not normal."
     return _check(
-        "Jarque–Bera", shape.jarque_bera, 2, shape.jarque_bera_p, sound, f"{found} {advice}"
+        "Jarque-Bera", shape.jarque_bera, 2, shape.jarque_bera_p, sound, f"{found} {advice}"
     )
 
 
@@ -76,14 +76,14 @@ def _variance(fit: Fit, index: Array) -> Check:
     """Koenker's form of the test, n R² of the squared residuals, which needs no normality."""
     rows, n, squares = fit.estimate.rows, fit.nobs, pearson_residuals(fit.estimate) ** 2
     squares = squares / squares.mean() - 1
-    total, test = squares @ squares, "Breusch–Pagan"
+    total, test = squares @ squares, "Breusch-Pagan"
     few = rows.p <= n / 10 or (rows.p <= _MANY and not fit.estimate.is_map)
     if rows.has_intercept and few and not rows.wide:
         second = rows.with_response(lambda block: (squares[block.span], 1.0))
         found = solve(second, Gaussian().begun(), Penalty.none(rows.p))
         explained, df = total - (found.rss or 0.0), int((~found.span.aliased).sum()) - 1
     else:
-        centred, test = index - index.mean(), "Breusch–Pagan on the fitted values"
+        centred, test = index - index.mean(), "Breusch-Pagan on the fitted values"
         df = int(np.ptp(index) > 0)
         explained = (centred @ squares) ** 2 / (centred @ centred) if df else 0.0
     statistic = n * max(explained, 0.0) / total if df and total > 1e-20 * n else np.nan
@@ -100,14 +100,14 @@ def _dispersion(fit: Fit) -> Check:
     advice = _standard_errors(fit, fit.recipe.cov.is_robust, "cov='HC3'")
     doubtful = f"The variance is {pearson / df:.3g} times what the family allows. {advice}"
     sound = "No sign of more variance than the family allows."
-    return _check("Pearson χ²", pearson, df, special.chdtrc(df, pearson), sound, doubtful)
+    return _check("Pearson chi-squared", pearson, df, special.chdtrc(df, pearson), sound, doubtful)
 
 
 def _autocorrelation(fit: Fit) -> Check:
     estimate, scores = fit.estimate, Scores(fit, robust=False)
     root = np.sqrt(np.maximum(scores.weights, 1e-300))
     e = scores.psi / root
-    correlation, test = (e[1:] @ e[:-1]) / (e @ e), "Breusch–Godfrey"
+    correlation, test = (e[1:] @ e[:-1]) / (e @ e), "Breusch-Godfrey"
     if estimate.inverse is None:
         test, found = "lag-1 correlation", wald.from_chi_squared(np.nan, 1, np.inf)
     elif estimate.is_map or fit.edf > _MANY:

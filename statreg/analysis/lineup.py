@@ -11,6 +11,7 @@ from typing import Any
 from statreg.design.layout import Design, Term
 from statreg.design.variables import Variable
 from statreg.errors import InputError, counted, listing
+from statreg.notation import joined, notation
 from statreg.result import Fit
 
 # A factor with more columns than this is taken for a set of fixed effects.
@@ -88,8 +89,8 @@ def line_up(fits: list[Fit], labels: Mapping[str, str]) -> list[Line]:
 def _enter(
     lines: dict[frozenset[str], Line], name: str, parts: Any, labels: Mapping[str, str]
 ) -> Line:
-    joined = " × ".join(label or part for part, label in parts)
-    label = joined if any(label for _, label in parts) else name
+    product = joined(notation(" × "), (label or part for part, label in parts))
+    label = product if any(label for _, label in parts) else name
     line = lines.setdefault(frozenset(part for part, _ in parts), Line(name, label))
     line.label = labels.get(name, line.label)
     line.spellings.add(name)

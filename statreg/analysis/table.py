@@ -12,14 +12,15 @@ from statreg.analysis.lineup import Line
 from statreg.design.build import WEIGHTS
 from statreg.errors import check_choice, check_count, check_number
 from statreg.inference.wald import LikelihoodRatio
+from statreg.notation import joined, notation
 from statreg.report import Report, Table, format_number
 from statreg.result import Fit
 
 # Each statistic's title and decimals; None for significant digits.
 _STATISTICS: dict[str, tuple[str, int | None]] = {
     "nobs": ("N", 0),
-    "rsquared": ("R²", 3),
-    "rsquared_adj": ("Adjusted R²", 3),
+    "rsquared": (notation("R²"), 3),
+    "rsquared_adj": (notation("Adjusted R²"), 3),
     "aic": ("AIC", 1),
     "bic": ("BIC", 1),
     "llf": ("Log-likelihood", 1),
@@ -27,7 +28,7 @@ _STATISTICS: dict[str, tuple[str, int | None]] = {
     "edf": ("Effective df", 1),
     "df_resid": ("Residual df", 1),
     "fvalue": ("F", 2),
-    "sigma2": ("σ̂²", None),
+    "sigma2": (notation("σ̂²"), None),
     "deviance": ("Deviance", None),
 }
 # Longer descriptions go in a note, so that words do not set the columns' widths.
@@ -193,7 +194,7 @@ def _statistic(fits: list[Fit], name: str, digits: int) -> list[str]:
     check_choice("each of statistics", name, _STATISTICS)
     title, decimals = _STATISTICS[name]
     if name.startswith("rsquared") and not any(fit.family.is_quadratic for fit in fits):
-        title = title.replace("R²", "pseudo-R²" if name.endswith("adj") else "Pseudo-R²")
+        title = notation("Adjusted pseudo-R²" if name.endswith("adj") else "Pseudo-R²")
 
     def cell(value: float) -> str:
         if np.isnan(value):
@@ -207,7 +208,7 @@ def _statistic(fits: list[Fit], name: str, digits: int) -> list[str]:
 
 def _noise(fit: Fit) -> str:
     tau = fit.family.target_quantile or 0.5
-    return fit.family.name if tau == 0.5 else f"τ = {tau:g}"
+    return fit.family.name if tau == 0.5 else notation(f"τ = {tau:g}")
 
 
 def _prior(fit: Fit) -> str:
@@ -272,7 +273,7 @@ def _remarks(
     for remark, models in said.items():
         whose = f"In {', '.join(titles[m] for m in models)}: " * (len(models) < len(fits))
         grouped.setdefault(whose, []).append(remark)
-    return [whose + " ".join(remarks) for whose, remarks in grouped.items() if remarks]
+    return [whose + joined(" ", remarks) for whose, remarks in grouped.items() if remarks]
 
 
 def _remarks_on(
@@ -287,7 +288,7 @@ def _remarks_on(
         yield f"Weights: {'given' if weights == WEIGHTS else weights}."
     yield from (f"Offset: {offset.label}." for offset in fit.design.offsets)
     if mixed and not fit.family.is_quadratic:
-        yield "R² is a pseudo-R², from the deviance."
+        yield notation("R² is a pseudo-R², from the deviance.")
     if fit.estimate.is_exact:
         yield "The fit is exact, so its errors mean nothing."
     references = fit.design.references()

@@ -11,6 +11,7 @@ from scipy import special, stats
 
 from statreg.families.base import Family, Goodness, refuse_values
 from statreg.linalg import Array, PerRow
+from statreg.notation import notation
 
 # Far past any real rate, and small enough that sums of squares of its exponential are finite.
 _LARGEST_ETA = 300.0
@@ -31,7 +32,7 @@ class _Counts(Family):
     def facts(self, goodness: Goodness) -> list[tuple[str, float]]:
         facts = [("Deviance", goodness.deviance), ("Null deviance", goodness.null_deviance)]
         if goodness.pearson is not None and goodness.df_resid > 0:
-            facts.append(("Pearson χ²/df", goodness.pearson / goodness.df_resid))
+            facts.append((notation("Pearson χ²/df"), goodness.pearson / goodness.df_resid))
         if self.overdispersion > 1:
             facts.append(("Dispersion (learnt)", self.overdispersion))
         return facts

@@ -11,6 +11,7 @@ from scipy import special
 from statreg.errors import check_number
 from statreg.families.base import Family, Goodness
 from statreg.linalg import Array, PerRow
+from statreg.notation import notation
 
 
 class Location(Family):
@@ -111,13 +112,13 @@ class Gaussian(Location):
         return self.variance * (unbiasing(nobs, edf) if self.learnt else 1.0)
 
     def describe(self) -> str:
-        return "Gaussian" if self.learnt else f"Gaussian, σ = {self.sigma:g} given"
+        return "Gaussian" if self.learnt else notation(f"Gaussian, σ = {self.sigma:g} given")
 
     def facts(self, goodness: Goodness) -> list[tuple[str, float]]:
         if not self.learnt:
-            return [("σ² (given)", self.variance)]
+            return [(notation("σ² (given)"), self.variance)]
         residual_sd = self.dispersion(goodness.nobs, goodness.nobs - goodness.df_resid) ** 0.5
-        return [("σ̂² (RSS/n)", self.variance), ("Residual SD", residual_sd)]
+        return [(notation("σ̂² (RSS/n)"), self.variance), ("Residual SD", residual_sd)]
 
 
 def unbiasing(nobs: int, edf: float) -> float:

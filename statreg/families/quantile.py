@@ -13,6 +13,7 @@ from statreg.families.base import Family, Goodness
 from statreg.families.location import Location
 from statreg.families.robust import median
 from statreg.linalg import Array, PerRow
+from statreg.notation import notation
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ class Quantile(Location):
         return 2 * self.tau * (1 - self.tau) / self.density if self.scale else np.nan
 
     def describe(self) -> str:
-        return f"asymmetric Laplace, quantile τ = {self.tau:g}"
+        return notation(f"asymmetric Laplace, quantile τ = {self.tau:g}")
 
     def facts(self, goodness: Goodness) -> list[tuple[str, float]]:
         return [("Scale (mean loss)", self.scale)]

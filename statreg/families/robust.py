@@ -12,6 +12,7 @@ from statreg.errors import InputError, check_number
 from statreg.families.base import Goodness
 from statreg.families.location import Location, unbiasing
 from statreg.linalg import Array, PerRow
+from statreg.notation import notation
 
 MAD_OF_GAUSSIAN = float(special.ndtri(0.75))
 # Outliers have no curvature, or less; this share of their weight keeps a Newton step finite.
@@ -289,7 +290,7 @@ class StudentT(_Robust):
         return f"Student t, df {'learnt' if 'df' in self.learnt else 'given'}"
 
     def facts(self, goodness: Goodness) -> list[tuple[str, float]]:
-        return [("Scale σ̂", self.sigma), ("Noise df", self.df)]
+        return [(notation("Scale σ̂"), self.sigma), ("Noise df", self.df)]
 
     def notes(self, goodness: Goodness) -> list[str]:
         if "df" not in self.learnt or self.df not in (self.least_df, _MOST_DF):

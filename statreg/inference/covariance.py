@@ -126,7 +126,7 @@ def _of_quantile(fitted: Estimate, df: float) -> Uncertainty:
     tau = fitted.family.target_quantile or 0.5
     size = 2 * (tau * (1 - tau)) ** 0.5
     meat = fitted.rows.sum(lambda block: meat_of(block.X.scaled(size * block.w), bread))
-    return Uncertainty(sandwich(fitted, bread, meat), df, "nid (Hendricks–Koenker)", notes)
+    return Uncertainty(sandwich(fitted, bread, meat), df, "nid (Hendricks-Koenker)", notes)
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from statreg.solvers.rank import reliable_inverse
 
 TOO_EXTREME = (
     "fewer rows lie beyond this quantile than the fit has coefficients, so the noise's density "
-    "there is unknown. Use more rows, fewer terms or a τ nearer 0.5."
+    "there is unknown. Use more rows, fewer terms or a tau nearer 0.5."
 )
 
 

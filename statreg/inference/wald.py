@@ -61,7 +61,7 @@ class WaldTest(NamedTuple):
 
     def __repr__(self) -> str:
         if np.isinf(self.df_den):
-            statistic = f"χ²({self.df_num}) = {self.fvalue * self.df_num:.5g}"
+            statistic = f"chi-squared({self.df_num}) = {self.fvalue * self.df_num:.5g}"
         else:
             statistic = f"F({self.df_num}, {self.df_den:.6g}) = {self.fvalue:.5g}"
         return f"{self.name} test: {statistic}, p = {self.pvalue:.4g}"

@@ -16,6 +16,7 @@ from statreg.errors import InputError, check_choice, check_number, listing
 from statreg.inference import wald
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block
+from statreg.notation import typeset
 from statreg.plot import canvas
 from statreg.plot.drawing import Trace, draw
 from statreg.plot.inputs import spelt
@@ -92,7 +93,7 @@ def fit(
     y = scene.rows.y if points and scene.rows is not None else None
     notes.insert(1, "Points are as observed." * bool(notes[0] and y is not None))
     if not fit.family.is_smooth:
-        notes.insert(0, f"Noise: {fit.family.describe()}.")
+        notes.insert(0, f"Noise: {typeset(fit.family.describe())}.")
     return draw(canvas.axes(ax), scene, traces, y, title, alpha, notes)
 
 

@@ -12,6 +12,7 @@ from statreg.analysis.lineup import Line
 from statreg.arguments import check_fit
 from statreg.errors import InputError, check_choice, check_count, counted, listing
 from statreg.linalg import Array
+from statreg.notation import typeset
 from statreg.plot import canvas
 from statreg.plot.inputs import spelt
 from statreg.result import Fit
@@ -71,7 +72,7 @@ def coefficients(
         (marks,) = ax.plot(estimate, heights, "o", color=colours[model], markersize=5)
         ax.hlines(heights, lower, upper, color=colours[model])
         entries.append((marks, titles[model]))
-    ax.set_yticks(range(len(shown)), [canvas.literal(lines[at].label, 44) for at in shown])
+    ax.set_yticks(range(len(shown)), [canvas.literal(typeset(lines[at].label), 44) for at in shown])
     ax.set_ylim(len(shown) - 0.5, -0.5)
     canvas.legend(ax, entries * (len(models) > 1), outside=True)
     with_errors = [fit for fit in models if fit.uncertainty.matrix is not None]

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from statreg.notation import typeset
+
 from . import html, latex, markdown, text
 from .layout import printable
 from .table import Table
@@ -41,23 +43,30 @@ class Report:
         object.__setattr__(self, "notes", tuple(map(printable, self.notes)))
 
     def as_text(self) -> str:
-        """Render as plain text, 80 columns wide unless a table has too many columns."""
+        """Render as plain text, 80 columns wide unless a table has too many columns.
+
+        statreg's own words are ASCII here, and symbols in the other formats.
+        """
         return text.render(self.title, self.tables, self.notes)
 
     def as_html(self) -> str:
         """Render as an HTML fragment that takes its colours from the page."""
-        return html.render(self.title, self.tables, self.notes)
+        return html.render(*self._typeset())
 
     def as_latex(self) -> str:
         r"""Render as a LaTeX fragment that needs only ``\usepackage{booktabs}``.
 
         A character that pdflatex has no glyph for is written as its code point: ``[U+65E5]``.
         """
-        return latex.render(self.title, self.tables, self.notes)
+        return latex.render(*self._typeset())
 
     def as_markdown(self) -> str:
         """Render as Markdown, with pipe tables."""
-        return markdown.render(self.title, self.tables, self.notes)
+        return markdown.render(*self._typeset())
+
+    def _typeset(self) -> tuple[str, list[Table], list[str]]:
+        tables = [table.typeset() for table in self.tables]
+        return typeset(self.title), tables, list(map(typeset, self.notes))
 
     def __repr__(self) -> str:
         return self.as_text()

@@ -1,9 +1,12 @@
 """The grids of strings that every summary and regression table is made of."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import zip_longest
+from typing import Any
+
+from statreg.notation import typeset
 
 from .layout import (
     GAP,
@@ -17,6 +20,8 @@ from .layout import (
     width_of,
     wrap,
 )
+
+_GRIDS = ("rows", "subheaders", "wide")
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,7 @@ class Table:
     def __post_init__(self) -> None:
         object.__setattr__(self, "header", _printable_row(self.header))
         object.__setattr__(self, "rules", tuple(self.rules))
-        for name in ("rows", "subheaders", "wide"):
+        for name in _GRIDS:
             object.__setattr__(self, name, tuple(map(_printable_row, getattr(self, name))))
         lengths = {len(row) for row in (*self.heading, *self.rows)}
         if len(lengths) > 1:
@@ -82,6 +87,13 @@ class Table:
             if room >= min(names, NARROWEST_WRAP):
                 break
         return [min(names, room if room >= 0 else WIDEST_NAMES), *widths]
+
+    def typeset(self) -> "Table":
+        """The same table, with symbols where text spells them out."""
+        grids: dict[str, Any] = {
+            name: [list(map(typeset, row)) for row in getattr(self, name)] for name in _GRIDS
+        }
+        return replace(self, header=list(map(typeset, self.header)), **grids)
 
     def is_ruled(self, position: int) -> bool:
         """Whether a row has a rule above it."""
@@ -134,4 +146,6 @@ def _printable_row(cells: Iterable[str]) -> tuple[str, ...]:
 
 
 def _labelled(label: str, value: str) -> tuple[str, str]:
-    return printable(label.removesuffix(":") + ":" if label else ""), printable(value)
+    if label and not label.endswith(":"):
+        label += ":"
+    return printable(label), printable(value)

@@ -12,6 +12,7 @@ import numpy as np
 from statreg.design.bases.smooth import Smooth
 from statreg.design.layout import Term
 from statreg.errors import counted
+from statreg.notation import notation
 from statreg.report import Table, format_number, format_p
 
 if TYPE_CHECKING:
@@ -98,7 +99,7 @@ def _bases(fit: Fit, terms: list[Term]) -> Table:
         numbers = len(edf), round(edf.sum(), 2), strengths[term.name] or 0
         settings = term.basis.describe() if term.basis else ""
         rows.append([term.name, *(format_number(number, 4) for number in numbers), settings])
-    header = ["Penalised basis", "columns", "edf", "λ", "settings"]
+    header = ["Penalised basis", "columns", "edf", notation("λ"), "settings"]
     width = len(header) - (not any(row[-1] for row in rows))
     return Table(header[:width], [row[:width] for row in rows])
 

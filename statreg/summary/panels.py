@@ -9,6 +9,7 @@ import numpy as np
 from statreg.design.build import WEIGHTS
 from statreg.inference.residuals import Shape, shape
 from statreg.inference.wald import LikelihoodRatio, WaldTest
+from statreg.notation import joined, notation
 from statreg.report import Table, facts, format_number, format_p
 from statreg.tuning.groups import Group
 
@@ -36,11 +37,11 @@ def model(fit: Fit) -> Table:
     wide = {
         "Formula": " ".join(fit.formula.split()),
         "Noise": fit.family.describe(),
-        "Prior": "; ".join(_prior(fit, group) for group in fit.groups) if is_map else "flat",
+        "Prior": joined("; ", (_prior(fit, g) for g in fit.groups)) if is_map else "flat",
         "Covariance": fit.cov_type,
         "Weights": "given" if weights == WEIGHTS else weights,
     }
-    r_squared = "R²" if fit.family.is_quadratic else "Pseudo-R²"
+    r_squared = notation("R²" if fit.family.is_quadratic else "Pseudo-R²")
     pairs = {
         "Rows used": f"{fit.nobs:,}",
         "Rows dropped": f"{fit.census.given - fit.nobs:,}",
@@ -48,7 +49,7 @@ def model(fit: Fit) -> Table:
         "Df residuals": _number(fit.df_resid),
         **{label: _number(value) for label, value in fit.family.facts(fit.estimate.goodness)},
         r_squared: _number(fit.rsquared, 4),
-        f"Adjusted {r_squared}": _number(fit.rsquared_adj, 4),
+        "Adjusted " + r_squared: _number(fit.rsquared_adj, 4),
     }
     if not is_map:
         pairs |= _overall_test(fit.overall_test)
@@ -76,7 +77,8 @@ def _prior(fit: Fit, group: Group) -> str:
     mix = f", L1 share {prior.l1_ratio:g}" if 0 < prior.l1_ratio < 1 else ""
     how = _METHODS[prior.by or ""] if group.name in fit.paths else "given"
     how = "from the prior's scale" if prior.spread else how
-    return f"{prior.name} on {group.name}{mix}, λ = {format_number(prior.lam, 4)} {how}"
+    strength = notation(f"λ = {format_number(prior.lam, 4)} {how}")
+    return f"{prior.name} on {group.name}{mix}, " + strength
 
 
 def residuals(fit: Fit) -> Table:
@@ -86,10 +88,13 @@ def residuals(fit: Fit) -> Table:
     pairs = {
         "Orthogonality gap": format_number(estimate.worst_gap, 2),
         "Mean residual": format_number(totals.residual / totals.weight, 3),
-        "Durbin–Watson": _number(found.durbin_watson, 4),
+        notation("Durbin–Watson"): _number(found.durbin_watson, 4),
         "Condition number": "not computed" if np.isnan(condition) else format_number(condition, 3),
     }
     if fit.family.weights_set_noise:
-        pairs |= {"Jarque–Bera": _number(found.jarque_bera, 4), "p (JB)": _p(found.jarque_bera_p)}
+        pairs |= {
+            notation("Jarque–Bera"): _number(found.jarque_bera, 4),
+            "p (JB)": _p(found.jarque_bera_p),
+        }
         pairs |= {"Skew": _number(found.skew, 4), "Kurtosis": _number(found.kurtosis, 4)}
     return facts([*pairs.items()])

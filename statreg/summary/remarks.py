@@ -9,6 +9,7 @@ import numpy as np
 
 from statreg.design.bases.smooth import Smooth
 from statreg.errors import counted, listing
+from statreg.notation import notation
 from statreg.summary.coefficients import listed
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ def _on_rows(fit: Fit) -> Iterator[str]:
             "all. The noise, standard errors, tests and intervals are undefined."
         )
     elif not estimate.null_deviance:
-        yield "The response is constant, so R² and the tests are undefined."
+        yield notation("The response is constant, so R² and the tests are undefined.")
     elif estimate.is_exact:
         yield "The fit is exact to rounding, so standard errors and tests mean nothing."
     elif (rows := _rows_a_parameter(fit)) < 10:
@@ -88,7 +89,9 @@ def _on_columns(fit: Fit) -> Iterator[str]:
         failure, success = design.response.levels
         yield f"The model gives the chance that {design.response.name} is {success}, not {failure}."
     if not design.has_intercept:
-        yield "There is no intercept, so R² and F are measured from zero, not from the mean."
+        yield notation(
+            "There is no intercept, so R² and F are measured from zero, not from the mean."
+        )
     if not estimate.is_map and estimate.condition_number > 1e7:
         yield (
             "The condition number is large: columns are nearly collinear or far from zero, so "
@@ -117,7 +120,7 @@ def _on_the_optimum(fit: Fit) -> Iterator[str]:
             "line that another term holds. Its intervals are credible intervals."
         )
     elif estimate.is_map and fit.uncertainty.matrix is not None:
-        yield (
+        yield notation(
             "Under a Gaussian prior, the spreads are posterior SDs and the intervals are credible "
             "intervals, at the λ shown. There are no p-values."
         )
