@@ -25,7 +25,7 @@ from statreg.linalg.threads import blas_threads_for
 from statreg.recipe import Recipe, with_clusters
 from statreg.result import Fit
 from statreg.tuning import tune
-from statreg.tuning.groups import assign, flat_columns
+from statreg.tuning.groups import assign, coded_for, flat_columns
 
 
 def fit(
@@ -55,6 +55,7 @@ def fit(
         `None` is flat, but for `rbf` and `words` terms, which each get a Gaussian prior.
         `"flat"` is pure maximum likelihood. `"ridge"`, `"lasso"`, `"elasticnet"` or a prior
         object covers every term but the intercept. A dict gives priors term by term.
+        A penalised factor has a column for every level, unless `C()` gives it contrasts.
     weights
         Precisions: a column name, a Series (aligned by index) or an array. Zero removes a row.
     cov
@@ -125,6 +126,7 @@ def cook(recipe: Recipe, table: Table, required: Sequence[str] = ()) -> Fit:
     )
     checks.check_response(rows.design.response, family)
     groups = assign(rows.design, recipe.prior)
+    rows = coded_for(groups, rows)
     flat = flat_columns(groups, rows.design)
     rows.wide = not flat.all() and rows.is_wide()
     checks.check_size(rows, flat)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -59,6 +60,30 @@ def scoped_terms(
                 reduced = {factors[factor]: flag for factor, flag in run}
                 kept = (v for v in terms[place] if v in reduced or not spans_one[v])
                 result[place].append(tuple((v, reduced.get(v, False)) for v in kept))
+    return result
+
+
+def without_references(
+    terms: tuple[tuple[int, ...], ...],
+    spans_one: tuple[bool, ...],
+    penalised: Collection[int],
+    uncoded: Collection[int],
+) -> list[list[Scoped]]:
+    """`scoped_terms`, changed so that no prior shrinks towards a reference level.
+
+    `penalised` holds places of terms, and `uncoded` the factors that were given no contrasts.
+    """
+    result = [*scoped_terms(terms, spans_one)]
+    flat = [at for at in range(len(terms)) if at not in penalised]
+    # A flat term leans on flat margins only. A penalised one would stand for its reference level.
+    for at, runs in zip(flat, scoped_terms(tuple(terms[at] for at in flat), spans_one), strict=True):
+        if any(v in uncoded for v in terms[at]):
+            result[at] = runs
+    for at in penalised:
+        full = {v: False for v in terms[at] if v in uncoded}
+        codings = (dict(run) | full for run in result[at])
+        widened = (tuple((v, run[v]) for v in terms[at] if v in run) for run in codings)
+        result[at] = list(dict.fromkeys(widened))
     return result
 
 

@@ -103,6 +103,8 @@ class Design:
     ) -> None:
         # For each smooth term, by its place: the mixing of each of its runs.
         self.mixings: Mapping[int, list[Mixing]] = {}
+        # The places of the terms that are coded for a prior: see `with_penalised`.
+        self.penalised: tuple[int, ...] = ()
         self.formula, self.response, self.variables = formula, response, variables
         self.offsets, self.learnt, self.size = offsets, learnt, size
         self.has_intercept = () in formula.terms[:1]
@@ -119,7 +121,7 @@ class Design:
         self.terms: list[Term] = []
         self.runs: list[Run] = []
         width = 0
-        for term, scoped in zip(terms, coding.scoped_terms(terms, spans_one), strict=True):
+        for term, scoped in zip(terms, self._scoped(terms, spans_one), strict=True):
             start = width
             name = ":".join([self.variables[v].label for v in term]) or "Intercept"
             mixings: Sequence[Mixing | None]
@@ -145,6 +147,29 @@ class Design:
         self.absorbed = self._largest_factor()
         if len(set(self.names)) < width:
             self._tell_names_apart()
+
+    def _scoped(
+        self, terms: tuple[tuple[int, ...], ...], spans_one: tuple[bool, ...]
+    ) -> list[list[coding.Scoped]]:
+        if not self.penalised:
+            return coding.scoped_terms(terms, spans_one)
+        uncoded = self._uncoded_factors()
+        binary = {(v,) for v in uncoded if len(self.variables[v].levels or ()) == 2}
+        scoped = coding.without_references(terms, spans_one, self.penalised, uncoded)
+        for at in self.penalised:
+            # Beside a free intercept, one column for two levels is already symmetric in them.
+            if self.has_intercept and terms[at] in binary:
+                scoped[at] = [((terms[at][0], True),)]
+        return scoped
+
+    def _uncoded_factors(self) -> set[int]:
+        """The factors that the formula gives no contrasts and no reference level."""
+        return {
+            place
+            for place, v in enumerate(self.variables)
+            if v.levels is not None
+            and not (isinstance(v.node, Categories) and v.node.contrasts is not None)
+        }
 
     def _part(self, place: int, reduced: bool) -> Part:
         variable = self.variables[place]
@@ -247,6 +272,15 @@ class Design:
         other.variables = [*self.variables[:place], variable, *self.variables[place + 1 :]]
         changed = [at for at, term in enumerate(self.terms) if place in term.variables]
         return self._laid_out(other, changed)
+
+    def with_penalised(self, terms: Sequence[int]) -> Design:
+        """This design with a column for every level of the factors in these terms, and no shift."""
+        if not terms or not self._uncoded_factors():
+            return self
+        other = copy(self)
+        other.penalised = tuple(sorted(terms))
+        other._lay_out()
+        return other
 
     def with_mixings(self, mixings: Mapping[int, list[Mixing]]) -> Design:
         """This design with its smooths' final columns, which are centred and need no shift."""

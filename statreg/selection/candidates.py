@@ -23,7 +23,7 @@ from statreg.progress import progress
 from statreg.recipe import Recipe
 from statreg.selection.scores import Scores
 from statreg.solvers.inverse import can_invert
-from statreg.tuning.groups import assign, combined
+from statreg.tuning.groups import assign, coded_for, combined
 
 # A column that is missing wherever some candidate cannot use the row.
 SHARED = "another candidate's variables"
@@ -149,6 +149,7 @@ def _classify(candidate: Candidate) -> None:
     check_response(rows.design.response, family)
     family.check(rows.design.response.label, rows.y, rows.w)
     groups = assign(rows.design, candidate.recipe.prior)
+    rows = candidate.rows = coded_for(groups, rows)
     unit = combined([group.unit(rows.design) for group in groups if group.prior.lam != 0], rows.p)
     fits = not rows.is_wide() or can_invert(rows.n, unit.l2, rows.absorbed)
     candidate.is_flat = bool(unit.free.all())

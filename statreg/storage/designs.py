@@ -49,6 +49,7 @@ def write_design(design: Design, writer: Writer) -> dict[str, Any]:
         "states": {text: writer.value(state) for text, state in design.learnt.states.items()},
         "variables": [_shape(v, writer) for v in (design.response, *design.variables)],
         "types": {n: _write_type(n, t, writer) for n, t in types.items() if _has_a_name(t.zone)},
+        "penalised": list(design.penalised),
         "mixings": [
             [term, [writer.record(mixing, _MIXING) for mixing in runs]]
             for term, runs in design.mixings.items()
@@ -185,6 +186,7 @@ def read_design(stored: dict[str, Any], reader: Reader) -> Design:
     shapes = [(reader.value(v["levels"]), reader.value(v["fields"])) for v in stored["variables"]]
     _check_width(formula, shapes, stored["names"])
     design = rebuild(formula, learnt, shapes, types, int(stored["size"]))
+    design = design.with_penalised(stored.get("penalised", []))
     design = design.with_mixings(mixings) if mixings else design
     if design.names != stored["names"]:
         raise ValueError("the formula does not give the columns that were saved")

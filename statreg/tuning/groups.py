@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from statreg.design.bases.radial import Radial
 from statreg.design.bases.smooth import Smooth
 from statreg.design.layout import Design
 from statreg.design.source import ModelRows
@@ -18,6 +19,8 @@ from statreg.linalg.blocks import Block, Source, total
 from statreg.linalg.matrix import Matrix
 from statreg.priors import Penalty, Prior, Ridge, as_prior
 from statreg.solvers.hessian import squares
+
+R = TypeVar("R", bound=ModelRows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +109,20 @@ def assign(design: Design, setting: Any) -> list[Group]:
             prior = Ridge(standardize=False, by=by)
             groups.append(Group(terms[at].name, (at,), prior, is_default=True))
     return groups
+
+
+def coded_for(groups: list[Group], rows: R) -> R:
+    """The rows with their factors coded so that these priors treat all levels alike."""
+    design = rows.design
+
+    def has_flat_line(group: Group) -> bool:
+        basis = design.terms[group.terms[0]].basis
+        return group.is_default and isinstance(basis, Radial) and basis.is_open
+
+    # What has no penalty needs a coding of full rank, and so does a smooth's straight line.
+    shrunk = [group for group in groups if group.prior.lam != 0 and not has_flat_line(group)]
+    coded = design.with_penalised([at for group in shrunk for at in group.terms])
+    return rows if coded is design else rows.with_design(coded)
 
 
 def _named_terms(design: Design, key: Any) -> list[int]:
