@@ -76,7 +76,9 @@ def without_references(
     result = [*scoped_terms(terms, spans_one)]
     flat = [at for at in range(len(terms)) if at not in penalised]
     # A flat term leans on flat margins only. A penalised one would stand for its reference level.
-    for at, runs in zip(flat, scoped_terms(tuple(terms[at] for at in flat), spans_one), strict=True):
+    for at, runs in zip(
+        flat, scoped_terms(tuple(terms[at] for at in flat), spans_one), strict=True
+    ):
         if any(v in uncoded for v in terms[at]):
             result[at] = runs
     for at in penalised:

@@ -9,6 +9,7 @@ from statreg.errors import InputError, StatregError
 from statreg.result import Fit
 from statreg.storage import archive
 from statreg.storage.fits import read_fit, write_fit
+from statreg.storage.upgrade import upgraded
 from statreg.storage.values import Reader, Writer
 
 __all__ = ["load", "save"]
@@ -21,7 +22,7 @@ def save(fit: Fit, path: str | PathLike[str]) -> None:
         document = write_fit(fit, writer)
         # Better refused now, while the data are at hand, than when the file is needed.
         read_fit(document, Reader(writer.arrays, writer.own))
-    except InputError as error:
+    except (InputError, ValueError) as error:
         raise InputError(f"cannot save this fit: {error}") from None
     archive.write(path, document, writer.arrays)
 
@@ -57,7 +58,7 @@ def load(path: str | PathLike[str], functions: Functions = None) -> Fit:
     with open(fspath(path), "rb") as file:
         try:
             document, arrays = archive.read(file)
-            return read_fit(document, Reader(arrays, own))
+            return read_fit(upgraded(document), Reader(arrays, own))
         except StatregError as error:
             raise InputError(f"cannot load {file.name!r}: {error}") from None
         except MemoryError:

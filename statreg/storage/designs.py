@@ -18,15 +18,14 @@ from statreg.design.build import rebuild
 from statreg.design.functions import Scope
 from statreg.design.layout import Design, Mixing
 from statreg.design.nodes import Call, Categories, Constant, Expansion, Node
-from statreg.design.schema import KINDS, ColumnType
+from statreg.design.schema import ColumnType
 from statreg.design.syntax import Formula, parse
 from statreg.errors import InputError
+from statreg.storage import records
 from statreg.storage.allowed import function_name
 from statreg.storage.formulas import Inspection, Part, checked, refusal, written_factors
 from statreg.storage.settings import BASES
 from statreg.storage.values import Reader, Unstorable, Writer
-
-_MIXING = "blocks fields"
 
 
 def write_design(design: Design, writer: Writer) -> dict[str, Any]:
@@ -51,10 +50,12 @@ def write_design(design: Design, writer: Writer) -> dict[str, Any]:
         "types": {n: _write_type(n, t, writer) for n, t in types.items() if _has_a_name(t.zone)},
         "penalised": list(design.penalised),
         "mixings": [
-            [term, [writer.record(mixing, _MIXING) for mixing in runs]]
+            [term, [records.MIXING.write(mixing, writer) for mixing in runs]]
             for term, runs in design.mixings.items()
         ],
-        **writer.record(design, "size names shift"),
+        "size": int(design.size),
+        "names": design.names,
+        "shift": writer.value(design.shift),
     }
 
 
@@ -121,10 +122,17 @@ def _check_public_state(node: Expansion) -> None:
 
 def _shape(variable: Any, writer: Writer) -> dict[str, Any]:
     try:
-        return writer.record(variable, "levels fields")
+        return records.VARIABLE.write(variable, writer)
     except Unstorable as error:
         message = f"among the levels of {variable.name!r}, {error} Convert the column to text."
         raise InputError(message) from None
+
+
+def _read_shape(stored: dict[str, Any], reader: Reader) -> tuple[Any, Any]:
+    levels, fields = records.VARIABLE.read(stored, reader).values()
+    if levels is not None and fields is not None:
+        raise ValueError("a variable has both levels and fields")
+    return levels, fields
 
 
 def _has_a_name(zone: Any) -> bool:
@@ -145,16 +153,16 @@ def _write_type(name: str, column: ColumnType, writer: Writer) -> dict[str, Any]
 
 
 def _read_type(stored: dict[str, Any], reader: Reader) -> ColumnType:
-    parts = {key: reader.value(part) for key, part in stored.items()}
+    parts = records.COLUMN_TYPE.read(stored, reader)
     if "zone" in parts:
         parts["zone"] = parts["zone"].tz
     column = ColumnType(**parts)
     has_clock = column.zone is not None or column.frequency is not None
-    if column.kind not in KINDS or (has_clock and column.kind != "time"):
+    if has_clock and column.kind != "time":
         raise ValueError("a column's type is not known")
     # pandas refuses what it could not use later.
     if column.categories is not None:
-        if column.kind != "categorical" or not isinstance(column.categories, tuple):
+        if column.kind != "categorical":
             raise ValueError("a column's categories are not those of a categorical")
         pd.CategoricalDtype(pd.Index(column.categories, tupleize_cols=False), column.ordered)
     if column.frequency is not None:
@@ -163,34 +171,34 @@ def _read_type(stored: dict[str, Any], reader: Reader) -> ColumnType:
 
 
 def read_design(stored: dict[str, Any], reader: Reader) -> Design:
+    reader.sizes["p"] = len(stored["names"])
+    values = records.DESIGN.read(stored, reader)
     constants = {text: reader.value(value) for text, value in stored["constants"].items()}
     functions = {text: reader.value(value) for text, value in stored["functions"].items()}
     bases = {text: BASES.read(basis, reader) for text, basis in stored["bases"].items()}
     for text, function in functions.items():
         if not callable(function):
             raise InputError(f"{text!r} must be a function, not {function!r:.60}.")
-    columns = tuple(stored["columns"])
-    # Files of format 1 have none of these keys.
-    grammar = stored.get("grammar", 1)
-    states = {text: reader.value(state) for text, state in stored.get("states", {}).items()}
-    types = {name: _read_type(found, reader) for name, found in stored.get("types", {}).items()}
+    columns, grammar = tuple(values["columns"]), values["grammar"]
+    states = {text: reader.value(state) for text, state in stored["states"].items()}
+    types = {name: _read_type(found, reader) for name, found in stored["types"].items()}
     mixings = {
-        int(term): [Mixing(**reader.record(mixing, _MIXING)) for mixing in runs]
-        for term, runs in stored.get("mixings", [])
+        int(term): [Mixing(**records.MIXING.read(mixing, reader)) for mixing in runs]
+        for term, runs in stored["mixings"]
     }
-    formula, inspection = checked(stored["formula"], columns, constants, functions, bases, grammar)
-    learnt = Learnt(Scope(), constants, bases, list(stored["whole_column"]), states)
+    formula, inspection = checked(values["formula"], columns, constants, functions, bases, grammar)
+    learnt = Learnt(Scope(), constants, bases, values["whole_column"], states)
     for text, part in inspection.functions.items():
         if text in functions:
             _provide(learnt, part, functions[text])
-    shapes = [(reader.value(v["levels"]), reader.value(v["fields"])) for v in stored["variables"]]
-    _check_width(formula, shapes, stored["names"])
-    design = rebuild(formula, learnt, shapes, types, int(stored["size"]))
-    design = design.with_penalised(stored.get("penalised", []))
+    shapes = [_read_shape(variable, reader) for variable in stored["variables"]]
+    _check_width(formula, shapes, values["names"])
+    design = rebuild(formula, learnt, shapes, types, values["size"])
+    design = design.with_penalised(values["penalised"])
     design = design.with_mixings(mixings) if mixings else design
-    if design.names != stored["names"]:
+    if design.names != values["names"]:
         raise ValueError("the formula does not give the columns that were saved")
-    design.shift = reader.value(stored["shift"])
+    design.shift = values["shift"]
     return design
 
 
@@ -209,8 +217,7 @@ def _check_width(formula: Formula, shapes: list[tuple[Any, Any]], names: list[st
     """Refuse a few levels that cross to far more text in column names than the file holds."""
     counts, lengths = {}, {}
     for code, (levels, fields) in zip(formula.factors, shapes[1:], strict=True):
-        if not isinstance(labels := levels or fields or [""], list):
-            raise ValueError("levels are not a list")
+        labels = levels or fields or [""]
         counts[code] = len(labels)
         lengths[code] = len(code.label) + sum(len(str(label)) for label in labels) / len(labels)
     size = sum(prod(counts[c] for c in t) * sum(lengths[c] for c in t) for t in formula.terms)

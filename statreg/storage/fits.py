@@ -1,7 +1,4 @@
-"""A fit in the file. Every statistic that needs the rows is worked out when it is written.
-
-The keys are spelt out, and not read off the classes, so that the format changes only here.
-"""
+"""A fit in the file. Every statistic that needs the rows is worked out when it is written."""
 
 from __future__ import annotations
 
@@ -25,27 +22,13 @@ from statreg.recipe import Recipe
 from statreg.result import Fit
 from statreg.solvers import Solution
 from statreg.solvers.rank import Span
+from statreg.storage import records
+from statreg.storage.agreement import check_agreement
 from statreg.storage.designs import read_design, write_design
 from statreg.storage.settings import COVARIANCES, FAMILIES, PRIORS
 from statreg.storage.values import Reader, Writer
 from statreg.tuning.groups import Group
 from statreg.tuning.path import Path
-
-_CENSUS = "given incomplete weightless missing warnings"
-_SOLUTION = "coef converged gap drift rss"
-_PENALTY = "l1 l2"
-_SPAN = "aliased empty null norms"
-_STATISTICS = (
-    "params column_edf edf dispersion null_deviance log_evidence condition_number high_leverage"
-)
-_TOTALS = (
-    "weight llf deviance residual ssr powers jumps inner column_squares score_squares curvature "
-    "binary_rows"
-)
-_UNCERTAINTY = "df label notes warnings"
-_TEST = "fvalue pvalue df_num df_den"
-_GROUP = "name terms scaled scales"
-_PATH = "by lams scores errors coefs chosen"
 
 
 def write_fit(fit: Fit, writer: Writer) -> dict[str, Any]:
@@ -53,26 +36,28 @@ def write_fit(fit: Fit, writer: Writer) -> dict[str, Any]:
     document = {
         "design": write_design(fit.design, writer),
         "recipe": _write_recipe(fit.recipe, writer),
-        "census": writer.record(fit.census, _CENSUS),
+        "census": records.CENSUS.write(fit.census, writer),
         "nobs": int(fit.nobs),
         "family": FAMILIES.write(fit.family, writer),
         "groups": [
-            writer.record(group, _GROUP) | {"prior": PRIORS.write(group.prior, writer)}
+            records.GROUP.write(group, writer) | {"prior": PRIORS.write(group.prior, writer)}
             for group in fit.groups
         ],
-        "paths": {term: writer.record(path, _PATH) for term, path in fit.paths.items()},
-        "solution": writer.record(solution, _SOLUTION),
-        "penalty": writer.record(solution.penalty, _PENALTY),
-        "span": writer.record(solution.span, _SPAN),
-        "statistics": writer.record(estimate, _STATISTICS),
-        "totals": writer.record(estimate.totals, _TOTALS),
-        "uncertainty": writer.record(fit.uncertainty, _UNCERTAINTY),
+        "paths": {term: records.PATH.write(path, writer) for term, path in fit.paths.items()},
+        "solution": records.SOLUTION.write(solution, writer),
+        "penalty": records.PENALTY.write(solution.penalty, writer),
+        "span": records.SPAN.write(solution.span, writer),
+        "statistics": records.STATISTICS.write(estimate, writer),
+        "totals": records.TOTALS.write(estimate.totals, writer),
+        "uncertainty": records.UNCERTAINTY.write(fit.uncertainty, writer),
         "covariance": _write_matrix(fit.uncertainty.matrix, writer),
         "unseen": _write_matrix(fit.uncertainty.unseen, writer),
         "bse": writer.value(fit.bse.to_numpy()),
-        "overall_test": writer.record(fit.overall_test, _TEST),
+        "overall_test": records.TEST.write(fit.overall_test, writer),
         "likelihood_ratio": isinstance(fit.overall_test, LikelihoodRatio),
-        "smooth_tests": {name: writer.record(t, _TEST) for name, t in fit.smooth_tests.items()},
+        "smooth_tests": {
+            name: records.TEST.write(t, writer) for name, t in fit.smooth_tests.items()
+        },
         "ranges": writer.value(fit.predictor.ranges),
         "held_out_noise": writer.value(_held_out_noise(fit)),
     }
@@ -82,37 +67,37 @@ def write_fit(fit: Fit, writer: Writer) -> dict[str, Any]:
 def read_fit(stored: dict[str, Any], reader: Reader) -> Fit:
     reader.require(stored["own"])
     design = read_design(stored["design"], reader)
+    values = records.FIT.read(stored, reader)
     groups = [
-        Group(**reader.record(group, _GROUP), prior=PRIORS.read(group["prior"], reader))
+        Group(**records.GROUP.read(group, reader), prior=PRIORS.read(group["prior"], reader))
         for group in stored["groups"]
     ]
     fit = Fit(
         _read_recipe(stored["recipe"], design, reader),
         design,
-        _read_estimate(stored, design, reader),
-        Census(**reader.record(stored["census"], _CENSUS)),
+        _read_estimate(stored, design, values["nobs"], reader),
+        Census(**records.CENSUS.read(stored["census"], reader)),
         groups,
-        {term: Path(**reader.record(path, _PATH)) for term, path in stored["paths"].items()},
+        {term: Path(**records.PATH.read(path, reader)) for term, path in stored["paths"].items()},
     )
     matrix = _read_matrix(stored["covariance"], len(design.names), reader)
-    # Format 1 has neither of these keys.
-    unseen = _read_matrix(stored.get("unseen"), len(design.names), reader)
-    test = LikelihoodRatio if stored.get("likelihood_ratio") else WaldTest
-    uncertainty = reader.record(stored["uncertainty"], _UNCERTAINTY)
+    unseen = _read_matrix(stored["unseen"], len(design.names), reader)
+    test = LikelihoodRatio if values["likelihood_ratio"] else WaldTest
+    uncertainty = records.UNCERTAINTY.read(stored["uncertainty"], reader)
     _fill(
         fit,
         uncertainty=Uncertainty(matrix, **uncertainty, unseen=unseen),
         smooth_tests={
-            name: WaldTest(**reader.record(found, _TEST))
-            for name, found in stored.get("smooth_tests", {}).items()
+            name: WaldTest(**records.TEST.read(found, reader))
+            for name, found in stored["smooth_tests"].items()
         },
-        _bse=reader.value(stored["bse"]),
-        overall_test=test(**reader.record(stored["overall_test"], _TEST)),
+        _bse=values["bse"],
+        overall_test=test(**records.TEST.read(stored["overall_test"], reader)),
     )
-    _fill(fit.predictor, ranges=dict(reader.value(stored["ranges"])))
-    if stored["held_out_noise"] is not None:
-        _fill(fit.predictor, held_out_noise=reader.value(stored["held_out_noise"]))
-    _check_shapes(fit)
+    _fill(fit.predictor, ranges=values["ranges"])
+    if values["held_out_noise"] is not None:
+        _fill(fit.predictor, held_out_noise=values["held_out_noise"])
+    check_agreement(fit)
     return fit
 
 
@@ -131,16 +116,16 @@ def _held_out_noise(fit: Fit) -> Any:
     return None
 
 
-def _read_estimate(stored: dict[str, Any], design: Design, reader: Reader) -> Estimate:
+def _read_estimate(stored: dict[str, Any], design: Design, nobs: int, reader: Reader) -> Estimate:
     solution = Solution(
         family=FAMILIES.read(stored["family"], reader),
-        penalty=Penalty(**reader.record(stored["penalty"], _PENALTY)),
-        span=Span(**reader.record(stored["span"], _SPAN)),
-        **reader.record(stored["solution"], _SOLUTION),
+        penalty=Penalty(**records.PENALTY.read(stored["penalty"], reader)),
+        span=Span(**records.SPAN.read(stored["span"], reader)),
+        **records.SOLUTION.read(stored["solution"], reader),
     )
-    estimate = Estimate(None, solution, int(stored["nobs"]), design.shift, design.has_intercept)
-    totals = Totals(**reader.record(stored["totals"], _TOTALS))
-    _fill(estimate, totals=totals, **reader.record(stored["statistics"], _STATISTICS))
+    estimate = Estimate(None, solution, nobs, design.shift, design.has_intercept)
+    totals = Totals(**records.TOTALS.read(stored["totals"], reader))
+    _fill(estimate, totals=totals, **records.STATISTICS.read(stored["statistics"], reader))
     return estimate
 
 
@@ -154,7 +139,7 @@ def _write_recipe(recipe: Recipe, writer: Writer) -> dict[str, Any]:
         "family": FAMILIES.write(recipe.family, writer),
         "prior": prior(recipe.prior),
         "cov": COVARIANCES.write(recipe.cov, writer),
-        **writer.record(recipe, "weights missing"),
+        **records.RECIPE.write(recipe, writer),
     }
 
 
@@ -170,14 +155,15 @@ def _read_recipe(stored: dict[str, Any], design: Design, reader: Reader) -> Reci
         family=FAMILIES.read(stored["family"], reader),
         prior=prior(stored["prior"]),
         cov=COVARIANCES.read(stored["cov"], reader),
-        **reader.record(stored, "weights missing"),
+        **records.RECIPE.read(stored, reader),
     )
 
 
 def _write_matrix(matrix: Factored | None, writer: Writer) -> dict[str, Any] | None:
     if matrix is None:
         return None
-    stored = writer.record(matrix, "left scale") | {"right": None, "signs": None, "base": None}
+    stored = {"left": writer.value(matrix.left), "scale": writer.value(matrix.scale)}
+    stored |= {"right": None, "signs": None, "base": None}
     if matrix.right is not matrix.left:
         # With more columns than rows, the two factors differ only in their columns' signs.
         signs = np.where((matrix.right == matrix.left).all(axis=0), 1.0, -1.0)
@@ -186,34 +172,22 @@ def _write_matrix(matrix: Factored | None, writer: Writer) -> dict[str, Any] | N
         else:
             stored["right"] = writer.value(matrix.right)
     if matrix.base is not None:
-        stored["base"] = writer.record(sp.csr_array(matrix.base), "data indices indptr")
+        stored["base"] = records.CSR.write(sp.csr_array(matrix.base), writer)
     return stored
 
 
 def _read_matrix(stored: dict[str, Any] | None, width: int, reader: Reader) -> Factored | None:
     if stored is None:
         return None
-    left, right, signs, scale = reader.record(stored, "left right signs scale").values()
-    if left.ndim != 2 or len(left) != width or (signs is not None and signs.shape != left[0].shape):
-        raise ValueError("the covariance has the wrong shape")
+    left, right, signs, scale = records.MATRIX.read(stored, reader).values()
     if right is None:
         right = left if signs is None else left * signs
     base = None
     if stored["base"] is not None:
-        parts = reader.record(stored["base"], "data indices indptr")
+        parts = records.CSR.read(stored["base"], reader)
         base = sp.csr_array(tuple(parts.values()), shape=(width, width))
         # SciPy's compiled loops trust the indices, and its own check skips an empty matrix.
         base.check_format(full_check=True)
         if (np.diff(base.indptr) < 0).any():
             raise ValueError("the covariance's rows overlap")
-    return Factored(left, right.reshape(left.shape) if right is not left else left, base, scale)
-
-
-def _check_shapes(fit: Fit) -> None:
-    estimate, span, totals = fit.estimate, fit.estimate.solution.span, fit.estimate.totals
-    vectors = [estimate.solution.coef, estimate.params, estimate.column_edf, estimate.shift]
-    vectors += [*estimate.penalty, span.aliased, span.empty, span.norms, span.null.sum(axis=1)]
-    vectors += [totals.inner, totals.column_squares, fit.bse]
-    vectors += [path.coefs[0] for path in fit.paths.values()]
-    if any(vector.shape != (len(fit.design.names),) for vector in vectors):
-        raise ValueError("an array does not have one value for each column")
+    return Factored(left, right, base, scale)

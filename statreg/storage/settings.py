@@ -1,6 +1,6 @@
 """Families, priors, covariances and bases: each as a kind and its state.
 
-The tables are the format. If an attribute is renamed, its old name must still be read here; and
+The tables are the format. If an attribute is renamed, its key stays and gains `.held_in`; and
 one that is not listed stops `save`, so that nothing is lost in silence.
 """
 
@@ -8,31 +8,54 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from statreg import families, priors
+from statreg import families, limits, priors
 from statreg.design.bases import Basis, curve, polynomial, radial, splines, surface, words
 from statreg.design.functions import Standardize
 from statreg.errors import InputError, listing
 from statreg.inference import covariance
+from statreg.storage.schema import (
+    COUNT,
+    FINITE,
+    FLAG,
+    NOT_NEGATIVE,
+    NUMBER,
+    POSITIVE,
+    SHARE,
+    TEXT,
+    Record,
+    array,
+    between,
+    either,
+    one_of,
+    row,
+    sequence,
+)
 from statreg.storage.values import Reader, Unstorable, Writer
 
 
 class Kinds(NamedTuple):
-    """The classes under one base, by their names in the file, each with its state's keys."""
+    """The classes under one base, each with its state's record, whose name is the kind's."""
 
     base: type
-    table: dict[str, tuple[type, str]]
+    table: dict[type, Record]
+
+    def has(self, setting: Any) -> bool:
+        """Whether it is statreg's own, and not the user's."""
+        return type(setting) in self.table
 
     def write(self, setting: Any, writer: Writer) -> dict[str, Any]:
         kind = type(setting)
         # A basis's private attributes are caches, which may be as large as the data.
         state = {k: v for k, v in vars(setting).items() if k[0] != "_" or self.base is not Basis}
-        for name, (known, keys) in self.table.items():
-            if kind is known:
-                if unknown := state.keys() - keys.split():
-                    raise InputError(f"the format has no place for {name}'s {listing(unknown)}.")
-                return {"kind": name, "state": writer.record(setting, " ".join(state))}
-        stored = {key: _own_attribute(kind, key, value, writer) for key, value in state.items()}
-        return {"own": writer.own_name(kind, kind.__name__), "state": stored}
+        if not self.has(setting):
+            stored = {key: _own_attribute(kind, key, value, writer) for key, value in state.items()}
+            return {"own": writer.own_name(kind, kind.__name__), "state": stored}
+        record = self.table[kind]
+        keys = {name: key for key, name in record.attributes.items()}
+        if unknown := state.keys() - keys:
+            raise InputError(f"the format has no place for {record.name}'s {listing(unknown)}.")
+        stored = {keys[name]: writer.value(value) for name, value in state.items()}
+        return {"kind": record.name, "state": stored}
 
     def read(self, stored: dict[str, Any], reader: Reader) -> Any:
         if "own" in stored:
@@ -41,13 +64,15 @@ class Kinds(NamedTuple):
                 raise InputError(
                     f"{stored['own']!r} must be a subclass of {self.base.__name__}, not {kind!r}."
                 )
+            state = {key: reader.value(value) for key, value in stored["state"].items()}
         else:
-            kind, keys = self.table[stored["kind"]]
-            if unknown := stored["state"].keys() - keys.split():
+            kind = {record.name: known for known, record in self.table.items()}[stored["kind"]]
+            state = self.table[kind].read(stored["state"], reader)
+            if unknown := stored["state"].keys() - self.table[kind].fields:
                 raise ValueError(f"{stored['kind']} has no {listing(unknown)}")
         # Not by the constructor, which takes a user's settings and not what was learnt.
         setting: Any = object.__new__(kind)
-        vars(setting).update({key: reader.value(value) for key, value in stored["state"].items()})
+        vars(setting).update(state)
         return setting
 
 
@@ -63,51 +88,115 @@ def _own_attribute(kind: type, key: str, value: Any, writer: Writer) -> Any:
         ) from None
 
 
-_QUANTILE = "learnt tau scale density smoothing exact_rows"
+# A family in the recipe has not been fitted, so it lacks whatever is learnt.
+_LEARNT = sequence(TEXT, tuple).or_absent()
+_SCALE, _FOUND = NOT_NEGATIVE.or_null(), NOT_NEGATIVE.or_absent()
+_TAU = POSITIVE.where("a number between 0 and 1", lambda tau: tau < 1)
+_QUANTILE = {
+    "learnt": _LEARNT,
+    "scale": _SCALE.or_absent(),
+    "density": _FOUND,
+    "smoothing": _FOUND,
+    "exact_rows": COUNT.or_absent(),
+}
+_COUNTS = {"learnt": _LEARNT, "overdispersion": POSITIVE.or_absent()}
 FAMILIES = Kinds(
     families.Family,
     {
-        "gaussian": (families.Gaussian, "learnt sigma"),
-        "laplace": (families.Laplace, _QUANTILE),
-        "quantile": (families.Quantile, _QUANTILE),
-        "huber": (families.Huber, "learnt k sigma spread inside score_square"),
-        "t": (families.StudentT, "learnt df sigma least_df"),
-        "binomial": (families.Binomial, "learnt overdispersion"),
-        "poisson": (families.Poisson, "learnt overdispersion"),
+        families.Gaussian: Record("gaussian", learnt=_LEARNT, sigma=_SCALE),
+        families.Laplace: Record("laplace", tau=_TAU.or_absent(), **_QUANTILE),
+        families.Quantile: Record("quantile", tau=_TAU, **_QUANTILE),
+        families.Huber: Record(
+            "huber",
+            learnt=_LEARNT,
+            k=POSITIVE,
+            sigma=POSITIVE.or_null(),
+            spread=NOT_NEGATIVE.where("a positive number", bool).or_absent(),
+            inside=_FOUND,
+            score_square=_FOUND,
+        ),
+        families.StudentT: Record(
+            "t", learnt=_LEARNT, df=POSITIVE.or_null(), sigma=POSITIVE.or_null(), least_df=_FOUND
+        ),
+        families.Binomial: Record("binomial", **_COUNTS),
+        families.Poisson: Record("poisson", **_COUNTS),
     },
 )
+
+_SWITCH = either(FLAG, SHARE)
+_STRENGTH = {
+    "lam": NOT_NEGATIVE.or_null(),
+    "standardize": _SWITCH,
+    "by": one_of("loo", "cv", "1se", "evidence").or_null(),
+}
 PRIORS = Kinds(
     priors.Prior,
     {
-        "flat": (priors.Flat, "lam"),
-        "ridge": (priors.Ridge, "lam sd standardize by"),
-        "lasso": (priors.Lasso, "lam scale standardize by"),
-        "elasticnet": (priors.ElasticNet, "lam l1_ratio standardize by"),
+        priors.Flat: Record("flat", lam=_FOUND),
+        priors.Ridge: Record("ridge", sd=POSITIVE.or_null(), **_STRENGTH),
+        priors.Lasso: Record("lasso", scale=POSITIVE.or_null(), **_STRENGTH),
+        priors.ElasticNet: Record("elasticnet", l1_ratio=SHARE, **_STRENGTH),
     },
 )
+
 COVARIANCES = Kinds(
     covariance.Covariance,
     {
-        "classical": (covariance.Classical, ""),
-        "HC": (covariance.HC, "variant"),
-        "cluster": (covariance.Cluster, "columns"),
-        "HAC": (covariance.HAC, "lags"),
+        covariance.Classical: Record("classical"),
+        covariance.HC: Record("HC", variant=between(0, 3)),
+        covariance.Cluster: Record("cluster", columns=either(row(TEXT), row(TEXT, TEXT))),
+        covariance.HAC: Record("HAC", lags=COUNT),
     },
+)
+
+_RANGE = row(FINITE, FINITE).where("a range", lambda ends: ends[0] < ends[1])
+_SCALING = {"center": FINITE, "scale": FINITE.where("a number other than 0", bool), "ddof": NUMBER}
+_SPLINE = {"df": COUNT.or_null(), "knots": array(None), "bounds": _RANGE}
+# The fields of an `Axis`.
+_AXES = sequence(
+    row(FINITE, FINITE, COUNT, FLAG, FINITE, NOT_NEGATIVE, NOT_NEGATIVE).where(
+        "an axis", lambda axis: axis[0] < axis[1]
+    )
 )
 BASES = Kinds(
     Basis,
     {
-        "poly": (polynomial.Polynomial, "degree raw centre half alpha norms bounds"),
-        "scale": (polynomial.Scale, "center scale ddof"),
-        "center": (polynomial.Center, "center scale ddof"),
-        "standardize": (Standardize, "center scale ddof"),
-        "rbf": (radial.Radial, "centers bandwidth widths stretch period"),
-        "curve": (curve.Curve, "scales finest knots"),
-        "surface": (surface.Surface, "scales orders"),
-        "bs": (splines.BSpline, "df knots bounds degree spans_intercept"),
-        "ns": (splines.NaturalSpline, "df knots bounds slopes unbent"),
-        "cr": (splines.CubicSpline, "df knots bounds centring"),
-        "cc": (splines.CyclicSpline, "df knots bounds centring"),
-        "words": (words.Words, "counts ngrams min_df max_words vocabulary"),
+        polynomial.Polynomial: Record(
+            "poly",
+            degree=between(0, limits.POLY_DEGREE),
+            raw=_SWITCH,
+            centre=FINITE.or_absent(),
+            half=POSITIVE.or_absent(),
+            alpha=array(None).or_absent(),
+            norms=array(None).or_absent(),
+            bounds=_RANGE.or_absent(),
+        ),
+        polynomial.Scale: Record("scale", **_SCALING),
+        polynomial.Center: Record("center", **_SCALING),
+        Standardize: Record("standardize", **_SCALING),
+        radial.Radial: Record(
+            "rbf",
+            centers=array(None, "inputs"),
+            bandwidth=POSITIVE,
+            widths=array("inputs"),
+            stretch=row(FINITE, POSITIVE).or_absent(),
+            period=sequence(POSITIVE.or_null()).or_absent(),
+        ),
+        curve.Curve: Record("curve", scales=_AXES, finest=COUNT, knots=array(None)),
+        surface.Surface: Record("surface", scales=_AXES, orders=array(None, None, of="integers")),
+        splines.BSpline: Record("bs", degree=between(0, 20), spans_intercept=FLAG, **_SPLINE),
+        splines.NaturalSpline: Record(
+            "ns", slopes=array(2, "splines"), unbent=array("splines", None), **_SPLINE
+        ),
+        splines.CubicSpline: Record("cr", centring=array(None, None), **_SPLINE),
+        splines.CyclicSpline: Record("cc", centring=array(None, None), **_SPLINE),
+        words.Words: Record(
+            "words",
+            counts=_SWITCH,
+            ngrams=COUNT,
+            min_df=NOT_NEGATIVE,
+            max_words=COUNT.or_null(),
+            vocabulary=sequence(TEXT),
+        ),
     },
 )

@@ -135,10 +135,6 @@ class Writer:
             raise InputError(f"two of your functions or classes are named {name!r}. Rename one.")
         return name
 
-    def record(self, source: Any, names: str) -> dict[str, Any]:
-        """These attributes of an object."""
-        return {name: self.value(getattr(source, name)) for name in names.split()}
-
     def _array(self, array: Array) -> Any:
         if array.dtype.kind not in "biufMm":
             return {"objects": [self.value(array.tolist())]}
@@ -166,6 +162,8 @@ class Reader:
     def __init__(self, arrays: Mapping[str, Array], own: Mapping[str, Any]) -> None:
         # Each array is handed out once, so that a small file cannot stand for many large copies.
         self._take, self._own = dict(arrays).pop, own
+        # The named lengths that hold throughout the file.
+        self.sizes: dict[str, int] = {}
 
     def value(self, stored: Any) -> Any:
         if isinstance(stored, list):
@@ -185,9 +183,6 @@ class Reader:
             "own": self.own,
         }
         return makers[tag](*parts)
-
-    def record(self, stored: dict[str, Any], names: str) -> dict[str, Any]:
-        return {name: self.value(stored[name]) for name in names.split()}
 
     def require(self, names: list[str]) -> None:
         """Name all of the user's objects that are missing, and not just the first."""

@@ -1,0 +1,144 @@
+"""The file's keys, each with its type and shape. Those of settings are in `settings`.
+
+The keys are the format, and never change. If an attribute is renamed, its key stays and gains
+`.held_in("new_name")`. In a shape, "p" is the number of the model's columns.
+"""
+
+from __future__ import annotations
+
+from statreg.design.schema import KINDS
+from statreg.storage.schema import (
+    ANYTHING,
+    COUNT,
+    FLAG,
+    NOT_NEGATIVE,
+    NUMBER,
+    SHARE,
+    TEXT,
+    Record,
+    array,
+    by_name,
+    either,
+    instance,
+    one_of,
+    row,
+    sequence,
+)
+
+_BY_COLUMN, _MASK = array("p"), array("p", of="booleans")
+_TEXTS, _PLACES = sequence(TEXT), sequence(COUNT, tuple)
+_LEVELS = instance("a list", list).where(
+    "a list of distinct levels", lambda levels: 0 < len(levels) == len(set(levels))
+)
+
+FIT = Record(
+    "fit",
+    nobs=COUNT.where("a count from 1 up", bool),
+    bse=_BY_COLUMN,
+    likelihood_ratio=FLAG,
+    ranges=by_name(row(NUMBER, NUMBER)),
+    held_out_noise=array(None).where("an array of floats", len).or_null(),
+)
+DESIGN = Record(
+    "design",
+    formula=TEXT,
+    grammar=COUNT,
+    columns=_TEXTS,
+    whole_column=_TEXTS,
+    penalised=sequence(COUNT),
+    size=COUNT,
+    names=_TEXTS,
+    shift=_BY_COLUMN,
+)
+VARIABLE = Record("variable", levels=_LEVELS.or_null(), fields=_TEXTS.or_null())
+COLUMN_TYPE = Record(
+    "type",
+    kind=one_of(*KINDS),
+    categories=sequence(ANYTHING, tuple).or_absent(),
+    ordered=FLAG.or_absent(),
+    zone=ANYTHING.where("a time in a zone", lambda time: time.tz is not None).or_absent(),
+    frequency=TEXT.or_absent(),
+)
+MIXING = Record("mixing", blocks=sequence(array(None, None)), fields=sequence(_TEXTS))
+RECIPE = Record("recipe", weights=TEXT.or_null(), missing=one_of("drop", "raise"))
+CENSUS = Record(
+    "census",
+    given=COUNT,
+    incomplete=COUNT,
+    weightless=COUNT,
+    missing=by_name(COUNT),
+    warnings=_TEXTS,
+)
+GROUP = Record(
+    "group",
+    name=TEXT,
+    terms=_PLACES.where("a tuple of terms' places", len),
+    scaled=_PLACES,
+    scales=either(NUMBER, array(None)),
+)
+PATH = Record(
+    "path",
+    by=one_of("loo", "cv", "1se", "evidence"),
+    lams=array("tried"),
+    scores=array("tried"),
+    errors=array("tried"),
+    coefs=array("tried", "p"),
+    chosen=COUNT,
+)
+SOLUTION = Record(
+    "solution",
+    coef=_BY_COLUMN,
+    converged=FLAG,
+    gap=NUMBER,
+    drift=_BY_COLUMN.or_null(),
+    rss=NUMBER.or_null(),
+)
+PENALTY = Record("penalty", l1=_BY_COLUMN, l2=_BY_COLUMN)
+SPAN = Record("span", aliased=_MASK, empty=_MASK, null=array("p", None), norms=_BY_COLUMN)
+STATISTICS = Record(
+    "statistics",
+    params=_BY_COLUMN,
+    column_edf=_BY_COLUMN,
+    edf=NUMBER,
+    dispersion=NOT_NEGATIVE,
+    null_deviance=NUMBER,
+    log_evidence=NUMBER,
+    condition_number=NOT_NEGATIVE,
+    high_leverage=_TEXTS,
+)
+TOTALS = Record(
+    "totals",
+    weight=NOT_NEGATIVE.where("a positive number", bool),
+    llf=NUMBER,
+    deviance=NUMBER,
+    residual=NUMBER,
+    ssr=NOT_NEGATIVE,
+    powers=array(4),
+    jumps=NOT_NEGATIVE,
+    inner=_BY_COLUMN,
+    column_squares=_BY_COLUMN,
+    score_squares=NOT_NEGATIVE,
+    curvature=NUMBER,
+    binary_rows=COUNT,
+)
+UNCERTAINTY = Record(
+    "uncertainty",
+    df=NOT_NEGATIVE,
+    label=TEXT,
+    notes=sequence(TEXT, tuple),
+    warnings=sequence(TEXT, tuple),
+)
+TEST = Record("test", fvalue=NUMBER, pvalue=SHARE, df_num=NOT_NEGATIVE, df_den=NOT_NEGATIVE)
+MATRIX = Record(
+    "covariance",
+    left=array("p", "rank"),
+    right=array("p", "rank").or_null(),
+    signs=array("rank").or_null(),
+    scale=NUMBER,
+)
+CSR = Record(
+    "base",
+    data=array("entries"),
+    indices=array("entries", of="integers"),
+    indptr=array(None, of="integers"),
+)
