@@ -98,6 +98,17 @@ def test_bands_with_open_ends_are_a_factor(T, levels):
     assert_close(sr.fit("y ~ band", T).fittedvalues, T.y.groupby(T.band).transform("mean"))
 
 
+@pytest.mark.parametrize("levels", [["1935-", "1940-", "1945-"], ["<25", "25-", "35-", "45+"]])
+def test_bands_named_by_their_starts_are_a_factor(T, levels):
+    T["band"] = np.resize(levels, len(T))
+    assert_close(sr.fit("y ~ band", T).fittedvalues, T.y.groupby(T.band).transform("mean"))
+
+
+def test_trailing_minus_signs_among_numbers_are_refused(T):
+    with pytest.raises(sr.InputError, match="mostly numbers; it holds '12-'"):
+        sr.fit("y ~ owed", T.assign(owed=np.resize(["12-", "30-", "7", "45"], len(T))))
+
+
 @pytest.mark.parametrize(
     "values", [["<0.05", "0.3", "0.71", "1.2"], ["<5", "7", "12", "30"], ["<0.05", "0.3"]]
 )

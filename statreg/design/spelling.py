@@ -65,8 +65,11 @@ def _are_bands(texts: list[str]) -> bool:
     """Whether open ends such as "<40" and "3+" close a scale, and are not limits of detection.
 
     Between them, a scale has ranges such as "1-2", or whole numbers with none left out.
+    Or each band gives only its start, as in "35-" and "40-".
     """
     inner = [text for text in texts if not _BOUND.fullmatch(text)]
+    if len(inner) > 1 and all(re.fullmatch(r"\d+-", text) for text in inner):
+        return True
     numbers = [text.strip() for text in inner if _NUMBER.fullmatch(text)]
     if len(inner) == len(texts):
         return False
