@@ -37,7 +37,11 @@ def test_a_linear_model_gives_its_coefficients(options):
     table = sr.effects(fit)
     assert list(table.index) == ["x", "a", "a", "z"]
     assert list(table.contrast) == ["slope", "q - p", "r - p", "slope"]
-    assert_close(table[NUMBERS], fit.tidy().iloc[1:], atol=1e-12)
+    if "prior" in options:  # every level has a coefficient
+        x, p, q, r, z = fit.params.iloc[1:]
+        assert_close(table.estimate, [x, q - p, r - p, z], atol=1e-12)
+        fit = sr.fit("y ~ x + C(a, ref='p') + z", PANEL, weights="w", **options)
+    assert_close(sr.effects(fit)[NUMBERS], fit.tidy().iloc[1:], atol=1e-12)
 
 
 def test_transforms_and_interactions():

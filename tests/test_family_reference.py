@@ -65,6 +65,8 @@ def test_glmnet(case):
         prior = (sr.Lasso if ratio else sr.Ridge)(lam, standardize=standardize)
     else:
         prior = sr.ElasticNet(lam, l1_ratio=ratio, standardize=standardize)
+    # glmnet was given R's model matrix, which has treatment contrasts.
+    case = case | {"formula": case["formula"].replace("+ g", "+ C(g, contr.treatment)")}
     fit = fit_like(case, family=case["family"], prior=prior)
     assert_close(fit.params, case["params"], rtol=1e-5, atol=1e-7)
     assert list(fit.params == 0) == [value == 0 for value in case["params"]]

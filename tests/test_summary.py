@@ -49,7 +49,7 @@ def test_every_pairing_fits_in_eighty_columns(family, prior):
     assert ("P>|" in text) == (prior is None)
     assert shown(fit, "Log-likelihood") == pytest.approx(fit.llf, rel=1e-5)
     assert shown(fit, "Rows dropped") == len(PENGUINS) - fit.nobs
-    assert "species = Adelie" in " ".join(fit.notes)
+    assert ("species = Adelie" in " ".join(fit.notes)) == (prior is None)
 
 
 def test_small_coefficients_keep_their_digits(T):
