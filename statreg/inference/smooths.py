@@ -10,9 +10,6 @@ from statreg.inference.wald import WaldTest, chi_squared, from_chi_squared
 from statreg.linalg import Array
 from statreg.solvers.hessian import squares
 
-# Less of a degree of freedom than this is not worth one more in the test.
-_LEAST_EXTRA_DF = 0.05
-
 
 def smooth_test(fitted: Estimate, uncertainty: Uncertainty, columns: Array) -> WaldTest:
     """Wood's (2013) Wald test of the fitted values f = Xβ of some columns.
@@ -38,7 +35,7 @@ def smooth_test(fitted: Estimate, uncertainty: Uncertainty, columns: Array) -> W
     pulled = inverse.matrix.times(root.T)[columns].T * fitted.penalty.l2[columns] ** 0.5
     # F = I − H⁻¹P, so the trace of F − F² is that of H⁻¹P H⁻¹XᵀWX.
     df = fitted.column_edf[columns].sum() + np.square(pulled).sum()
-    count = int(np.clip(np.ceil(df - _LEAST_EXTRA_DF), 1, max((values > 1e-10).sum(), 1)))
+    count = int(np.clip(np.round(df), 1, max((values > 1e-10).sum(), 1)))
     rows = directions[:, :count].T @ root
     covariance = matrix.mapped(lambda side: rows @ side)
     return from_chi_squared(

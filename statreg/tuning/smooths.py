@@ -23,8 +23,9 @@ FLOOR = 1e-9
 _MOST_DROPPED = 0.02
 # An atom with less than this of a degree of freedom is left out.
 _NEGLIGIBLE = 5e-4
-# A polynomial of degree k has the log variance of the bumps of level log₂ k, plus this.
-_POLYNOMIAL_OFFSET = -4.0
+# A polynomial of degree k has the variance of the bumps this many levels finer than log₂ k, as it is
+# that steep at its ends; and its log variance is this much less again.
+_POLYNOMIAL_LEVEL, _POLYNOMIAL_OFFSET = 1.5, -3.0
 
 
 class Reduced(NamedTuple):
@@ -89,7 +90,7 @@ class SmoothTerm:
         dictionary, cells = self.dictionary, len(self.cells)
         atoms, shared = dictionary.features.shape
         powers = np.zeros((len(self.powers), shared))
-        powers[:, :3] = level_features(np.log2(self._degree))
+        powers[:, :3] = level_features(np.log2(self._degree) + _POLYNOMIAL_LEVEL)
         features = np.vstack([np.tile(dictionary.features, (cells, 1)), powers])
         mean, sd, start = dictionary.mean, dictionary.sd, dictionary.start
         if cells > 1:
@@ -146,15 +147,14 @@ class SmoothTerm:
         """
         dictionary = self.dictionary
         lines, atoms = dictionary.lines, dictionary.atoms
-        both = gram + weight * dictionary.even_gram
+        # The lines have no prior, so taking them out of the atoms changes no fit.
+        lines = lines / (np.sqrt(np.einsum("ij,ij->j", lines, gram @ lines)) + 1e-150)
+        slopes = linalg.pinvh(lines.T @ gram @ lines, rtol=1e-10) @ ((gram @ lines).T @ atoms)
+        atoms, both = atoms - lines @ slopes, gram + weight * dictionary.even_gram
         sizes = np.einsum("ij,ij->j", atoms, both @ atoms) * variances
         used = np.flatnonzero(sizes >= min(_NEGLIGIBLE, sizes.max()))
         sd = np.sqrt(variances[used])
-        scaled = atoms[:, used] * sd
-        # The lines have no prior, so taking them out of the atoms changes no fit.
-        lines = lines / (np.sqrt(np.einsum("ij,ij->j", lines, gram @ lines)) + 1e-150)
-        slopes = linalg.pinvh(lines.T @ gram @ lines, rtol=1e-10) @ ((gram @ lines).T @ scaled)
-        curves = scaled - lines @ slopes
+        curves = atoms[:, used] * sd
         values, vectors = np.linalg.eigh(curves.T @ both @ curves)
         dropped = np.searchsorted(np.cumsum(np.maximum(values, 0)), _MOST_DROPPED)
         vectors = vectors[:, min(dropped, len(values) - 1) :]
@@ -165,7 +165,8 @@ class SmoothTerm:
         signs = np.where(np.sqrt(np.arange(1, len(used) + 1)) @ vectors < 0, -1.0, 1.0)
         curves, vectors = curves * signs, vectors * signs
         if dictionary.remainder:
-            curves = np.hstack([curves, dictionary.remainder(variances, scaled @ vectors)])
+            lost = np.square(atoms) @ variances - np.square(curves).sum(axis=1)
+            curves = np.hstack([curves, dictionary.remainder(variances, lost)])
         combinations = np.zeros((len(variances), curves.shape[1]))
         combinations[used, : len(signs)] = sd[:, None] * vectors
         return curves, combinations, float(-values.sum())

@@ -19,9 +19,10 @@ from statreg.linalg.factored import Factored
 from statreg.solvers.hessian import squares
 from statreg.tuning.smooths import SmoothTerm
 
-# The noise's variance is a kernel average of this bandwidth, as a share of the axis, and is drawn
-# towards the overall variance by this many rows.
+# The noise's variance is a kernel average of this bandwidth, as a share of the axis, and its log
+# is drawn towards the overall one by this many rows.
 _BANDWIDTH, _PRIOR_ROWS = 0.12, 1.0
+_LEAST_VARIANCE = 1e-4
 # What it must add to the log-likelihood.
 _LEAST_GAIN = 6.0
 # A row whose columns share their weight with more rows than this has a leverage of about 0.
@@ -62,7 +63,9 @@ def noise_profile(
         # In rows, and in units of the mean error.
         scale = source.n / (counts[cells].sum() or 1.0)
         rows, error = counts[cells] * scale, errors[cells] * scale * source.n / total
-        variances = (error @ kernel + _PRIOR_ROWS) / (rows @ kernel + _PRIOR_ROWS)
+        nearby = rows @ kernel + 1e-300
+        variances = np.maximum(error @ kernel / nearby, _LEAST_VARIANCE)
+        variances **= nearby / (nearby + _PRIOR_ROWS)
         gain = 0.5 * float(np.sum(error - rows * np.log(variances) - error / variances))
         if gain > most:
             profile = np.zeros(len(coef))

@@ -42,6 +42,8 @@ _FIRST_GAP = 2.0
 _MOST_ROUNDS = 40
 # After this many rounds θ is swinging, and takes ever shorter steps.
 _UNDAMPED_ROUNDS = 6
+# The residuals of a fit that took noise for detail give only a first idea of that noise.
+_MOST_PROFILES = 2
 # A ridge starts again no further out than this, since beyond it the evidence is level.
 _FARTHEST_START = 8.0
 
@@ -68,11 +70,13 @@ class Iteration:
         self._work_on(None if family.is_quadratic else partial(first_response, family))
         self._problem = Problem(rows.design, groups, self._included, squares(self.source), rows.n)
         self._converge()
-        if bounds.low < bounds.high and self._problem.smooths:
+        for _ in range(_MOST_PROFILES if bounds.low < bounds.high and self._problem.smooths else 0):
             coef, inverse = self._working_fit()
             coef, root = map(self.settled.coordinates.times, (coef, inverse.left))
-            self._profile = noise_profile(self.source, self._problem.smooths, coef, root)
-        if self._profile:
+            profile = noise_profile(self.source, self._problem.smooths, coef, root)
+            if profile is None:
+                break
+            self._profile = profile
             self._converge()
 
     def _work_on(self, response: NewResponse | None) -> None:

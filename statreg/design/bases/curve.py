@@ -23,8 +23,6 @@ from statreg.linalg import Array
 _LEAST_LEVEL, _FINEST_LEVEL = 2, 8
 # A cycle has no room for wider bumps than a quarter of it.
 _FIRST_CYCLIC_LEVEL = 2
-# Up to this many bumps in a level there may be one a row; past it, one for every three rows.
-_FEW_BUMPS = 64
 _LEAST_INTERVALS = 48
 # Past each end of the data the knots go on, each this much further apart than the last.
 _OUTER_STEPS = np.cumsum(1.35 ** np.arange(26))
@@ -32,8 +30,9 @@ _OUTER_STEPS = np.cumsum(1.35 ** np.arange(26))
 # The log variance is a parabola in the level less 2. Its height, slope and bend have weak priors,
 # set on simulated curves and real regressions. The search starts from a rougher curve, because
 # from a smooth one fine detail looks like noise.
-_MEAN, _SD, _START = [-2.0, -2.9, -0.5], [6.0, 1.5, 0.15], [-1.0, 0.0, -0.2]
-_FAINTEST_START = 0.1
+_MEAN, _SD, _START = [-2.0, -2.9, -0.5], [6.0, 1.5, 0.15], [-1.0, 0.0, 0.0]
+# But at the finest level, it starts at no more than this many times the sampling variance.
+_MOST_AT_START = 1.5
 _GROUP_SD = [4.0, 2.0, 0.15]
 # To it are added this many local departures, which have this SD at level 4.
 _PLACES, _PLACE_SD = 12, 2.5
@@ -47,7 +46,8 @@ class Curve(Smooth):
 
     def __init__(self, axis: Axis, rows: float, most: float) -> None:
         self.scales = [list(axis)]
-        finest = min(1.5 * axis.distinct, max(min(rows, _FEW_BUMPS), rows / 3), most / 2)
+        # A level may have a bump for each of up to 64 rows, and then fewer.
+        finest = min(1.5 * axis.distinct, rows, 8 * rows**0.5, most / 2)
         self.finest = int(np.clip(np.log2(finest), _LEAST_LEVEL, _FINEST_LEVEL))
         count = max(2**self.finest, _LEAST_INTERVALS)
         if axis.period:
@@ -105,7 +105,7 @@ class Curve(Smooth):
         inside = (at > 0) & (at < 1)
         # The finest bumps start no more than just in sight, since each in play costs time.
         finest, start = level_features(level[-1:])[0], np.array(_START)
-        excess = finest @ start + np.log(rows / 2**self.finest / _FAINTEST_START)
+        excess = finest @ start + np.log(rows / 2**self.finest / _MOST_AT_START)
         start[2] -= max(excess, 0) / max(finest[2], 4)
         return Dictionary(
             lines=np.column_stack([np.ones(len(points))] + ([] if is_cyclic else [points])),
@@ -116,7 +116,7 @@ class Curve(Smooth):
             start=np.append(start, np.zeros(_PLACES)),
             group_sd=np.array(_GROUP_SD),
             even_gram=np.diag(inside / inside.sum()),
-            remainder=None if is_cyclic else partial(_remainder, atoms, at, level),
+            remainder=None if is_cyclic else partial(_remainder, at, level),
         )
 
     def kernel(self, bandwidth: float) -> Array:
@@ -151,18 +151,21 @@ def _bumps(gaps: Array, widths: Any, is_cyclic: bool) -> Array:
     return np.exp(-np.minimum(0.5 * np.square(gaps / widths), 100))
 
 
-def _remainder(atoms: Array, at: Array, level: Array, variances: Array, kept: Array) -> Array:
-    """The prior SD that the `kept` functions leave out, past each end of the data.
+def _remainder(at: Array, level: Array, variances: Array, dropped: Array) -> Array:
+    """The prior SD that a fit's columns leave out, past each end of the data.
 
-    The process goes on for ever at its variance at the edge, where the bumps soon stop.
+    That is the variance of the directions that were `dropped`, and of the bumps that would lie
+    further out: the process goes on for ever at its variance at the edge.
     """
-    total = np.square(atoms) @ variances
+    total = np.maximum(dropped, 0)
     firsts = np.flatnonzero(np.diff(level, prepend=-np.inf))
     lasts = np.append(firsts[1:], len(level)) - 1
     for ends, beyond in ((firsts, -at), (lasts, at - 1)):
-        past = beyond[:, None] * 2.0 ** level[ends] - 1.5
-        total += np.sqrt(np.pi) * special.ndtr(np.sqrt(2) * past) @ variances[ends] * (beyond > 0)
-    left = np.sqrt(np.maximum(total - np.square(kept).sum(axis=1), 0))
-    # Splines that touch the data stay at zero, so that this column changes no fitted value.
+        widths = np.maximum(beyond, 0)[:, None] * 2.0 ** level[ends]
+        # The sum of the squares of the bumps from the second past the edge on, less the share that
+        # the data pin down.
+        squares = np.sqrt(np.pi) * special.ndtr(np.sqrt(2) * (widths - 1.5))
+        total += (squares * -np.expm1(-np.square(widths))) @ variances[ends]
+    # Splines that touch the data stay at zero, so that these columns change no fitted value.
     step = np.diff(at).min()
-    return np.column_stack([left * (at < -step), left * (at > 1 + step)])
+    return np.sqrt(total)[:, None] * np.column_stack([at < -step, at > 1 + step])

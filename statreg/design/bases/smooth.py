@@ -29,7 +29,8 @@ class Dictionary(NamedTuple):
     group_sd: Array
     # The own columns' mean cross-products over an even spread of the inputs, gaps included.
     even_gram: Array
-    # From the atoms' variances and the functions kept: more, for the variance left over.
+    # From the atoms' variances and what dropping directions lost at each column: functions with
+    # N(0, 1) priors that give the band its width beyond the data.
     remainder: Callable[[Array, Array], Array] | None = None
 
 
