@@ -98,7 +98,6 @@ def written(node):
                 yield from written(child)
 
 
-@pytest.mark.xfail(reason="four messages still have a symbol")
 def test_no_message_in_the_source_has_a_bare_symbol():
     found = [
         (path.name, text)

@@ -203,7 +203,7 @@ class Rows(ModelRows):
             return self._single
         if self.n * self._stored_densely > limits.CELLS:
             raise InputError(
-                f"this needs all {self.n:,} × {self._stored_densely:,} values at once, which is "
+                f"this needs all {self.n:,} x {self._stored_densely:,} values at once, which is "
                 f"past the limit of {limits.CELLS:,}. Use fewer rows or columns."
             )
         block = self._block(slice(0, self.n))
@@ -224,7 +224,7 @@ class Rows(ModelRows):
     def unshifted(self) -> Array:
         if self.n * self.p > limits.CELLS:
             raise InputError(
-                f"the {self.n:,} × {self.p:,} model matrix is past the limit of "
+                f"the {self.n:,} x {self.p:,} model matrix is past the limit of "
                 f"{limits.CELLS:,} cells."
             )
         return self.design.matrix(self._inputs, self.screening.rows, self.n, False).to_array()

@@ -217,6 +217,16 @@ def mixed(keys: Array) -> Array:
     return value ^ (value >> np.uint64(31))
 
 
+def row_hashes(X: Matrix) -> Array:
+    """Equal for equal rows, wherever they stand. BLAS would round a product by their places."""
+    keys, hashes = [*X.dense], np.zeros(X.shape[0], np.uint64)
+    if X.sparse is not None:
+        keys.append(X.sparse @ np.sqrt(np.arange(2, X.sparse.shape[1] + 2)))
+    for key in keys:
+        hashes = mixed(hashes + (key + 0.0).view(np.uint64))
+    return hashes
+
+
 def spread(n: int, count: int) -> Array:
     """One row from each of `count` equal runs, jittered so that periodic data cannot line up."""
     if count >= n:

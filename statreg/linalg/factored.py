@@ -101,7 +101,7 @@ class Factored:
         width = len(self.left)
         if width**2 > limits.CELLS:
             raise InputError(
-                f"a {width:,} × {width:,} matrix is past the limit of {limits.CELLS:,} cells. "
+                f"a {width:,} x {width:,} matrix is past the limit of {limits.CELLS:,} cells. "
                 "Use bse, conf_int() or test(), which do not form it."
             )
         array = self.left @ self.right.T

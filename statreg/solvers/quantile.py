@@ -9,7 +9,7 @@ import numpy as np
 from statreg import limits
 from statreg.errors import InputError
 from statreg.linalg import EPSILON, Array
-from statreg.linalg.blocks import Source, spread
+from statreg.linalg.blocks import Source, row_hashes, spread
 from statreg.linalg.matrix import Matrix
 from statreg.priors import Penalty
 from statreg.solvers.hessian import Formed, origin
@@ -43,6 +43,10 @@ def solve(rows: Source, family: Any, penalty: Penalty, start: Array | None = Non
     room = np.abs(found.scores - programme.slopes(residual)) / w
     residual[(room > 1e-6) | (np.abs(residual) <= 100 * EPSILON * np.abs(block.y))] = 0.0
     fitted = family.finished(family.statistics(y, y - residual, w))
+    if fitted.exact_rows > 1 and not penalty.free.all():
+        # Tied rows pin down one coefficient between them.
+        keys = row_hashes(block.X.rows(np.flatnonzero(residual == 0)))
+        fitted = fitted.with_values(exact_rows=len(np.unique(keys)))
     converged = found.gap < ACCEPTABLE_GAP
     coef = base + found.coef
     return Solution(coef, fitted, penalty, converged=converged, gap=found.gap, scores=found.scores)

@@ -74,7 +74,7 @@ def _path(
     thorough = family.is_quadratic and not rows.wide and rows.p < min(rows.n / 2, 100)
     may_overfit_scale = family.is_robust and 2 * rows.p > rows.n
     lams, scores, errors, coefs = [], [], [], []
-    for step in progress(range(_MOST_DECADES * per_decade), "choosing λ", counted=False):
+    for step in progress(range(_MOST_DECADES * per_decade), "choosing lambda", counted=False):
         lams.append(top * 10 ** (-step / per_decade))
         penalty = combined([others, unit.times(lams[-1])], rows.p)
         by_fold = folds.advance(penalty)

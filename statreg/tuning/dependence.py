@@ -16,7 +16,7 @@ from scipy import optimize, special
 
 from statreg.design.source import ModelRows
 from statreg.linalg import Array
-from statreg.linalg.blocks import Block, Source, mixed
+from statreg.linalg.blocks import Block, Source, mixed, row_hashes
 from statreg.linalg.matrix import Matrix, as_array
 from statreg.solvers.hessian import Formed, Squares
 from statreg.tuning.evidence import Dispersion, Evidence, Point
@@ -200,13 +200,8 @@ def repetition(rows: Source) -> float:
 
 
 def _patterns(block: Block) -> tuple[Array, Array, Array]:
-    X, x = block.X, np.zeros(len(block.y), np.uint64)
-    keys = [*X.dense, np.broadcast_to(block.offset, len(x))]
-    if X.sparse is not None:
-        keys.append(X.sparse @ np.sqrt(np.arange(2, X.sparse.shape[1] + 2)))
-    for key in keys:
-        x = mixed(x + (key + 0.0).view(np.uint64))
-    return _counted(x, block.y + 0.0, np.ones(len(x)))
+    x = mixed(row_hashes(block.X) + np.asarray(block.offset + 0.0).view(np.uint64))
+    return _counted(x, block.y, np.ones(len(x)))
 
 
 def _counted(x: Array, y: Array, counts: Array) -> tuple[Array, Array, Array]:

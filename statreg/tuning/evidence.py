@@ -8,7 +8,7 @@ The evidence is the marginal likelihood with the unpenalised coefficients integr
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -108,6 +108,8 @@ class Evidence:
     fixed: Array
     dispersion: Dispersion
     absorbed: Array | None = None
+    # Columns that are known to be aliased, which is slow to find out at every θ.
+    skipped: Array | bool = False
 
     def at(self, theta: Array) -> Point:
         """Columns that the prior all but removes are left out."""
@@ -117,6 +119,7 @@ class Evidence:
         l2[model.columns] = precisions = np.exp(-log_variances) + model.floor * information
         usable = np.ones(len(l2), bool)
         usable[model.columns] = information > model.negligible * precisions
+        usable &= np.logical_not(self.skipped)
         inverse = invert(sums.hessian, l2, self.absorbed, usable)
         step, penalised = inverse.matrix.times(sums.gradient), inverse.kept & (l2 > 0)
         misfit = max(sums.total - float(step @ sums.gradient), _LEAST_MISFIT * sums.total)
@@ -145,12 +148,13 @@ class Evidence:
         u = root * point.step[columns] / point.dispersion**0.5
         moved = features * u[:, None]
         if inverse.base is None:
-            whitened = inverse.left[columns] * root[:, None]
-            explained = -(whitened @ whitened.T)
-            explained.flat[:: len(columns) + 1] += 1
-            slopes = 0.5 * (u**2 - explained.diagonal())
-            curvature = moved.T @ (explained @ moved)
-            curvature -= 0.5 * features.T @ (np.square(explained, out=explained) @ features)
+            whitened = inverse.left[columns]
+            whitened *= root[:, None]
+            shrinkage = whitened @ whitened.T
+            shrinkage.flat[:: len(columns) + 1] -= 1
+            slopes = 0.5 * (u**2 + shrinkage.diagonal())
+            curvature = -moved.T @ (shrinkage @ moved)
+            curvature -= 0.5 * features.T @ (np.square(shrinkage, out=shrinkage) @ features)
         else:
             slopes = 0.5 * (u**2 + l2 * inverse.diagonal()[columns] - 1)
             spread = np.zeros((len(point.l2), features.shape[1]))
@@ -165,6 +169,23 @@ class Evidence:
         precision = model.sd**-2.0
         gradient = features.T @ slopes - precision * (point.theta - model.mean)
         return gradient, curvature + np.diag(precision)
+
+    def separately(self, parts: list[VarianceModel], tolerance: float) -> Array:
+        """A start for θ: each part's own maximum, with the others' coefficients held.
+
+        The first steps are the costly ones, as every column is still in play.
+        """
+        (hessian, gradient, total), step = self.sums, self.at(self.model.start).step
+        starts = []
+        for part in parts:
+            others = np.zeros(len(step), bool)
+            others[np.setdiff1d(self.model.columns, part.columns)] = True
+            held = step * others
+            left = gradient - hessian.times(held)
+            sums = Squares(hessian, left, total - float(held @ (gradient + left)))
+            alone = replace(self, sums=sums, model=part, skipped=others | self.skipped)
+            starts.append(alone.maximum(part.start, tolerance).theta)
+        return np.concatenate(starts)
 
     def maximum(self, start: Array, tolerance: float) -> Point:
         """Newton's method on all of θ, until a step promises less than `tolerance`."""

@@ -11,6 +11,7 @@ from statreg.design.layout import Design
 from statreg.linalg import Array
 from statreg.linalg.coordinates import Coordinates
 from statreg.solvers.hessian import Formed, Squares
+from statreg.solvers.inverse import invert
 from statreg.tuning.evidence import Dispersion, Evidence, Point, VarianceModel
 from statreg.tuning.groups import Group, penalty_of
 from statreg.tuning.smooths import FLOOR, SmoothTerm
@@ -68,9 +69,24 @@ class Problem:
             columns = np.append(self._atoms[-1], self._among_plain[smooth.powers])
             models.append(smooth.model(columns, sums.hessian.formed(), nobs))
             at += len(smooth.cells)
-        self.model = VarianceModel.joined(models)
+        self.parts, self.model = models, VarianceModel.joined(models)
         given = [group for group in groups if not group.prior.is_learnt]
         self._fixed = self._padded(penalty_of(given, design).l2)
+        absorbed = None if design.absorbed is None else self._padded(design.absorbed)
+        self._absorbed = absorbed if absorbed is not None and absorbed.any() else None
+        leading = Coordinates(blocks[: 1 + len(cells)], self.coordinates.width)
+        self._aliased = self._aliased_among(sums, leading) if self.smooths else False
+
+    def _aliased_among(self, sums: Squares, leading: Coordinates) -> Array:
+        """The unpenalised columns that earlier ones span. All are among the `leading`."""
+        is_free = self._fixed == 0
+        is_free[self.model.columns] = False
+        is_free, aliased = is_free[: leading.size], np.zeros(len(is_free), bool)
+        absorbed = None if self._absorbed is None else self._absorbed[: leading.size]
+        hessian = _transformed(sums, leading).hessian
+        kept = invert(hessian, np.zeros(leading.size), absorbed, is_free).kept
+        aliased[: leading.size] = is_free & ~kept
+        return aliased
 
     def _padded(self, values: Array) -> Array:
         """The ordinary columns' values, and zeros for the smooths'."""
@@ -92,10 +108,7 @@ class Problem:
         return _transformed(sums, self.coordinates) if self.smooths else sums
 
     def evidence(self, turned: Squares, nobs: float, dispersion: Dispersion) -> Evidence:
-        absorbed = self.design.absorbed
-        absorbed = None if absorbed is None else self._padded(absorbed)
-        absorbed = absorbed if absorbed is not None and absorbed.any() else None
-        return Evidence(turned, nobs, self.model, self._fixed, dispersion, absorbed)
+        return Evidence(turned, nobs, self.model, self._fixed, dispersion, self._absorbed, self._aliased)
 
     def settled(self, sums: Squares, evidence: Evidence, point: Point, inflation: Array) -> Settled:
         """At a maximum, with each column's precision multiplied by its design effect."""

@@ -104,7 +104,7 @@ def _held_out_sums(residual: Array, slack: Array, block: Block, most_slack: Arra
 def _mean_and_error(sums: Array, count: int) -> Array:
     weight, first, second = sums.T
     if not np.all(weight):
-        raise InputError("the unpenalised terms fit every row exactly, so λ cannot be learnt.")
+        raise InputError("the unpenalised terms fit every row exactly, so lambda cannot be learnt.")
     return (
         np.array([first, np.sqrt(np.maximum(second - first**2 / count, 0))]).T / weight[..., None]
     )

@@ -37,13 +37,13 @@ from statreg.tuning.unequal import NoiseProfile, noise_profile
 SMOOTH_TOLERANCE, _RIDGE_TOLERANCE, _FIRST_TOLERANCE = 1e-2, 1e-7, 1.0
 # What θ may still gain after the last refit.
 _ROUND_TOLERANCE = 0.1
-# The first refit may stop this many standard errors from its optimum.
-_FIRST_GAP = 2.0
+# The first refit may stop at this optimality gap.
+_FIRST_GAP = 0.01
+# If a refit moves a link's η by less than this, in root mean square, the weights and θ stay.
+_LEAST_MOVE = 0.06
 _MOST_ROUNDS = 40
 # After this many rounds θ is swinging, and takes ever shorter steps.
 _UNDAMPED_ROUNDS = 6
-# The residuals of a fit that took noise for detail give only a first idea of that noise.
-_MOST_PROFILES = 2
 # A ridge starts again no further out than this, since beyond it the evidence is level.
 _FARTHEST_START = 8.0
 
@@ -70,13 +70,11 @@ class Iteration:
         self._work_on(None if family.is_quadratic else partial(first_response, family))
         self._problem = Problem(rows.design, groups, self._included, squares(self.source), rows.n)
         self._converge()
-        for _ in range(_MOST_PROFILES if bounds.low < bounds.high and self._problem.smooths else 0):
+        if bounds.low < bounds.high and self._problem.smooths:
             coef, inverse = self._working_fit()
             coef, root = map(self.settled.coordinates.times, (coef, inverse.left))
-            profile = noise_profile(self.source, self._problem.smooths, coef, root)
-            if profile is None:
-                break
-            self._profile = profile
+            self._profile = noise_profile(self.source, self._problem.smooths, coef, root)
+        if self._profile:
             self._converge()
 
     def _work_on(self, response: NewResponse | None) -> None:
@@ -90,12 +88,15 @@ class Iteration:
     def _converge(self) -> None:
         self.found = self._maximum(None)
         self._settle()
-        steady = self._family.is_quadratic
+        steady, last = self._family.is_quadratic, None
         for count in range(0 if steady else _MOST_ROUNDS):
             is_first, fitted = self.fitted is None, self._refitted()
-            coef = widened(self.settled.coordinates.times(fitted.coef), self._included)
             self.fitted, theta = fitted, self.found.point.theta
-            self._work_on(partial(working_response, fitted.family, coef))
+            coef = self.settled.coordinates.times(fitted.coef)
+            if steady := last is not None and self._keeps_weights(coef - last):
+                break
+            last = coef
+            self._work_on(partial(working_response, fitted.family, widened(coef, self._included)))
             self.found = found = self._maximum(self.found)
             share = 1 / max(count - _UNDAMPED_ROUNDS, 1)
             steady = not is_first and found.gain * share**2 < _ROUND_TOLERANCE
@@ -106,6 +107,13 @@ class Iteration:
                 self.found = found._replace(point=found.evidence.at(theta))
             self._settle()
         self.converged = steady and self.found.point.converged
+
+    def _keeps_weights(self, change: Array) -> bool:
+        """Whether a change of coefficients is too small to be worth another pass."""
+        if self._family.noise or not self.source.has_intercept:
+            return False
+        hessian = squares(self.source).hessian
+        return bool(hessian.between(change) < _LEAST_MOVE**2 * hessian.diagonal[0])
 
     def _settle(self) -> None:
         self.settled = self._problem.settled(squares(self.source), *self.found[:3])
@@ -142,9 +150,11 @@ class Iteration:
         if copies > 1:
             hessian = sums.hessian.formed().scaled(1 / copies)
             sums = Squares(hessian, sums.gradient / copies, sums.total / copies)
-        start = model.start if last is None else last.point.theta
-        start = np.where(np.isinf(model.sd), np.clip(start, -_FARTHEST_START, None), start)
         evidence = problem.evidence(sums, rows.n / copies, bounds)
+        start = model.start if last is None else last.point.theta
+        if last is None and len(problem.smooths) > 1:
+            start = evidence.separately(problem.parts, _FIRST_TOLERANCE)
+        start = np.where(np.isinf(model.sd), np.clip(start, -_FARTHEST_START, None), start)
         point = evidence.maximum(start, tolerance)
         return Maximum(evidence, point, np.full(len(point.l2), copies), point.objective, point.gain)
 
@@ -187,7 +197,7 @@ class Iteration:
             # The first fit only gives the next weights, so a rough one will do.
             rows = rows.held()
             here = expand(rows, family, start)
-            return descend(rows, family, penalty, here, _FIRST_GAP / rows.n**0.5)[0]
+            return descend(rows, family, penalty, here, _FIRST_GAP)[0]
         if family.is_smooth:
             return solve(rows, family, penalty, start)
         found = solve(rows, noise.suited(rows, family, start).for_tuning(), penalty, start)
