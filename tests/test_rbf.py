@@ -191,9 +191,9 @@ def against_mgcv():
 
 
 @may_warn
-def test_rmse_is_within_a_tenth_of_mgcvs(contest):
+def test_rmse_is_well_below_mgcvs(contest):
     by_curve = np.exp(np.log(contest.ratio).groupby(contest.curve).mean())
-    assert np.exp(np.log(contest.ratio).mean(skipna=False)) <= 1.10, by_curve
+    assert np.exp(np.log(contest.ratio).mean(skipna=False)) <= 0.92, by_curve
 
 
 @may_warn
@@ -215,3 +215,10 @@ def test_one_far_value_does_not_blur_the_curve(plane):
     truth = CURVES["sine"](plane.x)
     data = plane.assign(y=truth + plane.noise, x=plane.x.mask(plane.index == 0, 1e6))
     assert rmse(sr.fit("y ~ rbf(x)", data).fittedvalues[1:], truth[1:]) < NOISE / 3
+
+
+@pytest.mark.parametrize("family", ["gaussian", "huber"])
+def test_a_bandwidth_is_chosen_under_a_given_strength(sine, family):
+    fit = sr.fit("y ~ rbf(x)", sine, family=family, prior=sr.Ridge(1.0))
+    assert fit.prior.lam == 1
+    assert rmse(fit.fittedvalues, CURVES["sine"](sine.x)) < NOISE / 3

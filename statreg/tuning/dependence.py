@@ -147,7 +147,7 @@ def correlated_maximum(
     """Over θ and ρ: from a coarse grid, or from the `last` maximum."""
     tried: list[Maximum] = []
 
-    def at(logit: float, start: Array) -> float:
+    def at(logit: float, start: Array | None) -> float:
         gram, log_determinant = correlation.whitened(float(special.expit(logit)))
         evidence = problem.evidence(problem.turned(_as_squares(gram)), nobs, dispersion)
         point = evidence.maximum(start, tolerance)
@@ -156,7 +156,7 @@ def correlated_maximum(
         return -objective
 
     for logit in _LOGITS if last is None else [last.logit]:
-        at(logit, problem.model.start if last is None else last.point.theta)
+        at(logit, None if last is None else last.point.theta)
     best = max(tried, key=lambda found: found.objective)
     bounds = np.clip([best.logit - 1.5, best.logit + 1.5], _LOGITS[0], _LOGITS[-1])
     optimize.minimize_scalar(at, None, bounds, (best.point.theta,), "bounded", None, {"xatol": 0.2})

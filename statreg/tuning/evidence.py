@@ -41,7 +41,9 @@ class VarianceModel(NamedTuple):
     features: Array
     mean: Array
     sd: Array
+    # Where the search may start; and a second place, with far more variance.
     start: Array
+    rough: Array
     # Each precision gains this share of its column's own information, to keep H well conditioned.
     floor: Array
     # A column whose prior variance is below this share of its sampling variance is left out.
@@ -53,14 +55,14 @@ class VarianceModel(NamedTuple):
         columns, zero = np.flatnonzero(precisions), np.zeros(1)
         ones, offset = np.ones(len(columns)), -np.log(precisions[columns])
         return cls(
-            columns, offset, ones[:, None], zero, zero + np.inf, zero, ones * floor, 0 * ones
+            columns, offset, ones[:, None], zero, zero + np.inf, zero, zero, ones * floor, 0 * ones
         )
 
     @classmethod
     def joined(cls, models: list[VarianceModel]) -> VarianceModel:
         if not models:
             none = np.zeros(0)
-            return cls(np.zeros(0, int), none, np.zeros((0, 0)), none, none, none, none, none)
+            return cls(np.zeros(0, int), none, np.zeros((0, 0)), *[none] * 6)
         parts = dict(zip(cls._fields, zip(*models, strict=True), strict=True))
         features = linalg.block_diag(*parts.pop("features"))
         return cls(features=features, **{key: np.concatenate(part) for key, part in parts.items()})
@@ -184,16 +186,21 @@ class Evidence:
             left = gradient - hessian.times(held)
             sums = Squares(hessian, left, total - float(held @ (gradient + left)))
             alone = replace(self, sums=sums, model=part, skipped=others | self.skipped)
-            starts.append(alone.maximum(part.start, tolerance).theta)
+            starts.append(alone.maximum(None, tolerance).theta)
         return np.concatenate(starts)
 
-    def maximum(self, start: Array, tolerance: float) -> Point:
+    def maximum(self, start: Array | None, tolerance: float) -> Point:
         """Newton's method on all of θ, until a step promises less than `tolerance`."""
-        first = self.at(start)
+        first = self.at(self.model.start if start is None else start)
+        if start is None and (self.model.rough != self.model.start).any():
+            # Fast cycles have a mode of their own, which cannot be seen from below.
+            first = max(first, self.at(self.model.rough), key=lambda point: point.objective)
         point = self._climbed(first, tolerance)
         return point._replace(gain=point.objective - first.objective)
 
     def _climbed(self, point: Point, tolerance: float) -> Point:
+        if not point.theta.size:
+            return point
         for _ in range(_MOST_STEPS):
             gradient, curvature = self.derivatives(point)
             step = self._step(point, gradient, curvature)

@@ -105,7 +105,7 @@ class Search:
         def judge(design: Design, sums: Squares) -> float:
             problem = Problem(design, self.groups, self._included(design), sums, rows.n)
             evidence = problem.evidence(problem.turned(sums), rows.n, bounds)
-            return evidence.maximum(problem.model.start, SMOOTH_TOLERANCE / 10).objective
+            return evidence.maximum(None, SMOOTH_TOLERANCE / 10).objective
 
         for place in [*variants] * min(len(variants), 2):
             narrow = working.with_design(_with_stand_ins(rows).design)

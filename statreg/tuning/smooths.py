@@ -23,6 +23,8 @@ FLOOR = 1e-9
 _MOST_DROPPED = 0.02
 # An atom with less than this of a degree of freedom is left out.
 _NEGLIGIBLE = 5e-4
+# The second start has this much more log variance throughout.
+_ROUGHER = 4.0
 # A polynomial of degree k has the variance of the bumps this many levels finer than log₂ k, as it is
 # that steep at its ends; and its log variance is this much less again.
 _POLYNOMIAL_LEVEL, _POLYNOMIAL_OFFSET = 1.5, -3.0
@@ -104,7 +106,8 @@ class SmoothTerm:
         offset = np.append(np.zeros(cells * atoms), _POLYNOMIAL_OFFSET - 2 * np.log(self._size))
         offset -= np.log(weight or 1.0)
         floor, negligible = np.full(len(offset), FLOOR), np.full(len(offset), _NEGLIGIBLE)
-        return VarianceModel(columns, offset, features, mean, sd, start, floor, negligible)
+        rough = start + _ROUGHER * (np.arange(len(start)) == 0)
+        return VarianceModel(columns, offset, features, mean, sd, start, rough, floor, negligible)
 
     def reduced(self, hessian: Formed, precisions: Array, lines_kept: Array) -> Reduced:
         """The final columns, from each cell's atoms' precisions and the lines that it keeps."""

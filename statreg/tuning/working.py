@@ -151,10 +151,11 @@ class Iteration:
             hessian = sums.hessian.formed().scaled(1 / copies)
             sums = Squares(hessian, sums.gradient / copies, sums.total / copies)
         evidence = problem.evidence(sums, rows.n / copies, bounds)
-        start = model.start if last is None else last.point.theta
-        if last is None and len(problem.smooths) > 1:
+        start = None if last is None else last.point.theta
+        if start is None and len(problem.smooths) > 1:
             start = evidence.separately(problem.parts, _FIRST_TOLERANCE)
-        start = np.where(np.isinf(model.sd), np.clip(start, -_FARTHEST_START, None), start)
+        if start is not None:
+            start = np.where(np.isinf(model.sd), np.clip(start, -_FARTHEST_START, None), start)
         point = evidence.maximum(start, tolerance)
         return Maximum(evidence, point, np.full(len(point.l2), copies), point.objective, point.gain)
 

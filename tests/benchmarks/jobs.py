@@ -217,6 +217,36 @@ def smooth(rng):
         [Peer("mgcv `gam`", R("mgcv", code, "grid <- seq(0.01, 0.99, length.out = 50)"), 2, 0.05)],
         df,
     )
+    small = curve(rng, 200)
+    code = 'predict(gam(y ~ s(x, k = 30), data = d, method = "REML"), data.frame(x = grid))'
+    yield Job(
+        "`poly(x, 5) + rbf(x)`, 200 rows",
+        lambda: sr.fit("y ~ poly(x, 5) + rbf(x)", small).predict({"x": grid}),
+        [Peer("mgcv `gam`", R("mgcv", code, "grid <- seq(0.01, 0.99, length.out = 50)"), 1, 0.3)],
+        small,
+    )
+    yield additive(rng, 300_000, "gaussian")
+    yield additive(rng, 50_000, "binomial")
+
+
+def additive(rng, n, family):
+    """Gu and Wahba's four curves, one of them flat, to the standard errors of 50 predictions."""
+    df = pd.DataFrame(rng.uniform(size=(n, 4)), columns=list("abce"))
+    eta = 2 * np.sin(np.pi * df.a) + np.exp(2 * df.b) - 7.5
+    eta += 0.2 * df.c**11 * (10 * (1 - df.c)) ** 6 + 1e4 * df.c**3 * (1 - df.c) ** 10
+    df["y"] = rng.normal(eta, 2) if family == "gaussian" else rng.binomial(1, expit(eta / 2))
+
+    def ours():
+        fit = sr.fit("y ~ rbf(a) + rbf(b) + rbf(c) + rbf(e)", df, family=family)
+        return fit.predict_interval(df.head(50), kind="mean")["mean"]
+
+    smooths = " + ".join(f"s({x}, k = 30)" for x in "abce")
+    peers = []
+    for threads in (1, 2):
+        fit = f"bam(y ~ {smooths}, {family}, d, discrete = TRUE, nthreads = {threads})"
+        code = f'predict({fit}, d[1:50, ], "response", se.fit = TRUE)$fit'
+        peers.append(Peer(f"mgcv `bam`, discrete, nthreads {threads}", R("mgcv", code), 2, 0.1))
+    return Job(f"four smooths, {n // 1000}k {family} rows", ours, peers, df)
 
 
 def text(rng):

@@ -63,6 +63,10 @@ class Radial(Basis):
         """Whether it has no settings, and waits to hear of its prior."""
         return self.centers is None and self.bandwidth is None
 
+    @property
+    def reach(self) -> float:  # type: ignore[override]
+        return np.inf if all(self.period or [None]) else Basis.reach
+
     def periods(self, inputs: int) -> list[float | None]:
         if self.period and len(self.period) != inputs:
             raise InputError(

@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from statreg.design.bases import Basis
 from statreg.design.bases.axis import Axis
 from statreg.linalg import Array
@@ -47,6 +49,10 @@ class Smooth(Basis):
 
     def fields(self, inputs: int) -> list[str]:
         raise NotImplementedError
+
+    @property
+    def reach(self) -> float:  # type: ignore[override]
+        return np.inf if all(axis.period for axis in self.axes) else Basis.reach
 
     @property
     def row_cost(self) -> int:
