@@ -31,7 +31,9 @@ def test_the_evidence_is_the_density_of_the_error_contrasts(seed):
     X, y, evidence, theta = problem(seed, Dispersion(1.7, 1.7))
     point, contrasts = evidence.at(theta), linalg.null_space(X[:, :2].T)
     marginal = 1.7 * (np.eye(40) + X[:, 2:] / point.l2[2:] @ X[:, 2:].T)
-    density = stats.multivariate_normal(cov=contrasts.T @ marginal @ contrasts).logpdf(y @ contrasts)
+    density = stats.multivariate_normal(cov=contrasts.T @ marginal @ contrasts).logpdf(
+        y @ contrasts
+    )
     flat = np.linalg.slogdet(X[:, :2].T @ X[:, :2])[1] / 2
     assert point.log_evidence == pytest.approx(density - flat, rel=1e-10)
 
@@ -79,7 +81,9 @@ def test_cross_tabulation_gives_the_cross_products(seed):
     parts = []
     for width in rng.integers(1, 4, 3):
         part, first = np.zeros((50, 9)), rng.integers(0, 10 - width, 50)
-        part[np.arange(50)[:, None], first[:, None] + np.arange(width)] = rng.normal(size=(50, width))
+        part[np.arange(50)[:, None], first[:, None] + np.arange(width)] = rng.normal(
+            size=(50, width)
+        )
         parts.append(part)
     X = np.hstack(parts)
     assert_close(banded_gram(sp.csr_array(X)), X.T @ X, atol=1e-12)

@@ -97,7 +97,10 @@ def test_terms_with_no_prior_are_tested_as_usual(rng):
     data = noisy(rng, x := rng.uniform(size=200), CURVES["sine"](x))
     fit = sr.fit("y ~ g + rbf(x)", data.assign(g=rng.choice(list("abc"), 200)))
     table, joint = sr.anova(fit), fit.test("g[T.b] = 0, g[T.c] = 0")
-    b, V = fit.params.filter(like="g["), fit.cov_params().filter(like="g[").filter(like="g[", axis=0)
+    b, V = (
+        fit.params.filter(like="g["),
+        fit.cov_params().filter(like="g[").filter(like="g[", axis=0),
+    )
     assert table.F["g"] == pytest.approx(b @ np.linalg.solve(V, b) / 2) == joint.fvalue
     assert fit.pvalues.filter(like="rbf").isna().all()
     with pytest.raises(sr.InputError, match="anova tests the smooths"):
@@ -261,7 +264,9 @@ def test_tied_rows_are_not_a_quantiles_parameters(rng, term):
 
 
 def test_weights_have_no_unit_and_a_zero_removes_a_row(rng):
-    data = noisy(rng, x := rng.uniform(size=150), CURVES["sine"](x)).assign(w=rng.uniform(1, 3, 150))
+    data = noisy(rng, x := rng.uniform(size=150), CURVES["sine"](x)).assign(
+        w=rng.uniform(1, 3, 150)
+    )
     far = pd.concat([data, pd.DataFrame({"x": [50.0], "y": [9.0], "w": [0.0]}, [150])])
     expected = sr.fit("y ~ rbf(x)", data, weights="w").fittedvalues
     found = sr.fit("y ~ rbf(x)", far.assign(w=far.w * 1e6), weights="w").fittedvalues

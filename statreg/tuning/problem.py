@@ -108,7 +108,9 @@ class Problem:
         return _transformed(sums, self.coordinates) if self.smooths else sums
 
     def evidence(self, turned: Squares, nobs: float, dispersion: Dispersion) -> Evidence:
-        return Evidence(turned, nobs, self.model, self._fixed, dispersion, self._absorbed, self._aliased)
+        return Evidence(
+            turned, nobs, self.model, self._fixed, dispersion, self._absorbed, self._aliased
+        )
 
     def settled(self, sums: Squares, evidence: Evidence, point: Point, inflation: Array) -> Settled:
         """At a maximum, with each column's precision multiplied by its design effect."""

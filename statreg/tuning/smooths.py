@@ -25,8 +25,8 @@ _MOST_DROPPED = 0.02
 _NEGLIGIBLE = 5e-4
 # The second start has this much more log variance throughout.
 _ROUGHER = 4.0
-# A polynomial of degree k has the variance of the bumps this many levels finer than log₂ k, as it is
-# that steep at its ends; and its log variance is this much less again.
+# A polynomial of degree k has the variance of the bumps this many levels finer than log₂ k, as it
+# is that steep at its ends; and its log variance is this much less again.
 _POLYNOMIAL_LEVEL, _POLYNOMIAL_OFFSET = 1.5, -3.0
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 import statsmodels.formula.api as smf
 from glum import GeneralizedLinearRegressor
 from harness import Job, Peer, R
+from scipy.special import expit
 from sklearn import linear_model as sk
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.model_selection import KFold

@@ -76,13 +76,13 @@ sqrt(mean((p - d$y)^2))
 
 
 def in_mgcv(frames, code):
-    """What R's `code` makes of each frame `d`."""
+    """What R's `code` makes of each frame `d`; NaN where it fails."""
     with tempfile.TemporaryDirectory() as folder:
         data, script = Path(folder, "data.csv"), Path(folder, "run.R")
         pd.concat(frames, keys=range(len(frames)), names=["set", "row"]).to_csv(data)
         script.write_text(
             f'suppressMessages(library(mgcv)); all <- read.csv("{data.as_posix()}")\n'
-            f"cat(sapply(split(all, all$set), function(d) {{ {code} }}))"
+            f"cat(sapply(split(all, all$set), function(d) tryCatch({{ {code} }}, error = \\(e) NaN)))"
         )
         printed = subprocess.run([RSCRIPT, script], capture_output=True, text=True, check=True)
     return np.array(printed.stdout.split(), float)
@@ -113,10 +113,14 @@ def held_out(frame, form):
 def contest(frames, shown):
     theirs = in_mgcv([*frames.values()], HELD_OUT)
     ours = {name: [held_out(f, form) for f in frames.values()] for name, form in FORMS.items()}
-    ratios = pd.DataFrame(ours, [*frames]).div(theirs, axis=0).sort_values("headline")
+    ratios = pd.DataFrame(ours, [*frames]).div(theirs, axis=0).dropna().sort_values("headline")
     print(tabulate(ratios.tail(shown), "keys", "github", floatfmt=".2f"))
     over = lambda r: (r > 1.3).sum()  # noqa: E731
-    print(len(frames), "regressions\n", ratios.agg([geometric_mean, "median", "max", over]))
+    print(
+        len(ratios),
+        "regressions that mgcv fitted\n",
+        ratios.agg([geometric_mean, "median", "max", over]),
+    )
 
 
 def real(rng):
