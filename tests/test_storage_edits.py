@@ -50,12 +50,18 @@ def fields(value, path=()):
 
 
 def edits(value):
-    found = [REMOVED, None, "text", True, -1, 0, 2.5, 10**6, [], [1], {}, {"float": ["nan"]}]
+    found = [REMOVED, None, "text", True, -1, 0, 2.5, 999, [], [1], {}, {"float": ["nan"]}]
     if isinstance(value, list) and value:
         found += [value[:-1], [*value, value[-1]]]
     if isinstance(value, str) and value.endswith(".npy"):
         found += [f"{change}-{value}" for change in ("short", "deep", "whole")]
     return [edit for edit in found if edit != value]
+
+
+def unpacked(path):
+    with zipfile.ZipFile(path) as file:
+        members = {name: file.read(name) for name in file.namelist()}
+    return members, json.loads(members["statreg.json"])
 
 
 def write_edited(path, members, document, place, edit):
@@ -114,9 +120,7 @@ def test_an_edited_file_is_refused_or_works(case, tmp_path, tried):
     else:
         make.fitted(case)[0].save(path)
     use(sr.load(path), new, tmp_path / "again")
-    with zipfile.ZipFile(path) as file:
-        members = {name: file.read(name) for name in file.namelist()}
-    document, failures = json.loads(members["statreg.json"]), []
+    (members, document), failures = unpacked(path), []
     for place, value in fields(document):
         sort = place, type(value), place[0] == "family" and document["family"]["kind"]
         if sort in tried:
@@ -134,6 +138,28 @@ def test_an_edited_file_is_refused_or_works(case, tmp_path, tried):
                 shown = "removed" if edit is REMOVED else edit
                 failures.append(f"{place} = {shown!r:.40}: {error!r:.100}")
     assert not failures, "\n".join(failures)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "place", "edit"),
+    [
+        ("mass ~ bill", "huber", ("family", "state", "inside"), REMOVED),
+        ("mass ~ bill", "gaussian", ("family", "state", "sigma"), None),
+        ("mass ~ bill", "gaussian", ("ranges", "dict", 0), REMOVED),
+        (
+            "mass ~ as.numeric(band)",
+            "gaussian",
+            ("design", "states", "as_numeric(band)", "dict", 0, 1),
+            0,
+        ),
+    ],
+)
+def test_keys_that_are_valid_alone_must_also_agree(formula, family, place, edit, tmp_path):
+    path = tmp_path / "fit"
+    sr.fit(formula, make.penguins(), family=family).save(path)
+    write_edited(path, *unpacked(path), place, edit)
+    with pytest.raises(sr.InputError, match="damaged"):
+        sr.load(path)
 
 
 def test_a_refusal_names_the_key_and_what_it_should_hold():

@@ -6,10 +6,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from statreg.design.factors import LevelNumbers
 from statreg.design.layout import Design
 from statreg.design.nodes import Expansion
 from statreg.design.variables import numeric_inputs
+from statreg.families import Huber
 from statreg.result import Fit
+from statreg.storage.designs import nodes_of
 from statreg.storage.settings import BASES
 
 
@@ -26,6 +29,8 @@ def _conflicts(fit: Fit) -> Iterator[str]:
         yield "the family lacks a fitted value"
     if not set(family.learnt) <= set(family.noise):
         yield "the family has learnt a value that it does not have"
+    if isinstance(family, Huber) and not 0 <= family.inside <= 1:
+        yield "the family lacks its share of rows inside the threshold"
     if design.response.levels is not None and len(design.response.levels) != 2:
         yield "the response does not have two levels"
     for group in fit.groups:
@@ -65,6 +70,9 @@ def _conflicts_in_columns(design: Design, fit: Fit) -> Iterator[str]:
             variable.basis.describe()
             if shape != ((1,) if variable.fields is None else (1, len(variable.fields))):
                 yield f"{variable.label} does not give the columns that were saved"
+    for node in nodes_of(design):
+        if isinstance(node, LevelNumbers) and not isinstance(node.levels, list | None):
+            yield f"the levels of {node.text} are not a list"
     for run in design.runs:
         if run.mixing:
             own = len(run.parts[0].names)

@@ -29,8 +29,7 @@ from statreg.storage.values import Reader, Unstorable, Writer
 
 
 def write_design(design: Design, writer: Writer) -> dict[str, Any]:
-    variables = (design.response, *design.variables, *design.offsets)
-    nodes = [node for variable in variables for node in _descendants(variable.node)]
+    variables, nodes = (design.response, *design.variables, *design.offsets), nodes_of(design)
     expansions = {node.text: node for node in nodes if isinstance(node, Expansion)}
     columns = _columns(design.formula)
     constants, functions = _outside_values(design, columns, nodes)
@@ -57,6 +56,11 @@ def write_design(design: Design, writer: Writer) -> dict[str, Any]:
         "names": design.names,
         "shift": writer.value(design.shift),
     }
+
+
+def nodes_of(design: Design) -> list[Node]:
+    variables = (design.response, *design.variables, *design.offsets)
+    return [node for variable in variables for node in _descendants(variable.node)]
 
 
 def _descendants(node: Node) -> Iterator[Node]:
