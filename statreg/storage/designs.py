@@ -157,7 +157,7 @@ def _write_type(name: str, column: ColumnType, writer: Writer) -> dict[str, Any]
 
 
 def _read_type(stored: dict[str, Any], reader: Reader) -> ColumnType:
-    parts = records.COLUMN_TYPE.read(stored, reader)
+    parts = records.COLUMN_TYPE.read_whole(stored, reader)
     if "zone" in parts:
         parts["zone"] = parts["zone"].tz
     column = ColumnType(**parts)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from statreg.errors import listing
 from statreg.storage.values import Reader, Writer
 
 # The lengths that go by a name, such as "p" for the number of columns.
@@ -46,6 +47,13 @@ class Record:
     def write(self, source: Any, writer: Writer) -> dict[str, Any]:
         """The attributes of an object, by their keys."""
         return {key: writer.value(getattr(source, name)) for key, name in self.attributes.items()}
+
+    def read_whole(self, stored: dict[str, Any], reader: Reader) -> dict[str, Any]:
+        """`read`, for an object that may have no other keys."""
+        values = self.read(stored, reader)
+        if unknown := stored.keys() - self.fields:
+            raise ValueError(f"{self.name} has no {listing(sorted(unknown))}")
+        return values
 
     def read(self, stored: dict[str, Any], reader: Reader) -> dict[str, Any]:
         """The checked values, by their attributes' names."""

@@ -67,9 +67,7 @@ class Kinds(NamedTuple):
             state = {key: reader.value(value) for key, value in stored["state"].items()}
         else:
             kind = {record.name: known for known, record in self.table.items()}[stored["kind"]]
-            state = self.table[kind].read(stored["state"], reader)
-            if unknown := stored["state"].keys() - self.table[kind].fields:
-                raise ValueError(f"{stored['kind']} has no {listing(unknown)}")
+            state = self.table[kind].read_whole(stored["state"], reader)
         # Not by the constructor, which takes a user's settings and not what was learnt.
         setting: Any = object.__new__(kind)
         vars(setting).update(state)
