@@ -82,7 +82,8 @@ def in_mgcv(frames, code):
         pd.concat(frames, keys=range(len(frames)), names=["set", "row"]).to_csv(data)
         script.write_text(
             f'suppressMessages(library(mgcv)); all <- read.csv("{data.as_posix()}")\n'
-            f"cat(sapply(split(all, all$set), function(d) tryCatch({{ {code} }}, error = \\(e) NaN)))"
+            f"run <- function(d) tryCatch({{ {code} }}, error = function(e) NaN)\n"
+            "cat(sapply(split(all, all$set), run))"
         )
         printed = subprocess.run([RSCRIPT, script], capture_output=True, text=True, check=True)
     return np.array(printed.stdout.split(), float)
