@@ -140,3 +140,9 @@ def test_a_refusal_names_the_limit_that_was_passed(monkeypatch, limit, message):
     monkeypatch.setattr(limits, limit, 3)
     with pytest.raises(sr.InputError, match=message):
         sr.fit("y ~ x + z + a", PANEL)
+
+
+def test_an_exact_median_fit_says_so():
+    x = np.random.default_rng(0).lognormal(size=75)
+    fit = sr.fit("y ~ x", {"x": x, "y": 0.3 * x + 0.1}, family="laplace")
+    assert any("exact" in note for note in fit.notes)

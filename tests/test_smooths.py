@@ -292,3 +292,11 @@ def test_merged_centres_choose_the_strength_that_all_of_them_would(rng):
     fit = sr.fit(formula, data)
     priors = (sr.Ridge(fit.prior.lam * k, standardize=False) for k in (0.85, 1.15))
     assert all(sr.fit(formula, data, prior=p).log_evidence < fit.log_evidence for p in priors)
+
+
+def test_groups_departures_from_a_curve_do_not_depend_on_the_levels_names(rng):
+    x, g = rng.uniform(size=300), rng.choice(list("abc"), 300)
+    data = noisy(rng, x, np.sin(6 * x) + (g == "a") * np.cos(9 * x)).assign(g=g)
+    renamed = data.assign(g=data.g.replace("a", "z"))
+    expected = sr.fit("y ~ rbf(x) * g", data).fittedvalues
+    assert_close(sr.fit("y ~ rbf(x) * g", renamed).fittedvalues, expected, atol=1e-6)

@@ -171,7 +171,9 @@ class Estimate:
     @property
     def is_exact(self) -> bool:
         """Whether the residuals are no more than rounding."""
-        return not self.df_resid or self.deviance <= 1e-24 * self.null_deviance
+        # A quantile's deviance is of the residuals' sizes, and not of their squares.
+        rounding = 1e-24 if self.family.is_smooth else 1e-12
+        return not self.df_resid or self.deviance <= rounding * self.null_deviance
 
     @property
     def has_likelihood_ratios(self) -> bool:

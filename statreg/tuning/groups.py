@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from statreg.design.bases.radial import Radial
 from statreg.design.bases.smooth import Smooth
 from statreg.design.layout import Design
 from statreg.design.source import ModelRows
@@ -114,13 +113,7 @@ def assign(design: Design, setting: Any) -> list[Group]:
 def coded_for(groups: list[Group], rows: R) -> R:
     """The rows with their factors coded so that these priors treat all levels alike."""
     design = rows.design
-
-    def has_flat_line(group: Group) -> bool:
-        basis = design.terms[group.terms[0]].basis
-        return group.is_default and isinstance(basis, Radial) and basis.is_open
-
-    # What has no penalty needs a coding of full rank, and so does a smooth's straight line.
-    shrunk = [group for group in groups if group.prior.lam != 0 and not has_flat_line(group)]
+    shrunk = [group for group in groups if group.prior.lam != 0]
     coded = design.with_penalised([at for group in shrunk for at in group.terms])
     return rows if coded is design else rows.with_design(coded)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -92,7 +92,7 @@ class Search:
             return rows.with_response(partial(first_response, self.family))
         design = found.settled.design
         coef = widened(found.fitted.coef, self._included(design))
-        response = partial(working_response, found.fitted.family, coef)
+        response = partial(working_response, replace(found.fitted, coef=coef))
         return rows.with_design(design).with_response(response)
 
     def _with_best_bases(
@@ -139,7 +139,7 @@ class Search:
             settled.groups,
             self._paths(final, settled.groups, sums, centre, bounds),
             widened(fitted.coef, included) if fitted else None,
-            fitted if self.family.is_smooth and included.all() else None,
+            fitted if included.all() else None,
             found.converged,
             1.0 if self.family.noise else found.dispersion,
             self._sensitivity(found, design),

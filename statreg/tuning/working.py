@@ -20,7 +20,7 @@ from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import Factored
 from statreg.priors import Penalty
-from statreg.solvers import Solution, noise, solve
+from statreg.solvers import Solution, solve
 from statreg.solvers.hessian import Squares, origin, squares
 from statreg.solvers.inverse import invert
 from statreg.solvers.newton import descend, expand
@@ -96,7 +96,9 @@ class Iteration:
             if steady := last is not None and self._keeps_weights(coef - last):
                 break
             last = coef
-            self._work_on(partial(working_response, fitted.family, widened(coef, self._included)))
+            self._work_on(
+                partial(working_response, replace(fitted, coef=widened(coef, self._included)))
+            )
             self.found = found = self._maximum(self.found)
             share = 1 / max(count - _UNDAMPED_ROUNDS, 1)
             steady = not is_first and found.gain * share**2 < _ROUND_TOLERANCE
@@ -191,7 +193,7 @@ class Iteration:
         return coef, inverse
 
     def _refitted(self) -> Solution:
-        """The family's own fit, from the working problem's. A quantile's kink is rounded."""
+        """The family's own fit, from the working problem's."""
         rows, penalty, (start, inverse) = self._final_rows(), self._penalty(), self._working_fit()
         family = self.fitted.family if self.fitted else self._family
         if self.fitted is None and not family.noise and inverse.diagonal().all():
@@ -199,10 +201,7 @@ class Iteration:
             rows = rows.held()
             here = expand(rows, family, start)
             return descend(rows, family, penalty, here, _FIRST_GAP)[0]
-        if family.is_smooth:
-            return solve(rows, family, penalty, start)
-        found = solve(rows, noise.suited(rows, family, start).for_tuning(), penalty, start)
-        return replace(found, family=noise.suited(rows, family, found.coef))
+        return solve(rows, family, penalty, start)
 
 
 def _changed(included: Array, response: NewResponse | None, block: Block) -> Block:
@@ -230,7 +229,10 @@ def first_response(family: Family, block: Block) -> tuple[Array, PerRow]:
     return y - block.offset, w
 
 
-def working_response(family: Family, coef: Array, block: Block) -> tuple[Array, PerRow]:
-    y, eta, w = block.y, block.eta(coef), block.w
+def working_response(solution: Solution, block: Block) -> tuple[Array, PerRow]:
+    family, y, eta, w = solution.family, block.y, block.eta(solution.coef), block.w
+    # Where the loss has a kink, the solver chose the scores.
+    chosen = solution.scores
+    score = family.derivatives(y, eta, w)[0] if chosen is None else chosen[block.span]
     weight = np.maximum(family.information(y, eta, w), 1e-300)
-    return eta - block.offset + family.for_tuning().newton_terms(y, eta, w)[1] / weight, weight
+    return eta - block.offset + score / weight, weight

@@ -28,7 +28,7 @@ _MARGIN = 0.6
 # number of inputs that it varies with, and the products of their log frequencies; the twists' own.
 _CONSTANT = [(-1.0, 6.0, -2.0)]
 _OF_AN_INPUT = [(-1.5, 3.0, 0.0), (-1.0, 2.0, -1.5), (-1.3, 0.4, 0.0)]
-_OF_CROSSING = [(0.0, 3.0, 0.0), (0.0, 1.0, 0.0), (1.0, 3.0, 2.0)]
+_OF_CROSSING = [(0.0, 3.0, 0.0), (0.0, 1.0, 0.0), (-3.0, 4.0, 0.0)]
 # The SDs of a group's departures from the first four kinds.
 _GROUP_SD = [4.0, 1.0, 1.0, 0.2]
 
