@@ -65,10 +65,10 @@ def edit(path, section=None, **changes):
 
 
 @may_warn
-@pytest.mark.parametrize("case", make.CASES)
-def test_a_file_of_format_1_gives_the_numbers_stored_beside_it(case):
-    fit = sr.load(make.HERE / f"{case}.statreg", make.OWN)
-    expected = json.loads((make.HERE / f"{case}.json").read_text())
+@pytest.mark.parametrize("case", make.FILES)
+def test_a_file_of_any_format_gives_the_numbers_stored_beside_it(case):
+    fit = sr.load(make.FILES[case].with_suffix(".statreg"), make.OWN)
+    expected = json.loads(make.FILES[case].with_suffix(".json").read_text())
     found = make.observed(fit, make.new_rows())
     assert found["names"] == expected["names"]
     for name, numbers in expected["numbers"].items():
@@ -87,7 +87,7 @@ def test_a_file_keeps_the_meaning_that_its_formula_had_also_when_saved_again(cas
 
 
 @may_warn
-@pytest.mark.parametrize("case", make.CASES)
+@pytest.mark.parametrize("case", make.FILES)
 def test_a_loaded_fit_is_the_same_to_the_last_digit_and_saves_again(case, path):
     fit, new = make.fitted(case)
     loaded = reloaded(fit, path, make.OWN)

@@ -125,9 +125,25 @@ CASES = {
 }
 
 
+# What format 2 added. These cases' files are in a folder of their own.
+FORMAT_2 = {
+    "headline": ("mass ~ sex + poly(flipper, 3) + rbf(flipper)", {}, range(0, 344, 6)),
+    "smooth_by": ("mass ~ sex + rbf(bill):sex", {"cov": sr.Cluster("nest")}, range(0, 344, 7)),
+    "surface": ("mass ~ rbf(bill, depth, period=[None, 9])", {}, range(0, 344, 8)),
+    "smooth_counts": ("mass ~ rbf(bill, period=30)", {"family": "poisson"}, range(0, 344, 6)),
+    "penalised_factor": ("mass ~ species * flipper", {"prior": sr.Ridge(2.0)}),
+    "likelihood_ratio": ("sex ~ mass + relevel(species, 'Gentoo')", {"family": "binomial"}),
+    "nested_dummies": ("mass ~ flipper + island", {"cov": sr.Cluster("island")}),
+    "column_types": ("mass ~ band.cat.codes + I(zoned.dt.hour) + standardize(bill)", {}),
+}
+FILES = {case: HERE / case for case in CASES} | {
+    case: HERE / "format_2" / case for case in FORMAT_2
+}
+
+
 def fitted(name):
     """A case's fit, and the rows that it is asked to predict."""
-    formula, settings, rows = (*CASES[name], slice(None))[:3]
+    formula, settings, rows = (*(CASES | FORMAT_2)[name], slice(None))[:3]
     return sr.fit(formula, penguins().iloc[rows], **settings), new_rows()
 
 
@@ -158,8 +174,8 @@ def observed(fit, new):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", sr.StatregWarning)
-    for case in CASES:
-        if not (path := HERE / f"{case}.statreg").exists():
+    for case, stem in FILES.items():
+        if not (path := stem.with_suffix(".statreg")).exists():
             fit, new = fitted(case)
             path.with_suffix(".json").write_text(json.dumps(observed(fit, new)) + "\n")
             fit.save(path)
