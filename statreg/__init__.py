@@ -11,18 +11,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from statreg import datasets
-from statreg.design.bases import Basis
+from statreg.bases import Basis
 from statreg.errors import InputError, StatregError, StatregWarning
-from statreg.families import (
-    Binomial,
-    Family,
-    Gaussian,
-    Huber,
-    Laplace,
-    Poisson,
-    Quantile,
-    StudentT,
-)
+from statreg.families import Binomial, Family, Gaussian, Huber, Laplace, Poisson, Quantile, StudentT
 from statreg.inference.covariance import HAC, Cluster
 from statreg.model import fit
 from statreg.priors import ElasticNet, Flat, Lasso, Ridge
@@ -32,12 +23,12 @@ if TYPE_CHECKING:
     from statreg import plot
     from statreg.analysis.anova import anova
     from statreg.analysis.effects import effects
-    from statreg.analysis.table import table
     from statreg.selection.compare import compare
-    from statreg.selection.crossval import cross_validate
+    from statreg.selection.cross_validation import cross_validate
     from statreg.selection.learning import learning_curve
     from statreg.selection.select import select
     from statreg.storage import load
+    from statreg.summary.regression_table import table
 
 __version__ = "0.1.0"
 
@@ -53,9 +44,9 @@ __all__ = [
 _HOMES = {
     "anova": "analysis.anova",
     "effects": "analysis.effects",
-    "table": "analysis.table",
+    "table": "summary.regression_table",
     "compare": "selection.compare",
-    "cross_validate": "selection.crossval",
+    "cross_validate": "selection.cross_validation",
     "learning_curve": "selection.learning",
     "select": "selection.select",
     "load": "storage",

@@ -1,6 +1,6 @@
 """Checks of the fit that a function was given."""
 
-from statreg.design.partitions import refuse_dask
+from statreg.data.partitions import refuse_dask
 from statreg.design.rows import Rows
 from statreg.errors import InputError
 from statreg.result import Fit

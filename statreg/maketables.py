@@ -52,4 +52,4 @@ class MakeTables:
 
     @property
     def __maketables_vcov_info__(self: Any) -> dict[str, Any]:
-        return {"vcov_type": self.cov_type, "clustervar": "+".join(self.recipe.cov.columns) or None}
+        return {"vcov_type": self.cov_type, "clustervar": "+".join(self.spec.cov.columns) or None}

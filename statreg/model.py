@@ -11,19 +11,19 @@ from typing import Any
 from formulaic import Formula
 
 from statreg import checks, limits
+from statreg.data.frame import Table, as_table
 from statreg.design.build import WEIGHTS, build
-from statreg.design.caller import Functions, by_name
-from statreg.design.frame import Table, as_table
-from statreg.design.functions import Scope, caller_scope
-from statreg.design.syntax import as_text, parse
 from statreg.errors import InputError, TooFewRowsError, check_choice, warn
 from statreg.families import as_family
+from statreg.formula.caller import Functions, by_name
+from statreg.formula.functions import Scope, caller_scope
+from statreg.formula.parse import as_text, parse
 from statreg.inference.aliasing import factors_first
 from statreg.inference.covariance import as_covariance
 from statreg.inference.estimate import Estimate
 from statreg.linalg.threads import blas_threads_for
-from statreg.recipe import Recipe, with_clusters
 from statreg.result import Fit
+from statreg.spec import FitSpec, with_clusters
 from statreg.tuning import tune
 from statreg.tuning.groups import assign, coded_for, flat_columns
 
@@ -74,8 +74,8 @@ def fit(
     (333, 0.806)
     """
     settings = family, prior, weights, cov, missing, functions
-    recipe, table = prepare(formula, data, caller_scope(), *settings)
-    result = cook(recipe, table)
+    spec, table = prepare(formula, data, caller_scope(), *settings)
+    result = fit_spec(spec, table)
     for message in result.warnings:
         warn(message)
     return result
@@ -91,7 +91,7 @@ def prepare(
     cov: Any = "classical",
     missing: str = "drop",
     functions: Functions = None,
-) -> tuple[Recipe, Table]:
+) -> tuple[FitSpec, Table]:
     """Check the settings, and make weights and clusters columns of the data."""
     check_choice("missing", missing, ["drop", "raise"])
     if isinstance(data, str) and not isinstance(formula, str):
@@ -104,28 +104,28 @@ def prepare(
     given = Scope(by_name(functions))
     names: Any = ChainMap(given, scope) if given else scope  # type: ignore[arg-type]
     settings = as_family(family), prior, weights, covariance, missing, given
-    return Recipe(as_text(formula), names, *settings), table
+    return FitSpec(as_text(formula), names, *settings), table
 
 
-def cook(recipe: Recipe, table: Table, required: Sequence[str] = ()) -> Fit:
+def fit_spec(spec: FitSpec, table: Table, required: Sequence[str] = ()) -> Fit:
     """Fit a recipe to the rows that also have the `required` columns.
 
     The result's `warnings` are left for the caller to give.
     """
-    family = recipe.family.begun()
+    family = spec.family.begun()
     checks.check_family(family, table.in_memory)
-    _check_interactions(recipe, table)
-    rows, census = build(
-        recipe.formula,
+    _check_interactions(spec, table)
+    rows, row_counts = build(
+        spec.formula,
         table,
-        recipe.scope,
+        spec.scope,
         family.check,
-        weights=recipe.weights,
-        required=(*recipe.cov.columns, *required),
-        drop_missing=recipe.missing == "drop",
+        weights=spec.weights,
+        required=(*spec.cov.columns, *required),
+        drop_missing=spec.missing == "drop",
     )
     checks.check_response(rows.design.response, family)
-    groups = assign(rows.design, recipe.prior)
+    groups = assign(rows.design, spec.prior)
     rows = coded_for(groups, rows)
     flat = flat_columns(groups, rows.design)
     rows.wide = not flat.all() and rows.is_wide()
@@ -134,22 +134,24 @@ def cook(recipe: Recipe, table: Table, required: Sequence[str] = ()) -> Fit:
 
     # Tuning may widen a basis, so a penalised fit is never too small to need this.
     with blas_threads_for(rows.n, rows.dense_width + 100 * bool(groups)):
-        rows, solution, groups, paths, warnings = tune(rows, family, groups, recipe.cov)
+        rows, solution, groups, paths, warnings = tune(rows, family, groups, spec.cov)
 
     design = rows.design
     checks.check_rank(rows.n, solution.penalty.free, solution.span.aliased)
     estimate = Estimate(rows, solution, rows.n, design.shift, design.has_intercept)
     estimate = factors_first(estimate, design)
-    census.warnings += [*warnings, *checks.solver_warnings(estimate, design.names)]
-    return Fit(replace(recipe, scope=design.learnt.scope), design, estimate, census, groups, paths)
+    row_counts.warnings += [*warnings, *checks.solver_warnings(estimate, design.names)]
+    return Fit(
+        replace(spec, scope=design.learnt.scope), design, estimate, row_counts, groups, paths
+    )
 
 
-def _check_interactions(recipe: Recipe, table: Table) -> None:
+def _check_interactions(spec: FitSpec, table: Table) -> None:
     """Refuse more interactions than could have no prior, before their columns are laid out."""
-    if not re.search(r"[*^]", str(recipe.formula)) or recipe.prior not in (None, "flat"):
+    if not re.search(r"[*^]", str(spec.formula)) or spec.prior not in (None, "flat"):
         return
     try:
-        terms = parse(recipe.formula, table.names).terms
+        terms = parse(spec.formula, table.names).terms
     except InputError:
         return  # `build` knows more names, and says what is wrong
     # A plain column brings no prior of its own, and one term may be the largest factor.

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from statreg.data.frame import Frame, Table, as_table
 from statreg.design.build import WEIGHTS
-from statreg.design.frame import Frame, Table, as_table
 from statreg.design.layout import Design
 from statreg.design.rows import Rows
 from statreg.design.source import Ranges
@@ -54,7 +54,7 @@ class Predictor:
         overfitted = (
             estimate.family.is_robust and estimate.is_map and 2 * estimate.edf > estimate.nobs
         )
-        return estimate.family.weights_set_noise and (uncertainty.matrix is None or overfitted)
+        return estimate.family.is_location and (uncertainty.matrix is None or overfitted)
 
     def means(self, new: Any) -> Any:
         return self._on(as_table(new), partial(_mean, self._estimate.solution), None, None)
@@ -73,7 +73,7 @@ class Predictor:
             raise InputError(f"kind='mean' does not apply here. {reason}")
         if kind == "prediction" and self.needs_held_out_noise(uncertainty):
             noise = self.held_out_noise
-        elif family.weights_set_noise and family.learnt:
+        elif family.is_location and family.learnt:
             family = family.with_values(inflation=unbiasing(estimate.nobs, estimate.edf) ** 0.5)
         bounds = partial(_bounds, estimate.solution.coef, family, uncertainty, noise, kind, alpha)
         return self._on(table, bounds, weights, ["mean", "se", "lower", "upper"])
@@ -82,7 +82,7 @@ class Predictor:
         """The new rows, and their weights as a number, a column's name, or None."""
         if weights is None and self._weights in (*table.names, *table.index_names):
             return table, self._weights
-        if weights is None and self._weights and self._estimate.family.weights_set_noise:
+        if weights is None and self._weights and self._estimate.family.is_location:
             raise InputError(
                 "the fit is weighted, so a prediction interval depends on the new rows' weights. "
                 "Pass weights=, which may be one number."
@@ -120,7 +120,7 @@ def _on_frame(
     _warn_if_far(rows, ranges)
     w: PerRow = 1.0 if weights is None else weights
     if isinstance(weights, str):
-        w = np.asarray(frame.values(weights))[rows.screening.rows]
+        w = np.asarray(frame.values(weights))[rows.row_mask.rows]
         if w.dtype.kind != "f" or (w < 0).any():
             raise InputError(f"the weights in {weights!r} must be numbers, and not negative.")
 

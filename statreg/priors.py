@@ -41,13 +41,13 @@ class Penalty(NamedTuple):
         at_zero = np.minimum(np.maximum(inner, -self.l1), self.l1)
         return np.where(coef == 0, at_zero, self.l1 * np.sign(coef) + self.l2 * coef)
 
-    def log_density(self, coef: Array, temperature: float) -> float:
+    def log_density(self, coef: Array, loss_scale: float) -> float:
         """The log of the normalised prior ∝ exp(−penalty / temperature). Flat columns add 0."""
-        l1, l2 = self.among(~self.free).times(1 / temperature)
+        l1, l2 = self.among(~self.free).times(1 / loss_scale)
         with np.errstate(divide="ignore", invalid="ignore"):
             curved = np.sqrt(2 * np.pi / l2) * special.erfcx(l1 / np.sqrt(2 * l2))
             mass = np.where(l2 > 0, curved, 2 / l1)
-        return -self.value(coef) / temperature - float(np.log(mass).sum())
+        return -self.value(coef) / loss_scale - float(np.log(mass).sum())
 
 
 class Prior(Settings):

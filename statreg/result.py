@@ -13,19 +13,19 @@ import numpy as np
 import pandas as pd
 
 from statreg import prediction
-from statreg.design.build import Census
+from statreg.design.build import RowCounts
 from statreg.design.layout import Design
 from statreg.errors import warn
 from statreg.families import Family
 from statreg.inference import residuals, wald
 from statreg.inference.covariance import Uncertainty, as_covariance, unless_unseen
 from statreg.inference.estimate import Estimate
-from statreg.inference.smooths import smooth_test
+from statreg.inference.smooth_test import smooth_test
 from statreg.linalg import Array
 from statreg.linalg.factored import Factored
 from statreg.maketables import MakeTables
 from statreg.priors import Flat, Prior, TermPriors
-from statreg.recipe import Recipe, with_clusters
+from statreg.spec import FitSpec, with_clusters
 from statreg.tuning.groups import Group
 from statreg.tuning.path import Path
 
@@ -47,10 +47,10 @@ class Fit(MakeTables):
     when first used. The six fields are the package's own parts, and may change between releases.
     """
 
-    recipe: Recipe
+    spec: FitSpec
     design: Design
     estimate: Estimate
-    census: Census
+    row_counts: RowCounts
     groups: list[Group]
     paths: dict[str, Path]
 
@@ -63,7 +63,7 @@ class Fit(MakeTables):
     @property
     def formula(self) -> str:
         """The formula, as it was written."""
-        return self.recipe.formula
+        return self.spec.formula
 
     @property
     def family(self) -> Family:
@@ -75,7 +75,7 @@ class Fit(MakeTables):
         """The prior, with `lam` filled in; a dict by term, unless one prior covers all terms."""
         if not self.groups:
             return Flat()
-        if self.recipe.prior is None or isinstance(self.recipe.prior, dict):
+        if self.spec.prior is None or isinstance(self.spec.prior, dict):
             return TermPriors({group.name: group.prior for group in self.groups})
         return self.groups[0].prior
 
@@ -104,7 +104,7 @@ class Fit(MakeTables):
 
     @cached_property
     def uncertainty(self) -> Uncertainty:
-        return self.recipe.cov.estimate(self.estimate)
+        return self.spec.cov.estimate(self.estimate)
 
     @property
     def cov_type(self) -> str:
@@ -208,7 +208,7 @@ class Fit(MakeTables):
         estimate = copy(self.estimate)
         covariance, table = with_clusters(as_covariance(cov), estimate.rows.frame)
         estimate._rows = estimate.rows.with_frame(table)
-        other = replace(self, recipe=replace(self.recipe, cov=covariance), estimate=estimate)
+        other = replace(self, spec=replace(self.spec, cov=covariance), estimate=estimate)
         for message in other.uncertainty.warnings:
             warn(message)
         return other
@@ -286,10 +286,10 @@ class Fit(MakeTables):
     @property
     def log_posterior(self) -> float:
         """`llf` plus the prior's log-density at the estimate."""
-        estimate, temperature = self.estimate, self.family.temperature
-        if not temperature:
+        estimate, loss_scale = self.estimate, self.family.loss_scale
+        if not loss_scale:
             return np.inf
-        return self.llf + estimate.penalty.log_density(estimate.solution.coef, temperature)
+        return self.llf + estimate.penalty.log_density(estimate.solution.coef, loss_scale)
 
     @property
     def log_evidence(self) -> float:
@@ -354,7 +354,7 @@ class Fit(MakeTables):
 
     @cached_property
     def predictor(self) -> prediction.Predictor:
-        return prediction.Predictor(self.design, self.estimate, self.recipe.weights)
+        return prediction.Predictor(self.design, self.estimate, self.spec.weights)
 
     def predict(self, new: Any = None) -> pd.Series:
         """One prediction for each row of `new`, on the response's scale, with `new`'s index.
@@ -416,15 +416,15 @@ class Fit(MakeTables):
         table = pd.DataFrame(np.transpose(columns), self._names.view(), names)
         if against is None:
             return table
-        from statreg.analysis.omitted import omitted
-        from statreg.design.functions import caller_scope
+        from statreg.analysis.diagnostics.omitted import omitted
+        from statreg.formula.functions import caller_scope
 
-        scopes: Any = self.recipe.functions, caller_scope(), self.recipe.scope
+        scopes: Any = self.spec.functions, caller_scope(), self.spec.scope
         return pd.concat([table, omitted(self, against, ChainMap(*scopes))])
 
     def influence(self) -> pd.DataFrame:
         """For each row: leverage, studentised residual, Cook's distance, DFFITS, robust weight."""
-        from statreg.analysis.influence import influence
+        from statreg.analysis.diagnostics.influence import influence
 
         return influence(self)
 
@@ -436,15 +436,15 @@ class Fit(MakeTables):
 
     def collinearity(self) -> pd.DataFrame:
         """Variance inflation, and each column's marginal slope beside its coefficient."""
-        from statreg.analysis.collinearity import collinearity
+        from statreg.analysis.diagnostics.collinearity import collinearity
 
         return collinearity(self)
 
     @property
     def warnings(self) -> tuple[str, ...]:
         """What `sr.fit` warned of. Each is also among the `notes`."""
-        robust = self.recipe.cov.is_robust
-        return (*self.census.warnings, *(self.uncertainty.warnings if robust else ()))
+        robust = self.spec.cov.is_robust
+        return (*self.row_counts.warnings, *(self.uncertainty.warnings if robust else ()))
 
     @property
     def notes(self) -> tuple[str, ...]:

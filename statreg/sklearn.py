@@ -9,16 +9,16 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from statreg.design.code import QUOTED, quote
-from statreg.design.frame import Frame
+from statreg.data.frame import Frame
 from statreg.design.rows import Rows
-from statreg.design.syntax import as_text
 from statreg.errors import InputError, TooFewRowsError, import_extra, listing, warn
+from statreg.formula.factor_expr import QUOTED, quote
+from statreg.formula.parse import as_text
 from statreg.linalg import Array
-from statreg.model import cook, prepare
+from statreg.model import fit_spec, prepare
 from statreg.priors import Ridge
-from statreg.recipe import Recipe
 from statreg.result import Fit
+from statreg.spec import FitSpec
 
 import_extra("sklearn", "scikit-learn>=1.6")
 
@@ -122,7 +122,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         frame, design = Frame(self._frame(X, fitting=False)), self.fit_.design
         predicted = self.fit_.predict(frame).to_numpy(copy=True)
         suspect = self.missing == "raise" and np.isnan(predicted).any()
-        if suspect and (gaps := Rows.of(design, frame).screening.missing):
+        if suspect and (gaps := Rows.of(design, frame).row_mask.missing):
             raise InputError(
                 f"values are missing (NaN) in {listing(gaps)}. Fill them in, or use "
                 "missing='drop' to predict NaN for those rows."
@@ -203,15 +203,15 @@ def _as_pandas(frame: Frame) -> pd.DataFrame:
     return pd.DataFrame({name: frame.series(name) for name in frame.names}, copy=False)
 
 
-def _cooked(recipe: Recipe, table: Any) -> Fit:
+def _cooked(spec: FitSpec, table: Any) -> Fit:
     try:
-        return cook(recipe, table)
+        return fit_spec(spec, table)
     except TooFewRowsError:
         # scikit-learn expects an estimator's defaults to fit data of any shape.
-        if recipe.prior is not None:
+        if spec.prior is not None:
             raise
-    fit = cook(replace(recipe, prior=Ridge(1.0)), table)
-    fit.census.warnings.append(
+    fit = fit_spec(replace(spec, prior=Ridge(1.0)), table)
+    fit.row_counts.warnings.append(
         "There are more columns than rows, so the prior is Ridge(1.0). Set prior= to choose one."
     )
     return fit

@@ -9,25 +9,25 @@ from typing import Any
 
 import numpy as np
 
+from statreg.data.column_types import ColumnType
+from statreg.data.columns import Labels
+from statreg.data.frame import Frame, Table
+from statreg.data.partitions import Partitions
 from statreg.design import coding
-from statreg.design.binding import Binder, Learnt
-from statreg.design.code import Code
-from statreg.design.columns import Labels
-from statreg.design.factors import Presence
-from statreg.design.frame import Frame, Table
 from statreg.design.layout import Design
-from statreg.design.nodes import Arithmetic, Expansion, Opaque
 from statreg.design.partitioned import PartitionedRows
-from statreg.design.partitions import Partitions
-from statreg.design.schema import ColumnType
+from statreg.design.scan import DataScan, ModelVariables, ResponseCheck, RowCounts
 from statreg.design.source import ModelRows
-from statreg.design.survey import Census, Needs, ResponseCheck, Survey
-from statreg.design.syntax import Formula, parse
 from statreg.design.totals import total_row_warning
 from statreg.design.variables import Variable
 from statreg.errors import InputError
+from statreg.formula.binding import Binder, Learnt
+from statreg.formula.factor_expr import FactorExpr
+from statreg.formula.factors import Presence
+from statreg.formula.nodes import Arithmetic, Expansion, UserCall
+from statreg.formula.parse import Formula, parse
 
-__all__ = ["WEIGHTS", "Census", "build", "rebuild"]
+__all__ = ["WEIGHTS", "RowCounts", "build", "rebuild"]
 
 # The name that weights have in the frame, when they were not one of its columns.
 WEIGHTS = "weights="
@@ -44,7 +44,7 @@ def build(
     weights: str | None = None,
     required: Sequence[str] = (),
     drop_missing: bool = True,
-) -> tuple[ModelRows, Census]:
+) -> tuple[ModelRows, RowCounts]:
     """The model's rows, as a source of blocks with its `design`, and their census.
 
     Rows must also have a value in the `required` columns, such as those that name clusters.
@@ -61,34 +61,34 @@ def build(
     needs = _needs(parsed, binder, data, weights, required, check)
     sized = partial(Design, parsed, needs.response, needs.predictors, needs.offsets, binder.learnt)
 
-    def settled(survey: Survey) -> Design:
-        survey.census.check(drop_missing)
-        for factor, seen in zip(needs.factors, survey.seen, strict=True):
-            seen.teach(factor, survey.census)
+    def settled(scan: DataScan) -> Design:
+        scan.row_counts.check(drop_missing)
+        for factor, seen in zip(needs.factors, scan.seen, strict=True):
+            seen.teach(factor, scan.row_counts)
         if levels := needs.response.levels:
             # The response's reference level is the failure, so it goes first.
             first = coding.reference_level(Design.contrasts(needs.response), levels)
             coding.check(needs.response.label, Design.contrasts(needs.response), levels)
             levels.sort(key=lambda level: level not in first)
-        return sized(survey.census.used)
+        return sized(scan.row_counts.used)
 
     rows: ModelRows
     if isinstance(data, Partitions):
         # With no levels to learn, the columns are known before the rows are seen.
         early = None if needs.factors else sized(0)
         early = early if early and len(early.names) <= _MOST_EARLY_COLUMNS else None
-        survey = data.sum(partial(needs.survey_partition, early))
-        assert survey is not None
-        rows = PartitionedRows(settled(survey), data, needs, survey)
+        scan = data.sum(partial(needs.scan_partition, early))
+        assert scan is not None
+        rows = PartitionedRows(settled(scan), data, needs, scan)
     else:
-        survey, values, screening = needs.survey(data.probe())
-        rows = needs.rows(settled(survey), data.probe(), values, screening)
-        survey.census.warnings += filter(None, [total_row_warning(rows)])
+        scan, values, row_mask = needs.scan(data.probe())
+        rows = needs.rows(settled(scan), data.probe(), values, row_mask)
+        scan.row_counts.warnings += filter(None, [total_row_warning(rows)])
     outline = data.outline()
     if sum(outline.is_float32(code.bare) for code in parsed.factors if code.bare) > 1:
         # One may be computed from the others, and differ from them by float32's rounding alone.
         rows.rounding = 2.0**-24
-    return rows, survey.census
+    return rows, scan.row_counts
 
 
 def _index_levels_in(formula: Any, data: Table) -> list[str]:
@@ -125,7 +125,7 @@ def _needs(
     weights: str | None,
     required: Sequence[str],
     check: ResponseCheck,
-) -> Needs:
+) -> ModelVariables:
     response = _variable(formula.response, binder, whole=True)
     predictors = [_variable(code, binder) for code in formula.factors]
     offsets = [_variable(code, binder, whole=True) for code in formula.offsets]
@@ -137,7 +137,7 @@ def _needs(
         if isinstance(node, Expansion):
             variable.fields = node.basis.fields(len(node.args))
             continue
-        values = node.values(data.probe() if isinstance(node, Opaque) else outline)
+        values = node.values(data.probe() if isinstance(node, UserCall) else outline)
         if isinstance(values, Labels):
             variable.levels = []
         elif values.ndim > 1:
@@ -146,7 +146,7 @@ def _needs(
         raise InputError(f"the response {response.label} must be one column.")
     present = [Variable.of_column(name, levels=[]) for name in required]
     present += [Variable(name, Presence(name), (name,), []) for name in formula.removed]
-    return Needs(
+    return ModelVariables(
         response,
         predictors,
         offsets,
@@ -171,7 +171,7 @@ def _give_types(variables: list[Variable], types: Mapping[str, ColumnType]) -> N
         variable.types = {name: types[name] for name in variable.columns if name in types}
 
 
-def _variable(code: Code, binder: Binder, whole: bool = False) -> Variable:
+def _variable(code: FactorExpr, binder: Binder, whole: bool = False) -> Variable:
     """A factor's variable. With `whole`, a basis is expanded at once and not block by block."""
     node = binder.bind(code)
     if whole and isinstance(node, Expansion):

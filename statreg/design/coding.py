@@ -20,14 +20,14 @@ from formulaic.transforms.contrasts import (
 )
 from scipy import sparse as sp
 
-from statreg.design.contrasts import (
+from statreg.errors import InputError, listing
+from statreg.formula.contrasts import (
     Maker,
     RecurrencePolyContrasts,
     Sized,
     for_levels,
     orthogonal_polynomials,
 )
-from statreg.errors import InputError, listing
 from statreg.linalg import Array
 
 _TREATMENT = TreatmentContrasts()

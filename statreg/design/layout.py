@@ -14,16 +14,16 @@ from formulaic.transforms.contrasts import Contrasts
 from scipy import sparse as sp
 
 from statreg import limits
+from statreg.bases import Basis
+from statreg.bases.radial import Radial
+from statreg.bases.smooth import Smooth
 from statreg.design import coding
-from statreg.design.bases import Basis
-from statreg.design.bases.radial import Radial
-from statreg.design.bases.smooth import Smooth
-from statreg.design.binding import Learnt
 from statreg.design.coding import Coding
-from statreg.design.nodes import Categories, Expansion
-from statreg.design.syntax import Formula
 from statreg.design.variables import Variable
 from statreg.errors import InputError
+from statreg.formula.binding import Learnt
+from statreg.formula.nodes import Categories, Expansion
+from statreg.formula.parse import Formula
 from statreg.linalg import Array
 from statreg.linalg.matrix import Matrix, as_array, row_products
 
@@ -58,7 +58,7 @@ class Mixing:
 
 
 @dataclass(slots=True)
-class Run:
+class ColumnBlock:
     """Consecutive columns: every product of its parts' columns, with the first part's fastest.
 
     `sparse` is how those products are made. A `mixing` then turns them into a few dense columns.
@@ -119,7 +119,7 @@ class Design:
             for variable, basis in zip(self.variables, bases, strict=True)
         )
         self.terms: list[Term] = []
-        self.runs: list[Run] = []
+        self.runs: list[ColumnBlock] = []
         width = 0
         for term, scoped in zip(terms, self._scoped(terms, spans_one), strict=True):
             start = width
@@ -182,7 +182,7 @@ class Design:
         names = [f"{variable.label}[{field}]" for field in variable.fields[reduced:]]
         return Part(place, names, reduced=reduced)
 
-    def _names_of(self, run: Run) -> list[str]:
+    def _names_of(self, run: ColumnBlock) -> list[str]:
         if run.mixing is None:
             return _names(run.parts)
         smooth, *others = run.parts
@@ -191,7 +191,7 @@ class Design:
         pairs = zip(cells, run.mixing.fields, strict=True)
         return [f"{label}[{field}]{cell}" for cell, fields in pairs for field in fields]
 
-    def _run(self, term: str, parts: list[Part], start: int, mixing: Mixing | None) -> Run:
+    def _run(self, term: str, parts: list[Part], start: int, mixing: Mixing | None) -> ColumnBlock:
         width, cells, bumps, sparse = 1, 1, 1, False
         for part in parts:
             basis = self.variables[part.variable].basis
@@ -211,7 +211,7 @@ class Design:
                 f"limit of {limits.COLUMNS:,}. Cross fewer levels."
             )
         sparse |= cells > _DENSE_WIDTH and width * self.size > _DENSE_CELLS
-        return Run(parts, slice(start, stop), sparse, mixing)
+        return ColumnBlock(parts, slice(start, stop), sparse, mixing)
 
     def _largest_factor(self) -> Array | None:
         def one_entry_a_row(part: Part) -> bool:
@@ -246,7 +246,7 @@ class Design:
         chosen[[*terms]] = True
         return chosen.repeat(self._widths)
 
-    def runs_in(self, columns: slice) -> list[Run]:
+    def runs_in(self, columns: slice) -> list[ColumnBlock]:
         return [run for run in self.runs if columns.start <= run.columns.start < columns.stop]
 
     @property
@@ -329,7 +329,9 @@ class Design:
         joined = sparse[0] if len(sparse) == 1 else sp.hstack(sparse, format="csr")
         return Matrix(dense, joined, self.is_sparse)
 
-    def _columns(self, part: Part, run: Run, values: Any, rows: Any, made: dict[int, Any]) -> Any:
+    def _columns(
+        self, part: Part, run: ColumnBlock, values: Any, rows: Any, made: dict[int, Any]
+    ) -> Any:
         """A part's columns: k×m if dense, and m×k if sparse."""
         inputs = values[part.variable]
         if part.coding is not None:

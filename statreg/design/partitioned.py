@@ -10,15 +10,15 @@ from typing import Any, NoReturn, Self, TypeVar
 
 import numpy as np
 
-from statreg.design.bases.sample import Sample
+from statreg.bases.sample import Sample
+from statreg.data.frame import Frame
+from statreg.data.partitions import Partitions, refuse_dask
 from statreg.design.clusters import ClusterSums
-from statreg.design.frame import Frame
 from statreg.design.layout import Design
-from statreg.design.partitions import Partitions, refuse_dask
 from statreg.design.products import Products
 from statreg.design.rows import Rows
+from statreg.design.scan import DataScan, ModelVariables
 from statreg.design.source import ModelRows, NewResponse, Ranges
-from statreg.design.survey import Needs, Survey
 from statreg.errors import InputError
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block
@@ -32,7 +32,7 @@ class _Reader:
     """All that a worker needs to make rows of a partition. It holds no data."""
 
     design: Design
-    needs: Needs
+    needs: ModelVariables
     # Each change of response, with the design that it was written for.
     changes: tuple[tuple[Design, NewResponse], ...] = ()
 
@@ -47,7 +47,7 @@ class _Reader:
 
 
 class PartitionedRows(ModelRows):
-    """The rows that `survey` counted. Every method but `series` and `ranges` costs one pass.
+    """The rows that `scan` counted. Every method but `series` and `ranges` costs one pass.
 
     What is sent to the workers must not refer to `self`, which holds the whole Dask frame.
     """
@@ -55,11 +55,13 @@ class PartitionedRows(ModelRows):
     in_memory = False
     frame: Partitions
 
-    def __init__(self, design: Design, frame: Partitions, needs: Needs, survey: Survey) -> None:
-        self.frame, self.n, self.centre = frame, survey.census.used, 0.0
+    def __init__(
+        self, design: Design, frame: Partitions, needs: ModelVariables, scan: DataScan
+    ) -> None:
+        self.frame, self.n, self.centre = frame, scan.row_counts.used, 0.0
         self._reader = _Reader(design, needs)
-        self._starts = [0, *accumulate(survey.counts)]
-        self._ranges, self._products = survey.ranges, survey.products
+        self._starts = [0, *accumulate(scan.counts)]
+        self._ranges, self._products = scan.ranges, scan.products
         self._adopt(design)
 
     def _adopt(self, design: Design) -> None:

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from statreg import limits
-from statreg.design.bases.sample import Sample
-from statreg.design.frame import Frame
+from statreg.bases.sample import Sample
+from statreg.data.frame import Frame
 from statreg.design.layout import Design
 from statreg.design.source import ModelRows, NewResponse, Ranges
-from statreg.design.variables import Screening, Variable, numeric_inputs, ranges_of, screen
+from statreg.design.variables import RowMask, Variable, numeric_inputs, ranges_of, screen
 from statreg.errors import InputError, counted
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, Held, Source, added, at, spans, spread
@@ -30,7 +30,7 @@ _COSTLY_HELD_CELLS = 100_000_000
 
 
 class Rows(ModelRows):
-    """The rows of `frame` that `screening` keeps.
+    """The rows of `frame` that `row_mask` keeps.
 
     `values` holds what `Variable.read` gave, for every row of the frame; numeric columns stay
     views of the frame's memory. `first` counts the model's rows in earlier frames.
@@ -43,18 +43,18 @@ class Rows(ModelRows):
         design: Design,
         frame: Frame,
         values: dict[Variable, tuple[Any, ...]],
-        screening: Screening,
+        row_mask: RowMask,
         weights: Array | None = None,
         first: int = 0,
     ) -> None:
-        self.frame, self.screening, self.first = frame, screening, first
-        self.positions = screening.positions
+        self.frame, self.row_mask, self.first = frame, row_mask, first
+        self.positions = row_mask.positions
         self.n = len(frame) if self.positions is None else len(self.positions)
 
         def coded(variable: Variable) -> tuple[Any, ...]:
             if variable.levels is None:
                 return values[variable]
-            return (variable.recoded(values[variable][0], screening.rows),)
+            return (variable.recoded(values[variable][0], row_mask.rows),)
 
         self._inputs = [coded(variable) for variable in design.variables]
         has_response = design.response in values
@@ -96,7 +96,7 @@ class Rows(ModelRows):
         """Some of the rows, under the same design and with no copy of their values."""
         other = self.with_design(self.design)
         other.positions, other.n = self.in_frame(chosen), len(chosen)
-        other.screening = Screening(other.positions)
+        other.row_mask = RowMask(other.positions)
         vars(other).pop("index", None)
         return other
 
@@ -110,7 +110,7 @@ class Rows(ModelRows):
     def with_response(self, change: NewResponse) -> Self:
         other = self.fresh()
         both = np.zeros((2, len(self.frame)))
-        both[:, self.screening.rows] = self.each(
+        both[:, self.row_mask.rows] = self.each(
             lambda block: np.column_stack(np.broadcast_arrays(*change(block)))
         ).T
         other._y, other._w, other._offset, other._single = both[0], both[1], 0.0, None
@@ -121,7 +121,7 @@ class Rows(ModelRows):
         """Each row's cluster, as a code for its combination of these columns, and their count."""
         codes, count = np.zeros(1, np.int64), 1
         for column in columns:
-            labels = self.frame.labels(column)[self.screening.rows]
+            labels = self.frame.labels(column)[self.row_mask.rows]
             if absent := int((labels.codes < 0).sum()):
                 raise InputError(
                     f"the cluster column {column!r} is missing in {counted(absent, 'row')} of this "
@@ -146,7 +146,7 @@ class Rows(ModelRows):
 
     def sum_with_clusters(self, column: str, function: Callable[[Block, Array], T]) -> T:
         hashes = pd.util.hash_pandas_object(self.frame.series(column), index=False)
-        keys = hashes.to_numpy()[self.screening.rows]
+        keys = hashes.to_numpy()[self.row_mask.rows]
         return self.sum(lambda b: function(b, keys[b.start - self.first :][: len(b.y)]))
 
     def learn_shift(self) -> None:
@@ -227,7 +227,7 @@ class Rows(ModelRows):
                 f"the {self.n:,} x {self.p:,} model matrix is past the limit of "
                 f"{limits.CELLS:,} cells."
             )
-        return self.design.matrix(self._inputs, self.screening.rows, self.n, False).to_array()
+        return self.design.matrix(self._inputs, self.row_mask.rows, self.n, False).to_array()
 
     @cached_property
     def index(self) -> pd.Index:
@@ -235,24 +235,24 @@ class Rows(ModelRows):
 
     @property
     def y(self) -> Array:
-        return self._y[self.screening.rows].astype(float, copy=False)
+        return self._y[self.row_mask.rows].astype(float, copy=False)
 
     @property
     def w(self) -> PerRow:
-        return at(self._w, self.screening.rows)
+        return at(self._w, self.row_mask.rows)
 
     def inputs_of(self, place: int) -> tuple[Array, ...]:
-        return tuple(values[self.screening.rows] for values in self._inputs[place])
+        return tuple(values[self.row_mask.rows] for values in self._inputs[place])
 
     def input_sample(self, place: int, chosen: slice = slice(None)) -> Sample:
         return Sample(self.frame, lambda _: self.inputs_of(place)[chosen], {})
 
     def numeric_inputs(self) -> Iterator[tuple[str, float, Array]]:
         """Each numeric input's name, how far `predict` may go past its range, and its values."""
-        return numeric_inputs(self.design.variables, self._inputs, self.screening.rows)
+        return numeric_inputs(self.design.variables, self._inputs, self.row_mask.rows)
 
     def ranges(self) -> Ranges:
-        return ranges_of(self.design.variables, self._inputs, self.screening.rows)
+        return ranges_of(self.design.variables, self._inputs, self.row_mask.rows)
 
 
 def _means(columns: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 
 import pandas as pd
 
-from statreg.design.bases.sample import Sample
+from statreg.bases.sample import Sample
 from statreg.design.layout import Design
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, Source

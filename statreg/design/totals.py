@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from statreg.design.frame import Frame
+from statreg.data.frame import Frame
 from statreg.design.rows import Rows
 from statreg.errors import listing
 

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from statreg.design import columns, schema
-from statreg.design.bases import Basis
-from statreg.design.columns import Labels
-from statreg.design.frame import Frame
-from statreg.design.nodes import Categories, Column, Expansion, Node
-from statreg.design.schema import ColumnType
+from statreg.bases import Basis
+from statreg.data import column_types as schema
+from statreg.data import columns
+from statreg.data.column_types import ColumnType
+from statreg.data.columns import Labels
+from statreg.data.frame import Frame
 from statreg.errors import InputError, counted, listing
+from statreg.formula.nodes import Categories, Column, Expansion, Node
 from statreg.linalg import Array
 from statreg.linalg.threads import blas_threads_for
 
@@ -141,7 +142,7 @@ def ranges_of(
 
 
 @dataclass
-class Screening:
+class RowMask:
     """Which rows are used (None for all), and why the others are not."""
 
     positions: Array | None = None
@@ -159,9 +160,9 @@ def screen(
     variables: Sequence[Variable],
     values: Sequence[tuple[Any, ...]],
     weights: Array | None = None,
-) -> Screening:
+) -> RowMask:
     """Drop the rows with a missing value or no weight, and refuse any other that is not finite."""
-    result = Screening()
+    result = RowMask()
     dropped: Any = False
     pairs = [(v, array) for v, inputs in zip(variables, values, strict=True) for array in inputs]
     with blas_threads_for(len(frame)):

@@ -61,7 +61,7 @@ class Family(Settings):
     is_robust = False
     takes_two_levels = False
     # What the prediction intervals are for depends on the new rows' weights.
-    weights_set_noise = False
+    is_location = False
     # How many rows a kink in the loss has made the fit pass through.
     exact_rows = 0
     # The leverage-corrected covariances HC2 and HC3 are defined.
@@ -103,7 +103,7 @@ class Family(Settings):
         return None
 
     def loss(self, y: Array, eta: Array, w: PerRow) -> Array:
-        """w ρ(y, η): `temperature` times the negative log-density, less any constant."""
+        """w ρ(y, η): `loss_scale` times the negative log-density, less any constant."""
         return -self.log_density(y, eta, w)
 
     def error(self, y: Array, eta: Array, w: PerRow) -> Array:
@@ -139,7 +139,7 @@ class Family(Settings):
         """The family with better values of its `learnt` parameters."""
         return self
 
-    def crowded(self, columns: float, nobs: int) -> Self:
+    def bound_df(self, columns: float, nobs: int) -> Self:
         """The family, for a fit with about this many coefficients and rows."""
         return self
 
@@ -152,7 +152,7 @@ class Family(Settings):
         return self.with_values(learnt=())
 
     @property
-    def temperature(self) -> float:
+    def loss_scale(self) -> float:
         """The loss over the negative log-density: σ² for Gaussian noise."""
         return 1.0
 

@@ -17,7 +17,7 @@ from statreg.notation import notation
 class Location(Family):
     """y = η + noise. A weight is a precision: it divides the noise by its square root."""
 
-    weights_set_noise = True
+    is_location = True
 
     def noise_quantile(self, share: float) -> float:
         """A quantile of the noise at weight 1."""
@@ -105,7 +105,7 @@ class Gaussian(Location):
         return float(self.sigma) ** 2
 
     @property
-    def temperature(self) -> float:
+    def loss_scale(self) -> float:
         return self.variance
 
     def dispersion(self, nobs: int, edf: float) -> float:

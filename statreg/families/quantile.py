@@ -103,7 +103,7 @@ class Quantile(Location):
         return _Rounded(self)
 
     @property
-    def temperature(self) -> float:
+    def loss_scale(self) -> float:
         return self.scale
 
     @property
@@ -145,7 +145,7 @@ class _Rounded(Location):
         self.exact = exact
 
     @property
-    def temperature(self) -> float:
+    def loss_scale(self) -> float:
         return self.exact.smoothing**2
 
     def newton_terms(self, y: Array, eta: Array, w: PerRow) -> tuple[float, Array, PerRow]:

@@ -123,15 +123,15 @@ class Huber(_Robust):
 
     @property
     def _corner(self) -> float:
-        return self.k * self.sigma / self.temperature**0.5
+        return self.k * self.sigma / self.loss_scale**0.5
 
     @property
-    def temperature(self) -> float:
+    def loss_scale(self) -> float:
         return (self.sigma if np.isnan(self.spread) else self.spread) ** 2
 
     def log_density(self, y: Array, eta: Array, w: PerRow) -> Array:
-        mass = _huber_moments(self._corner)[0] * (self.temperature / w) ** 0.5
-        return -self.loss(y, eta, w) / self.temperature - np.log(mass)
+        mass = _huber_moments(self._corner)[0] * (self.loss_scale / w) ** 0.5
+        return -self.loss(y, eta, w) / self.loss_scale - np.log(mass)
 
     def noise_quantile(self, share: float) -> float:
         corner = self._corner
@@ -140,11 +140,11 @@ class Huber(_Robust):
             size = corner + np.log(tail / mass) / corner
         else:
             size = -special.ndtri((mass - tail) / np.sqrt(2 * np.pi) + special.ndtr(-corner))
-        return float(np.copysign(size, share - 0.5) * self.temperature**0.5)
+        return float(np.copysign(size, share - 0.5) * self.loss_scale**0.5)
 
     @property
     def variance(self) -> float:
-        return self.temperature * _huber_moments(self._corner)[2]
+        return self.loss_scale * _huber_moments(self._corner)[2]
 
     def dispersion(self, nobs: int, edf: float) -> float:
         # Huber's small-sample correction, as in rlm.
@@ -215,7 +215,7 @@ class StudentT(_Robust):
             if getattr(self, name) is not None:
                 check_number(name, getattr(self, name))
 
-    def crowded(self, columns: float, nobs: int) -> Self:
+    def bound_df(self, columns: float, nobs: int) -> Self:
         # Heavy tails let a fit pass through some rows and call the rest outliers: the likelihood
         # has no maximum once columns / rows reaches ν / (ν + 1), and leans that way long before.
         least = 1 + _DF_FOR_CROWDING * float(np.clip((columns - 10) / nobs - _ROOMY, 0, 0.5))
@@ -224,14 +224,14 @@ class StudentT(_Robust):
         return self.with_values(least_df=least, df=max(self.df, least))
 
     def _ratio(self, y: Array, eta: Array, w: PerRow) -> Array:
-        return np.square(y - eta) * (w / (self.df * self.temperature))
+        return np.square(y - eta) * (w / (self.df * self.loss_scale))
 
     def loss(self, y: Array, eta: Array, w: PerRow) -> Array:
-        return self.temperature * (self.df + 1) / 2 * np.log1p(self._ratio(y, eta, w))
+        return self.loss_scale * (self.df + 1) / 2 * np.log1p(self._ratio(y, eta, w))
 
     def log_density(self, y: Array, eta: Array, w: PerRow) -> Array:
-        log_mass = special.betaln(self.df / 2, 0.5) + 0.5 * np.log(self.df * self.temperature / w)
-        return -self.loss(y, eta, w) / self.temperature - log_mass
+        log_mass = special.betaln(self.df / 2, 0.5) + 0.5 * np.log(self.df * self.loss_scale / w)
+        return -self.loss(y, eta, w) / self.loss_scale - log_mass
 
     def robust_weight(self, y: Array, eta: Array, w: PerRow) -> Array:
         return 1 / (1 + self._ratio(y, eta, w))
@@ -271,20 +271,20 @@ class StudentT(_Robust):
         return self.sigma * special.stdtrit(self.df, share)
 
     @property
-    def temperature(self) -> float:
+    def loss_scale(self) -> float:
         return self.sigma**2
 
     @property
     def variance(self) -> float:
-        return self.temperature * self.df / (self.df - 2) if self.df > 2 else np.inf
+        return self.loss_scale * self.df / (self.df - 2) if self.df > 2 else np.inf
 
     def dispersion(self, nobs: int, edf: float) -> float:
         if "sigma" not in self.learnt:
-            return self.temperature
+            return self.loss_scale
         # Huber's small-sample correction, from the moments of the weights, which are Beta(ν/2, ½).
         m1, m2, m3, m4 = np.cumprod([(self.df + 2 * k) / (self.df + 1 + 2 * k) for k in range(4)])
         kappa = 1 + edf / nobs * ((4 * m4 - 4 * m3 + m2) / (2 * m2 - m1) ** 2 - 1)
-        return float(self.temperature * unbiasing(nobs, edf) * kappa**2)
+        return float(self.loss_scale * unbiasing(nobs, edf) * kappa**2)
 
     def describe(self) -> str:
         return f"Student t, df {'learnt' if 'df' in self.learnt else 'given'}"

@@ -15,7 +15,7 @@ from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import Factored
 from statreg.priors import Penalty
 from statreg.solvers import Solution, solve
-from statreg.solvers.hessian import squares
+from statreg.solvers.hessian import cross_products
 from statreg.solvers.inverse import Inverse, can_invert
 from statreg.solvers.quadratic import conjugate_gradients
 from statreg.solvers.rank import reliable_inverse
@@ -105,7 +105,7 @@ class Estimate:
         absorbed = None if rows.absorbed is None else rows.absorbed[active]
         if rows.wide and not can_invert(rows.n, l2[active], absorbed):
             return None
-        return reliable_inverse(rows, squares(rows).hessian, l2, active)
+        return reliable_inverse(rows, cross_products(rows).hessian, l2, active)
 
     def leverage(self, block: Block) -> Array:
         """The diagonal of the hat matrix for a block's rows."""
@@ -126,7 +126,7 @@ class Estimate:
         if self.inverse is not None:
             return np.where(self.inverse.kept, 1 - l2 * self.inverse.matrix.diagonal(), 0.0)
         # Hutchinson's estimate of the diagonal of P^½ (XᵀWX + P)⁻¹ P^½, from random signs.
-        hessian, root = squares(self.informed).hessian.among(active), np.sqrt(l2[active])
+        hessian, root = cross_products(self.informed).hessian.among(active), np.sqrt(l2[active])
         probes = np.random.default_rng(0).choice([-1.0, 1.0], (_TRACE_PROBES, len(root))) * root
         solved = [conjugate_gradients(hessian, root**2, probe, 1e-2)[0] for probe in probes]
         edf = np.zeros(len(l2))
@@ -199,7 +199,7 @@ class Estimate:
         """The deviance of the intercept and offset alone, at the same noise parameters."""
         rows, family = self.rows, self.family
         if family.is_quadratic:
-            hessian, gradient, total = squares(rows)
+            hessian, gradient, total = cross_products(rows)
             explained = gradient[0] ** 2 / hessian.diagonal[0] if self.has_intercept else 0.0
             return float(total - explained) if total - explained > 1e-14 * total else 0.0
         rows, coef = rows.columns(np.arange(rows.p) == 0), np.zeros(1)
@@ -214,17 +214,17 @@ class Estimate:
             return np.nan
         family: Any = self.family
         coef, kept, llf = self.solution.coef, self.inverse.kept, self.totals.llf
-        temperature = family.temperature
-        if family.is_quadratic and family.learnt and temperature:
+        loss_scale = family.loss_scale
+        if family.is_quadratic and family.learnt and loss_scale:
             # The noise variance that maximises the evidence, which is not the likelihood's.
             df = self.nobs - int((kept & self.penalty.free).sum())
-            temperature = (self.ssr + 2 * self.penalty.value(coef)) / df
-            ratio = family.temperature / temperature
+            loss_scale = (self.ssr + 2 * self.penalty.value(coef)) / df
+            ratio = family.loss_scale / loss_scale
             llf += self.nobs / 2 * (1 - ratio + np.log(ratio))
-        if not temperature:
+        if not loss_scale:
             return np.inf
-        volume = kept.sum() * np.log(2 * np.pi * temperature) - self.inverse.log_determinant
-        return float(llf + self.penalty.log_density(coef, temperature) + volume / 2)
+        volume = kept.sum() * np.log(2 * np.pi * loss_scale) - self.inverse.log_determinant
+        return float(llf + self.penalty.log_density(coef, loss_scale) + volume / 2)
 
     @cached_property
     def condition_number(self) -> float:
@@ -233,7 +233,7 @@ class Estimate:
             return np.nan
         inverse = self.inverse
         kept, matrix = inverse.kept, inverse.matrix.unshifted(self.shift)
-        hessian = squares(self.informed).hessian
+        hessian = cross_products(self.informed).hessian
         sums = hessian.times(np.eye(1, len(kept))[0])
         squared = (
             hessian.diagonal + self.penalty.l2 + self.shift * (2 * sums + self.shift * sums[0])

@@ -74,7 +74,7 @@ def overall_test(fitted: Estimate, uncertainty: Uncertainty) -> WaldTest:
     if count and uncertainty.label == "classical" and fitted.has_likelihood_ratios:
         # Wald's statistic falls again as the effects grow large (Hauck and Donner 1977).
         fall = max(fitted.null_deviance - fitted.deviance, 0.0)
-        return LikelihoodRatio(*from_chi_squared(fall / fitted.family.temperature, count, df))
+        return LikelihoodRatio(*from_chi_squared(fall / fitted.family.loss_scale, count, df))
     matrix = uncertainty.matrix
     if fitted.is_map or matrix is None or min(count, matrix.left.shape[1]) > _MOST_TESTED:
         return WaldTest(np.nan, np.nan, count, df)

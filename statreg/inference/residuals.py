@@ -45,7 +45,7 @@ def scores(solution: Solution, block: Block, eta: Array | None = None) -> Array:
 def standardised(solution: Solution, block: Block, eta: Array) -> Array:
     """Pearson residuals; for additive noise, the residuals as they would be at weight 1."""
     family: Any = solution.family
-    if family.weights_set_noise:
+    if family.is_location:
         return (block.y - family.mean(eta)) / family.noise_factor(block.w)
     information = np.maximum(family.information(block.y, eta, block.w), 1e-300)
     return family.derivatives(block.y, eta, block.w)[0] / np.sqrt(information)

@@ -15,7 +15,7 @@ from statreg.linalg.blocks import Block
 from statreg.linalg.factored import Factored
 from statreg.linalg.matrix import Matrix
 from statreg.solvers import solve
-from statreg.solvers.hessian import Formed
+from statreg.solvers.hessian import ExplicitHessian
 from statreg.solvers.inverse import invert
 from statreg.solvers.rank import reliable_inverse
 
@@ -121,15 +121,15 @@ def observed_bread(fitted: Estimate) -> Factored | None:
         return fitted.inverse.matrix
     curvature = _observed_curvature(fitted)
 
-    def grams(block: Block) -> tuple[Formed, list[Any]]:
+    def grams(block: Block) -> tuple[ExplicitHessian, list[Any]]:
         weights = curvature(block)
         negative = [block.X.gram(np.maximum(-weights, 0))] if weights.min(initial=0) < 0 else []
-        return Formed(block.X.gram(np.maximum(weights, 0))), negative
+        return ExplicitHessian(block.X.gram(np.maximum(weights, 0))), negative
 
     hessian, negative = fitted.rows.sum(grams)
     l2, active = fitted.penalty.l2, fitted.active
     if negative:
-        hessian = Formed(hessian.matrix - sum(negative))
+        hessian = ExplicitHessian(hessian.matrix - sum(negative))
         inverse = invert(hessian, l2, fitted.rows.absorbed, active)
     else:
         weighted = fitted.rows.mapped(lambda block: block._replace(w=curvature(block)))

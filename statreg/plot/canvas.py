@@ -11,7 +11,7 @@ import numpy as np
 from statreg.errors import InputError, import_extra
 from statreg.linalg import Array
 from statreg.report import latex_escape
-from statreg.report.layout import printable, wrap
+from statreg.report.cells import printable, wrap
 
 # Readable on a light background and on a dark one.
 GREY = "0.5"
@@ -64,9 +64,9 @@ def name_places(ax: Any, names: Sequence[Any]) -> None:
     """Write names at 0, 1, 2, ... of the x axis, or at some of them if they are many."""
     places = range(0, len(names), 1 if len(names) <= _MOST_TICKS else len(names) // 10)
     room = int(13 * _inches(ax) / len(places))
-    crowded = any(len(word) > room for place in places for word in str(names[place]).split())
-    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-    width = 36 if crowded else max(room, 1)
+    bound_df = any(len(word) > room for place in places for word in str(names[place]).split())
+    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if bound_df else {}
+    width = 36 if bound_df else max(room, 1)
     ax.set_xticks(places, [literal(names[place], width) for place in places], **slant)
     ax.set_xlim(-0.5, len(names) - 0.5)
 

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from statreg.analysis.lineup import as_names
 from statreg.arguments import check_fit
-from statreg.design.frame import Frame
+from statreg.data.frame import Frame
 from statreg.design.layout import Term
 from statreg.design.rows import Rows
 from statreg.errors import InputError, check_choice, check_number, listing
@@ -22,6 +21,7 @@ from statreg.plot.drawing import Trace, draw
 from statreg.plot.inputs import spelt
 from statreg.plot.scene import Scene
 from statreg.result import Fit
+from statreg.summary.alignment import as_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -77,7 +77,7 @@ def fit(
     for kind in kinds:
         check_choice("each of bands", kind, ["mean", "prediction"])
     weight, notes = None, [scene.held_note()]
-    if fit.recipe.weights and "prediction" in kinds:
+    if fit.spec.weights and "prediction" in kinds:
         weight = 1.0 if scene.rows is None else float(np.median(scene.rows.w))
         notes.append(f"Prediction band for a weight of {spelt(weight)}.")
     traces = [_predicted(fit, curve.frame, kinds, alpha, weight) for curve in scene.curves]
@@ -158,14 +158,14 @@ def partial(
     grids = [Rows.of(fit.design, Frame(curve.frame)) for curve in scene.curves]
     share = _share(fit, terms, grids if scene.rows is None else [scene.rows])
     y = None
-    if scene.rows is not None and (fit.family.weights_set_noise if points is None else points):
+    if scene.rows is not None and (fit.family.is_location if points is None else points):
         y = scene.rows.each(share.with_residuals)
     notes = [f"Sum of {', '.join(found.name for found in terms)}." * (len(terms) > 1)]
     notes += [scene.held_note(), "Points are partial residuals." * (y is not None)]
     notes.append("Centred on the curve's own average." * (scene.rows is None))
     notes.append("Aliased columns count as zero." * bool(fit.estimate.aliased.any()))
     traces = [share.trace(grid.whole(), alpha) for grid in grids]
-    scale = "" if fit.family.weights_set_noise else " (link scale)"
+    scale = "" if fit.family.is_location else " (link scale)"
     title = f"Partial effect on {fit.design.response.name}{scale}"
     ax = canvas.axes(ax)
     ax.axhline(0, color=canvas.GREY, linewidth=0.6, zorder=0)

@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from statreg.analysis import lineup
-from statreg.analysis.lineup import Line
 from statreg.arguments import check_fit
 from statreg.errors import InputError, check_choice, check_count, counted, listing
 from statreg.linalg import Array
@@ -16,6 +14,8 @@ from statreg.notation import typeset
 from statreg.plot import canvas
 from statreg.plot.inputs import spelt
 from statreg.result import Fit
+from statreg.summary import alignment as lineup
+from statreg.summary.alignment import Line
 from statreg.tuning.path import Path
 
 if TYPE_CHECKING:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from statreg.analysis.columns import TIMES, as_values, is_binary, is_plain_factor, readers
-from statreg.design import columns
-from statreg.design.frame import Frame, as_table
+from statreg.analysis.effects.at_values import TIMES, as_values, is_binary, is_plain_factor, readers
+from statreg.data import columns
+from statreg.data.column_types import NUMBER, ColumnType, places_among
+from statreg.data.frame import Frame, as_table
 from statreg.design.rows import Rows
-from statreg.design.schema import NUMBER, ColumnType, places_among
 from statreg.design.variables import Variable
 from statreg.errors import InputError, listing
 from statreg.linalg import Array
@@ -122,7 +122,7 @@ def shown_rows(fit: Fit, data: Any) -> Rows | None:
     if data is None:
         estimate = fit.estimate
         return estimate.rows if estimate.has_rows and estimate.rows.in_memory else None
-    frame, name = as_table(data), fit.recipe.weights
+    frame, name = as_table(data), fit.spec.weights
     if not isinstance(frame, Frame):
         raise InputError("data= must be in memory. Pass a sample: frame.sample(...).compute().")
     weights = Variable.of_column(name) if name and name in frame.names else None
@@ -149,14 +149,14 @@ def _read(fit: Fit, rows: Rows | None, name: str, users: list[Variable]) -> Inpu
     fitted = users[0].types.get(name, NUMBER)
     if rows is not None:
         frame = max(users, key=lambda user: user.is_computed).as_fitted(rows.frame)
-        series = frame.series(name).iloc[rows.screening.rows]
+        series = frame.series(name).iloc[rows.row_mask.rows]
         values = frame.values(name) if levels is None else None
     else:
         levels = levels or _possible_values(fitted)
         series = pd.Series(levels) if levels else fitted.from_numbers(_remembered(fit, name))
         values = None if levels else columns.read(series, name)
     if isinstance(values, np.ndarray):
-        places = values if rows is None else values[rows.screening.rows]
+        places = values if rows is None else values[rows.row_mask.rows]
         if not is_binary(places):
             return Input(name, series, places)
     if levels is None:

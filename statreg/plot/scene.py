@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from statreg.analysis.columns import as_settings
+from statreg.analysis.effects.at_values import as_settings
 from statreg.errors import InputError, listing
 from statreg.linalg import Array
 from statreg.plot.inputs import Input, read_inputs, shown_rows, spelt

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from html import escape
 
-from .layout import NARROWEST_WRAP, WIDEST_NAMES, Row
-from .table import Table
+from statreg.report.cells import NARROWEST_WRAP, WIDEST_NAMES, Row
+from statreg.report.table import Table
 
 # MathJax 2 and 3 skip these classes; otherwise the text between two dollar signs becomes maths.
 NOT_MATHS = "tex2jax_ignore mathjax_ignore"

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from .latex_escape import escape
-from .layout import PAGE, Row, total_width
-from .table import Table
+from statreg.report.cells import PAGE, Row, total_width
+from statreg.report.latex_escape import escape
+from statreg.report.table import Table
 
 STARRED = re.compile(r"(-?\d[\d.e+-]*)(\*+)")
 

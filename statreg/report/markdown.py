@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from .layout import align, width_of
-from .table import Table
+from statreg.report.cells import align, width_of
+from statreg.report.table import Table
 
 # An underscore inside a word is never emphasis, and most names read better without the backslash.
 MARKUP = re.compile(r"[\\`*\[<>|$&~^#@{]|(?<![^\W_])_|_(?![^\W_])")

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from statreg.notation import typeset
-
-from . import html, latex, markdown, text
-from .layout import printable
-from .table import Table
+from statreg.report import html, latex, markdown, text
+from statreg.report.cells import printable
+from statreg.report.table import Table
 
 
 @dataclass(frozen=True, repr=False)

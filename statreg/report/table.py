@@ -7,8 +7,7 @@ from itertools import zip_longest
 from typing import Any
 
 from statreg.notation import typeset
-
-from .layout import (
+from statreg.report.cells import (
     GAP,
     NARROWEST_WRAP,
     PAGE,

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from .layout import GAP, PAGE, PANEL_GAP, Row, total_width, width_of, wrap
-from .table import Table
+from statreg.report.cells import GAP, PAGE, PANEL_GAP, Row, total_width, width_of, wrap
+from statreg.report.table import Table
 
 _NARROW_PAGE = 60
 

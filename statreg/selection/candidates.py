@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 
 from statreg.checks import check_response
+from statreg.data.frame import Frame
 from statreg.design.build import build
-from statreg.design.frame import Frame
 from statreg.design.rows import Rows
-from statreg.design.syntax import as_text
 from statreg.errors import InputError, counted, listing
 from statreg.families import as_family
+from statreg.formula.parse import as_text
 from statreg.linalg.threads import one_blas_thread
 from statreg.priors import as_prior
 from statreg.progress import progress
-from statreg.recipe import Recipe
 from statreg.selection.scores import Scores
 from statreg.solvers.inverse import can_invert
+from statreg.spec import FitSpec
 from statreg.tuning.groups import assign, coded_for, combined
 
 # A column that is missing wherever some candidate cannot use the row.
@@ -34,7 +34,7 @@ class Candidate:
     """One row of the table, filled in as the work goes on."""
 
     values: dict[str, Any]
-    recipe: Recipe
+    spec: FitSpec
     rows: Any = None
     reason: str | None = None
     is_flat: bool = False
@@ -51,7 +51,7 @@ class Candidate:
 
 
 def candidates(
-    formulas: Any, grid: Mapping[str, Any], families: Any, priors: Any, recipe: Recipe
+    formulas: Any, grid: Mapping[str, Any], families: Any, priors: Any, spec: FitSpec
 ) -> list[Candidate]:
     """Every formula with every family and prior. The other settings are the recipe's."""
     families = [as_family(family) for family in _several("family", families)]
@@ -60,7 +60,7 @@ def candidates(
         for part in prior.values() if isinstance(prior, dict) else [prior]:
             as_prior("flat" if part is None else part)
     return [
-        Candidate(values, replace(recipe, formula=formula, family=family, prior=prior))
+        Candidate(values, replace(spec, formula=formula, family=family, prior=prior))
         for (values, formula), family, prior in product(_filled(formulas, grid), families, priors)
     ]
 
@@ -106,7 +106,7 @@ def on_shared_rows(found: list[Candidate], frame: Frame) -> tuple[Frame, list[st
     _lay_out(found, frame, [])
     usable = np.zeros(len(frame), int)
     for candidate in (alive := standing(found)):
-        usable[candidate.rows.screening.rows] += 1
+        usable[candidate.rows.row_mask.rows] += 1
     required, notes = [], []
     if lost := int(((usable > 0) & (usable < len(alive))).sum()):
         frame = frame.with_column(SHARED, np.where(usable == len(alive), 1.0, np.nan))
@@ -124,18 +124,18 @@ def _lay_out(found: list[Candidate], frame: Frame, required: list[str]) -> None:
     built: dict[str, Any] = {}
     # Grids usually rise, and a wide polynomial learns what the narrower ones need.
     for candidate in progress(found[::-1], "Reading the formulas"):
-        recipe = candidate.recipe
+        spec = candidate.spec
         try:
-            if recipe.formula not in built:
-                built[recipe.formula] = build(
-                    recipe.formula,
+            if spec.formula not in built:
+                built[spec.formula] = build(
+                    spec.formula,
                     frame,
-                    recipe.scope,
+                    spec.scope,
                     lambda *_: None,
-                    weights=recipe.weights,
-                    required=[*recipe.cov.columns, *required],
+                    weights=spec.weights,
+                    required=[*spec.cov.columns, *required],
                 )[0]
-            candidate.rows = built[recipe.formula]
+            candidate.rows = built[spec.formula]
             _classify(candidate)
         except InputError as error:
             candidate.reason = str(error)
@@ -145,10 +145,10 @@ def _lay_out(found: list[Candidate], frame: Frame, required: list[str]) -> None:
 
 def _classify(candidate: Candidate) -> None:
     """Refuse early what is sure to fail, so that it has no say in the rows, folds or loss."""
-    rows, family = candidate.rows, candidate.recipe.family
+    rows, family = candidate.rows, candidate.spec.family
     check_response(rows.design.response, family)
     family.check(rows.design.response.label, rows.y, rows.w)
-    groups = assign(rows.design, candidate.recipe.prior)
+    groups = assign(rows.design, candidate.spec.prior)
     rows = candidate.rows = coded_for(groups, rows)
     unit = combined([group.unit(rows.design) for group in groups if group.prior.lam != 0], rows.p)
     fits = not rows.is_wide() or can_invert(rows.n, unit.l2, rows.absorbed)
@@ -161,7 +161,7 @@ def standing(found: list[Candidate]) -> list[Candidate]:
     if alive := [candidate for candidate in found if candidate.reason is None]:
         return alive
     first = found[0]
-    raise InputError(f"no candidate can be used. For {first.recipe.formula!r}: {first.reason}")
+    raise InputError(f"no candidate can be used. For {first.spec.formula!r}: {first.reason}")
 
 
 def same_response(first: Rows, second: Rows) -> None:

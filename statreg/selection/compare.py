@@ -14,7 +14,7 @@ from statreg.errors import InputError, warn
 from statreg.progress import progress
 from statreg.result import Fit
 from statreg.selection.candidates import same_response, written
-from statreg.selection.crossval import held_out
+from statreg.selection.cross_validation import held_out
 from statreg.selection.loo import is_closed_form
 from statreg.selection.losses import MIXED_MEASURES, Loss, as_loss, mixes_measures
 from statreg.selection.scores import Scores, common_ground
@@ -103,7 +103,7 @@ def _loss(fits: list[Fit], setting: Any) -> Loss:
     if all(np.all(fit.estimate.rows.w == first) for fit in fits):
         return as_loss(setting, families)
     # Precisions are part of a noise model, which the log loss judges as a whole.
-    if setting not in (None, "log") or not all(family.weights_set_noise for family in families):
+    if setting not in (None, "log") or not all(family.is_location for family in families):
         raise InputError(
             "the fits have different weights, so their errors are not on one scale. Give them the "
             "same weights; under additive noise, loss='log' also compares them."
@@ -112,8 +112,8 @@ def _loss(fits: list[Fit], setting: Any) -> Loss:
 
 
 def _facts(fit: Fit) -> dict[str, Any]:
-    prior = written(fit.recipe.prior) if fit.estimate.is_map else "flat"
-    model = {"formula": fit.formula, "family": written(fit.recipe.family), "prior": prior}
+    prior = written(fit.spec.prior) if fit.estimate.is_map else "flat"
+    model = {"formula": fit.formula, "family": written(fit.spec.family), "prior": prior}
     return model | {name: getattr(fit, name) for name in ("edf", "llf", "aic", "bic")}
 
 

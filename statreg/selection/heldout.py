@@ -7,24 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from statreg.design.columns import Labels
-from statreg.design.frame import Frame
+from statreg.data.column_types import places_among
+from statreg.data.columns import Labels
+from statreg.data.frame import Frame
 from statreg.design.layout import Design
-from statreg.design.nodes import Column
 from statreg.design.rows import Rows
-from statreg.design.schema import places_among
 from statreg.design.variables import Variable
 from statreg.errors import InputError
+from statreg.formula.nodes import Column
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, Source, total
-from statreg.model import cook
+from statreg.model import fit_spec
 from statreg.progress import progress
 from statreg.result import Fit
 from statreg.selection.losses import Loss
 from statreg.selection.scores import Scores
 from statreg.selection.splits import Splits
 from statreg.solvers import Solution, solve
-from statreg.solvers.hessian import Squares, squares
+from statreg.solvers.hessian import CrossProducts, cross_products
 
 # Below this share of a sum of squares, what a subtraction leaves has too few digits.
 _LEAST_REMAINDER = 1e-3
@@ -41,7 +41,7 @@ def refuse_whole_columns(design: Design) -> None:
 def factors(rows: Rows) -> list[tuple[str, Labels]]:
     """Each factor's name, and its labels in these rows."""
     variables = [v for v in rows.design.variables if v.levels is not None]
-    return [(v.name, v.read(rows.frame)[0][rows.screening.rows]) for v in variables]
+    return [(v.name, v.read(rows.frame)[0][rows.row_mask.rows]) for v in variables]
 
 
 def judged(rows: Source, solution: Solution, loss: Loss) -> Array:
@@ -65,7 +65,7 @@ def training_error(fit: Fit, loss: Loss) -> float:
 
 def on_frame(fit: Fit, frame: Frame, loss: Loss) -> Scores:
     """A fit's scores on any frame. Rows with a missing value or no weight are not tested."""
-    design, column = fit.design, fit.recipe.weights
+    design, column = fit.design, fit.spec.weights
     refuse_whole_columns(design)
     frame.select([*design.formula.columns, *([column] if column else [])])
     scores, places = Scores.empty(frame.index, 1.0), np.arange(len(frame))
@@ -80,7 +80,7 @@ def on_frame(fit: Fit, frame: Frame, loss: Loss) -> Scores:
         frame = frame.take(places)
     weights = Variable(column, Column(column), (column,)) if column else None
     rows = Rows.of(design, frame, response=True, weights=weights)
-    places = places[rows.screening.rows]
+    places = places[rows.row_mask.rows]
     scores.tested[places], scores.shares = True, np.ones(len(scores.index))
     scores.shares[places] = loss.shares(rows.w)
     scores.predictions[places], scores.losses[places] = judged(rows, fit.estimate.solution, loss)
@@ -111,10 +111,10 @@ def by_folds(fit: Fit, splits: Splits, loss: Loss) -> Scores:
 
 def _from_scratch(fit: Fit, train: Array, test: Array, loss: Loss, scores: Scores) -> Array:
     """The test rows, `judged` by a new fit. Whatever goes wrong is noted in the scores."""
-    rows, recipe = fit.estimate.rows, fit.recipe
-    names = [*fit.design.formula.columns, *recipe.cov.columns, *filter(None, [recipe.weights])]
+    rows, spec = fit.estimate.rows, fit.spec
+    names = [*fit.design.formula.columns, *spec.cov.columns, *filter(None, [spec.weights])]
     try:
-        refit = cook(recipe, rows.frame.take(rows.in_frame(train), names))
+        refit = fit_spec(spec, rows.frame.take(rows.in_frame(train), names))
     except InputError as error:
         scores.cause = f"a training fold cannot be fitted, as {error}"
         # A rare level that leaves a factor with one is no fault of the model's.
@@ -128,7 +128,7 @@ def _from_scratch(fit: Fit, train: Array, test: Array, loss: Loss, scores: Score
 def _at_fixed_basis(
     fit: Fit, train: Array, test: Array, loss: Loss, scores: Scores, trains_on_rest: bool
 ) -> Array:
-    rows, family = fit.estimate.rows, fit.recipe.family.begun()
+    rows, family = fit.estimate.rows, fit.spec.family.begun()
     inside, outside = rows.subset(train), rows.subset(test).held()
     if family.is_quadratic and trains_on_rest:
         _subtract_sums(rows, outside, inside)
@@ -139,8 +139,8 @@ def _at_fixed_basis(
 
 def _subtract_sums(rows: Source, test: Source, train: Source) -> None:
     """Give the training rows their sums of squares as the whole's less the fold's, with no pass."""
-    whole, part = squares(rows), squares(test)
-    rest = Squares(
+    whole, part = cross_products(rows), cross_products(test)
+    rest = CrossProducts(
         whole.hessian.without(part.hessian),
         whole.gradient - part.gradient,
         whole.total - part.total,

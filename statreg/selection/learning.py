@@ -9,21 +9,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from statreg.design.caller import Functions
-from statreg.design.frame import Table
-from statreg.design.functions import caller_scope
-from statreg.design.partitions import refuse_dask
+from statreg.data.frame import Table
+from statreg.data.partitions import refuse_dask
 from statreg.errors import InputError, check_count, listing, warn
 from statreg.families import Gaussian
+from statreg.formula.caller import Functions
+from statreg.formula.functions import caller_scope
 from statreg.linalg import Array
-from statreg.model import cook, prepare
+from statreg.model import fit_spec, prepare
 from statreg.priors import Flat, Penalty
 from statreg.progress import progress
-from statreg.recipe import Recipe
 from statreg.result import Fit
 from statreg.selection.heldout import judged, on_frame, refuse_whole_columns
 from statreg.selection.losses import LOSSES
 from statreg.solvers import solve
+from statreg.spec import FitSpec
 from statreg.tuning.groups import assign
 
 _SQUARED = LOSSES["squared"]
@@ -74,12 +74,12 @@ def learning_curve(
     True
     """
     repeats, seed = check_count("repeats", repeats), check_count("seed", seed, 0)
-    recipe, table = prepare(
+    spec, table = prepare(
         formula, data, caller_scope(), family, prior, weights, functions=functions
     )
     if not table.in_memory:
         refuse_dask("learning_curve")
-    population = _Population(recipe, table)
+    population = _Population(spec, table)
     counts = _sizes(sizes, population.rows.n, population.least)
     draws = np.empty((len(counts), repeats, len(_AVERAGED)))
     for at, repeat in progress([*product(range(len(counts)), range(repeats))], "Sampling"):
@@ -101,13 +101,13 @@ def learning_curve(
 class _Population:
     """All the rows, and the best predictor of them in the formula's class."""
 
-    def __init__(self, recipe: Recipe, table: Table) -> None:
-        self.recipe, self.best = recipe, _best_in_class(recipe, table)
+    def __init__(self, spec: FitSpec, table: Table) -> None:
+        self.spec, self.best = spec, _best_in_class(spec, table)
         self.rows = rows = self.best.estimate.rows
         refuse_whole_columns(rows.design)
-        self.family = recipe.family.begun()
+        self.family = spec.family.begun()
         self.family.check(rows.design.response.label, rows.y, rows.w)
-        self.is_flat = all(group.prior.lam == 0 for group in assign(rows.design, recipe.prior))
+        self.is_flat = all(group.prior.lam == 0 for group in assign(rows.design, spec.prior))
         self.least = rows.p + 2 if self.is_flat else 10
         self.w = np.broadcast_to(rows.w, rows.n)
         self.target, losses = judged(rows, self.best.estimate.solution, _SQUARED)
@@ -121,8 +121,8 @@ class _Population:
             # Knots that moved with the sample would change the class that w* is the best of.
             solution = solve(rows.subset(chosen), self.family, Penalty.none(rows.p))
             return judged(rows, solution, _SQUARED)[0]
-        fit = cook(self.recipe, rows.frame.take(rows.in_frame(chosen)))
-        return on_frame(fit, rows.frame, _SQUARED).predictions[rows.screening.rows]
+        fit = fit_spec(self.spec, rows.frame.take(rows.in_frame(chosen)))
+        return on_frame(fit, rows.frame, _SQUARED).predictions[rows.row_mask.rows]
 
     def errors(self, chosen: Array) -> list[float]:
         """`_AVERAGED` for one sample. The last two are NaN unless it can predict every row."""
@@ -143,16 +143,16 @@ class _Population:
         ]
 
 
-def _best_in_class(recipe: Recipe, table: Table) -> Fit:
+def _best_in_class(spec: FitSpec, table: Table) -> Fit:
     """Least squares under additive noise, with a prior only where the fit cannot do without."""
-    family = Gaussian() if recipe.family.weights_set_noise else recipe.family
+    family = Gaussian() if spec.family.is_location else spec.family
     try:
-        prior = recipe.prior if recipe.prior in ("flat", Flat()) else None
-        return cook(replace(recipe, family=family, prior=prior), table)
+        prior = spec.prior if spec.prior in ("flat", Flat()) else None
+        return fit_spec(replace(spec, family=family, prior=prior), table)
     except InputError:
-        if recipe.prior is None:
+        if spec.prior is None:
             raise
-        return cook(replace(recipe, family=family), table)
+        return fit_spec(replace(spec, family=family), table)
 
 
 def _sizes(sizes: Any, n: int, least: int) -> list[int]:

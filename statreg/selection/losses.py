@@ -113,7 +113,7 @@ def _own(family: Family) -> tuple[str, float]:
 
 def mixes_measures(families: Sequence[Family]) -> bool:
     """Whether densities of additive noise stand beside what may be probabilities of counts."""
-    return len({family.weights_set_noise for family in families}) > 1
+    return len({family.is_location for family in families}) > 1
 
 
 MIXED_MEASURES = (

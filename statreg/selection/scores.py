@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from statreg.design.columns import Labels
+from statreg.data.columns import Labels
 from statreg.errors import counted, listing
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import at, total

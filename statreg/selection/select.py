@@ -9,21 +9,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from statreg.design.caller import Functions
-from statreg.design.frame import Frame, as_table
-from statreg.design.functions import caller_scope
-from statreg.design.partitions import refuse_dask
+from statreg.data.frame import Frame, as_table
+from statreg.data.partitions import refuse_dask
 from statreg.errors import InputError, check_choice, listing, warn
+from statreg.formula.caller import Functions
+from statreg.formula.functions import caller_scope
 from statreg.linalg import EPSILON
 from statreg.linalg.threads import blas_threads_for
-from statreg.model import cook, prepare
+from statreg.model import fit_spec, prepare
 from statreg.progress import progress
 from statreg.result import Fit
 from statreg.selection.candidates import Candidate, candidates, on_shared_rows, standing, written
-from statreg.selection.crossval import held_out
+from statreg.selection.cross_validation import held_out
 from statreg.selection.heldout import on_frame, training_error
 from statreg.selection.losses import MIXED_MEASURES, Loss, as_loss, mixes_measures
-from statreg.selection.nested import column_keys, score_nested
+from statreg.selection.nested_loo import column_keys, score_nested
 from statreg.selection.outcome import COLUMNS, FIGURES, Selection
 from statreg.selection.scores import common_ground
 from statreg.selection.splits import Splits, as_splits
@@ -83,11 +83,11 @@ def select(
     _check_options(criterion, folds, groups, validation, one_se, grid)
     if validation is not None and not isinstance(weights, str | None):
         raise InputError("with validation=, weights must name a column that both frames have.")
-    recipe, table = prepare("", data, caller_scope(), weights=weights, cov=cov, functions=functions)
-    found = candidates(formula, grid, family, prior, recipe)
+    spec, table = prepare("", data, caller_scope(), weights=weights, cov=cov, functions=functions)
+    found = candidates(formula, grid, family, prior, spec)
     frame, required, notes = on_shared_rows(found, _in_memory(table))
     alive = standing(found)
-    families = [candidate.recipe.family for candidate in alive]
+    families = [candidate.spec.family for candidate in alive]
     if criterion in _LIKELIHOODS and mixes_measures(families):
         notes.append(MIXED_MEASURES)
     if validation is None:
@@ -166,7 +166,7 @@ class _Judge:
         return f"{self.splits.name if self.splits else 'validation'} {self.loss.title}"
 
     def fitted(self, candidate: Candidate) -> Fit:
-        return cook(candidate.recipe, self.frame, self.required)
+        return fit_spec(candidate.spec, self.frame, self.required)
 
     def assess(self, alive: list[Candidate]) -> None:
         # The widest go first, since the models nested in one can be scored along with it.
@@ -231,7 +231,7 @@ def _by_likelihood(fit: Fit, criterion: str) -> float:
         return fit.aic if criterion == "aic" else fit.bic
     estimate = copy(fit.estimate)
     # The intercept alone is any prior's model with no terms left, and has that model's evidence.
-    estimate.is_map |= len(fit.design.names) == fit.design.has_intercept and bool(fit.recipe.prior)
+    estimate.is_map |= len(fit.design.names) == fit.design.has_intercept and bool(fit.spec.prior)
     if np.isnan(estimate.log_evidence):
         raise InputError("the evidence needs a Gaussian prior. Use prior='ridge'.")
     return estimate.log_evidence
@@ -253,9 +253,9 @@ def _chosen(alive: list[Candidate], judge: _Judge, one_se: bool) -> Candidate:
 
 def _table(found: list[Candidate], chosen: Candidate, keys: tuple[str, ...]) -> pd.DataFrame:
     def row(candidate: Candidate) -> list[Any]:
-        recipe = candidate.recipe
-        prior = "flat" if recipe.prior is None and candidate.is_flat else written(recipe.prior)
-        model = [*map(candidate.values.get, keys), recipe.formula, written(recipe.family), prior]
+        spec = candidate.spec
+        prior = "flat" if spec.prior is None and candidate.is_flat else written(spec.prior)
+        model = [*map(candidate.values.get, keys), spec.formula, written(spec.family), prior]
         figures = [float(getattr(candidate, name)) for name in FIGURES]
         return [*model, *figures, candidate is chosen, candidate.reason]
 

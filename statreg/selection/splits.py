@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from statreg.design.columns import Labels
+from statreg.data.columns import Labels
 from statreg.design.rows import Rows
 from statreg.errors import InputError, check_count, counted
 from statreg.linalg import Array
@@ -82,7 +82,7 @@ def _codes(rows: Rows, name: str, setting: Any) -> Array:
     if not isinstance(setting, str):
         column = f"{name}="
         frame = frame.with_column(column, setting)
-    labels: Labels = frame.labels(column)[rows.screening.rows]
+    labels: Labels = frame.labels(column)[rows.row_mask.rows]
     if absent := int((labels.codes < 0).sum()):
         raise InputError(f"{name} is missing in {counted(absent, 'row')}. Give each row a label.")
     ranks = pd.factorize(pd.Series(labels.levels), sort=True)[0]
@@ -118,7 +118,7 @@ def _shuffled(n: int, folds: Any, groups: Array | None, seed: int) -> Splits:
 def _from_splitter(rows: Rows, splitter: Any, groups: Array | None) -> list[Any]:
     def padded(values: Array) -> Array:
         full = np.full(len(rows.frame), values[0])
-        full[rows.screening.rows] = values
+        full[rows.row_mask.rows] = values
         return full
 
     y, named = padded(rows.y), {} if groups is None else {"groups": padded(groups)}
@@ -130,7 +130,7 @@ def _from_splitter(rows: Rows, splitter: Any, groups: Array | None) -> list[Any]
 
 def _explicit(rows: Rows, pairs: Iterable[Any], groups: Array | None) -> Splits:
     places = np.full(len(rows.frame), -1)
-    places[rows.screening.rows] = np.arange(rows.n)
+    places[rows.row_mask.rows] = np.arange(rows.n)
     trains, tests = [], []
     for k, pair in enumerate(pairs):
         if len(pair) != 2:

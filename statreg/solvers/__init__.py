@@ -11,7 +11,7 @@ from statreg.linalg import Array
 from statreg.linalg.blocks import Source
 from statreg.priors import Penalty
 from statreg.solvers import least_squares, newton, quantile
-from statreg.solvers.rank import Turn, free_span
+from statreg.solvers.rank import Reparametrisation, free_span
 from statreg.solvers.solution import Solution
 
 __all__ = ["Solution", "solve"]
@@ -28,7 +28,7 @@ def solve(rows: Source, family: Family, penalty: Penalty, start: Array | None = 
     if turn is None and kept.all():
         return replace(solver(rows, family, penalty, start), span=span)
     # The iterative solvers see only independent, well-conditioned columns.
-    turn = turn or Turn.none(rows.p)
+    turn = turn or Reparametrisation.none(rows.p)
     start = None if start is None else turn.undo(start)[kept]
     found = solver(turn.rows(rows).columns(kept), family, penalty.among(kept), start)
     coef, drift = np.zeros((2, rows.p))

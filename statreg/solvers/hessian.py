@@ -14,28 +14,28 @@ from statreg.linalg.blocks import Block, Source
 from statreg.linalg.matrix import Matrix, as_array
 
 
-class Formed:
+class ExplicitHessian:
     """The p×p matrix itself, dense or sparse. Blocks' Hessians add."""
 
     def __init__(self, matrix: Any) -> None:
         self.matrix = matrix
         self.is_sparse = not isinstance(matrix, np.ndarray)
 
-    def __add__(self, other: Formed) -> Formed:
-        return Formed(self.matrix + other.matrix)
+    def __add__(self, other: ExplicitHessian) -> ExplicitHessian:
+        return ExplicitHessian(self.matrix + other.matrix)
 
-    def scaled(self, factor: float) -> Formed:
-        return Formed(self.matrix * factor)
+    def scaled(self, factor: float) -> ExplicitHessian:
+        return ExplicitHessian(self.matrix * factor)
 
-    def without(self, part: Formed) -> Formed:
+    def without(self, part: ExplicitHessian) -> ExplicitHessian:
         """The Hessian of the other rows."""
         matrix = self.matrix - part.matrix
         # Of a column that only `part` has, rounding is left; it must not pass for data.
         real = matrix.diagonal() > 1e-12 * self.diagonal
         if real.all():
-            return Formed(matrix)
+            return ExplicitHessian(matrix)
         mask = sp.diags_array(real.astype(float))
-        return Formed(mask @ matrix @ mask)
+        return ExplicitHessian(mask @ matrix @ mask)
 
     @cached_property
     def diagonal(self) -> Array:
@@ -47,18 +47,18 @@ class Formed:
     def between(self, values: Array) -> float:
         return float(values @ self.times(values))
 
-    def among(self, chosen: Array) -> Formed:
-        return self if chosen.all() else Formed(self.matrix[chosen][:, chosen])
+    def among(self, chosen: Array) -> ExplicitHessian:
+        return self if chosen.all() else ExplicitHessian(self.matrix[chosen][:, chosen])
 
     def part(self, rows: Array, columns: Array) -> Array:
         """A dense copy of some rows and columns."""
         return as_array(self.matrix[rows][:, columns])
 
-    def formed(self) -> Formed:
+    def explicit(self) -> ExplicitHessian:
         return self
 
 
-class Unformed:
+class ImplicitHessian:
     """X and the weights, for designs too wide for the product to be worth forming."""
 
     def __init__(self, X: Matrix, weights: PerRow) -> None:
@@ -81,21 +81,21 @@ class Unformed:
         used = values != 0
         return self.X.columns(used).times(values[used])
 
-    def among(self, chosen: Array) -> Unformed:
-        return self if chosen.all() else Unformed(self.X.columns(chosen), self.weights)
+    def among(self, chosen: Array) -> ImplicitHessian:
+        return self if chosen.all() else ImplicitHessian(self.X.columns(chosen), self.weights)
 
-    def formed(self) -> Formed:
-        return Formed(self.X.gram(self.weights))
+    def explicit(self) -> ExplicitHessian:
+        return ExplicitHessian(self.X.gram(self.weights))
 
 
-Hessian = Formed | Unformed
+Hessian = ExplicitHessian | ImplicitHessian
 
 
 def hessian_of(X: Matrix, weights: PerRow, wide: bool) -> Hessian:
-    return Unformed(X, weights) if wide else Formed(X.gram(weights))
+    return ImplicitHessian(X, weights) if wide else ExplicitHessian(X.gram(weights))
 
 
-class Squares(NamedTuple):
+class CrossProducts(NamedTuple):
     """A weighted sum of squares about some coefficients: XᵀWX, XᵀWr and rᵀWr."""
 
     hessian: Any
@@ -103,26 +103,26 @@ class Squares(NamedTuple):
     total: float
 
     @classmethod
-    def of(cls, block: Block, centre: float, wide: bool) -> Squares:
+    def of(cls, block: Block, centre: float, wide: bool) -> CrossProducts:
         return cls(hessian_of(block.X, block.w, wide), *block.residual_sums(centre))
 
 
 def origin(rows: Source) -> Array:
-    """The coefficients that `squares` is taken about: the intercept alone, near the mean."""
+    """The coefficients that `cross_products` is taken about: the intercept alone, near the mean."""
     coef = np.zeros(rows.p)
     coef[:1] = rows.centre if rows.has_intercept else 0.0
     return coef
 
 
-def squares(rows: Source) -> Squares:
+def cross_products(rows: Source) -> CrossProducts:
     """All that a Gaussian fit needs of the data, in one pass."""
     if "squares" not in rows.memo:
         centre, wide = rows.centre if rows.has_intercept else 0.0, rows.wide
         with np.errstate(over="ignore", invalid="ignore"):
             if known := rows.memo.get("cross_products"):  # from the pass that screened the rows
-                sums = Squares(Formed(known[0]), *known[1:])
+                sums = CrossProducts(ExplicitHessian(known[0]), *known[1:])
             else:
-                sums = rows.sum(lambda block: Squares.of(block, centre, wide))
+                sums = rows.sum(lambda block: CrossProducts.of(block, centre, wide))
         if not sums.hessian.diagonal.sum() + sums.total < np.inf:
             raise InputError("values past 1e150 overflow when they are squared. Rescale the data.")
         rows.memo["squares"] = sums

@@ -14,7 +14,7 @@ from scipy import sparse as sp
 from statreg import limits
 from statreg.linalg import Array, triangular
 from statreg.linalg.factored import Factored
-from statreg.solvers.hessian import Formed, Hessian, Unformed
+from statreg.solvers.hessian import ExplicitHessian, Hessian, ImplicitHessian
 
 
 class Inverse(NamedTuple):
@@ -83,7 +83,7 @@ def eliminate(
 ) -> Elimination:
     diagonal = hessian.diagonal + l2
     usable = diagonal > 0 if usable is None else usable & (diagonal > 0)
-    if isinstance(hessian, Unformed):
+    if isinstance(hessian, ImplicitHessian):
         if _by_rows(hessian.X.shape[0], l2[usable]):
             return _eliminate_by_rows(hessian, l2, usable, diagonal)
         hessian = _formed(hessian, usable)
@@ -100,16 +100,18 @@ def eliminate(
     return Elimination(easy, rest, slopes, remainder, diagonal, pivots, None, np.log(pivots).sum())
 
 
-def _formed(hessian: Unformed, usable: Array) -> Formed:
+def _formed(hessian: ImplicitHessian, usable: Array) -> ExplicitHessian:
     """The usable columns' cross-products, in their places among all the columns."""
-    matrix = hessian.among(usable).formed().matrix
+    matrix = hessian.among(usable).explicit().matrix
     if usable.all():
-        return Formed(matrix)
+        return ExplicitHessian(matrix)
     spread = sp.eye_array(len(usable), format="csc")[:, np.flatnonzero(usable)]
-    return Formed((spread @ sp.csr_array(matrix) @ spread.T).tocsr())
+    return ExplicitHessian((spread @ sp.csr_array(matrix) @ spread.T).tocsr())
 
 
-def _eliminate_by_rows(hessian: Unformed, l2: Array, usable: Array, diagonal: Array) -> Elimination:
+def _eliminate_by_rows(
+    hessian: ImplicitHessian, l2: Array, usable: Array, diagonal: Array
+) -> Elimination:
     """Woodbury's identity: factorise the n×n matrix I + Z Zᵀ, with Z = √W X P^-½."""
     easy, rest = usable & (l2 > 0), usable & (l2 == 0)
     X, prior_sd = hessian.X.scaled(np.sqrt(hessian.weights)), l2[easy] ** -0.5

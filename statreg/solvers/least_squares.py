@@ -10,10 +10,10 @@ from statreg.linalg import EPSILON, Array, compensated, triangular
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import Factored
 from statreg.priors import Penalty
-from statreg.solvers.hessian import origin, squares
+from statreg.solvers.hessian import cross_products, origin
 from statreg.solvers.inverse import Inverse
 from statreg.solvers.quadratic import minimise
-from statreg.solvers.rank import Span, reliable_inverse
+from statreg.solvers.rank import Aliasing, reliable_inverse
 from statreg.solvers.solution import ACCEPTABLE_GAP, TOLERANCE, Solution
 
 # Up to this inflation, a Cholesky factor is good enough to be corrected by a second pass.
@@ -27,7 +27,7 @@ _MOST_COMPENSATED_COLUMNS = 300
 
 def directly(rows: Source, family: Any, penalty: Penalty) -> Solution:
     """Minimise ½ Σ w r² + ½ βᵀPβ."""
-    sums, l2 = squares(rows), penalty.l2
+    sums, l2 = cross_products(rows), penalty.l2
     inverse = reliable_inverse(rows, sums.hessian, l2, trust=_CORRECTABLE)
     step = inverse.matrix.times(sums.gradient)
     rss = max(sums.total - float(step @ (sums.gradient + l2 * step)), 0.0)
@@ -45,7 +45,7 @@ def directly(rows: Source, family: Any, penalty: Penalty) -> Solution:
             coef, inverse, rss = _refined(rows, inverse, coef, l2, whiten)
     if inverse.kept.sum() >= rows.n and not l2.any():
         rss = 0.0
-    span = Span.of(inverse, sums.hessian.diagonal)
+    span = Aliasing.of(inverse, sums.hessian.diagonal)
     fitted = family.with_residuals(rss, rows.n)
     return Solution(coef, fitted, penalty, span, inverse=inverse, rss=rss, intercept=intercept)
 
@@ -54,7 +54,7 @@ def iteratively(
     rows: Source, family: Any, penalty: Penalty, start: Array | None = None
 ) -> Solution:
     """With an L1 penalty or very many columns. One pass serves however many steps it takes."""
-    sums, base = squares(rows), origin(rows)
+    sums, base = cross_products(rows), origin(rows)
     # The intercept is never penalised, so the penalty is the same on the step from `base`.
     step = np.zeros(rows.p) if start is None else start - base
     norms, size = np.sqrt(sums.hessian.diagonal + penalty.l2), sums.total**0.5

@@ -13,7 +13,7 @@ from statreg.linalg import EPSILON, Array
 from statreg.linalg.blocks import Block, Source, total
 from statreg.priors import Penalty
 from statreg.solvers import noise
-from statreg.solvers.hessian import Squares, hessian_of
+from statreg.solvers.hessian import CrossProducts, hessian_of
 from statreg.solvers.quadratic import minimise
 from statreg.solvers.solution import ACCEPTABLE_GAP, TOLERANCE, Solution
 
@@ -24,7 +24,7 @@ _COSTLY_CELLS = 200_000
 _SAMPLE_SHARE = 16
 
 
-class Local(NamedTuple):
+class NewtonState(NamedTuple):
     """The loss near `coef`, and what the noise parameters need, from one pass."""
 
     loss: float
@@ -52,15 +52,15 @@ class Local(NamedTuple):
 
 def expand(
     rows: Source, family: Family, coef: Array, before: Family | None = None, hessian: Any = None
-) -> Local:
+) -> NewtonState:
     """One pass. A given `hessian` is kept in place of a new one."""
     wide, fresh, earlier = rows.wide, hessian is None, None if before is family else before
 
-    def sums(block: Block) -> Local:
+    def sums(block: Block) -> NewtonState:
         y, eta, w = block.y, block.eta(coef), block.w
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             loss, score, curvature = family.newton_terms(y, eta, w)
-            return Local(
+            return NewtonState(
                 loss,
                 loss if earlier is None else float(earlier.loss(y, eta, w).sum()),
                 block.X.inner(score),
@@ -89,7 +89,7 @@ def solve(rows: Source, family: Family, penalty: Penalty, start: Array | None = 
 
 def _from_start(
     rows: Source, family: Family, penalty: Penalty, start: Array | None, tolerance: float
-) -> tuple[Solution, Local]:
+) -> tuple[Solution, NewtonState]:
     hessian = None
     if start is None:
         start, family, hessian = _from_sample(rows, family, penalty) or (None, family, None)
@@ -105,9 +105,9 @@ def _from_start(
     if family.learnt:
         diagonal, in_play = here.hessian.diagonal, (start != 0) | (penalty.l1 == 0)
         columns = (diagonal / np.maximum(diagonal + penalty.l2, 1e-300)) @ in_play
-        crowded = family.crowded(float(columns), rows.n)
-        here = expand(rows, crowded, start) if noise.change(family, crowded) else here
-        family = crowded
+        bound_df = family.bound_df(float(columns), rows.n)
+        here = expand(rows, bound_df, start) if noise.change(family, bound_df) else here
+        family = bound_df
     if not np.isfinite(here.loss):
         raise InputError(f"the {family.name} loss is not finite at the starting point.")
     return descend(rows, family, penalty, here, tolerance)
@@ -129,19 +129,19 @@ def _from_sample(rows: Source, family: Family, penalty: Penalty) -> tuple[Any, .
     return found.coef, found.family, last.hessian.scaled(rows.n / count)
 
 
-def first_guess_squares(rows: Source, family: Family) -> Squares:
+def first_guess_squares(rows: Source, family: Family) -> CrossProducts:
     wide = rows.wide
 
-    def sums(block: Block) -> Squares:
+    def sums(block: Block) -> CrossProducts:
         y, w = family.first_guess(block.y, block.w)
-        return Squares.of(block._replace(y=y, w=w), 0.0, wide)
+        return CrossProducts.of(block._replace(y=y, w=w), 0.0, wide)
 
     return rows.sum(sums)
 
 
 def descend(
-    rows: Source, family: Family, penalty: Penalty, here: Local, tolerance: float
-) -> tuple[Solution, Local]:
+    rows: Source, family: Family, penalty: Penalty, here: NewtonState, tolerance: float
+) -> tuple[Solution, NewtonState]:
     """Newton steps from `here`. Returns the optimum, and the last expansion on the way to it.
 
     The gap is the step's length under the Hessian over the scores' length: the cosine between
@@ -189,10 +189,10 @@ def _line_search(
     family: Family,
     following: Family,
     penalty: Penalty,
-    here: Local,
+    here: NewtonState,
     trial: Array,
     keep_hessian: bool,
-) -> Local | None:
+) -> NewtonState | None:
     """The expansion at the first of `trial` and its halvings that does not raise the objective."""
     slack = 1e-12 * abs(here.loss) + here.rounding() * here.size(rows.n)
     limit = here.loss + penalty.value(here.coef) + slack
@@ -205,7 +205,7 @@ def _line_search(
     return None
 
 
-def _flattens(here: Local, step: Array, decrement: float, penalty: Penalty) -> bool:
+def _flattens(here: NewtonState, step: Array, decrement: float, penalty: Penalty) -> bool:
     """Whether steps stay long while the likelihood has stopped bending: it has no maximum."""
     if decrement > 1e-7 or not step[penalty.free].any():
         return False

@@ -50,7 +50,7 @@ def refuse_zero_scale(rows: Source, family: Any, coef: Array) -> None:
         raise zero_scale(family.name)
 
 
-def suited(rows: Source, family: Family, coef: Array) -> Family:
+def estimate_noise(rows: Source, family: Family, coef: Array) -> Family:
     """The family with noise parameters that roughly suit the residuals of these coefficients."""
     if not family.noise:
         return family

@@ -8,7 +8,7 @@ from statreg import limits
 from statreg.linalg import Array, triangular
 from statreg.linalg.matrix import as_array
 from statreg.priors import Penalty
-from statreg.solvers.hessian import Hessian, Unformed
+from statreg.solvers.hessian import Hessian, ImplicitHessian
 from statreg.solvers.inverse import can_invert, eliminate
 
 # With more columns than this in play, first-order steps go before any factorising.
@@ -47,7 +47,7 @@ def solve_ridge(
     rough: bool = False,
 ) -> Array:
     """(H + P)⁻¹ values. Where that is singular, any solution."""
-    if isinstance(hessian, Unformed):
+    if isinstance(hessian, ImplicitHessian):
         count, width = hessian.X.shape
         invertible = can_invert(count, l2, absorbed)
         if not invertible or min(count, width) > (150 if rough else 1000):
@@ -131,11 +131,11 @@ def _with_l1(
 def _working_set(coef: Array, gradient: Array, l1: Array, norms: Array) -> Array:
     inside = (coef != 0) | (l1 == 0)
     # Columns just short of their bound come too, as they would cost another round.
-    urge = np.where(inside, 0, (np.abs(gradient) - 0.9 * l1) / norms)
+    kkt_violation = np.where(inside, 0, (np.abs(gradient) - 0.9 * l1) / norms)
     most = max(20, int(inside.sum()))
-    if np.count_nonzero(urge > 0) > most:
-        return inside | (urge >= np.partition(urge, -most)[-most])
-    return inside | (urge > 0)
+    if np.count_nonzero(kkt_violation > 0) > most:
+        return inside | (kkt_violation >= np.partition(kkt_violation, -most)[-most])
+    return inside | (kkt_violation > 0)
 
 
 def _on_working_set(
@@ -152,7 +152,7 @@ def _on_working_set(
         )
         if solved or last_resort:
             return point / norms
-    gram = as_array(hessian.formed().matrix) / norms
+    gram = as_array(hessian.explicit().matrix) / norms
     gram /= norms[:, None]
     if point is not start:
         gradient = gradient - gram @ (point - start)

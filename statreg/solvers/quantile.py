@@ -12,7 +12,7 @@ from statreg.linalg import EPSILON, Array
 from statreg.linalg.blocks import Source, row_hashes, spread
 from statreg.linalg.matrix import Matrix
 from statreg.priors import Penalty
-from statreg.solvers.hessian import Formed, origin
+from statreg.solvers.hessian import ExplicitHessian, origin
 from statreg.solvers.interior import Optimum, Programme, interior_point
 from statreg.solvers.inverse import can_invert, invert
 from statreg.solvers.solution import ACCEPTABLE_GAP, Solution
@@ -69,11 +69,11 @@ def _by_columns(programme: Programme, inside: Array) -> Optimum:
         if inside.any():
             some = programme._replace(X=X.columns(inside), penalty=programme.penalty.among(inside))
             coef[inside], scores, gap = interior_point(some._replace(absorbed=None, wide=False))
-        urge = np.divide(np.abs(X.inner(scores)), l1, out=np.zeros(len(l1)), where=~inside)
-        if urge.max() <= 1 + 1e-9:
+        kkt_violation = np.divide(np.abs(X.inner(scores)), l1, out=np.zeros(len(l1)), where=~inside)
+        if kkt_violation.max() <= 1 + 1e-9:
             return Optimum(coef, scores, gap)
-        most = min(max(20, int(inside.sum()) // 2), len(urge))
-        inside = inside | (urge >= max(np.partition(urge, -most)[-most], 0.9))
+        most = min(max(20, int(inside.sum()) // 2), len(kkt_violation))
+        inside = inside | (kkt_violation >= max(np.partition(kkt_violation, -most)[-most], 0.9))
 
 
 def _in_row_space(programme: Programme) -> Optimum:
@@ -123,7 +123,7 @@ def _by_rows(programme: Programme, guess: Array | None) -> Optimum:
 
 def _margins(programme: Programme, sample: Programme, residual: Array) -> Array:
     """Each residual's size, over how far a fit to the sample may be off in that row."""
-    X, gram = programme.X, Formed(sample.X.gram())
+    X, gram = programme.X, ExplicitHessian(sample.X.gram())
     inverse = invert(gram, np.zeros(X.shape[1]), None)
     margin = np.abs(residual) / np.sqrt(inverse.matrix.quadratic(X) + 1e-300)
     if not inverse.kept.all():

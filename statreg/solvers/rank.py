@@ -10,7 +10,7 @@ from statreg.linalg import EPSILON, Array, triangular
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.matrix import Matrix
 from statreg.solvers import inverse as inverses
-from statreg.solvers.hessian import Formed, Hessian, squares
+from statreg.solvers.hessian import ExplicitHessian, Hessian, cross_products
 from statreg.solvers.inverse import Inverse
 
 # Below this variance inflation, Cholesky's method keeps ten digits.
@@ -18,7 +18,7 @@ WELL_CONDITIONED = 1e6
 _SAMPLE_ROWS_A_COLUMN = 200
 
 
-class Span(NamedTuple):
+class Aliasing(NamedTuple):
     """The aliased columns, and the directions that the data say nothing about."""
 
     aliased: Array
@@ -28,12 +28,12 @@ class Span(NamedTuple):
     norms: Array
 
     @classmethod
-    def full(cls, width: int) -> Span:
+    def full(cls, width: int) -> Aliasing:
         none = np.zeros(width, bool)
         return cls(none, none, np.empty((width, 0)), np.ones(width))
 
     @classmethod
-    def of(cls, inverse: Inverse, diagonal: Array) -> Span:
+    def of(cls, inverse: Inverse, diagonal: Array) -> Aliasing:
         return cls(~inverse.kept, ~inverse.kept & (diagonal == 0), inverse.null, inverse.norms)
 
     def undetermined(self, X: Matrix) -> Array:
@@ -122,14 +122,14 @@ def latest_dependent(null: Array) -> Array:
     return latest
 
 
-class Turn(NamedTuple):
+class Reparametrisation(NamedTuple):
     """A change of basis that makes some dense columns orthonormal: β[columns] = root γ[columns]."""
 
     columns: Array
     root: Array
 
     @classmethod
-    def none(cls, width: int) -> Turn:
+    def none(cls, width: int) -> Reparametrisation:
         return cls(np.zeros(width, bool), np.empty((0, 0)))
 
     def rows(self, rows: Source) -> Source:
@@ -158,21 +158,21 @@ class Turn(NamedTuple):
         return coef
 
 
-def free_span(rows: Source, free: Array) -> tuple[Span, Turn | None]:
-    """The aliasing among the unpenalised columns, and a `Turn` if they are ill-conditioned."""
+def free_span(rows: Source, free: Array) -> tuple[Aliasing, Reparametrisation | None]:
+    """The aliasing among the unpenalised columns, and better ones if they are ill-conditioned."""
     key = ("span", free.tobytes())
     if key not in rows.memo:
         rows.memo[key] = _free_span(rows, free)
     return rows.memo[key]
 
 
-def _free_span(rows: Source, free: Array) -> tuple[Span, Turn | None]:
-    span = Span.full(rows.p)
+def _free_span(rows: Source, free: Array) -> tuple[Aliasing, Reparametrisation | None]:
+    span = Aliasing.full(rows.p)
     if free.sum() <= rows.has_intercept or _plainly_independent(rows, free):
         return span, None
     inverse, diagonal = _inverse_among(rows, free)
-    inner = Span.of(inverse, diagonal)
-    span = Span(*(np.zeros((rows.p, *part.shape[1:]), part.dtype) for part in inner))
+    inner = Aliasing.of(inverse, diagonal)
+    span = Aliasing(*(np.zeros((rows.p, *part.shape[1:]), part.dtype) for part in inner))
     for whole, part in zip(span, inner, strict=True):
         whole[free] = part
     # The penalised columns have no say in what is undetermined.
@@ -181,15 +181,15 @@ def _free_span(rows: Source, free: Array) -> tuple[Span, Turn | None]:
         return span, None
     columns = free & ~span.aliased & ~rows.is_sparse
     inverse = _inverse_among(rows, columns)[0]
-    return span, Turn(columns, inverse.matrix.left) if inverse.kept.all() else None
+    return span, Reparametrisation(columns, inverse.matrix.left) if inverse.kept.all() else None
 
 
 def _inverse_among(rows: Source, chosen: Array) -> tuple[Inverse, Array]:
     some = rows.columns(chosen)
     if "squares" in rows.memo or not rows.in_memory:
-        hessian = squares(rows).hessian.among(chosen).formed()
+        hessian = cross_products(rows).hessian.among(chosen).explicit()
     else:
-        hessian = some.sum(lambda block: Formed(block.X.gram(block.w)))
+        hessian = some.sum(lambda block: ExplicitHessian(block.X.gram(block.w)))
     return reliable_inverse(some, hessian, np.zeros(some.p)), hessian.diagonal
 
 
@@ -199,6 +199,6 @@ def _plainly_independent(rows: Source, free: Array) -> bool:
     sample = rows.sample(count) if 10 * count < rows.n and not rows.is_sparse.any() else None
     if sample is None:
         return False
-    hessian = squares(sample.columns(free)).hessian
+    hessian = cross_products(sample.columns(free)).hessian
     inverse = inverses.invert(hessian, np.zeros(len(hessian.diagonal)), None)
     return bool(inverse.kept.all()) and inverse.inflation < WELL_CONDITIONED / 100

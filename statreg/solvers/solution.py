@@ -21,7 +21,7 @@ class Solution:
     coef: Array
     family: Family
     penalty: Penalty
-    # Which columns are aliased: a `Span`.
+    # Which columns are aliased: a `Aliasing`.
     span: Any = None
     converged: bool = True
     # The unit-free optimality gap at which the solver stopped.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from os import PathLike, fspath
 
-from statreg.design.caller import Functions, by_name
 from statreg.errors import InputError, StatregError
+from statreg.formula.caller import Functions, by_name
 from statreg.result import Fit
 from statreg.storage import archive
 from statreg.storage.fits import read_fit, write_fit

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from statreg.design.factors import LevelNumbers
 from statreg.design.layout import Design
-from statreg.design.nodes import Expansion
 from statreg.design.variables import numeric_inputs
 from statreg.families import Huber
+from statreg.formula.factors import LevelNumbers
+from statreg.formula.nodes import Expansion
 from statreg.result import Fit
 from statreg.storage.designs import nodes_of
 from statreg.storage.settings import BASES
@@ -23,7 +23,7 @@ def check_agreement(fit: Fit) -> None:
 
 def _conflicts(fit: Fit) -> Iterator[str]:
     design, family = fit.design, fit.family
-    if fit.census.used != fit.nobs:
+    if fit.row_counts.used != fit.nobs:
         yield "the census does not add up to the rows used"
     if any(getattr(family, name) is None for name in family.noise):
         yield "the family lacks a fitted value"

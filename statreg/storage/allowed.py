@@ -12,8 +12,8 @@ import pandas as pd
 from formulaic.transforms import ContrastsRegistry
 from scipy import special
 
-from statreg.design.contrasts import Contr, Maker, RecurrencePolyContrasts
-from statreg.design.functions import BUILT_IN, ROW_WISE
+from statreg.formula.contrasts import Contr, Maker, RecurrencePolyContrasts
+from statreg.formula.functions import BUILT_IN, ROW_WISE
 
 _METHODS_OF_NUMBERS = """
     abs add sub mul div truediv floordiv mod pow round clip between eq ne lt le gt ge

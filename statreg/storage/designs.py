@@ -12,15 +12,15 @@ from typing import Any
 
 import pandas as pd
 
-from statreg.design.bases import Basis
-from statreg.design.binding import Binder, Learnt
+from statreg.bases import Basis
+from statreg.data.column_types import ColumnType
 from statreg.design.build import rebuild
-from statreg.design.functions import Scope
 from statreg.design.layout import Design, Mixing
-from statreg.design.nodes import Call, Categories, Constant, Expansion, Node
-from statreg.design.schema import ColumnType
-from statreg.design.syntax import Formula, parse
 from statreg.errors import InputError
+from statreg.formula.binding import Binder, Learnt
+from statreg.formula.functions import Scope
+from statreg.formula.nodes import Call, Categories, Constant, Expansion, Node
+from statreg.formula.parse import Formula, parse
 from statreg.storage import records
 from statreg.storage.allowed import function_name
 from statreg.storage.formulas import Inspection, Part, checked, refusal, written_factors

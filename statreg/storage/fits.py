@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse as sp
 
-from statreg.design.build import Census
+from statreg.design.build import RowCounts
 from statreg.design.layout import Design
 from statreg.errors import InputError
 from statreg.inference.covariance import Uncertainty
@@ -18,10 +18,10 @@ from statreg.inference.residuals import Totals
 from statreg.inference.wald import LikelihoodRatio, WaldTest
 from statreg.linalg.factored import Factored
 from statreg.priors import Penalty, as_prior
-from statreg.recipe import Recipe
 from statreg.result import Fit
 from statreg.solvers import Solution
-from statreg.solvers.rank import Span
+from statreg.solvers.rank import Aliasing
+from statreg.spec import FitSpec
 from statreg.storage import records
 from statreg.storage.agreement import check_agreement
 from statreg.storage.designs import read_design, write_design
@@ -35,8 +35,8 @@ def write_fit(fit: Fit, writer: Writer) -> dict[str, Any]:
     estimate, solution = fit.estimate, fit.estimate.solution
     document = {
         "design": write_design(fit.design, writer),
-        "recipe": _write_recipe(fit.recipe, writer),
-        "census": records.CENSUS.write(fit.census, writer),
+        "recipe": _write_spec(fit.spec, writer),
+        "census": records.CENSUS.write(fit.row_counts, writer),
         "nobs": int(fit.nobs),
         "family": FAMILIES.write(fit.family, writer),
         "groups": [
@@ -73,10 +73,10 @@ def read_fit(stored: dict[str, Any], reader: Reader) -> Fit:
         for group in stored["groups"]
     ]
     fit = Fit(
-        _read_recipe(stored["recipe"], design, reader),
+        _read_spec(stored["recipe"], design, reader),
         design,
         _read_estimate(stored, design, values["nobs"], reader),
-        Census(**records.CENSUS.read(stored["census"], reader)),
+        RowCounts(**records.CENSUS.read(stored["census"], reader)),
         groups,
         {term: Path(**records.PATH.read(path, reader)) for term, path in stored["paths"].items()},
     )
@@ -120,7 +120,7 @@ def _read_estimate(stored: dict[str, Any], design: Design, nobs: int, reader: Re
     solution = Solution(
         family=FAMILIES.read(stored["family"], reader),
         penalty=Penalty(**records.PENALTY.read(stored["penalty"], reader)),
-        span=Span(**records.SPAN.read(stored["span"], reader)),
+        span=Aliasing(**records.SPAN.read(stored["span"], reader)),
         **records.SOLUTION.read(stored["solution"], reader),
     )
     estimate = Estimate(None, solution, nobs, design.shift, design.has_intercept)
@@ -129,27 +129,27 @@ def _read_estimate(stored: dict[str, Any], design: Design, nobs: int, reader: Re
     return estimate
 
 
-def _write_recipe(recipe: Recipe, writer: Writer) -> dict[str, Any]:
+def _write_spec(spec: FitSpec, writer: Writer) -> dict[str, Any]:
     def prior(setting: Any) -> Any:
         if isinstance(setting, Mapping):
             return {"by_term": {str(term): prior(value) for term, value in setting.items()}}
         return None if setting is None else PRIORS.write(as_prior(setting), writer)
 
     return {
-        "family": FAMILIES.write(recipe.family, writer),
-        "prior": prior(recipe.prior),
-        "cov": COVARIANCES.write(recipe.cov, writer),
-        **records.RECIPE.write(recipe, writer),
+        "family": FAMILIES.write(spec.family, writer),
+        "prior": prior(spec.prior),
+        "cov": COVARIANCES.write(spec.cov, writer),
+        **records.RECIPE.write(spec, writer),
     }
 
 
-def _read_recipe(stored: dict[str, Any], design: Design, reader: Reader) -> Recipe:
+def _read_spec(stored: dict[str, Any], design: Design, reader: Reader) -> FitSpec:
     def prior(setting: Any) -> Any:
         if setting is not None and "by_term" in setting:
             return {term: prior(value) for term, value in setting["by_term"].items()}
         return None if setting is None else PRIORS.read(setting, reader)
 
-    return Recipe(
+    return FitSpec(
         formula=design.formula.text,
         scope=design.learnt.scope,
         family=FAMILIES.read(stored["family"], reader),

@@ -13,17 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from statreg.design.chains import Chain
-from statreg.design.code import GRAMMAR, QUOTED, Code, parse_code
-from statreg.design.functions import BUILT_IN, OPERATORS
-from statreg.design.syntax import Formula, check_length, parse
 from statreg.errors import InputError, check_choice
+from statreg.formula.chains import Chain
+from statreg.formula.factor_expr import GRAMMAR, QUOTED, FactorExpr, parse_code
+from statreg.formula.functions import BUILT_IN, OPERATORS
+from statreg.formula.parse import Formula, check_length, parse
 from statreg.storage.allowed import METHODS, WRITING_KEYWORDS
 
 _SYNTAX: set[type] = {ast.Attribute, ast.Subscript, ast.Slice, ast.List, ast.Tuple, ast.Dict}
 _SYNTAX |= {ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, Chain, *OPERATORS}
 
-Part = tuple[Code, ast.expr]
+Part = tuple[FactorExpr, ast.expr]
 
 
 def refusal(what: str) -> InputError:
@@ -47,13 +47,13 @@ class Inspection:
         self.functions: dict[str, Part] = {}
         # The constants that only set a basis up. It is saved as it was learnt, so they are idle.
         self.settings: set[str] = set()
-        self.calls: list[tuple[Code, ast.Call]] = []
+        self.calls: list[tuple[FactorExpr, ast.Call]] = []
 
-    def add(self, code: Code) -> None:
+    def add(self, code: FactorExpr) -> None:
         if code.tree is not None:
             self._visit(code, code.tree)
 
-    def _varies(self, code: Code, tree: ast.AST) -> bool:
+    def _varies(self, code: FactorExpr, tree: ast.AST) -> bool:
         if tree not in self._varying:
             varies = code.column(tree) is not None
             for part in _parts(tree):
@@ -61,7 +61,7 @@ class Inspection:
             self._varying[tree] = varies and code.text(tree) not in self._frozen
         return self._varying[tree]
 
-    def _visit(self, code: Code, tree: Any, is_setting: bool = False) -> None:
+    def _visit(self, code: FactorExpr, tree: Any, is_setting: bool = False) -> None:
         if isinstance(tree, ast.Constant):
             return
         if isinstance(tree, ast.expr) and not self._varies(code, tree):
@@ -79,7 +79,7 @@ class Inspection:
         elif not isinstance(tree, ast.Name):
             raise refusal(code.text(tree) or type(tree).__name__)
 
-    def _call(self, code: Code, tree: ast.Call) -> None:
+    def _call(self, code: FactorExpr, tree: ast.Call) -> None:
         callee = tree.func
         if not isinstance(callee, ast.Name | ast.Attribute) or code.column(callee):
             raise refusal(code.text(tree))
@@ -109,7 +109,7 @@ class Inspection:
                 raise refusal(code.text(call))
 
 
-def _is_safe(code: Code, call: ast.Call, function: Any, constants: dict[str, Any]) -> bool:
+def _is_safe(code: FactorExpr, call: ast.Call, function: Any, constants: dict[str, Any]) -> bool:
     keywords = {keyword.arg for keyword in call.keywords}
     if None in keywords or keywords & WRITING_KEYWORDS:
         return False
@@ -129,7 +129,9 @@ def _parts(tree: ast.AST) -> list[ast.AST]:
     return [part for part in ast.iter_child_nodes(tree) if not isinstance(part, ast.Load)]
 
 
-def written_factors(text: str, columns: tuple[str, ...], grammar: int = GRAMMAR) -> list[Code]:
+def written_factors(
+    text: str, columns: tuple[str, ...], grammar: int = GRAMMAR
+) -> list[FactorExpr]:
     """The code of the response and of each factor, found without formulaic."""
     check_length(text)
     known = frozenset(columns)
@@ -165,7 +167,7 @@ def checked(
     """Parse a formula from a file, if it keeps to the allow-list."""
     check_choice("the formula's grammar", grammar, range(1, GRAMMAR + 1))
 
-    def inspected(codes: Collection[Code]) -> Inspection:
+    def inspected(codes: Collection[FactorExpr]) -> Inspection:
         inspection = Inspection(constants, bases)
         for code in codes:
             inspection.add(code)

@@ -6,7 +6,7 @@ The keys are the format, and never change. If an attribute is renamed, its key s
 
 from __future__ import annotations
 
-from statreg.design.schema import KINDS
+from statreg.data.column_types import KINDS
 from statreg.storage.schema import (
     ANYTHING,
     COUNT,

@@ -9,9 +9,9 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from statreg import families, limits, priors
-from statreg.design.bases import Basis, curve, polynomial, radial, splines, surface, words
-from statreg.design.functions import Standardize
+from statreg.bases import Basis, curve, polynomial, radial, splines, surface, words
 from statreg.errors import InputError, listing
+from statreg.formula.functions import Standardize
 from statreg.inference import covariance
 from statreg.storage.schema import (
     COUNT,

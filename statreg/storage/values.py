@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms import contrasts
 
-from statreg.design.contrasts import RecurrencePolyContrasts, Sized
 from statreg.errors import InputError, listing
+from statreg.formula.contrasts import RecurrencePolyContrasts, Sized
 from statreg.linalg import Array
 from statreg.storage.allowed import FUNCTIONS, function_name
 

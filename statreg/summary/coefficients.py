@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from statreg.design.bases.smooth import Smooth
+from statreg.bases.smooth import Smooth
 from statreg.design.layout import Term
 from statreg.errors import counted
 from statreg.notation import notation

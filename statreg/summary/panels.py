@@ -33,7 +33,7 @@ def _p(value: float) -> str:
 
 
 def model(fit: Fit) -> Table:
-    is_map, weights = fit.estimate.is_map, fit.recipe.weights
+    is_map, weights = fit.estimate.is_map, fit.spec.weights
     wide = {
         "Formula": " ".join(fit.formula.split()),
         "Noise": fit.family.describe(),
@@ -44,7 +44,7 @@ def model(fit: Fit) -> Table:
     r_squared = notation("R²" if fit.family.is_quadratic else "Pseudo-R²")
     pairs = {
         "Rows used": f"{fit.nobs:,}",
-        "Rows dropped": f"{fit.census.given - fit.nobs:,}",
+        "Rows dropped": f"{fit.row_counts.given - fit.nobs:,}",
         "Effective df" if is_map else "Df model": _number(fit.edf if is_map else fit.df_model),
         "Df residuals": _number(fit.df_resid),
         **{label: _number(value) for label, value in fit.family.facts(fit.estimate.goodness)},
@@ -91,7 +91,7 @@ def residuals(fit: Fit) -> Table:
         notation("Durbin–Watson"): _number(found.durbin_watson, 4),
         "Condition number": "not computed" if np.isnan(condition) else format_number(condition, 3),
     }
-    if fit.family.weights_set_noise:
+    if fit.family.is_location:
         pairs |= {
             notation("Jarque–Bera"): _number(found.jarque_bera, 4),
             "p (JB)": _p(found.jarque_bera_p),

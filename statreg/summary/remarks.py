@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from statreg.design.bases.smooth import Smooth
+from statreg.bases.smooth import Smooth
 from statreg.errors import counted, listing
 from statreg.notation import notation
 from statreg.summary.coefficients import listed
@@ -38,13 +38,13 @@ def _first(texts: list[str], most: int) -> str:
 
 
 def _on_rows(fit: Fit) -> Iterator[str]:
-    census, estimate = fit.census, fit.estimate
-    if census.incomplete:
-        worst = sorted(census.missing.items(), key=lambda item: -item[1])
+    row_counts, estimate = fit.row_counts, fit.estimate
+    if row_counts.incomplete:
+        worst = sorted(row_counts.missing.items(), key=lambda item: -item[1])
         where = _first([f"{name} ({count:,})" for name, count in worst], 6)
-        yield f"{counted(census.incomplete, 'row')} dropped for missing values: {where}."
-    if census.weightless:
-        yield f"{counted(census.weightless, 'row')} dropped for a weight of zero."
+        yield f"{counted(row_counts.incomplete, 'row')} dropped for missing values: {where}."
+    if row_counts.weightless:
+        yield f"{counted(row_counts.weightless, 'row')} dropped for a weight of zero."
     if not fit.df_resid:
         yield (
             "The fit is saturated: it has as many coefficients as rows, and passes through them "

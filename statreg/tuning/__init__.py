@@ -13,11 +13,11 @@ from statreg.priors import Penalty
 from statreg.solvers import Solution, solve
 from statreg.solvers.inverse import can_invert
 from statreg.tuning import ridge
-from statreg.tuning.bases import with_smooths
 from statreg.tuning.crossval import by_cross_validation
+from statreg.tuning.evidence.choose_bases import with_smooths
+from statreg.tuning.evidence.surrogates import settle_by_evidence
 from statreg.tuning.groups import Group, combined, penalty_of, standardised
 from statreg.tuning.path import Path
-from statreg.tuning.proxies import settle_by_evidence
 from statreg.tuning.scales import solve_with_the_noise
 
 

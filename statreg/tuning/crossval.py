@@ -46,20 +46,20 @@ def _for_family(rows: Source, family: Family, unit: Penalty, others: Penalty, by
     if not family.noise:
         return _path(rows, family, unit, others, by, start)
     # The loss depends on the noise's scale, which depends on the fit: go round until they agree.
-    fitted = noise.suited(
+    fitted = noise.estimate_noise(
         rows, family, pilot_fit(rows, family, ~unit.free, others, rows.p / rows.n)
     )
     for _ in range(3):
         path = _path(rows, fitted.for_tuning(), unit, others, by, start)
-        scale = fitted.for_tuning().temperature
+        scale = fitted.for_tuning().loss_scale
         if family.is_smooth:
             penalty = combined([others, unit.times(path.lam)], rows.p)
             fitted = solve(rows, family, penalty, path.coefs[path.chosen]).family
         elif 2 * rows.p > rows.n:
             break  # these residuals would be too small to round the kink over
         else:
-            fitted = noise.suited(rows, family, path.coefs[path.chosen])
-        if 0.4 * scale <= fitted.for_tuning().temperature <= 2.5 * scale:
+            fitted = noise.estimate_noise(rows, family, path.coefs[path.chosen])
+        if 0.4 * scale <= fitted.for_tuning().loss_scale <= 2.5 * scale:
             break
     return path
 

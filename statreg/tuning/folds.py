@@ -12,7 +12,7 @@ from statreg.linalg import Array
 from statreg.linalg.blocks import Block, Held, Source, mixed, total
 from statreg.linalg.threads import in_threads
 from statreg.priors import Penalty
-from statreg.solvers.hessian import Squares, Unformed, origin, squares
+from statreg.solvers.hessian import CrossProducts, ImplicitHessian, cross_products, origin
 from statreg.solvers.newton import descend, expand
 from statreg.solvers.quadratic import minimise
 
@@ -35,7 +35,7 @@ def fold_of(block: Block, folds: int) -> Array:
     return (place + (mixed(run) % np.uint64(folds)).astype(np.int64)) % folds
 
 
-class Trail(Protocol):
+class FoldPath(Protocol):
     """One training set's fit along a path."""
 
     @property
@@ -78,7 +78,7 @@ class Folds:
         # λ is set against a sum over the rows, so fewer rows take a smaller one.
         shares = [1.0, *(1 - self.weights / self.weights.sum())]
 
-        def advanced(pair: tuple[Trail, float]) -> float:
+        def advanced(pair: tuple[FoldPath, float]) -> float:
             trail, share = pair
             trail.advance(penalty.times(share))
             return np.nan if trail is self.whole else trail.held_out()
@@ -88,10 +88,12 @@ class Folds:
         return np.array(errors) / self.weights
 
 
-class _QuadraticTrail:
+class _QuadraticPath:
     """Gaussian noise needs only the sums: a fold's are the whole's less its own."""
 
-    def __init__(self, rows: Source, train: Squares, test: Squares | None, start: Array) -> None:
+    def __init__(
+        self, rows: Source, train: CrossProducts, test: CrossProducts | None, start: Array
+    ) -> None:
         self._rows, self._train, self._test, self._origin = rows, train, test, origin(rows)
         self._step = start - self._origin
         self.gradient = train.gradient - train.hessian.times(self._step)
@@ -120,28 +122,30 @@ class _QuadraticTrail:
 
 def _quadratic_trails(
     rows: Source, family: Family, count: int, start: Array
-) -> tuple[Trail, list[Trail], Array]:
+) -> tuple[FoldPath, list[FoldPath], Array]:
     centre, wide = origin(rows)[0], rows.wide
 
-    def by_fold(block: Block) -> tuple[tuple[Squares, float], ...]:
+    def by_fold(block: Block) -> tuple[tuple[CrossProducts, float], ...]:
         fold = fold_of(block, count)
         parts = (block.take(np.flatnonzero(fold == k)) for k in range(count))
-        return tuple((Squares.of(part, centre, wide), total(part.w, len(part.y))) for part in parts)
+        return tuple(
+            (CrossProducts.of(part, centre, wide), total(part.w, len(part.y))) for part in parts
+        )
 
-    whole, (tests, weights) = squares(rows), zip(*rows.sum(by_fold), strict=True)
-    trails: list[Trail] = []
+    whole, (tests, weights) = cross_products(rows), zip(*rows.sum(by_fold), strict=True)
+    trails: list[FoldPath] = []
     for k, test in enumerate(tests):
         if wide:
             block = rows.whole()
-            hessian = Unformed(block.X, block.w * (fold_of(block, count) != k))
+            hessian = ImplicitHessian(block.X, block.w * (fold_of(block, count) != k))
         else:
             hessian = whole.hessian.without(test.hessian)
-        train = Squares(hessian, whole.gradient - test.gradient, whole.total - test.total)
-        trails.append(_QuadraticTrail(rows, train, test, start))
-    return _QuadraticTrail(rows, whole, None, start), trails, np.array(weights)
+        train = CrossProducts(hessian, whole.gradient - test.gradient, whole.total - test.total)
+        trails.append(_QuadraticPath(rows, train, test, start))
+    return _QuadraticPath(rows, whole, None, start), trails, np.array(weights)
 
 
-class _NewtonTrail:
+class _NewtonPath:
     def __init__(self, train: Source, test: Source, family: Family, start: Array) -> None:
         self._train, self._test, self._family = train, test, family
         self._local, self.coef = expand(train, family, start), start
@@ -168,7 +172,7 @@ class _NewtonTrail:
 
 def _newton_trails(
     rows: Source, family: Family, count: int, start: Array
-) -> tuple[Trail, list[Trail], Array]:
+) -> tuple[FoldPath, list[FoldPath], Array]:
     rows = rows.held()
     room = rows.n * int((~rows.is_sparse).sum()) * count < _HELD_CELLS
 
@@ -177,11 +181,11 @@ def _newton_trails(
         return Held(some, some.sum(lambda block: [block])) if inside or room else some
 
     tests = [part(k, True) for k in range(count)]
-    trails: list[Trail] = [
-        _NewtonTrail(part(k, False), tests[k], family, start) for k in range(count)
+    trails: list[FoldPath] = [
+        _NewtonPath(part(k, False), tests[k], family, start) for k in range(count)
     ]
     weights = [test.sum(lambda block: total(block.w, len(block.y))) for test in tests]
-    return _NewtonTrail(rows, rows, family, start), trails, np.array(weights)
+    return _NewtonPath(rows, rows, family, start), trails, np.array(weights)
 
 
 def out_of_fold_residuals(

@@ -9,9 +9,9 @@ import numpy as np
 from statreg.errors import InputError
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, Source
-from statreg.solvers.hessian import origin, squares
+from statreg.solvers.hessian import cross_products, origin
 from statreg.solvers.inverse import invert
-from statreg.tuning.evidence import Dispersion, Evidence, VarianceModel
+from statreg.tuning.evidence.reml import Dispersion, Evidence, VarianceModel
 from statreg.tuning.path import Path
 from statreg.tuning.spectrum import Spectrum
 
@@ -34,7 +34,7 @@ def typical_strength(diagonal: Array, unit: Array) -> float:
 
 
 def spectrum_of(rows: Source, unit: Array, others: Array) -> Spectrum:
-    return Spectrum(squares(rows), unit, others, rows.absorbed, rows.n)
+    return Spectrum(cross_products(rows), unit, others, rows.absorbed, rows.n)
 
 
 def evidence_path(
@@ -46,7 +46,7 @@ def evidence_path(
         scores, steps = spectrum.log_evidence(lams, dispersion), spectrum.steps(lams)
     else:
         lams, model = lam * np.logspace(0.5, -0.5, 3), VarianceModel.of_ridge(unit, 0.0)
-        evidence = Evidence(squares(rows), rows.n, model, others, dispersion, rows.absorbed)
+        evidence = Evidence(cross_products(rows), rows.n, model, others, dispersion, rows.absorbed)
         points = [evidence.at(theta) for theta in -np.log(lams)[:, None]]
         scores = np.array([point.log_evidence for point in points])
         steps = np.array([point.step for point in points])
@@ -112,8 +112,8 @@ def _mean_and_error(sums: Array, count: int) -> Array:
 
 def _by_factorising(rows: Source, unit: Array, others: Array, guess: float) -> Path:
     """Walk downhill from a guess, with a factorisation for each strength."""
-    sums, base = squares(rows), origin(rows)
-    hessian = sums.hessian.formed() if rows.wide and rows.p < 1.6 * rows.n else sums.hessian
+    sums, base = cross_products(rows), origin(rows)
+    hessian = sums.hessian.explicit() if rows.wide and rows.p < 1.6 * rows.n else sums.hessian
     found: dict[float, tuple[float, float, Array]] = {}
 
     def score(exponent: float) -> float:

@@ -11,7 +11,7 @@ from statreg.errors import InputError
 from statreg.families import Family
 from statreg.linalg import Array
 from statreg.solvers import Solution, solve
-from statreg.solvers.hessian import squares
+from statreg.solvers.hessian import cross_products
 from statreg.solvers.solution import ACCEPTABLE_GAP, TOLERANCE
 from statreg.tuning.groups import Group, penalty_of
 
@@ -23,21 +23,21 @@ def solve_with_the_noise(
 ) -> tuple[Solution, list[Group]]:
     """Find the fixed point of the fit and its noise, by secant steps in the log temperature."""
 
-    def fit(log_temperature: float, start: Array | None) -> tuple[Solution, list[Group]]:
-        temperature = float(np.exp(log_temperature))
+    def fit(log_loss_scale: float, start: Array | None) -> tuple[Solution, list[Group]]:
+        loss_scale = float(np.exp(log_loss_scale))
         filled = [
-            g.with_prior(lam=temperature / g.prior.spread) if g.prior.spread else g for g in groups
+            g.with_prior(lam=loss_scale / g.prior.spread) if g.prior.spread else g for g in groups
         ]
         return solve(rows, family, penalty_of(filled, rows.design), start), filled
 
     if not family.parameters:
-        return fit(np.log(family.temperature), None)
+        return fit(np.log(family.loss_scale), None)
     # From the noise about the mean, the fixed point is reached from above, so it is the largest.
-    log_variance = np.log(max(squares(rows).total / rows.n, 1e-300))
+    log_variance = np.log(max(cross_products(rows).total / rows.n, 1e-300))
     first = guess = log_variance if family.is_smooth else log_variance / 2
     (solution, filled), last = fit(guess, None), None
     for _ in range(_MOST_FITS):
-        change = np.log(max(solution.family.temperature, 1e-300)) - guess
+        change = np.log(max(solution.family.loss_scale, 1e-300)) - guess
         if abs(change) < TOLERANCE:
             return solution, filled
         # With a column for every row, a scale that has fallen this far does not stop.

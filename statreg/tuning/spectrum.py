@@ -7,9 +7,9 @@ from scipy.linalg import lapack
 
 from statreg.linalg import Array
 from statreg.linalg.factored import Factored
-from statreg.solvers.hessian import Formed, Hessian, Squares
+from statreg.solvers.hessian import CrossProducts, ExplicitHessian, Hessian
 from statreg.solvers.inverse import invert
-from statreg.tuning.evidence import Dispersion
+from statreg.tuning.evidence.reml import Dispersion
 
 _MOST_UNREDUCED = 300
 
@@ -22,7 +22,7 @@ class Spectrum:
     """
 
     def __init__(
-        self, sums: Squares, unit: Array, others: Array, absorbed: Array | None, nobs: int
+        self, sums: CrossProducts, unit: Array, others: Array, absorbed: Array | None, nobs: int
     ) -> None:
         hessian, tuned = sums.hessian, unit > 0
         absorbed = None if absorbed is None or not (absorbed & ~tuned).any() else absorbed
@@ -59,14 +59,16 @@ class Spectrum:
         return self.base + (self.signal[:, None] * self.shrinkage(lams)).T @ self.directions.T
 
     def log_evidence(self, lams: Array, dispersion: Dispersion) -> Array:
-        misfit = np.maximum(self._left - self.signal**2 @ self.shrinkage(lams), 1e-13 * self.total)
+        penalised_rss = np.maximum(
+            self._left - self.signal**2 @ self.shrinkage(lams), 1e-13 * self.total
+        )
         log_ratio = self._log_ratio + np.log1p(self.power[:, None] / lams).sum(axis=0)
-        return dispersion.log_evidence(misfit, log_ratio, self._df)
+        return dispersion.log_evidence(penalised_rss, log_ratio, self._df)
 
 
 def _basis(hessian: Hessian, tuned: Array, scale: Array) -> tuple[Array, Array]:
     """Coefficients B of unit penalty that span the tuned columns (a vector if diagonal), and HB."""
-    if isinstance(hessian, Formed):
+    if isinstance(hessian, ExplicitHessian):
         image = hessian.part(np.ones(len(tuned), bool), tuned) / scale
         if len(scale) <= _MOST_UNREDUCED:
             return 1 / scale, image

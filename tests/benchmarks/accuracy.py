@@ -9,9 +9,9 @@ from tabulate import tabulate
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-import test_accuracy as exact  # noqa: E402
-import test_coverage as coverage  # noqa: E402
-import test_rbf as smooth  # noqa: E402
+from bases import test_rbf as smooth  # noqa: E402
+from inference import test_coverage as coverage  # noqa: E402
+from solvers import test_accuracy as exact  # noqa: E402
 
 import statreg as sr  # noqa: E402
 

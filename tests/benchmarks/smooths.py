@@ -21,7 +21,7 @@ from tabulate import tabulate
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from test_rbf import CURVES, NOISE, rmse  # noqa: E402
+from bases.test_rbf import CURVES, NOISE, rmse  # noqa: E402
 
 import statreg as sr  # noqa: E402
 

@@ -1,0 +1,157 @@
+"""Tests between nested fits. Nesting is judged by what the columns span, not by their names."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from statreg import limits
+from statreg.analysis.anova.reduction import Loss, Reducer, Row, warn_if_untestable
+from statreg.analysis.projection import project
+from statreg.analysis.row_values import information, product
+from statreg.arguments import rows_in_memory
+from statreg.errors import InputError
+from statreg.inference.hypotheses import Restriction
+from statreg.linalg import Array
+from statreg.result import Fit
+
+# The share of a column that may lie outside the larger model, as rounding.
+_OUTSIDE = 1e-6
+
+
+def compare_nested(fits: list[Fit]) -> pd.DataFrame:
+    """A row for each fit, smallest first, with its test against the one before."""
+    fits = sorted(fits, key=lambda fit: fit.edf)
+    for small, large in pairwise(fits):
+        _check_same_data(small, large)
+        _check_same_noise(small, large)
+    # As in R, every F has the largest model's noise variance below it.
+    largest = Reducer(fits[-1])
+    tests = [_test(small, large, largest) for small, large in pairwise(fits)]
+    names = [" ".join(fit.formula.split()) for fit in fits]
+    warn_if_untestable(fits[-1], names[1:], tests)
+    rows = [
+        (fit.df_resid, fit.deviance, *test)
+        for fit, test in zip(fits, [(np.nan,) * 4, *tests], strict=True)
+    ]
+    columns = ["df_resid", "deviance", "df", "sum_sq", "F", "p"]
+    table = pd.DataFrame(rows, pd.Index(names, name="model"), columns, dtype=float)
+    return largest.labelled(table)
+
+
+def _check_same_data(small: Fit, large: Fit) -> None:
+    first, second = (rows_in_memory(fit, "comparing fits") for fit in (small, large))
+    both = f"{small.formula!r} and {large.formula!r}"
+    # Repeated labels cannot tell rows apart, so then the positions must agree as well.
+    by_position = not first.index.is_unique and len(first.frame) == len(second.frame)
+    if not first.index.equals(second.index) or (
+        by_position and not np.array_equal(first.positions, second.positions)  # type: ignore[arg-type]
+    ):
+        raise InputError(
+            f"{both} were fitted on different rows ({first.n:,} and {second.n:,}). Drop the "
+            "incomplete rows first, as with data.dropna(subset=...), and fit both on the result."
+        )
+    if not np.array_equal(first.y, second.y):
+        raise InputError(f"{both} have different responses, so neither is nested in the other.")
+    if np.any(first.w != second.w):
+        raise InputError(f"{both} have different weights. Fit both with the same weights=.")
+
+
+def _check_same_noise(small: Fit, large: Fit) -> None:
+    if repr(small.spec.family) != repr(large.spec.family):
+        raise InputError(
+            f"the fits have different noise models ({small.family.describe()}; "
+            f"{large.family.describe()}), so they are not nested. Use sr.compare."
+        )
+    if small.spec.cov.is_robust and small.cov_type != large.cov_type:
+        raise InputError(
+            f"the fits have different covariances ({small.cov_type}; {large.cov_type}), and the "
+            "test uses the larger fit's. Give both the same one with with_cov()."
+        )
+
+
+def _test(small: Fit, large: Fit, largest: Reducer) -> Row:
+    moved = _check_nested(small, large)
+    df, deviance = round(large.edf - small.edf), small.deviance - large.deviance
+    if largest.by_deviance or not df:
+        return largest.row(largest.of_deviance(df, deviance))
+    large = _with_cov_of(large, largest.fit)
+    estimate = large.estimate
+    restriction = Restriction.dropping(estimate, *_embedding(small, large), count=df)
+    statistic = restriction.tested_by(estimate.solution.coef - moved, large.uncertainty)
+    loss = Loss(df, deviance if large.family.is_quadratic else np.nan, statistic)
+    return Reducer(large).row(loss)
+
+
+def _with_cov_of(fit: Fit, other: Fit) -> Fit:
+    cov = other.spec.cov
+    if fit.cov_type == other.cov_type:
+        return fit
+    if cov.columns:
+        frame = other.estimate.rows.frame
+        cov = type(cov)(*map(frame.series, cov.columns))
+    return fit.with_cov(cov)
+
+
+def _probe(fit: Fit) -> Array:
+    """Random coefficients that give every direction in the columns' span the same weight."""
+    assert fit.estimate.inverse is not None
+    matrix, random = fit.estimate.inverse.matrix, np.random.default_rng(0)
+    coef = matrix.left @ random.normal(size=matrix.left.shape[1])
+    if matrix.base is not None:
+        coef += np.sqrt(matrix.base.diagonal()) * random.normal(size=len(coef))
+    return coef
+
+
+def _check_nested(small: Fit, large: Fit) -> Array:
+    """Refuse fits that are not nested. Returns the coefficients for the change of offset."""
+    # A random combination lies in the larger span only if every column does.
+    combination = product(small.estimate, _probe(small))
+    offset, other = (
+        fit.estimate.rows.each(lambda block: np.broadcast_to(block.offset, len(block.y)))
+        if fit.design.offsets
+        else np.zeros(fit.nobs)
+        for fit in (small, large)
+    )
+    columns, weights = np.array([combination, offset - other]).T, information(large.estimate)
+    found = project(large.estimate, columns)
+    sizes = weights @ columns**2 + [0, 1e-12 * (weights @ offset**2)]
+    if np.any(weights @ found.left**2 > _OUTSIDE**2 * sizes):
+        raise InputError(
+            f"{small.formula!r} is not nested in {large.formula!r}: the second cannot make all "
+            "the fits that the first can. Use sr.compare for models that are not nested."
+        )
+    return found.coef[:, 1]
+
+
+def _embedding(small: Fit, large: Fit) -> tuple[Array, Array]:
+    """The columns that only the larger fit has, and its coefficients for the smaller's own."""
+    places = pd.Index(large.design.names).get_indexer(small.design.names)
+    # A shifted column stands for its namesake only beside an intercept.
+    shared = (places >= 0) & (small.design.has_intercept | (large.design.shift[places] == 0))
+    if not _same_columns(small, large, shared, places):
+        shared[:] = False
+    dropped, own = np.ones(len(large.design.names), bool), ~shared & small.estimate.active
+    dropped[places[shared]] = False
+    if not own.any():
+        return dropped, np.empty((len(dropped), 0))
+    if int(own.sum()) * max(small.nobs, len(dropped)) > limits.CELLS:
+        raise InputError(
+            f"{int(own.sum()):,} columns of {small.formula!r} are not among those of "
+            f"{large.formula!r}, which is too many to match. Code their factors the same way."
+        )
+    columns = small.estimate.rows.each(lambda block: block.X.columns(own).to_array())
+    return dropped, project(large.estimate, columns).coef
+
+
+def _same_columns(small: Fit, large: Fit, shared: Array, places: Array) -> bool:
+    """Whether the columns of one name hold the same values in both fits."""
+    assert small.estimate.inverse is not None
+    coef = shared * np.random.default_rng(0).normal(size=len(shared)) / small.estimate.inverse.norms
+    other = np.zeros(len(large.design.names))
+    other[places[shared]] = coef[shared]
+    first, second = product(small.estimate, coef), product(large.estimate, other)
+    gap = first - second - (first - second).mean() * small.design.has_intercept
+    return bool(np.abs(gap).max() <= 1e-10 * np.abs(first).max())

@@ -1,0 +1,158 @@
+"""Tests of a fit's assumptions, each with a plain reading."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from statreg.analysis.diagnostics.score import Scores
+from statreg.analysis.row_values import pearson_residuals, product
+from statreg.arguments import rows_in_memory
+from statreg.families import Gaussian
+from statreg.inference import residuals, wald
+from statreg.linalg import Array
+from statreg.priors import Penalty
+from statreg.result import Fit
+from statreg.solvers import solve
+
+_LEVEL = 0.05
+# Past this many coefficients, a fit leaves marks on its own residuals that tests must allow for.
+_MANY = 50
+
+
+class Check(NamedTuple):
+    test: str
+    statistic: float
+    df: float
+    p: float
+    reading: str
+
+
+_EXACT = Check("none", np.nan, np.nan, np.nan, "The fit is exact: there is no noise to test.")
+
+
+def diagnostics(fit: Fit) -> pd.DataFrame:
+    """For each assumption that the family makes: `test`, `statistic`, `df`, `p`, `reading`."""
+    rows_in_memory(fit, "diagnostics()")
+    estimate = fit.estimate
+    if estimate.is_exact:
+        names = ["normality", "heteroscedasticity", "autocorrelation", "form"]
+        checks = dict.fromkeys(names, _EXACT)
+    else:
+        index, checks = product(estimate, estimate.solution.coef), {}
+        if fit.family.is_location:
+            checks = {"normality": _normality(fit), "heteroscedasticity": _variance(fit, index)}
+        elif not estimate.is_binary:
+            checks = {"dispersion": _dispersion(fit)}
+        checks |= {"autocorrelation": _autocorrelation(fit), "form": _form(fit, index)}
+    return pd.DataFrame(list(checks.values()), pd.Index(list(checks), name="assumption"))
+
+
+def _check(test: str, statistic: float, df: float, p: float, sound: str, doubtful: str) -> Check:
+    if np.isnan(p):
+        return Check(test, np.nan, np.nan, np.nan, "This model leaves nothing for the test to see.")
+    return Check(test, float(statistic), float(df), float(p), doubtful if p < _LEVEL else sound)
+
+
+def _normality(fit: Fit) -> Check:
+    shape = residuals.shape(fit.estimate.totals, fit.nobs)
+    if fit.family.is_robust:
+        advice = "This family does not assume that they are."
+    elif shape.skew**2 > (shape.kurtosis - 3) ** 2 / 4:
+        advice = "Prediction intervals are off; try transforming the response."
+    else:
+        advice = "Prediction intervals are off" + "; try family='t'" * int(shape.kurtosis > 3) + "."
+    found = f"The residuals are not normal (skew {shape.skew:.2f}, kurtosis {shape.kurtosis:.2f})."
+    sound = "No sign that the residuals are not normal."
+    return _check(
+        "Jarque-Bera", shape.jarque_bera, 2, shape.jarque_bera_p, sound, f"{found} {advice}"
+    )
+
+
+def _variance(fit: Fit, index: Array) -> Check:
+    """Koenker's form of the test, n R² of the squared residuals, which needs no normality."""
+    rows, n, squares = fit.estimate.rows, fit.nobs, pearson_residuals(fit.estimate) ** 2
+    squares = squares / squares.mean() - 1
+    total, test = squares @ squares, "Breusch-Pagan"
+    few = rows.p <= n / 10 or (rows.p <= _MANY and not fit.estimate.is_map)
+    if rows.has_intercept and few and not rows.wide:
+        second = rows.with_response(lambda block: (squares[block.span], 1.0))
+        found = solve(second, Gaussian().begun(), Penalty.none(rows.p))
+        explained, df = total - (found.rss or 0.0), int((~found.span.aliased).sum()) - 1
+    else:
+        centred, test = index - index.mean(), "Breusch-Pagan on the fitted values"
+        df = int(np.ptp(index) > 0)
+        explained = (centred @ squares) ** 2 / (centred @ centred) if df else 0.0
+    statistic = n * max(explained, 0.0) / total if df and total > 1e-20 * n else np.nan
+    advice = _standard_errors(fit, fit.spec.cov.is_robust, "cov='HC3'")
+    if not fit.family.is_smooth:
+        advice = "Other quantiles will have other slopes."
+    doubtful = f"The noise's spread changes with the predictors. {advice}"
+    sound = "No sign of unequal variances."
+    return _check(test, statistic, df, special.chdtrc(df, statistic), sound, doubtful)
+
+
+def _dispersion(fit: Fit) -> Check:
+    pearson, df = fit.estimate.totals.powers[1], fit.df_resid
+    advice = _standard_errors(fit, fit.spec.cov.is_robust, "cov='HC3'")
+    doubtful = f"The variance is {pearson / df:.3g} times what the family allows. {advice}"
+    sound = "No sign of more variance than the family allows."
+    return _check("Pearson chi-squared", pearson, df, special.chdtrc(df, pearson), sound, doubtful)
+
+
+def _autocorrelation(fit: Fit) -> Check:
+    estimate, scores = fit.estimate, Scores(fit, robust=False)
+    root = np.sqrt(np.maximum(scores.weights, 1e-300))
+    e = scores.psi / root
+    correlation, test = (e[1:] @ e[:-1]) / (e @ e), "Breusch-Godfrey"
+    if estimate.inverse is None:
+        test, found = "lag-1 correlation", wald.from_chi_squared(np.nan, 1, np.inf)
+    elif estimate.is_map or fit.edf > _MANY:
+        # Rows that share coefficients have residuals that oppose each other, by −H between them.
+        pairs = estimate.rows.whole().X.scaled(root).moving_sums(2)
+        shared = estimate.inverse.matrix.quadratic(pairs).sum() / 2 - fit.edf
+        correlation += shared / fit.df_resid
+        statistic = (correlation * fit.df_resid) ** 2 / fit.nobs
+        test, found = "lag-1 correlation", wald.from_chi_squared(statistic, 1, np.inf)
+    else:
+        found = scores.jointly((np.append(0.0, e[:-1]) / root)[:, None])
+    cov = fit.spec.cov
+    advice = _standard_errors(fit, cov.is_serial, "cov=sr.HAC(lags) or sr.Cluster(column)")
+    if cov.columns:
+        advice = "The standard errors allow for it within clusters."
+    doubtful = f"Neighbouring rows' residuals are correlated ({correlation:.2f}). {advice}"
+    sound = "No sign of correlation along the rows' order."
+    return _check(test, found.fvalue, 1, found.pvalue, sound, doubtful)
+
+
+def _form(fit: Fit, index: Array) -> Check:
+    """Ramsey's RESET: do the square and cube of the linear predictor add anything?"""
+    found = wald.from_chi_squared(np.nan, 0, np.inf)
+    has_intercept = fit.design.has_intercept
+    if fit.estimate.inverse is not None and np.ptp(index) > 0:
+        scores, centred = Scores(fit), index - index.mean() * has_intercept
+        unit = centred / np.abs(centred).max()
+        powers = np.array([unit * unit, unit * unit * unit]).T
+        if fit.estimate.is_map:
+            # A prior leaves some of the fit in the residuals, which must not pass for curvature.
+            lines, root = np.array([unit**0, unit]).T, np.sqrt(scores.weights)[:, None]
+            bent = powers - lines @ np.linalg.lstsq(lines * root, powers * root, rcond=None)[0]
+            powers = bent * (np.abs(bent).max(axis=0) > 1e-9)
+        found = scores.jointly(powers)
+    doubtful = (
+        "The residuals bend with the fitted values. Try poly(), rbf(), an interaction or a "
+        "transform; orthogonality(against=...) tests candidates."
+    )
+    sound = "No sign of a missing curve."
+    return _check("RESET", found.fvalue, found.df_num, found.pvalue, sound, doubtful)
+
+
+def _standard_errors(fit: Fit, allowed_for: bool, remedy: str) -> str:
+    if fit.estimate.has_l1:
+        return "Prediction intervals do not allow for it."
+    if allowed_for:
+        return f"The standard errors ({fit.cov_type}) allow for it."
+    return f"The standard errors do not allow for it; use {remedy}."

@@ -1,0 +1,182 @@
+"""Average slopes and contrasts on the response's scale, whatever the model's columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from statreg import limits
+from statreg.analysis.effects.at_values import as_settings, as_values
+from statreg.analysis.effects.averages import Average, Averager
+from statreg.analysis.effects.focus import EffectVariable, check_columns, find_foci
+from statreg.analysis.effects.scenario import Scenario
+from statreg.arguments import rows_in_memory
+from statreg.data.columns import read
+from statreg.design.rows import Rows
+from statreg.errors import InputError, check_number, listing, warn
+from statreg.inference import wald
+from statreg.inference.covariance import UNSEEN
+from statreg.linalg import Array
+from statreg.linalg.matrix import Matrix
+from statreg.result import Fit
+
+_NUMBERS = ["estimate", "se", "statistic", "p", "lower", "upper"]
+# Each level of a factor costs a pass over the rows.
+_MOST_LEVEL_ROWS = 200_000_000
+_MOST_LEVELS_UNASKED = 100
+
+
+def effects(
+    fit: Fit, variables: Any = None, by: Any = None, at: Any = None, *, alpha: float = 0.05
+) -> pd.DataFrame:
+    """What a change in each column of the data does to the prediction, on average over the rows.
+
+    A number's effect is the mean of ∂μ/∂x. A factor's is the mean of μ(level) − μ(reference),
+    and a boolean or 0/1 column counts as a factor. Both go through every term that uses the
+    column, and through the link. Standard errors are by the delta method, √(gᵀVg), with the
+    fit's covariance V.
+
+    Parameters
+    ----------
+    variables
+        Names of the data's columns. The default is all that the model uses, but for text in
+        `words` and factors of more than 100 levels.
+    by
+        Columns within whose values to average.
+    at
+        Values to give every row first, such as `{"age": [30, 60]}`. Lists are crossed.
+    alpha
+        One minus the intervals' coverage.
+
+    Returns
+    -------
+    DataFrame
+        Indexed by variable: `contrast`, the columns of `at` and `by`, then `estimate`, `se`,
+        `statistic`, `p`, `lower` and `upper`. As in `tidy()`, a MAP fit has no `p`.
+
+    Examples
+    --------
+    >>> import statreg as sr
+    >>> fit = sr.fit("foodexp ~ poly(log(income), 2)", sr.datasets.load("engel"))
+    >>> table = sr.effects(fit, at={"income": [500, 2000]})
+    >>> table[["contrast", "income", "estimate", "se"]].round(2)
+             contrast  income  estimate    se
+    variable
+    income      slope     500      0.63  0.07
+    income      slope    2000      0.42  0.02
+    """
+    rows = rows_in_memory(fit, "effects()")
+    check_number("alpha", alpha, 0, 1)
+    observed = Scenario.of(fit.design, rows.frame, rows.positions)
+    foci = find_foci(observed, None if variables is None else _names("variables", variables))
+    if variables is None:
+        foci = [focus for focus in foci if len(focus.values) <= _MOST_LEVELS_UNASKED]
+    by = [] if by is None else _names("by", by)
+    settings, (codes, groups) = _settings(observed, at, by), _groups(rows, by)
+    if len(groups) * rows.p * max(len(foci), 1) > limits.CELLS:
+        raise InputError(f"by={listing(by)} makes {len(groups):,} groups: too many. Bin it.")
+    # Trials and counts' weights stand for repeated rows; precisions do not.
+    weights = np.broadcast_to(1.0 if fit.family.is_location else rows.w, rows.n)
+    averager = Averager(fit.estimate, codes, len(groups), weights)
+    parts = []
+    for setting in settings:
+        scenario = observed.setting(setting)
+        for at_focus, averages in enumerate(_averages(averager, scenario, foci)):
+            numbers = np.vstack([_numbers(fit, average, alpha) for average in averages])
+            parts.append((at_focus, _labelled(foci[at_focus], setting, groups, numbers)))
+    if not parts:
+        return pd.DataFrame(columns=["contrast", *_NUMBERS], index=pd.Index([], name="variable"))
+    table = pd.concat([part for _, part in sorted(parts, key=lambda part: part[0])])
+    if (undefined := table["estimate"].isna()).any():
+        warn(
+            f"Some effects of {listing(table.index[undefined].unique())} are NaN: they depend on "
+            "an aliased coefficient, or the slope is infinite in some rows."
+        )
+    if fit.uncertainty.unseen and (unseen := table["se"].isna() & ~undefined).any():
+        which = listing(table.index[unseen].unique())
+        warn(f"Some effects of {which} have no standard error: they rest on {UNSEEN}")
+    return table
+
+
+def _names(option: str, value: Any) -> list[str]:
+    names = [value] if isinstance(value, str) else value
+    is_list = isinstance(names, list | tuple | pd.Index)
+    if not is_list or not all(isinstance(name, str) for name in names):
+        raise InputError(f"{option} must be a column's name or a list of names.")
+    return list(dict.fromkeys(names))
+
+
+def _settings(observed: Scenario, at: Any, by: list[str]) -> list[dict[str, Any]]:
+    check_columns(observed, list(as_settings(at)))
+    grid = {}
+    for name, given in as_settings(at).items():
+        if name in by:
+            raise InputError(f"{name!r} is in both by= and at=. Leave it out of one.")
+        grid[name] = as_values(name, given, observed.frame.series(name).iloc[0])
+        _warn_if_far(name, observed.frame.values(name), read(pd.Series(grid[name]), name))
+    return [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+
+
+def _warn_if_far(name: str, fitted: Any, given: Any) -> None:
+    if isinstance(fitted, np.ndarray) and isinstance(given, np.ndarray):
+        margin = np.ptp(fitted) / 4
+        if given.min() < fitted.min() - margin or given.max() > fitted.max() + margin:
+            warn(f"Extrapolating: at= sets {name!r} far outside the range that it was fitted on.")
+
+
+def _groups(rows: Rows, by: list[str]) -> tuple[Array, pd.DataFrame]:
+    """Each row's group, and each group's values of `by`."""
+    if not by:
+        return np.zeros(rows.n, np.intp), pd.DataFrame(index=[0])
+    columns = {name: rows.frame.series(name).array[rows.row_mask.rows] for name in by}
+    grouped = pd.DataFrame(columns).groupby(by, dropna=False, observed=True)
+    return grouped.ngroup().to_numpy(), grouped.size().index.to_frame(index=False)
+
+
+def _averages(averager: Averager, scenario: Scenario, foci: list[EffectVariable]) -> Iterator[Any]:
+    """For each focus, its averages: one slope, or its contrasts in order."""
+    rates = [focus.rates(scenario) for focus in foci if not focus.values]
+    slopes = iter(averager.slopes(scenario, rates))
+    for focus in foci:
+        yield _contrasts(averager, scenario, focus) if focus.values else [next(slopes)]
+
+
+def _contrasts(averager: Averager, scenario: Scenario, focus: EffectVariable) -> Iterator[Average]:
+    place = focus.place
+    if place is not None and focus.is_coded and averager.adds_a_constant(scenario, place):
+        yield from averager.constant_contrasts(scenario, place, focus.values)
+        return
+    if (len(focus.values) - 2) * len(scenario) > _MOST_LEVEL_ROWS:
+        raise InputError(
+            f"{focus.name!r} has {len(focus.values):,} levels, and each needs a pass over "
+            f"{len(scenario):,} rows, which is too large a job. Leave it out of variables=."
+        )
+    reference = averager.prediction(focus.set_in(scenario, focus.values[0]))
+    for value in focus.values[1:]:
+        yield averager.prediction(focus.set_in(scenario, value)).minus(reference)
+
+
+def _numbers(fit: Fit, average: Average, alpha: float) -> Array:
+    gradient = average.gradient
+    undetermined = fit.estimate.solution.span.undetermined(Matrix(gradient.T))
+    value = np.where(undetermined, np.nan, average.value)
+    variance = fit.uncertainty.variances(gradient, curved=not fit.family.is_location)
+    se = wald.standard_errors(variance + 0 * value)
+    return wald.columns(value, se, fit.uncertainty.df, alpha, fit.has_tests)
+
+
+def _labelled(
+    focus: EffectVariable, setting: dict[str, Any], groups: pd.DataFrame, numbers: Array
+) -> pd.DataFrame:
+    contrasts = np.array(focus.contrasts, object)
+    groups = groups.take(np.tile(np.arange(len(groups)), len(contrasts)))
+    labels = {**setting, **{name: groups[name].array for name in groups}}
+    own = ("contrast", *_NUMBERS)
+    columns = {"contrast": contrasts.repeat(len(numbers) // len(contrasts))}
+    columns |= {f"`{name}`" if name in own else name: label for name, label in labels.items()}
+    columns |= dict(zip(_NUMBERS, numbers.T, strict=True))
+    return pd.DataFrame(columns, pd.Index([focus.name] * len(numbers), name="variable"))

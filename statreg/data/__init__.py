@@ -1,0 +1,1 @@
+"""Frames of any library, read as columns of numbers or labels."""

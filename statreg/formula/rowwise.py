@@ -1,0 +1,125 @@
+"""Whether unknown code gives each row a value that owes nothing to other rows, or to the time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from statreg.data.columns import Labels
+from statreg.data.frame import Frame
+from statreg.errors import InputError
+from statreg.formula.nodes import Column, Constant, Node, UserCall, guarded, has_rows
+from statreg.linalg.blocks import spread
+
+_WITNESSED = 1_000
+
+
+def works_row_by_row(node: UserCall, frame: Frame) -> bool:
+    """Whether a few rows alone, and others in reverse, get the values that they got among all."""
+    whole, count = node.values(frame), len(frame)
+    trials = [spread(count, min(count // 2 + 1, 50))[::-1], np.array([0]), np.array([count - 1])]
+    if not isinstance(whole, Labels) and whole.ndim == 1:
+        trials += [np.array([np.argmax(sign * np.nan_to_num(whole))]) for sign in (1, -1)]
+    # Filling a gap from other rows shows only in the rows that have one.
+    for column in _columns(node):
+        gaps = np.flatnonzero(frame.series(column.text).isna().to_numpy())
+        trials += [gaps[:1], gaps[-1:]] if len(gaps) else []
+    for rows in trials:
+        try:
+            part = node.values(frame.take(rows))
+        except InputError:
+            return False
+        if isinstance(whole, Labels) or isinstance(part, Labels):
+            same = _listed(whole[rows]) == _listed(part)
+        else:
+            same = part.shape == whole[rows].shape
+            same = same and np.allclose(part, whole[rows], rtol=1e-9, atol=0, equal_nan=True)
+        if not same:
+            return False
+    return True
+
+
+class Witness:
+    """A function's inputs in some training rows, and what it gave for them when fitting.
+
+    There is no telling what a function reads, so it is asked again whenever it is to be used.
+    """
+
+    def __init__(self, node: UserCall, frame: Frame, rows: Any) -> None:
+        def taken(operand: Node) -> Any:
+            values = operand.native(frame)
+            if isinstance(operand, Constant):
+                return values
+            return values.iloc[rows] if hasattr(values, "iloc") else np.asarray(values)[rows]
+
+        self.text, self.function = node.text, node.function
+        self.args = [taken(arg) for arg in node.args]
+        self.keywords = {key: taken(value) for key, value in node.keywords.items()}
+        self.result = self._run()
+
+    def _run(self) -> np.ndarray:
+        def fresh(value: Any) -> Any:
+            is_column = isinstance(value, pd.Series | pd.DataFrame | np.ndarray)
+            return copy(value) if is_column else value  # the function may write into it
+
+        keywords = {key: fresh(value) for key, value in self.keywords.items()}
+        return np.array(guarded(self.text, self.function, map(fresh, self.args), keywords))
+
+    def check(self) -> None:
+        now, then = self._run(), self.result
+        if now.dtype.kind == then.dtype.kind == "f" and now.shape == then.shape:
+            same = np.allclose(now, then, rtol=1e-9, atol=0, equal_nan=True)
+        else:
+            same = _listed(now.ravel()) == _listed(then.ravel())
+        if not same:
+            raise InputError(
+                f"{self.text} no longer gives the values that it gave when fitting: something "
+                "that it reads has changed. Put that back and pass it as an argument, or fit again."
+            )
+
+
+@dataclass(eq=False)
+class Watched(UserCall):
+    """The user's function, which is refused once it has changed."""
+
+    witness: Witness | None = None
+
+    def run(self, read: Callable[[Node], Any]) -> Any:
+        if self.witness is not None:
+            self.witness.check()
+        return super().run(read)
+
+
+def witness(node: UserCall, frame: Frame) -> Witness | None:
+    """A witness on rows spread over the frame, at each number's extremes and at each level."""
+    count = len(frame)
+    inputs = [n for n in (*node.args, *node.keywords.values()) if not isinstance(n, Constant)]
+    if not count or not all(has_rows(n.native(frame), count) for n in inputs):
+        return None
+    if count <= _WITNESSED:
+        return Witness(node, frame, np.arange(count))
+    rows = [spread(count, _WITNESSED)]
+    for values in (n.values(frame) for n in (node, *inputs)):
+        if isinstance(values, Labels):
+            rows.append(pd.Series(values.codes).drop_duplicates().index[:_WITNESSED].to_numpy())
+        else:
+            finite = np.nan_to_num(values)
+            rows += [finite.argmin(axis=0).ravel(), finite.argmax(axis=0).ravel()]
+    return Witness(node, frame, np.unique(np.concatenate(rows)))
+
+
+def _columns(node: Node) -> Iterator[Column]:
+    if isinstance(node, Column):
+        yield node
+    for part in (*getattr(node, "args", ()), *getattr(node, "keywords", {}).values()):
+        yield from _columns(part)
+
+
+def _listed(values: Any) -> list[Any]:
+    series = values.to_series() if isinstance(values, Labels) else pd.Series(values)
+    return [None if pd.isna(value) else value for value in series]

@@ -1,0 +1,193 @@
+"""The four residual plots."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from statreg.analysis.row_values import pearson_residuals
+from statreg.arguments import check_fit, rows_in_memory
+from statreg.errors import InputError, check_choice, check_count, counted
+from statreg.linalg import Array
+from statreg.plot import canvas
+from statreg.result import Fit
+
+_PANELS = ("fitted", "qq", "scale", "leverage")
+_STANDARDISED = "Standardised residual"
+_TREND_BINS = 200
+_TREND_SPAN = 2 / 3
+
+
+class Cloud(NamedTuple):
+    """A panel's points. The rows of greatest `interest` are labelled."""
+
+    x: Array
+    y: Array
+    interest: Array
+    titles: tuple[str, str, str]
+
+
+def residuals(fit: Fit, panel: str | None = None, *, named: int = 3, ax: Any = None) -> Any:
+    """Draw the four plots of R's `plot(fit)` and return the Figure; or one, and its Axes.
+
+    Parameters
+    ----------
+    panel
+        `"fitted"`: residuals against fitted values. `"qq"`: standardised residuals against
+        normal quantiles. `"scale"`: their spread against fitted values. `"leverage"`: them
+        against leverage. By default, all four.
+    named
+        How many rows to label with their index: those with the largest residuals or, in the last
+        panel, Cook's distances.
+    ax
+        One Axes for one panel, or four for all.
+
+    Examples
+    --------
+    >>> import statreg as sr
+    >>> len(sr.plot.residuals(sr.fit("stackloss ~ .", sr.datasets.load("stackloss"))).axes)
+    4
+    """
+    check_fit(fit)
+    check_choice("panel", panel, [*_PANELS, None])
+    named = check_count("named", named, 0)
+    if panel is None and ax is not None and np.size(ax) != len(_PANELS):
+        raise InputError("ax= needs four Axes. For one, choose a panel, such as panel='qq'.")
+    measures = _measures(fit)
+    if panel is not None:
+        ax = canvas.axes(ax)
+        canvas.caption(ax, _draw(ax, panel, fit, measures, named))
+        return ax
+    panels = canvas.figure(8.5, 6.8, 2)[1] if ax is None else [*map(canvas.axes, np.ravel(ax))]
+    for name, each in zip(_PANELS, panels, strict=True):
+        canvas.caption(each, _draw(each, name, fit, measures, named))
+    return panels[0].figure
+
+
+def _measures(fit: Fit) -> pd.DataFrame:
+    estimate = fit.estimate
+    rows, solution = rows_in_memory(fit, "plot.residuals()"), estimate.solution
+    if not fit.df_resid:
+        raise InputError("the fit passes through every row, so it has no residuals to draw.")
+    no_leverage = estimate.inverse is None
+    measures = pd.DataFrame(index=rows.index) if no_leverage else fit.influence()
+    measures["fitted"] = rows.each(lambda block: block.eta(solution.coef))
+    measures["residual"] = pearson_residuals(estimate)
+    if no_leverage:
+        measures["standardized"] = measures["residual"].to_numpy() / fit.scale**0.5
+        measures["leverage"] = measures["cooks_distance"] = np.nan
+    return measures
+
+
+def _draw(ax: Any, panel: str, fit: Fit, measures: pd.DataFrame, named: int) -> list[str]:
+    x, y, interest, (title, *names) = cloud = _cloud(panel, fit, measures)
+    drawn, usable = canvas.thinned(x, y), np.isfinite(x) & np.isfinite(y)
+    canvas.scatter(ax, x[drawn], y[drawn])
+    ax.set_title(title, fontsize="medium")
+    canvas.name_axes(ax, *names)
+    if not usable.any():
+        return ["Not defined for this fit, or too large to compute."]
+    colour = canvas.colours(1)[0]
+    if panel in ("fitted", "leverage"):
+        ax.axhline(0, color=canvas.GREY, linewidth=0.6)
+    if panel == "qq":
+        _quartile_line(ax, y[usable], colour)
+    elif panel == "leverage":
+        _cook_contours(ax, fit, colour)
+    else:
+        ax.plot(*_trend(x[usable], y[usable], fit.family.is_robust), color=colour, linewidth=1.8)
+    ranked = np.flatnonzero(usable & np.isfinite(interest))
+    _label(ax, cloud, ranked[np.argsort(-interest[ranked])[:named]], measures.index)
+    lost = f"{counted(int((~usable).sum()), 'row')} with no standardised residual."
+    return [canvas.thinning_note(len(drawn), int(usable.sum())), lost * (not usable.all())]
+
+
+def _cloud(panel: str, fit: Fit, measures: pd.DataFrame) -> Cloud:
+    names = ["fitted", "residual", "standardized", "leverage", "cooks_distance"]
+    fitted, residual, y, leverage, cooks = measures[names].to_numpy().T
+    additive = fit.family.is_location
+    along = f"Fitted {fit.design.response.name}" + ("" if additive else " (link scale)")
+    if panel == "fitted":
+        kind = "Weighted residual" if fit.spec.weights else "Residual"
+        titles = ("Residuals", along, kind if additive else "Pearson residual")
+        return Cloud(fitted, residual, np.abs(residual), titles)
+    if panel == "qq":
+        titles = ("Normal Q–Q", "Normal quantile", _STANDARDISED)
+        return Cloud(_normal_scores(y), y, np.abs(y), titles)
+    if panel == "scale":
+        root = np.sqrt(np.abs(y))
+        return Cloud(
+            fitted, root, root, ("Scale and location", along, f"√|{_STANDARDISED.lower()}|")
+        )
+    return Cloud(leverage, y, cooks, ("Influence", "Leverage", _STANDARDISED))
+
+
+def _normal_scores(y: Array) -> Array:
+    x, count = np.full(len(y), np.nan), int(np.sum(~np.isnan(y)))
+    margin = 3 / 8 if count <= 10 else 1 / 2  # R's ppoints.
+    shares = (np.arange(1, count + 1) - margin) / (count + 1 - 2 * margin)
+    x[np.argsort(y)[:count]] = special.ndtri(shares)
+    return x
+
+
+def _quartile_line(ax: Any, y: Array, colour: Any) -> None:
+    quartile, (low, high) = special.ndtri(0.75), np.quantile(y, [0.25, 0.75])
+    ax.axline((-quartile, low), (quartile, high), color=colour, linewidth=1.2)
+
+
+def _cook_contours(ax: Any, fit: Fit, colour: Any) -> None:
+    """Where r²h / (edf (1 − h)) is 0.5 and 1. Only under least squares is that Cook's distance."""
+    right, (low, high) = min(ax.get_xlim()[1], 1.02), ax.get_ylim()
+    ax.set(xlim=(0, right), ylim=(low, high))
+    leverage, entries = np.linspace(0, min(right, 1), 100)[1:], []
+    for distance, style in ((0.5, ":"), (1, "--")) if fit.family.is_quadratic else ():
+        bound = np.sqrt(distance * fit.edf * (1 - leverage) / leverage)
+        if bound[-1] < max(-low, high):
+            lines = ax.plot(leverage, np.c_[bound, -bound], style, color=colour, linewidth=1)
+            entries.append((lines[0], f"Cook's distance {distance}"))
+    canvas.legend(ax, entries)
+
+
+def _trend(x: Array, y: Array, robust: bool) -> tuple[Array, Array]:
+    """A local linear smoother through bins of equal counts, so that it costs one sort."""
+    # Several rows to a bin, so that no lone row at an end draws the line to itself.
+    bins = np.array_split(np.argsort(x), np.clip(len(x) // 8, min(len(x), 12), _TREND_BINS))
+    x, y = (np.array([values[rows].mean() for rows in bins]) for values in (x, y))
+    if robust:  # The outliers that the fit ignored should not bend its trend either.
+        low, high = np.quantile(y, [0.25, 0.75])
+        y = np.clip(y, 2 * low - high, 2 * high - low)
+    gaps = (x - x[:, None]) / (np.ptp(x) or 1)
+    reach = np.quantile(np.abs(gaps), _TREND_SPAN, axis=1, keepdims=True) + 1e-9
+    weights = np.maximum(1 - np.abs(gaps / reach) ** 3, 0) ** 3
+    weights /= weights.sum(axis=1, keepdims=True)
+    middle = (weights * gaps).sum(axis=1)
+    centred = gaps - middle[:, None]
+    slope = (weights * centred) @ y / ((weights * centred**2).sum(axis=1) + 1e-12)
+    return x, weights @ y - slope * middle
+
+
+def _label(ax: Any, cloud: Cloud, rows: Array, index: pd.Index) -> None:
+    x, y, middle = cloud.x[rows], cloud.y[rows], np.mean(ax.get_xlim())
+    ax.scatter(x, y, 16, color=canvas.colours(2)[1], linewidths=0, zorder=3)
+    near = (np.abs(x - x[:, None]) < 0.12 * np.ptp(ax.get_xlim())) & (
+        np.abs(y - y[:, None]) < 0.04 * np.ptp(ax.get_ylim())
+    )
+    # Labels that would overlap are stacked, the higher point's on top.
+    rank = np.argsort(np.argsort(y, kind="stable"))
+    lifts = 5 * (near * np.sign(rank[:, None] - rank)).sum(axis=1)
+    # Each points away from its neighbours, or else towards the middle of the panel.
+    leftwards = np.where(near.sum(axis=1) > 1, x * near.sum(axis=1) < near @ x, x > middle)
+    for across, up, lift, left, name in zip(x, y, lifts, leftwards, index[rows], strict=True):
+        side, step = ("right", -4) if left else ("left", 4)
+        ax.annotate(
+            canvas.literal(name, 30),
+            (across, up),
+            (step, lift),
+            textcoords="offset points",
+            ha=side,
+            va="center",
+            fontsize="x-small",
+        )

@@ -1,0 +1,1 @@
+"""What the marginal likelihood (the evidence; REML) decides: prior variances and bandwidths."""

@@ -1,0 +1,214 @@
+"""Rows that are not independent, whose shared noise the evidence would take for a curve.
+
+θ is learnt under a working correlation, whose one parameter the evidence chooses too. The fit
+itself still treats the rows alike, so each column's penalty is then multiplied by its design effect
+(Kish 1965): how much more its sum with the noise varies than if the rows were independent.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from scipy import optimize, special
+
+from statreg.design.source import ModelRows
+from statreg.linalg import Array
+from statreg.linalg.blocks import Block, Source, mixed, row_hashes
+from statreg.linalg.matrix import Matrix, as_array
+from statreg.solvers.hessian import CrossProducts, ExplicitHessian
+from statreg.tuning.evidence.problem import Problem
+from statreg.tuning.evidence.reml import Dispersion, Evidence, Point
+
+# The correlations that are tried first, as logits.
+_LOGITS = np.array([-6.0, -2.5, -1.0, 0.5, 2.0, 3.5, 5.0])
+# Repeated rows are looked for among this many distinct rows.
+_MOST_PAIRS = 3000
+_LEAST_REPEATED = 10
+
+
+class Correlation(Protocol):
+    """A correlation matrix R(ρ), through the cross-products of A = √W [X, y]."""
+
+    def whitened(self, rho: float) -> tuple[Any, float]:
+        """AᵀR⁻¹A and log |R|."""
+
+    def neighbours(self) -> Any:
+        """The cross-products of the sums of A's rows over those that are correlated."""
+
+    def design_effect(self, rho: float, ratio: Array) -> Array:
+        """For columns whose diagonal of `neighbours` is `ratio` times that of AᵀA."""
+
+
+class Exchangeable(NamedTuple):
+    """Rows in one cluster have the correlation ρ."""
+
+    gram: Any
+    sums: Matrix
+    sizes: Array
+
+    def whitened(self, rho: float) -> tuple[Any, float]:
+        totals = 1 - rho + self.sizes * rho
+        gram = (self.gram - self.sums.gram(rho / totals)) / (1 - rho)
+        return gram, float(np.sum((self.sizes - 1) * np.log1p(-rho) + np.log(totals)))
+
+    def neighbours(self) -> Any:
+        return self.sums.gram()
+
+    def design_effect(self, rho: float, ratio: Array) -> Array:
+        return 1 + rho * (ratio - 1)
+
+
+class Autoregressive(NamedTuple):
+    """Rows k apart have the correlation ρᵏ. `pairs` is for the sums of each row and the next."""
+
+    gram: Any
+    pairs: Any
+    ends: Any
+    rows: int
+
+    def whitened(self, rho: float) -> tuple[Any, float]:
+        gram = (1 + rho) ** 2 * self.gram - rho * self.pairs - rho**2 * self.ends
+        return gram / (1 - rho**2), (self.rows - 1) * float(np.log1p(-(rho**2)))
+
+    def neighbours(self) -> Any:
+        return self.pairs
+
+    def design_effect(self, rho: float, ratio: Array) -> Array:
+        product = rho * np.clip(ratio / 2 - 1, 0, 1)
+        return (1 + product) / (1 - product)
+
+
+class Maximum(NamedTuple):
+    """`gain` is how far the objective rose from where the search began."""
+
+    evidence: Evidence
+    point: Point
+    # Each column's design effect.
+    inflation: Array
+    objective: float
+    gain: float
+    logit: float = np.nan
+
+
+def correlations(
+    rows: ModelRows, source: Source, change: Callable[[Block], Block], sums: CrossProducts, cov: Any
+) -> list[Correlation]:
+    """Those that `cov` declares, for the `source` that `change` makes of the rows' blocks."""
+    slopes = None
+    if source.absorbed is not None:
+        # A large factor's cross-products are diagonal only while the rows are independent.
+        easy, hessian = source.absorbed, sums.hessian.explicit()
+        cross = np.column_stack([hessian.part(easy, ~easy), sums.gradient[easy]])
+        slopes = easy, cross / np.maximum(hessian.diagonal[easy], 1e-300)[:, None]
+    terms = partial(_terms, source.centre if source.has_intercept else 0.0, slopes)
+    gram = source.sum(lambda block: terms(block).gram())
+    if cov.is_serial:
+        A = Matrix.stacked(source.sum(lambda block: [terms(block)]))
+        ends = A.rows(np.array([0, source.n - 1])).gram()
+        return [Autoregressive(gram, A.moving_sums(2).gram(), ends, source.n)]
+
+    def by_cluster(block: Block, keys: Array) -> list[tuple[Array, Array, Matrix]]:
+        keys, codes, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+        return [(keys, sizes, terms(change(block)).grouped(codes, len(keys), np.ones(len(codes))))]
+
+    found: list[Correlation] = []
+    for column in cov.columns:
+        keys, sizes, parts = zip(*rows.sum_with_clusters(column, by_cluster), strict=True)
+        codes = np.unique(np.concatenate(keys), return_inverse=True)[1]
+        total = Matrix.stacked(parts).grouped(codes, codes.max() + 1, np.ones(len(codes)))
+        found.append(Exchangeable(gram, total, np.bincount(codes, np.concatenate(sizes))))
+    return found
+
+
+def _terms(centre: float, slopes: tuple[Array, Array] | None, block: Block) -> Matrix:
+    """√W [X, y], less what a large factor explains."""
+    X, y = block.X, block.y - block.offset - centre
+    if slopes is None:
+        is_sparse = None if X.sparse is None else np.append(X.is_sparse, False)
+        return Matrix(np.vstack([X.dense, y]), X.sparse, is_sparse).scaled(np.sqrt(block.w))
+    easy, coef = slopes
+    dense = np.vstack([X.columns(~easy).to_array().T, y]) - X.columns(easy).times(coef).T
+    empty = X.columns(easy).scaled(0.0).sparse
+    empty.eliminate_zeros()
+    return Matrix(dense, empty, np.append(easy, False)).scaled(np.sqrt(block.w))
+
+
+def correlated_maximum(
+    problem: Problem,
+    correlation: Correlation,
+    nobs: int,
+    dispersion: Dispersion,
+    tolerance: float,
+    last: Maximum | None,
+) -> Maximum:
+    """Over θ and ρ: from a coarse grid, or from the `last` maximum."""
+    tried: list[Maximum] = []
+
+    def at(logit: float, start: Array | None) -> float:
+        gram, log_determinant = correlation.whitened(float(special.expit(logit)))
+        evidence = problem.evidence(problem.turned(_as_squares(gram)), nobs, dispersion)
+        point = evidence.maximum(start, tolerance)
+        objective = point.objective - log_determinant / 2
+        tried.append(Maximum(evidence, point, np.ones(0), objective, point.gain, logit))
+        return -objective
+
+    for logit in _LOGITS if last is None else [last.logit]:
+        at(logit, None if last is None else last.point.theta)
+    best = max(tried, key=lambda found: found.objective)
+    bounds = np.clip([best.logit - 1.5, best.logit + 1.5], _LOGITS[0], _LOGITS[-1])
+    optimize.minimize_scalar(at, None, bounds, (best.point.theta,), "bounded", None, {"xatol": 0.2})
+    best = max(tried, key=lambda found: found.objective)
+    alone, together = (
+        problem.turned(_as_squares(gram)).hessian.diagonal
+        for gram in (correlation.whitened(0.0)[0], correlation.neighbours())
+    )
+    ratio = np.divide(together, alone, out=np.ones(len(alone)), where=alone > 0)
+    effect = correlation.design_effect(float(special.expit(best.logit)), ratio)
+    gain = best.objective - tried[0].objective + tried[0].gain
+    return best._replace(inflation=np.maximum(effect, 1.0), gain=gain)
+
+
+def _as_squares(gram: Any) -> CrossProducts:
+    last = as_array(gram[[-1]])[0]
+    return CrossProducts(ExplicitHessian(gram[:-1, :-1]), last[:-1], float(last[-1]))
+
+
+def repetition(rows: Source) -> float:
+    """The design effect of rows that were entered more than once; 1 if ties look like chance.
+
+    Rows that share their predictors are copies if they also share their response far more often
+    than other rows do. A coarse response must do so nearly always.
+    """
+    parts = rows.sum(lambda block: [_patterns(block)])
+    x, y, counts = _counted(*map(np.concatenate, zip(*parts, strict=True)))
+    group = np.unique(x, return_inverse=True)[1]
+    sizes = np.bincount(group, counts)
+    tied = sizes[group] > 1
+    if (sizes > 1).sum() < _LEAST_REPEATED:
+        return 1.0
+    agreement = np.average((counts - 1)[tied] / (sizes[group] - 1)[tied], weights=counts[tied])
+    chance = np.square(
+        np.bincount(np.unique(y, return_inverse=True)[1], counts) / counts.sum()
+    ).sum()
+    # Cohen's kappa, against a threshold that rises with the chance.
+    if agreement - chance <= (0.5 if chance < 0.2 else 0.95) * (1 - chance):
+        return 1.0
+    return float(counts @ counts / counts.sum())
+
+
+def _patterns(block: Block) -> tuple[Array, Array, Array]:
+    x = mixed(row_hashes(block.X) + np.asarray(block.offset + 0.0).view(np.uint64))
+    return _counted(x, block.y, np.ones(len(x)))
+
+
+def _counted(x: Array, y: Array, counts: Array) -> tuple[Array, Array, Array]:
+    """The first distinct pairs by the hash x, and their counts: the same for any partitioning."""
+    chosen = np.flatnonzero(x <= np.unique(x)[:_MOST_PAIRS][-1])
+    chosen = chosen[np.lexsort((y[chosen], x[chosen]))]
+    x, y = x[chosen], y[chosen]
+    firsts = np.flatnonzero(np.append(True, (x[1:] != x[:-1]) | (y[1:] != y[:-1])))
+    counts, firsts = np.add.reduceat(counts[chosen], firsts), firsts[:_MOST_PAIRS]
+    return x[firsts], y[firsts], counts[:_MOST_PAIRS]

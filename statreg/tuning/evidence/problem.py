@@ -1,0 +1,160 @@
+"""Every Gaussian prior of a design as one variance model, and the way back to a design."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from statreg.design.layout import Design
+from statreg.linalg import Array
+from statreg.linalg.coordinates import Coordinates
+from statreg.solvers.hessian import CrossProducts, ExplicitHessian
+from statreg.solvers.inverse import invert
+from statreg.tuning.evidence.reml import Dispersion, Evidence, Point, VarianceModel
+from statreg.tuning.evidence.smooth_term import FLOOR, SmoothTerm
+from statreg.tuning.groups import Group, penalty_of
+
+# A ridge on ordinary columns may go as low as rounding allows.
+_PLAIN_FLOOR = 1e-13
+# The least variance of the noise, as a share of the signal's, in a fit that could interpolate.
+_LEAST_NOISE = 1e-3
+
+
+class Settled(NamedTuple):
+    """The design and the groups at the evidence's maximum, for the columns that were included."""
+
+    design: Design
+    groups: list[Group]
+    # From the columns that the sums were taken on to the final ones.
+    coordinates: Coordinates
+    # `Evidence.sensitivity`, for the final columns; None with no smooth.
+    sensitivity: Array | None
+
+    def sums(self, sums: CrossProducts) -> CrossProducts:
+        """These sums, for the final columns."""
+        return sums if self.sensitivity is None else _transformed(sums, self.coordinates)
+
+
+class Problem:
+    """The columns that are `included`, turned so that each has a prior of its own.
+
+    The ordinary columns come first, then the smooths' lines, then their atoms. So a line that other
+    terms already span is the one to be found aliased. `sums` sets the unit of the variances.
+    """
+
+    def __init__(
+        self, design: Design, groups: list[Group], included: Array, sums: CrossProducts, nobs: int
+    ) -> None:
+        self.design, self.groups, self.included = design, groups, included
+        self._places = places = np.cumsum(included) - 1
+        self.smooths = [SmoothTerm(g, design, places, nobs) for g in groups if g.is_smooth(design)]
+        self._ridges = [g for g in groups if g.prior.is_learnt and not g.is_smooth(design)]
+        self._plain = included.copy()
+        for smooth in self.smooths:
+            self._plain[smooth.term.columns] = False
+        cells = [(cell, smooth.dictionary) for smooth in self.smooths for cell in smooth.cells]
+        blocks: list[tuple[Array, Array | None]] = [(places[self._plain], None)]
+        blocks += [(cell, dictionary.lines) for cell, dictionary in cells]
+        blocks += [(cell, dictionary.atoms) for cell, dictionary in cells]
+        self.coordinates = Coordinates(blocks, int(included.sum()))
+        self._among_plain = np.cumsum(self._plain) - 1
+        self._lines, self._atoms = list[Array](), list[Array]()
+        models, at = [self._ridge(group, sums, nobs) for group in self._ridges], 1
+        for smooth in self.smooths:
+            for found, first in ((self._lines, at), (self._atoms, at + len(cells))):
+                spans = self.coordinates.spans[first : first + len(smooth.cells)]
+                found.append(np.arange(spans[0].start, spans[-1].stop).reshape(len(spans), -1))
+            columns = np.append(self._atoms[-1], self._among_plain[smooth.powers])
+            models.append(smooth.model(columns, sums.hessian.explicit(), nobs))
+            at += len(smooth.cells)
+        self.parts, self.model = models, VarianceModel.joined(models)
+        given = [group for group in groups if not group.prior.is_learnt]
+        self._fixed = self._padded(penalty_of(given, design).l2)
+        absorbed = None if design.absorbed is None else self._padded(design.absorbed)
+        self._absorbed = absorbed if absorbed is not None and absorbed.any() else None
+        leading = Coordinates(blocks[: 1 + len(cells)], self.coordinates.width)
+        self._aliased = self._aliased_among(sums, leading) if self.smooths else False
+
+    def _aliased_among(self, sums: CrossProducts, leading: Coordinates) -> Array:
+        """The unpenalised columns that earlier ones span. All are among the `leading`."""
+        is_free = self._fixed == 0
+        is_free[self.model.columns] = False
+        is_free, aliased = is_free[: leading.size], np.zeros(len(is_free), bool)
+        absorbed = None if self._absorbed is None else self._absorbed[: leading.size]
+        hessian = _transformed(sums, leading).hessian
+        kept = invert(hessian, np.zeros(leading.size), absorbed, is_free).kept
+        aliased[: leading.size] = is_free & ~kept
+        return aliased
+
+    def _padded(self, values: Array) -> Array:
+        """The ordinary columns' values, and zeros for the smooths'."""
+        return np.pad(values[self._plain], (0, self.coordinates.size - int(self._plain.sum())))
+
+    def _ridge(self, group: Group, sums: CrossProducts, nobs: int) -> VarianceModel:
+        """One parameter, which is 0 where the prior and the noise have the same variance."""
+        unit = group.unit(self.design).l2
+        information = sums.hessian.diagonal[self._places[unit > 0]]
+        typical = float((information / unit[unit > 0]).sum()) / nobs or 1.0
+        is_basis = any(self.design.terms[at].basis for at in group.terms)
+        floor = FLOOR if is_basis else _PLAIN_FLOOR
+        if len(information) >= nobs - 1 and not self.design.terms[group.terms[0]].is_curve:
+            # These columns can fit every row, and the noise would vanish with λ, to no purpose.
+            floor = _LEAST_NOISE * len(information) / nobs
+        return VarianceModel.of_ridge(self._padded(typical * unit), floor)
+
+    def turned(self, sums: CrossProducts) -> CrossProducts:
+        return _transformed(sums, self.coordinates) if self.smooths else sums
+
+    def evidence(self, turned: CrossProducts, nobs: float, dispersion: Dispersion) -> Evidence:
+        return Evidence(
+            turned, nobs, self.model, self._fixed, dispersion, self._absorbed, self._aliased
+        )
+
+    def settled(
+        self, sums: CrossProducts, evidence: Evidence, point: Point, inflation: Array
+    ) -> Settled:
+        """At a maximum, with each column's precision multiplied by its design effect."""
+        design, l2, learnt = self.design, point.l2 * inflation, dict[Group, Group]()
+        for group in self._ridges:
+            unit = group.unit(design).l2
+            columns = self._among_plain[np.flatnonzero(unit)]
+            lam = np.median(point.l2[columns] / unit[unit > 0]) * inflation[columns].mean()
+            learnt[group] = group.with_prior(lam=float(lam))
+        if not self.smooths:
+            return Settled(design, [learnt.get(g, g) for g in self.groups], self.coordinates, None)
+        forces = evidence.sensitivity(point) * inflation[:, None]
+        # For each term, its blocks of the final coordinates and their rows of the forces.
+        blocks, rows, mixings = {}, {}, {}
+        for smooth, lines, atoms in zip(self.smooths, self._lines, self._atoms, strict=True):
+            found = smooth.reduced(sums.hessian.explicit(), l2[atoms], point.inverse.kept[lines])
+            place, group = smooth.group.terms[-1], smooth.group
+            mixed = [block for mixing in found.mixings for block in mixing.blocks]
+            mixings[place], blocks[place] = found.mixings, [*zip(smooth.cells, mixed, strict=True)]
+            scales, rows[place] = {place: list[float]()}, list[Array]()
+            for free, of_atoms, own in zip(found.free, found.of_atoms, atoms, strict=True):
+                scales[place] += [0.0] * free + [1.0] * of_atoms.shape[1]
+                rows[place] += [np.zeros((free, forces.shape[1])), of_atoms.T @ forces[own]]
+            for at in group.terms[:-1]:
+                precisions = l2[self._among_plain[design.terms[at].columns]]
+                scales[at] = np.sqrt(precisions / found.lam).tolist()
+            in_order = np.concatenate([scales[at] for at in sorted(scales)])
+            group = replace(group, scaled=group.terms, scales=in_order)
+            learnt[smooth.group] = group.with_prior(lam=found.lam)
+        for at, term in enumerate(design.terms):
+            if at not in blocks:
+                columns = term.columns.start + np.flatnonzero(self.included[term.columns])
+                blocks[at] = [(self._places[columns], None)]  # type: ignore[list-item]
+                rows[at] = [forces[self._among_plain[columns]]]
+        return Settled(
+            design.with_mixings(mixings),
+            [learnt.get(group, group) for group in self.groups],
+            Coordinates([b for at in sorted(blocks) for b in blocks[at]], self.coordinates.width),
+            np.vstack([part for at in sorted(rows) for part in rows[at]]),
+        )
+
+
+def _transformed(sums: CrossProducts, coordinates: Coordinates) -> CrossProducts:
+    matrix = coordinates.gram(sums.hessian.explicit().matrix)
+    return CrossProducts(ExplicitHessian(matrix), coordinates.inner(sums.gradient), sums.total)

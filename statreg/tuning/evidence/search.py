@@ -1,0 +1,194 @@
+"""All that the evidence decides: the bases' variants, and the variances of Gaussian priors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from statreg.bases import Basis
+from statreg.design.layout import Design
+from statreg.design.source import ModelRows
+from statreg.families import Family
+from statreg.linalg import Array
+from statreg.solvers import Solution
+from statreg.solvers.hessian import CrossProducts, cross_products
+from statreg.tuning import ridge
+from statreg.tuning.evidence.bandwidth import best_variant, unsettled
+from statreg.tuning.evidence.choose_bases import has_curve
+from statreg.tuning.evidence.problem import Problem
+from statreg.tuning.evidence.reml import Dispersion
+from statreg.tuning.evidence.working import (
+    SMOOTH_TOLERANCE,
+    Iteration,
+    first_response,
+    widened,
+    working_response,
+)
+from statreg.tuning.groups import Group, columns_outside, penalty_of
+from statreg.tuning.path import Path
+
+_MOST_BASIS_ROUNDS = 3
+
+
+class Learnt(NamedTuple):
+    """The rows under their final design, and the groups with λ filled in."""
+
+    rows: ModelRows
+    groups: list[Group]
+    paths: dict[str, Path]
+    # The last refit's coefficients; and that fit, if it is exact.
+    coef: Array | None = None
+    solution: Solution | None = None
+    converged: bool = True
+    dispersion: float = 1.0
+    sensitivity: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """For the bases and the strengths of these Gaussian priors. `left_out` terms are ignored."""
+
+    family: Family
+    groups: list[Group]
+    left_out: list[Group]
+    cov: Any
+
+    def run(self, rows: ModelRows) -> Learnt:
+        variants, is_quadratic = unsettled(rows.design), self.family.is_quadratic
+        bounds, found = self._bounds(rows), None
+        for _ in range(_MOST_BASIS_ROUNDS if variants and not is_quadratic else 1):
+            before = _bases(rows.design)
+            if variants:
+                judged = bounds if is_quadratic or found else Dispersion()
+                rows = self._with_best_bases(rows, variants, self._working(rows, found), judged)
+            if found and before == _bases(rows.design):
+                break
+            narrow = _with_stand_ins(rows)
+            found = Iteration(narrow, self.family, self.groups, self.left_out, self.cov, bounds)
+        assert found is not None
+        return self._learnt(rows, found, bounds)
+
+    def _included(self, design: Design) -> Array:
+        return columns_outside(self.left_out, design)
+
+    def _bounds(self, rows: ModelRows) -> Dispersion:
+        """Beside a curve, counts may vary more than their law allows, but not less."""
+        family = self.family
+        if family.is_quadratic and not family.learnt:
+            return Dispersion(family.variance, family.variance)
+        if family.noise:
+            return Dispersion()
+        shown = has_curve(rows.design) and rows.sum(lambda b: int(family.shows_dispersion(b.y)))
+        return Dispersion(1.0, np.inf if shown else 1.0)
+
+    def _working(self, rows: ModelRows, found: Iteration | None) -> ModelRows:
+        """The rows with a working response, which they keep under any design."""
+        if self.family.is_quadratic:
+            return rows
+        if found is None or found.fitted is None:
+            return rows.with_response(partial(first_response, self.family))
+        design = found.settled.design
+        coef = widened(found.fitted.coef, self._included(design))
+        response = partial(working_response, replace(found.fitted, coef=coef))
+        return rows.with_design(design).with_response(response)
+
+    def _with_best_bases(
+        self,
+        rows: ModelRows,
+        variants: dict[int, list[Basis]],
+        working: ModelRows,
+        bounds: Dispersion,
+    ) -> ModelRows:
+        def judge(design: Design, sums: CrossProducts) -> float:
+            problem = Problem(design, self.groups, self._included(design), sums, rows.n)
+            evidence = problem.evidence(problem.turned(sums), rows.n, bounds)
+            return evidence.maximum(None, SMOOTH_TOLERANCE / 10).objective
+
+        for place in [*variants] * min(len(variants), 2):
+            narrow = working.with_design(_with_stand_ins(rows).design)
+            best = best_variant(narrow, place, variants[place], self._included, judge)
+            rows = rows.with_design(rows.design.with_basis(place, best.basis))
+        if best.sums and self._serves_the_fit(rows) and _with_stand_ins(rows) is rows:
+            rows.memo["squares"] = best.sums
+        return rows
+
+    def _serves_the_fit(self, rows: ModelRows) -> bool:
+        """Whether the search's sums are those that the final fit needs, which saves a pass."""
+        return self.family.is_quadratic and not self.left_out and not rows.wide
+
+    def _learnt(self, rows: ModelRows, found: Iteration, bounds: Dispersion) -> Learnt:
+        settled, fitted = found.settled, found.fitted
+        design = settled.design
+        for place, basis in enumerate(_bases(rows.design)):
+            if basis is not None and basis is not design.variables[place].basis:
+                design = design.with_basis(place, basis)
+        final = rows if design is rows.design else rows.with_design(design)
+        included, centre = self._included(design), found.source.centre
+        if design is settled.design:
+            sums = found.sums
+        else:
+            working = self._working(rows, found).with_design(design)
+            sums, centre, fitted = cross_products(working.columns(included)), working.centre, None
+        if self._serves_the_fit(final):
+            final.memo["squares"] = sums
+        return Learnt(
+            final,
+            settled.groups,
+            self._paths(final, settled.groups, sums, centre, bounds),
+            widened(fitted.coef, included) if fitted else None,
+            fitted if included.all() else None,
+            found.converged,
+            1.0 if self.family.noise else found.dispersion,
+            self._sensitivity(found, design),
+        )
+
+    def _sensitivity(self, found: Iteration, design: Design) -> Array | None:
+        """For the final design, in which stand-ins have given way to their bases."""
+        settled = found.settled
+        if settled.sensitivity is None:
+            return None
+        forces = widened(settled.sensitivity.T, self._included(settled.design)).T
+        moved = np.zeros((len(design.names), forces.shape[1]))
+        for old, new in zip(settled.design.terms, design.terms, strict=True):
+            if old.basis is new.basis:
+                moved[new.columns] = forces[old.columns]
+        return moved
+
+    def _paths(
+        self,
+        rows: ModelRows,
+        groups: list[Group],
+        sums: CrossProducts,
+        centre: float,
+        bounds: Dispersion,
+    ) -> dict[str, Path]:
+        """The working problem's evidence, as each learnt λ alone moves."""
+        design, paths, included = rows.design, {}, self._included(rows.design)
+        if has_curve(design):
+            # Bumps span few directions however many they are, which their cross-products show.
+            sums = sums._replace(hessian=sums.hessian.explicit())
+        working = rows.columns(included).fresh()
+        working.centre, working.memo["squares"] = centre, sums
+        l2 = penalty_of(groups, design).l2[included]
+        for before, group in zip(self.groups, groups, strict=True):
+            if before.prior.is_learnt:
+                unit, lam = group.unit(design).l2[included], group.prior.lam or 0.0
+                few = design.terms[group.terms[-1]].is_curve or ridge.has_spectrum(working, unit)
+                path = ridge.evidence_path(working, unit, l2 * (unit == 0), lam, bounds, few)
+                paths[group.name] = path._replace(coefs=widened(path.coefs, included))
+        return paths
+
+
+def _bases(design: Design) -> list[Basis | None]:
+    return [variable.basis for variable in design.variables]
+
+
+def _with_stand_ins(rows: ModelRows) -> ModelRows:
+    design = rows.design
+    for place, basis in enumerate(_bases(design)):
+        if basis is not None and (stand_in := basis.stand_in()) is not basis:
+            design = design.with_basis(place, stand_in)
+    return rows if design is rows.design else rows.with_design(design)

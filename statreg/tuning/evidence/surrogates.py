@@ -1,0 +1,58 @@
+"""Ridges that stand in for any prior while bandwidths and the other strengths are chosen."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from statreg.design.source import ModelRows
+from statreg.families import Family
+from statreg.priors import Penalty, Ridge
+from statreg.solvers.hessian import cross_products
+from statreg.tuning.evidence.bandwidth import unsettled
+from statreg.tuning.evidence.search import Learnt, Search
+from statreg.tuning.groups import Group, penalty_of, standardised
+from statreg.tuning.ridge import MOST_SPECTRAL, typical_strength
+
+
+def settle_by_evidence(
+    rows: ModelRows, family: Family, groups: list[Group], cov: Any
+) -> tuple[Learnt, list[Penalty]]:
+    """Settle all that the evidence decides, and give each other group a penalty to start from."""
+    asked = [g for g in groups if g.prior.is_learnt and g.prior.by == "evidence"]
+    open_groups = [g for g in groups if g.prior.lam is None or g.prior.spread]
+    if not asked and not unsettled(rows.design) and len(open_groups) < 2:
+        return Learnt(rows, groups, {}), [group.penalty(rows.design) for group in groups]
+    proxies = {group: _proxies(rows, group) for group in groups}
+    large = [p for g in groups if g not in asked for p in proxies[g] if _is_large(rows, p)]
+    small = [proxy for group in groups for proxy in proxies[group] if proxy not in large]
+    learnt = Search(family, small, large, cov).run(rows)
+    rows, filled = learnt.rows, dict(zip(small, learnt.groups, strict=True))
+    for proxy in large:
+        lam = typical_strength(cross_products(rows).hessian.diagonal, proxy.unit(rows.design).l2)
+        filled[proxy] = proxy.with_prior(lam=lam)
+    current = [
+        penalty_of([filled[p] for p in proxies[g]] if g in open_groups else [g], rows.design)
+        for g in groups
+    ]
+    # If the evidence did not see some large terms, cross-validation has the last word.
+    settled = {g: filled[g].with_prior(lam=None, by="cv") if large else filled[g] for g in asked}
+    paths = {g.name: learnt.paths[g.name] for g in asked}
+    return learnt._replace(groups=[settled.get(g, g) for g in groups], paths=paths), current
+
+
+def _proxies(rows: ModelRows, group: Group) -> list[Group]:
+    prior, terms = group.prior, rows.design.terms
+    if not prior.l1_ratio and (prior.lam or prior.by == "evidence") and not prior.spread:
+        return [group]
+    parts: list[tuple[int, ...]] = [(at,) for at in group.terms if terms[at].basis]
+    plain = tuple(at for at in group.terms if not terms[at].basis)
+    parts += [plain] if plain and prior.lam != 0 else []
+    return standardised([Group(f"{group.name} {part}", part, Ridge()) for part in parts], rows)
+
+
+def _is_large(rows: ModelRows, group: Group) -> bool:
+    bases = (rows.design.terms[at].basis for at in group.terms)
+    settled = not any(basis and basis.variants() for basis in bases)
+    return settled and int(np.count_nonzero(group.unit(rows.design).l2)) > MOST_SPECTRAL

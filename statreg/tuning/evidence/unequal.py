@@ -1,0 +1,86 @@
+"""Noise that is larger along part of a curve, which the evidence would take for local detail.
+
+Where the leave-one-out residuals show it, θ is learnt again with each row weighted by its noise.
+As under dependence, the fit itself keeps the user's weights, and each column's penalty is
+multiplied by its design effect.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from statreg.bases.curve import Curve
+from statreg.linalg import Array
+from statreg.linalg.blocks import Block, Source
+from statreg.linalg.factored import Factored
+from statreg.solvers.hessian import cross_products
+from statreg.tuning.evidence.smooth_term import SmoothTerm
+
+# The noise's variance is a kernel average of this bandwidth, as a share of the axis, and its log
+# is drawn towards the overall one by this many rows.
+_BANDWIDTH, _PRIOR_ROWS = 0.12, 1.0
+_LEAST_VARIANCE = 1e-4
+# What it must add to the log-likelihood.
+_LEAST_GAIN = 6.0
+# A row whose columns share their weight with more rows than this has a leverage of about 0.
+_CROWD = 50
+_MOST_LEVERAGE = 0.999
+
+
+class NoiseProfile(NamedTuple):
+    """The noise's relative variance at each of one smooth's `columns`, and 0 at the others."""
+
+    columns: Array
+    variances: Array
+
+    def reweighted(self, block: Block) -> Block:
+        squared = block.X.columns(self.columns).squared()
+        sizes = squared.times(np.ones(squared.shape[1]))
+        found = squared.times(self.variances[self.columns])
+        return block._replace(
+            w=block.w * np.divide(sizes, found, np.ones(len(sizes)), where=found > 0)
+        )
+
+
+def noise_profile(
+    source: Source, smooths: list[SmoothTerm], coef: Array, root: Array
+) -> NoiseProfile | None:
+    """Along the curve where it is clearest, for a fit whose (XᵀWX + P)⁻¹ has this `root`."""
+    curves = [smooth for smooth in smooths if isinstance(smooth.term.basis, Curve)]
+    if not curves:
+        return None
+    information = cross_products(source).hessian.diagonal
+    rarity = np.divide(1, information, np.zeros(len(coef)), where=information > 0)
+    sums = partial(_sums, coef, Factored(root, root), rarity)
+    errors, counts, total = source.sum(sums)
+    best, most = None, _LEAST_GAIN
+    for curve in curves if total > 0 else []:
+        assert isinstance(basis := curve.term.basis, Curve)
+        kernel, cells = basis.kernel(_BANDWIDTH), curve.cells
+        # In rows, and in units of the mean error.
+        scale = source.n / (counts[cells].sum() or 1.0)
+        rows, error = counts[cells] * scale, errors[cells] * scale * source.n / total
+        nearby = rows @ kernel + 1e-300
+        variances = np.maximum(error @ kernel / nearby, _LEAST_VARIANCE)
+        variances **= nearby / (nearby + _PRIOR_ROWS)
+        gain = 0.5 * float(np.sum(error - rows * np.log(variances) - error / variances))
+        if gain > most:
+            profile = np.zeros(len(coef))
+            profile[cells] = variances
+            best, most = NoiseProfile(profile > 0, profile), gain
+    return best
+
+
+def _sums(
+    coef: Array, inverse: Factored, rarity: Array, block: Block
+) -> tuple[Array, Array, float]:
+    squared, weights = block.X.squared(), np.broadcast_to(block.w, len(block.y))
+    residual = block.y - block.eta(coef)
+    lonely = np.flatnonzero(squared.times(rarity) * weights * _CROWD > 1)
+    leverage = inverse.quadratic(block.X.rows(lonely)) * weights[lonely]
+    residual[lonely] /= 1 - np.minimum(leverage, _MOST_LEVERAGE)
+    errors = weights * residual**2
+    return squared.inner(errors), squared.inner(np.ones(len(errors))), float(errors.sum())

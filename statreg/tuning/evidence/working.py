@@ -1,0 +1,242 @@
+"""The evidence's maximum at fixed bases, under any family.
+
+Under Gaussian noise the rows' sums are all that it needs. Another family's loss is expanded about
+the current fit, which is Laplace's approximation at fixed weights: θ is chosen for that working
+least-squares problem, and the family is refitted, until θ stays (performance iteration; Gu 1992).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from statreg.design.source import ModelRows, NewResponse
+from statreg.families import Family
+from statreg.linalg import Array, PerRow
+from statreg.linalg.blocks import Block, Source
+from statreg.linalg.factored import Factored
+from statreg.priors import Penalty
+from statreg.solvers import Solution, solve
+from statreg.solvers.hessian import CrossProducts, cross_products, origin
+from statreg.solvers.inverse import invert
+from statreg.solvers.newton import descend, expand
+from statreg.tuning.evidence import dependence
+from statreg.tuning.evidence.choose_bases import has_curve, has_ties
+from statreg.tuning.evidence.dependence import Maximum
+from statreg.tuning.evidence.problem import Problem
+from statreg.tuning.evidence.reml import Dispersion
+from statreg.tuning.evidence.unequal import NoiseProfile, noise_profile
+from statreg.tuning.groups import Group, columns_outside, penalty_of
+
+# What a Newton step must promise, in log evidence: for smooths; for a ridge, whose λ is shown; and
+# under the first guess at a working response, which is itself rough.
+SMOOTH_TOLERANCE, _RIDGE_TOLERANCE, _FIRST_TOLERANCE = 1e-2, 1e-7, 1.0
+# What θ may still gain after the last refit.
+_ROUND_TOLERANCE = 0.1
+# The first refit may stop at this optimality gap.
+_FIRST_GAP = 0.01
+# If a refit moves a link's η by less than this, in root mean square, the weights and θ stay.
+_LEAST_MOVE = 0.06
+_MOST_ROUNDS = 40
+# After this many rounds θ is swinging, and takes ever shorter steps.
+_UNDAMPED_ROUNDS = 6
+# A ridge starts again no further out than this, since beyond it the evidence is level.
+_FARTHEST_START = 8.0
+
+
+class Iteration:
+    """Runs when it is made. `left_out` terms are ignored, and φ stays within `bounds`."""
+
+    def __init__(
+        self,
+        rows: ModelRows,
+        family: Family,
+        groups: list[Group],
+        left_out: list[Group],
+        cov: Any,
+        bounds: Dispersion,
+    ) -> None:
+        self._rows, self._family, self._left_out, self._cov = rows, family, left_out, cov
+        self._included, self._bounds = columns_outside(left_out, rows.design), bounds
+        self._held = rows if family.is_quadratic else rows.held()
+        self._copies = dependence.repetition(self._held) if has_ties(rows.design) else 1.0
+        self._profile: NoiseProfile | None = None
+        # The family's last refit, for the settled design's included columns.
+        self.fitted: Solution | None = None
+        self._work_on(None if family.is_quadratic else partial(first_response, family))
+        self._problem = Problem(
+            rows.design, groups, self._included, cross_products(self.source), rows.n
+        )
+        self._converge()
+        if bounds.low < bounds.high and self._problem.smooths:
+            coef, inverse = self._working_fit()
+            coef, root = map(self.settled.coordinates.times, (coef, inverse.left))
+            self._profile = noise_profile(self.source, self._problem.smooths, coef, root)
+        if self._profile:
+            self._converge()
+
+    def _work_on(self, response: NewResponse | None) -> None:
+        self._change = partial(_changed, self._included, response)
+        self.source = self._held
+        if response is not None:
+            self.source = self._held.mapped(partial(_changed, np.ones(1, bool), response))
+            self.source.centre = self._rows.centre if self._family.is_location else 0.0
+        self.source = self.source.columns(self._included)
+
+    def _converge(self) -> None:
+        self.found = self._maximum(None)
+        self._settle()
+        steady, last = self._family.is_quadratic, None
+        for count in range(0 if steady else _MOST_ROUNDS):
+            is_first, fitted = self.fitted is None, self._refitted()
+            self.fitted, theta = fitted, self.found.point.theta
+            coef = self.settled.coordinates.times(fitted.coef)
+            if steady := last is not None and self._keeps_weights(coef - last):
+                break
+            last = coef
+            self._work_on(
+                partial(working_response, replace(fitted, coef=widened(coef, self._included)))
+            )
+            self.found = found = self._maximum(self.found)
+            share = 1 / max(count - _UNDAMPED_ROUNDS, 1)
+            steady = not is_first and found.gain * share**2 < _ROUND_TOLERANCE
+            if steady or count == _MOST_ROUNDS - 1:
+                break
+            if share < 1:
+                theta = theta + share * (found.point.theta - theta)
+                self.found = found._replace(point=found.evidence.at(theta))
+            self._settle()
+        self.converged = steady and self.found.point.converged
+
+    def _keeps_weights(self, change: Array) -> bool:
+        """Whether a change of coefficients is too small to be worth another pass."""
+        if self._family.noise or not self.source.has_intercept:
+            return False
+        hessian = cross_products(self.source).hessian
+        return bool(hessian.between(change) < _LEAST_MOVE**2 * hessian.diagonal[0])
+
+    def _settle(self) -> None:
+        self.settled = self._problem.settled(cross_products(self.source), *self.found[:3])
+
+    def _maximum(self, last: Maximum | None) -> Maximum:
+        """For the working problem, with the rows weighted by their noise if that is unequal."""
+        if self._profile is None:
+            return self._weighted_maximum(self.source, self._change, last)
+        reweighted, turned = self._profile.reweighted, self._problem.turned
+        source = self.source.mapped(reweighted)
+        found = self._weighted_maximum(source, partial(_in_turn, self._change, reweighted), last)
+        plain, weighted = (
+            turned(cross_products(rows)).hessian.diagonal for rows in (self.source, source)
+        )
+        effect = np.divide(plain, weighted, np.ones(len(plain)), where=(weighted > 0) & (plain > 0))
+        return found._replace(inflation=found.inflation * effect)
+
+    def _weighted_maximum(
+        self, source: Source, change: Callable[[Block], Block], last: Maximum | None
+    ) -> Maximum:
+        problem, rows, cov, copies = self._problem, self._rows, self._cov, self._copies
+        model, sums, bounds = problem.model, cross_products(source), self._bounds
+        tolerance = _RIDGE_TOLERANCE if np.isinf(model.sd).any() else SMOOTH_TOLERANCE
+        if self.fitted is None and not self._family.is_quadratic:
+            tolerance, bounds = _FIRST_TOLERANCE, Dispersion()
+        elif self._profile:
+            bounds = Dispersion()
+        if (cov.columns or cov.is_serial) and has_curve(rows.design):
+            nobs = rows.n - (0 if source.absorbed is None else int(source.absorbed.sum()))
+            found = (
+                dependence.correlated_maximum(problem, correlation, nobs, bounds, tolerance, last)
+                for correlation in dependence.correlations(rows, source, change, sums, cov)
+            )
+            return max(found, key=lambda maximum: maximum.objective)
+        sums = problem.turned(sums)
+        if copies > 1:
+            hessian = sums.hessian.explicit().scaled(1 / copies)
+            sums = CrossProducts(hessian, sums.gradient / copies, sums.total / copies)
+        evidence = problem.evidence(sums, rows.n / copies, bounds)
+        start = None if last is None else last.point.theta
+        if start is None and len(problem.smooths) > 1:
+            start = evidence.separately(problem.parts, _FIRST_TOLERANCE)
+        if start is not None:
+            start = np.where(np.isinf(model.sd), np.clip(start, -_FARTHEST_START, None), start)
+        point = evidence.maximum(start, tolerance)
+        return Maximum(evidence, point, np.full(len(point.l2), copies), point.objective, point.gain)
+
+    @property
+    def dispersion(self) -> float:
+        """φ for the rows as the user weighted them."""
+        if self._profile is None and self.found.inflation.max(initial=1.0) == 1:
+            return self.found.point.dispersion
+        sums, (coef, inverse) = self.sums, self._working_fit()
+        l2, step = self._penalty().l2, coef - np.eye(1, len(coef))[0] * origin(self.source)[0]
+        df = self._rows.n - int(((l2 == 0) & (inverse.diagonal() > 0)).sum())
+        return float(self._bounds.best(sums.total - float(step @ sums.gradient), df))
+
+    @property
+    def sums(self) -> CrossProducts:
+        """The working problem's, for the settled design's included columns."""
+        return self.settled.sums(cross_products(self.source))
+
+    def _penalty(self) -> Penalty:
+        design = self.settled.design
+        penalty = penalty_of(self.settled.groups, design)
+        return penalty.among(columns_outside(self._left_out, design))
+
+    def _final_rows(self) -> Source:
+        design = self.settled.design
+        return self._rows.with_design(design).columns(columns_outside(self._left_out, design))
+
+    def _working_fit(self) -> tuple[Array, Factored]:
+        sums = self.sums
+        inverse = invert(sums.hessian, self._penalty().l2, self._final_rows().absorbed).matrix
+        coef = inverse.times(sums.gradient)
+        coef[0] += origin(self.source)[0]
+        return coef, inverse
+
+    def _refitted(self) -> Solution:
+        """The family's own fit, from the working problem's."""
+        rows, penalty, (start, inverse) = self._final_rows(), self._penalty(), self._working_fit()
+        family = self.fitted.family if self.fitted else self._family
+        if self.fitted is None and not family.noise and inverse.diagonal().all():
+            # The first fit only gives the next weights, so a rough one will do.
+            rows = rows.held()
+            here = expand(rows, family, start)
+            return descend(rows, family, penalty, here, _FIRST_GAP)[0]
+        return solve(rows, family, penalty, start)
+
+
+def _changed(included: Array, response: NewResponse | None, block: Block) -> Block:
+    if response is not None:
+        y, w = response(block)
+        block = block._replace(y=y, w=np.broadcast_to(w, len(y)), offset=0.0)
+    return block if included.all() else block._replace(X=block.X.columns(included))
+
+
+def _in_turn(
+    first: Callable[[Block], Block], then: Callable[[Block], Block], block: Block
+) -> Block:
+    return then(first(block))
+
+
+def widened(coef: Array, included: Array) -> Array:
+    """Coefficients, or rows of them, with zeros for the columns that are left out."""
+    full = np.zeros((*coef.shape[:-1], len(included)))
+    full[..., included] = coef
+    return full
+
+
+def first_response(family: Family, block: Block) -> tuple[Array, PerRow]:
+    y, w = family.first_guess(block.y, block.w)
+    return y - block.offset, w
+
+
+def working_response(solution: Solution, block: Block) -> tuple[Array, PerRow]:
+    family, y, eta, w = solution.family, block.y, block.eta(solution.coef), block.w
+    # Where the loss has a kink, the solver chose the scores.
+    chosen = solution.scores
+    score = family.derivatives(y, eta, w)[0] if chosen is None else chosen[block.span]
+    weight = np.maximum(family.information(y, eta, w), 1e-300)
+    return eta - block.offset + score / weight, weight
