@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from statreg.linalg import EPSILON, Array, PerRow
+from statreg.linalg.hessian import CrossProducts, ExplicitHessian, hessian_of
 from statreg.linalg.matrix import Matrix
 from statreg.linalg.threads import MOST_NARROW, in_threads
 
@@ -42,8 +43,11 @@ class Block(NamedTuple):
         residual = self.y - centre
         if np.ndim(self.offset):
             residual -= self.offset
-        weighted = residual * self.w if np.ndim(self.w) else residual
+        weighted = residual * self.w if np.ndim(self.w) or self.w != 1 else residual
         return self.X.inner(weighted), float(weighted @ residual)
+
+    def cross_products(self, centre: float, wide: bool) -> CrossProducts:
+        return CrossProducts(hessian_of(self.X, self.w, wide), *self.residual_sums(centre))
 
     def take(self, positions: Array) -> Block:
         w, offset = at(self.w, positions), at(self.offset, positions)
@@ -145,15 +149,43 @@ class Source(ABC):
         many_sparse = self.dense_width > 1500 and bool(self.is_sparse.any())
         return self.in_memory and (many_sparse or self.dense_width > max(self.n, 200))
 
-    def fresh(self) -> Self:
-        """A copy with no remembered sums."""
+    @property
+    def origin(self) -> Array:
+        """The coefficients that `cross_products` are about: the intercept alone, near the mean."""
+        coef = np.zeros(self.p)
+        coef[:1] = self.centre if self.has_intercept else 0.0
+        return coef
+
+    @cached_property
+    def cross_products(self) -> CrossProducts:
+        """All that a Gaussian fit needs of the data, from one pass."""
+        centre, wide = self.centre if self.has_intercept else 0.0, self.wide
+        with np.errstate(over="ignore", invalid="ignore"):
+            if known := self.memo.get("squares") or self.memo.get("cross_products"):
+                hessian = known[0] if hasattr(known[0], "among") else ExplicitHessian(known[0])
+                return CrossProducts(hessian, *known[1:]).checked()
+            return self.sum(lambda block: block.cross_products(centre, wide)).checked()
+
+    @property
+    def has_cross_products(self) -> bool:
+        """Whether they would cost no pass."""
+        return "cross_products" in vars(self)
+
+    def with_cross_products(self, known: CrossProducts) -> Self:
+        """These rows, for a caller who has their cross-products already."""
         other = copy(self)
-        other.__dict__.pop("memo", None)
+        other.cross_products = known.checked()
+        return other
+
+    def fresh(self) -> Self:
+        """A copy to be changed, which has forgotten its cross-products."""
+        other = copy(self)
+        vars(other).pop("cross_products", None)
+        vars(other).pop("memo", None)
         return other
 
     @cached_property
     def memo(self) -> dict[Any, Any]:
-        """Sums that more than one step of a fit needs, so that each costs one pass."""
         return {}
 
 

@@ -11,10 +11,13 @@ from scipy import sparse as sp
 
 from statreg import limits
 from statreg.errors import InputError
-from statreg.linalg import Array
+from statreg.linalg import Array, PerRow
 from statreg.linalg.matrix import Matrix
 
+# Quadratic forms take as many of a factor's columns at a time as give 32 MB of products.
 _CELLS_AT_ONCE = 4_000_000
+# Closer to 1 than this, a leverage is 1: the row has a coefficient to itself.
+LEVERAGE_TOLERANCE = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +111,11 @@ class Factored:
         if self.base is not None:
             array += self.base.toarray()
         return array * self.scale
+
+
+def one_minus_leverage(inverse: Factored, X: Matrix, weights: PerRow) -> Array:
+    """1 − w xᵀ(XᵀWX + P)⁻¹x for each row: what a residual is divided by to leave its row out."""
+    return 1 - inverse.quadratic(X) * weights
 
 
 def _restored(left: Array, right: Array | None, base: Any, scale: float) -> Factored:

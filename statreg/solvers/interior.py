@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from statreg.linalg import Array
+from statreg.linalg.hessian import hessian_of
 from statreg.linalg.matrix import Matrix
 from statreg.priors import Penalty
-from statreg.solvers.hessian import hessian_of
 from statreg.solvers.quadratic import Solver
 
 TOLERANCE = 1e-13

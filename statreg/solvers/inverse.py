@@ -14,7 +14,7 @@ from scipy import sparse as sp
 from statreg import limits
 from statreg.linalg import Array, triangular
 from statreg.linalg.factored import Factored
-from statreg.solvers.hessian import ExplicitHessian, Hessian, ImplicitHessian
+from statreg.linalg.hessian import ExplicitHessian, Hessian, ImplicitHessian
 
 
 class Inverse(NamedTuple):

@@ -10,7 +10,6 @@ from statreg.linalg import EPSILON, Array, compensated, triangular
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import Factored
 from statreg.priors import Penalty
-from statreg.solvers.hessian import cross_products, origin
 from statreg.solvers.inverse import Inverse
 from statreg.solvers.quadratic import minimise
 from statreg.solvers.rank import Aliasing, reliable_inverse
@@ -27,11 +26,11 @@ _MOST_COMPENSATED_COLUMNS = 300
 
 def directly(rows: Source, family: Any, penalty: Penalty) -> Solution:
     """Minimise ½ Σ w r² + ½ βᵀPβ."""
-    sums, l2 = cross_products(rows), penalty.l2
+    sums, l2 = rows.cross_products, penalty.l2
     inverse = reliable_inverse(rows, sums.hessian, l2, trust=_CORRECTABLE)
     step = inverse.matrix.times(sums.gradient)
     rss = max(sums.total - float(step @ (sums.gradient + l2 * step)), 0.0)
-    coef, intercept = origin(rows) + step, None
+    coef, intercept = rows.origin + step, None
 
     small = rows.n * rows.p <= _SMALL_CELLS
     first_allowed, second_allowed = _SMALL_TOLERANCES if small else _LARGE_TOLERANCES
@@ -54,7 +53,7 @@ def iteratively(
     rows: Source, family: Any, penalty: Penalty, start: Array | None = None
 ) -> Solution:
     """With an L1 penalty or very many columns. One pass serves however many steps it takes."""
-    sums, base = cross_products(rows), origin(rows)
+    sums, base = rows.cross_products, rows.origin
     # The intercept is never penalised, so the penalty is the same on the step from `base`.
     step = np.zeros(rows.p) if start is None else start - base
     norms, size = np.sqrt(sums.hessian.diagonal + penalty.l2), sums.total**0.5
@@ -123,7 +122,7 @@ def _refined(
     rows: Source, inverse: Inverse, coef: Array, l2: Array, whiten: bool
 ) -> tuple[Array, Inverse, float]:
     """A step from the actual residuals. Whitening gives the accuracy of QR (CholeskyQR2)."""
-    root, base, start = inverse.matrix.left, inverse.matrix.base, origin(rows)
+    root, base, start = inverse.matrix.left, inverse.matrix.base, rows.origin
 
     def sums(block: Block) -> tuple[Any, ...]:
         residual = (block.y - start[0]) - block.eta(coef - start)

@@ -11,9 +11,9 @@ from statreg.errors import InputError
 from statreg.families import Family
 from statreg.linalg import EPSILON, Array
 from statreg.linalg.blocks import Block, Source, total
+from statreg.linalg.hessian import CrossProducts, hessian_of
 from statreg.priors import Penalty
 from statreg.solvers import noise
-from statreg.solvers.hessian import CrossProducts, hessian_of
 from statreg.solvers.quadratic import minimise
 from statreg.solvers.solution import ACCEPTABLE_GAP, TOLERANCE, Solution
 
@@ -134,7 +134,7 @@ def first_guess_squares(rows: Source, family: Family) -> CrossProducts:
 
     def sums(block: Block) -> CrossProducts:
         y, w = family.first_guess(block.y, block.w)
-        return CrossProducts.of(block._replace(y=y, w=w), 0.0, wide)
+        return block._replace(y=y, w=w).cross_products(0.0, wide)
 
     return rows.sum(sums)
 

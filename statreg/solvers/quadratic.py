@@ -6,9 +6,9 @@ import numpy as np
 
 from statreg import limits
 from statreg.linalg import Array, triangular
+from statreg.linalg.hessian import Hessian, ImplicitHessian
 from statreg.linalg.matrix import as_array
 from statreg.priors import Penalty
-from statreg.solvers.hessian import Hessian, ImplicitHessian
 from statreg.solvers.inverse import can_invert, eliminate
 
 # With more columns than this in play, first-order steps go before any factorising.

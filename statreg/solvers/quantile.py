@@ -10,9 +10,9 @@ from statreg import limits
 from statreg.errors import InputError
 from statreg.linalg import EPSILON, Array
 from statreg.linalg.blocks import Source, row_hashes, spread
+from statreg.linalg.hessian import ExplicitHessian
 from statreg.linalg.matrix import Matrix
 from statreg.priors import Penalty
-from statreg.solvers.hessian import ExplicitHessian, origin
 from statreg.solvers.interior import Optimum, Programme, interior_point
 from statreg.solvers.inverse import can_invert, invert
 from statreg.solvers.solution import ACCEPTABLE_GAP, Solution
@@ -22,7 +22,7 @@ _LEAST_ROWS_TO_THIN = 4000
 
 def solve(rows: Source, family: Any, penalty: Penalty, start: Array | None = None) -> Solution:
     """The exact optimum of the linear (or, with a ridge, quadratic) programme."""
-    block, base = rows.whole(), origin(rows)
+    block, base = rows.whole(), rows.origin
     y, w = (block.y - base[0]) - block.offset, np.broadcast_to(block.w, rows.n)
     capped = penalty
     if penalty.l1.any():

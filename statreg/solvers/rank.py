@@ -8,9 +8,9 @@ import numpy as np
 
 from statreg.linalg import EPSILON, Array, triangular
 from statreg.linalg.blocks import Block, Source
+from statreg.linalg.hessian import ExplicitHessian, Hessian
 from statreg.linalg.matrix import Matrix
 from statreg.solvers import inverse as inverses
-from statreg.solvers.hessian import ExplicitHessian, Hessian, cross_products
 from statreg.solvers.inverse import Inverse
 
 # Below this variance inflation, Cholesky's method keeps ten digits.
@@ -160,13 +160,6 @@ class Reparametrisation(NamedTuple):
 
 def free_span(rows: Source, free: Array) -> tuple[Aliasing, Reparametrisation | None]:
     """The aliasing among the unpenalised columns, and better ones if they are ill-conditioned."""
-    key = ("span", free.tobytes())
-    if key not in rows.memo:
-        rows.memo[key] = _free_span(rows, free)
-    return rows.memo[key]
-
-
-def _free_span(rows: Source, free: Array) -> tuple[Aliasing, Reparametrisation | None]:
     span = Aliasing.full(rows.p)
     if free.sum() <= rows.has_intercept or _plainly_independent(rows, free):
         return span, None
@@ -186,8 +179,8 @@ def _free_span(rows: Source, free: Array) -> tuple[Aliasing, Reparametrisation |
 
 def _inverse_among(rows: Source, chosen: Array) -> tuple[Inverse, Array]:
     some = rows.columns(chosen)
-    if "squares" in rows.memo or not rows.in_memory:
-        hessian = cross_products(rows).hessian.among(chosen).explicit()
+    if rows.has_cross_products or not rows.in_memory:
+        hessian = rows.cross_products.hessian.among(chosen).explicit()
     else:
         hessian = some.sum(lambda block: ExplicitHessian(block.X.gram(block.w)))
     return reliable_inverse(some, hessian, np.zeros(some.p)), hessian.diagonal
@@ -199,6 +192,6 @@ def _plainly_independent(rows: Source, free: Array) -> bool:
     sample = rows.sample(count) if 10 * count < rows.n and not rows.is_sparse.any() else None
     if sample is None:
         return False
-    hessian = cross_products(sample.columns(free)).hessian
+    hessian = sample.columns(free).cross_products.hessian
     inverse = inverses.invert(hessian, np.zeros(len(hessian.diagonal)), None)
     return bool(inverse.kept.all()) and inverse.inflation < WELL_CONDITIONED / 100

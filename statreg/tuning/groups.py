@@ -17,7 +17,6 @@ from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, Source, total
 from statreg.linalg.matrix import Matrix
 from statreg.priors import Penalty, Prior, Ridge, as_prior
-from statreg.solvers.hessian import cross_products
 
 R = TypeVar("R", bound=ModelRows)
 
@@ -155,7 +154,7 @@ def standardised(groups: list[Group], rows: ModelRows) -> list[Group]:
 def column_sd(rows: Source) -> Array:
     """Each column's weighted standard deviation, with divisor Σw; 1 for a constant column."""
     if rows.has_intercept:
-        hessian = cross_products(rows).hessian
+        hessian = rows.cross_products.hessian
         sums = hessian.times(np.eye(1, rows.p)[0])
         square = hessian.diagonal / sums[0]
         variance = square - (sums / sums[0]) ** 2

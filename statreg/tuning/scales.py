@@ -11,7 +11,6 @@ from statreg.errors import InputError
 from statreg.families import Family
 from statreg.linalg import Array
 from statreg.solvers import Solution, solve
-from statreg.solvers.hessian import cross_products
 from statreg.solvers.solution import ACCEPTABLE_GAP, TOLERANCE
 from statreg.tuning.groups import Group, penalty_of
 
@@ -33,7 +32,7 @@ def solve_with_the_noise(
     if not family.parameters:
         return fit(np.log(family.loss_scale), None)
     # From the noise about the mean, the fixed point is reached from above, so it is the largest.
-    log_variance = np.log(max(cross_products(rows).total / rows.n, 1e-300))
+    log_variance = np.log(max(rows.cross_products.total / rows.n, 1e-300))
     first = guess = log_variance if family.is_smooth else log_variance / 2
     (solution, filled), last = fit(guess, None), None
     for _ in range(_MOST_FITS):

@@ -7,7 +7,7 @@ from scipy.linalg import lapack
 
 from statreg.linalg import Array
 from statreg.linalg.factored import Factored
-from statreg.solvers.hessian import CrossProducts, ExplicitHessian, Hessian
+from statreg.linalg.hessian import CrossProducts, ExplicitHessian, Hessian
 from statreg.solvers.inverse import invert
 from statreg.tuning.evidence.reml import Dispersion
 

@@ -12,7 +12,7 @@ from statreg.design.layout import Design
 from statreg.design.source import ModelRows
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block
-from statreg.solvers.hessian import CrossProducts, origin
+from statreg.linalg.hessian import CrossProducts
 
 # The first pass tries every variant with up to this many columns; later ones, a few more each.
 _CHEAP_WIDTH, _LEAST_AT_FIRST, _MORE = 64, 8, 3
@@ -75,10 +75,10 @@ def _affordable(rows: ModelRows, place: int, variants: list[Basis]) -> Array:
 def _sums(
     rows: ModelRows, designs: list[Design], included: Callable[[Design], Array]
 ) -> list[CrossProducts]:
-    masks, centre = [included(design) for design in designs], origin(rows)[0]
+    masks, centre = [included(design) for design in designs], rows.origin[0]
 
     def sums(at: int, block: Block) -> CrossProducts:
         some = block if masks[at].all() else block._replace(X=block.X.columns(masks[at]))
-        return CrossProducts.of(some, centre, False)
+        return some.cross_products(centre, False)
 
     return rows.sums(designs, sums)

@@ -17,8 +17,8 @@ from scipy import optimize, special
 from statreg.design.source import ModelRows
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, Source, mixed, row_hashes
+from statreg.linalg.hessian import CrossProducts, ExplicitHessian
 from statreg.linalg.matrix import Matrix, as_array
-from statreg.solvers.hessian import CrossProducts, ExplicitHessian
 from statreg.tuning.evidence.problem import Problem
 from statreg.tuning.evidence.reml import Dispersion, Evidence, Point
 

@@ -10,7 +10,7 @@ import numpy as np
 from statreg.design.layout import Design
 from statreg.linalg import Array
 from statreg.linalg.coordinates import Coordinates
-from statreg.solvers.hessian import CrossProducts, ExplicitHessian
+from statreg.linalg.hessian import CrossProducts, ExplicitHessian
 from statreg.solvers.inverse import invert
 from statreg.tuning.evidence.reml import Dispersion, Evidence, Point, VarianceModel
 from statreg.tuning.evidence.smooth_term import FLOOR, SmoothTerm

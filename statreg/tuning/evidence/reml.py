@@ -15,7 +15,7 @@ import numpy as np
 from scipy import linalg
 
 from statreg.linalg import Array
-from statreg.solvers.hessian import CrossProducts
+from statreg.linalg.hessian import CrossProducts
 from statreg.solvers.inverse import Inverse, invert
 
 _MOST_STEPS = 200

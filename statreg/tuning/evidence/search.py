@@ -13,8 +13,8 @@ from statreg.design.layout import Design
 from statreg.design.source import ModelRows
 from statreg.families import Family
 from statreg.linalg import Array
+from statreg.linalg.hessian import CrossProducts
 from statreg.solvers import Solution
-from statreg.solvers.hessian import CrossProducts, cross_products
 from statreg.tuning import ridge
 from statreg.tuning.evidence.bandwidth import best_variant, unsettled
 from statreg.tuning.evidence.choose_bases import has_curve
@@ -112,7 +112,7 @@ class Search:
             best = best_variant(narrow, place, variants[place], self._included, judge)
             rows = rows.with_design(rows.design.with_basis(place, best.basis))
         if best.sums and self._serves_the_fit(rows) and _with_stand_ins(rows) is rows:
-            rows.memo["squares"] = best.sums
+            rows = rows.with_cross_products(best.sums)
         return rows
 
     def _serves_the_fit(self, rows: ModelRows) -> bool:
@@ -131,9 +131,9 @@ class Search:
             sums = found.sums
         else:
             working = self._working(rows, found).with_design(design)
-            sums, centre, fitted = cross_products(working.columns(included)), working.centre, None
+            sums, centre, fitted = working.columns(included).cross_products, working.centre, None
         if self._serves_the_fit(final):
-            final.memo["squares"] = sums
+            final = final.with_cross_products(sums)
         return Learnt(
             final,
             settled.groups,
@@ -170,8 +170,8 @@ class Search:
         if has_curve(design):
             # Bumps span few directions however many they are, which their cross-products show.
             sums = sums._replace(hessian=sums.hessian.explicit())
-        working = rows.columns(included).fresh()
-        working.centre, working.memo["squares"] = centre, sums
+        working = rows.columns(included).with_cross_products(sums)
+        working.centre = centre
         l2 = penalty_of(groups, design).l2[included]
         for before, group in zip(self.groups, groups, strict=True):
             if before.prior.is_learnt:

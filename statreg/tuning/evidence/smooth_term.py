@@ -13,7 +13,7 @@ from statreg.bases.polynomial import Polynomial
 from statreg.bases.smooth import Smooth
 from statreg.design.layout import Design, Mixing
 from statreg.linalg import Array
-from statreg.solvers.hessian import ExplicitHessian
+from statreg.linalg.hessian import ExplicitHessian
 from statreg.tuning.evidence.reml import VarianceModel
 from statreg.tuning.groups import Group
 

@@ -9,7 +9,6 @@ import numpy as np
 from statreg.design.source import ModelRows
 from statreg.families import Family
 from statreg.priors import Penalty, Ridge
-from statreg.solvers.hessian import cross_products
 from statreg.tuning.evidence.bandwidth import unsettled
 from statreg.tuning.evidence.search import Learnt, Search
 from statreg.tuning.groups import Group, penalty_of, standardised
@@ -30,7 +29,7 @@ def settle_by_evidence(
     learnt = Search(family, small, large, cov).run(rows)
     rows, filled = learnt.rows, dict(zip(small, learnt.groups, strict=True))
     for proxy in large:
-        lam = typical_strength(cross_products(rows).hessian.diagonal, proxy.unit(rows.design).l2)
+        lam = typical_strength(rows.cross_products.hessian.diagonal, proxy.unit(rows.design).l2)
         filled[proxy] = proxy.with_prior(lam=lam)
     current = [
         penalty_of([filled[p] for p in proxies[g]] if g in open_groups else [g], rows.design)

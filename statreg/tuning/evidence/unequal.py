@@ -16,7 +16,6 @@ from statreg.bases.curve import Curve
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import Factored
-from statreg.solvers.hessian import cross_products
 from statreg.tuning.evidence.smooth_term import SmoothTerm
 
 # The noise's variance is a kernel average of this bandwidth, as a share of the axis, and its log
@@ -52,7 +51,7 @@ def noise_profile(
     curves = [smooth for smooth in smooths if isinstance(smooth.term.basis, Curve)]
     if not curves:
         return None
-    information = cross_products(source).hessian.diagonal
+    information = source.cross_products.hessian.diagonal
     rarity = np.divide(1, information, np.zeros(len(coef)), where=information > 0)
     sums = partial(_sums, coef, Factored(root, root), rarity)
     errors, counts, total = source.sum(sums)

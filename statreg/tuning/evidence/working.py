@@ -19,9 +19,9 @@ from statreg.families import Family
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import Factored
+from statreg.linalg.hessian import CrossProducts
 from statreg.priors import Penalty
 from statreg.solvers import Solution, solve
-from statreg.solvers.hessian import CrossProducts, cross_products, origin
 from statreg.solvers.inverse import invert
 from statreg.solvers.newton import descend, expand
 from statreg.tuning.evidence import dependence
@@ -69,7 +69,7 @@ class Iteration:
         self.fitted: Solution | None = None
         self._work_on(None if family.is_quadratic else partial(first_response, family))
         self._problem = Problem(
-            rows.design, groups, self._included, cross_products(self.source), rows.n
+            rows.design, groups, self._included, self.source.cross_products, rows.n
         )
         self._converge()
         if bounds.low < bounds.high and self._problem.smooths:
@@ -116,11 +116,11 @@ class Iteration:
         """Whether a change of coefficients is too small to be worth another pass."""
         if self._family.noise or not self.source.has_intercept:
             return False
-        hessian = cross_products(self.source).hessian
+        hessian = self.source.cross_products.hessian
         return bool(hessian.between(change) < _LEAST_MOVE**2 * hessian.diagonal[0])
 
     def _settle(self) -> None:
-        self.settled = self._problem.settled(cross_products(self.source), *self.found[:3])
+        self.settled = self._problem.settled(self.source.cross_products, *self.found[:3])
 
     def _maximum(self, last: Maximum | None) -> Maximum:
         """For the working problem, with the rows weighted by their noise if that is unequal."""
@@ -130,7 +130,7 @@ class Iteration:
         source = self.source.mapped(reweighted)
         found = self._weighted_maximum(source, partial(_in_turn, self._change, reweighted), last)
         plain, weighted = (
-            turned(cross_products(rows)).hessian.diagonal for rows in (self.source, source)
+            turned(rows.cross_products).hessian.diagonal for rows in (self.source, source)
         )
         effect = np.divide(plain, weighted, np.ones(len(plain)), where=(weighted > 0) & (plain > 0))
         return found._replace(inflation=found.inflation * effect)
@@ -139,7 +139,7 @@ class Iteration:
         self, source: Source, change: Callable[[Block], Block], last: Maximum | None
     ) -> Maximum:
         problem, rows, cov, copies = self._problem, self._rows, self._cov, self._copies
-        model, sums, bounds = problem.model, cross_products(source), self._bounds
+        model, sums, bounds = problem.model, source.cross_products, self._bounds
         tolerance = _RIDGE_TOLERANCE if np.isinf(model.sd).any() else SMOOTH_TOLERANCE
         if self.fitted is None and not self._family.is_quadratic:
             tolerance, bounds = _FIRST_TOLERANCE, Dispersion()
@@ -171,14 +171,14 @@ class Iteration:
         if self._profile is None and self.found.inflation.max(initial=1.0) == 1:
             return self.found.point.dispersion
         sums, (coef, inverse) = self.sums, self._working_fit()
-        l2, step = self._penalty().l2, coef - np.eye(1, len(coef))[0] * origin(self.source)[0]
+        l2, step = self._penalty().l2, coef - np.eye(1, len(coef))[0] * self.source.origin[0]
         df = self._rows.n - int(((l2 == 0) & (inverse.diagonal() > 0)).sum())
         return float(self._bounds.best(sums.total - float(step @ sums.gradient), df))
 
     @property
     def sums(self) -> CrossProducts:
         """The working problem's, for the settled design's included columns."""
-        return self.settled.sums(cross_products(self.source))
+        return self.settled.sums(self.source.cross_products)
 
     def _penalty(self) -> Penalty:
         design = self.settled.design
@@ -193,7 +193,7 @@ class Iteration:
         sums = self.sums
         inverse = invert(sums.hessian, self._penalty().l2, self._final_rows().absorbed).matrix
         coef = inverse.times(sums.gradient)
-        coef[0] += origin(self.source)[0]
+        coef[0] += self.source.origin[0]
         return coef, inverse
 
     def _refitted(self) -> Solution:

@@ -1,0 +1,119 @@
+"""XᵀWX, either as a matrix or left as its two factors, and the sums that least squares needs."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse as sp
+
+from statreg.errors import InputError
+from statreg.linalg import Array, PerRow
+from statreg.linalg.matrix import Matrix, as_array
+
+# After a subtraction, less than this share of a column's sum of squares is rounding.
+_CANCELLED = 1e-12
+
+
+class ExplicitHessian:
+    """The p×p matrix itself, dense or sparse. Blocks' Hessians add."""
+
+    def __init__(self, matrix: Any) -> None:
+        self.matrix = matrix
+        self.is_sparse = not isinstance(matrix, np.ndarray)
+
+    def __add__(self, other: ExplicitHessian) -> ExplicitHessian:
+        return ExplicitHessian(self.matrix + other.matrix)
+
+    def scaled(self, factor: float) -> ExplicitHessian:
+        return ExplicitHessian(self.matrix * factor)
+
+    def without(self, part: ExplicitHessian) -> ExplicitHessian:
+        """The Hessian of the other rows."""
+        matrix = self.matrix - part.matrix
+        # Of a column that only `part` has, rounding is left; it must not pass for data.
+        real = matrix.diagonal() > _CANCELLED * self.diagonal
+        if real.all():
+            return ExplicitHessian(matrix)
+        mask = sp.diags_array(real.astype(float))
+        return ExplicitHessian(mask @ matrix @ mask)
+
+    @cached_property
+    def diagonal(self) -> Array:
+        return self.matrix.diagonal()
+
+    def times(self, values: Array) -> Array:
+        return self.matrix @ values
+
+    def between(self, values: Array) -> float:
+        return float(values @ self.times(values))
+
+    def among(self, chosen: Array) -> ExplicitHessian:
+        return self if chosen.all() else ExplicitHessian(self.matrix[chosen][:, chosen])
+
+    def part(self, rows: Array, columns: Array) -> Array:
+        """A dense copy of some rows and columns."""
+        return as_array(self.matrix[rows][:, columns])
+
+    def explicit(self) -> ExplicitHessian:
+        return self
+
+
+class ImplicitHessian:
+    """X and the weights, for designs too wide for the product to be worth forming."""
+
+    def __init__(self, X: Matrix, weights: PerRow) -> None:
+        self.X, self.weights = X, weights
+        self.is_sparse = X.sparse is not None
+
+    @cached_property
+    def diagonal(self) -> Array:
+        return self.X.column_squares(self.weights)
+
+    def times(self, values: Array) -> Array:
+        return self.X.inner(self._fitted(values) * self.weights)
+
+    def between(self, values: Array) -> float:
+        return float(np.sum(np.square(self._fitted(values)) * self.weights))
+
+    def _fitted(self, values: Array) -> Array:
+        if self.is_sparse or 4 * np.count_nonzero(values) >= len(values):
+            return self.X.times(values)
+        used = values != 0
+        return self.X.columns(used).times(values[used])
+
+    def among(self, chosen: Array) -> ImplicitHessian:
+        return self if chosen.all() else ImplicitHessian(self.X.columns(chosen), self.weights)
+
+    def explicit(self) -> ExplicitHessian:
+        return ExplicitHessian(self.X.gram(self.weights))
+
+
+Hessian = ExplicitHessian | ImplicitHessian
+
+
+def hessian_of(X: Matrix, weights: PerRow, wide: bool) -> Hessian:
+    return ImplicitHessian(X, weights) if wide else ExplicitHessian(X.gram(weights))
+
+
+class CrossProducts(NamedTuple):
+    """A weighted sum of squares about some coefficients: XᵀWX, XᵀWr and rᵀWr."""
+
+    hessian: Any
+    gradient: Array
+    total: float
+
+    @classmethod
+    def of(cls, block: Any, centre: float, wide: bool) -> CrossProducts:
+        return block.cross_products(centre, wide)
+
+    def without(self, part: CrossProducts) -> CrossProducts:
+        """Those of the other rows."""
+        hessian = self.hessian.without(part.hessian)
+        return CrossProducts(hessian, self.gradient - part.gradient, self.total - part.total)
+
+    def checked(self) -> CrossProducts:
+        if not self.hessian.diagonal.sum() + self.total < np.inf:
+            raise InputError("values past 1e150 overflow when they are squared. Rescale the data.")
+        return self
