@@ -17,7 +17,8 @@ from statreg.families import Binomial, Family, Gaussian, Huber, Laplace, Poisson
 from statreg.inference.covariance import HAC, Cluster
 from statreg.model import fit
 from statreg.priors import ElasticNet, Flat, Lasso, Ridge
-from statreg.result import Fit
+from statreg.result import Fit, load
+from statreg.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from statreg import plot
@@ -27,10 +28,7 @@ if TYPE_CHECKING:
     from statreg.selection.cross_validation import cross_validate
     from statreg.selection.learning import learning_curve
     from statreg.selection.select import select
-    from statreg.storage import load
     from statreg.summary.regression_table import table
-
-__version__ = "0.1.0"
 
 __all__ = [
     "fit", "Fit", "load", "datasets",
@@ -49,7 +47,6 @@ _HOMES = {
     "cross_validate": "selection.cross_validation",
     "learning_curve": "selection.learning",
     "select": "selection.select",
-    "load": "storage",
 }
 
 

@@ -1,17 +1,30 @@
-"""Checks of the fit that a function was given."""
+"""Checks of the fits that a function was given."""
+
+import numpy as np
 
 from statreg.data.partitions import refuse_dask
 from statreg.design.rows import Rows
 from statreg.errors import InputError
-from statreg.result import Fit
+from statreg.fitted import FittedModel
 
 
 def check_fit(fit: object, job: str = "this plot") -> None:
-    if not isinstance(fit, Fit):
+    if not isinstance(fit, FittedModel):
         raise InputError(f"{job} needs a result of sr.fit, not {type(fit).__name__}.")
 
 
-def rows_in_memory(fit: Fit, job: str) -> Rows:
+def rows_in_memory(fit: FittedModel, job: str) -> Rows:
     """The fit's training rows, or an error that names the job."""
     check_fit(fit, job)
-    return fit.estimate.rows if fit.estimate.rows.in_memory else refuse_dask(job)
+    return fit.estimate.local_rows if fit.estimate.rows.in_memory else refuse_dask(job)
+
+
+def same_rows(first: Rows, second: Rows) -> bool:
+    """Whether two fits use the same rows of the data, in the same order."""
+    if not first.index.equals(second.index):
+        return False
+    # Repeated labels cannot tell rows apart, so in one frame the positions must agree as well.
+    if first.index.is_unique or len(first.frame) != len(second.frame):
+        return True
+    every = np.arange(first.n)
+    return np.array_equal(first.in_frame(every), second.in_frame(every))

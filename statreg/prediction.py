@@ -22,10 +22,12 @@ from statreg.inference.covariance import Uncertainty, unless_unseen
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, at
-from statreg.solvers import Solution
+from statreg.linalg.matrix import Matrix
 from statreg.tuning.folds import out_of_fold_residuals
 
+# Held-out residuals are thinned to this many quantiles, which keeps a saved fit small.
 _STORED_QUANTILES = 2_000
+_INPUTS_NAMED = 3
 
 
 class Predictor:
@@ -43,7 +45,7 @@ class Predictor:
     def held_out_noise(self) -> Array:
         """Sorted out-of-fold residuals, which stand in for a posterior that is not to be had."""
         estimate = self._estimate
-        family, coef = estimate.family.for_tuning(), estimate.solution.coef
+        family, coef = estimate.family.for_tuning(), estimate.coef
         residuals = out_of_fold_residuals(estimate.rows, family, estimate.penalty, coef)
         ranks = np.linspace(0, len(residuals) - 1, min(len(residuals), _STORED_QUANTILES))
         return residuals[ranks.round().astype(int)]
@@ -57,7 +59,7 @@ class Predictor:
         return estimate.family.is_location and (uncertainty.matrix is None or overfitted)
 
     def means(self, new: Any) -> Any:
-        return self._on(as_table(new), partial(_mean, self._estimate.solution), None, None)
+        return self._on(as_table(new), self._estimate.with_rows(None).mean, None, None)
 
     def intervals(
         self, new: Any, uncertainty: Uncertainty, kind: str, alpha: float, weights: Any
@@ -75,7 +77,7 @@ class Predictor:
             noise = self.held_out_noise
         elif family.is_location and family.learnt:
             family = family.with_values(inflation=unbiasing(estimate.nobs, estimate.edf) ** 0.5)
-        bounds = partial(_bounds, estimate.solution.coef, family, uncertainty, noise, kind, alpha)
+        bounds = partial(_bounds, estimate.coef, family, uncertainty, noise, kind, alpha)
         return self._on(table, bounds, weights, ["mean", "se", "lower", "upper"])
 
     def _weighted(self, table: Table, weights: Any) -> tuple[Table, Any]:
@@ -94,7 +96,7 @@ class Predictor:
         return table, weights
 
     def _on(self, table: Any, compute: Callable[[Block], Array], weights: Any, names: Any) -> Any:
-        design, solution = self._design, self._estimate.solution
+        design, undetermined = self._design, self._estimate.aliasing.undetermined
         variables = (*design.variables, *design.offsets)
         if any(variable.may_make_gaps for variable in variables):
             raise InputError(
@@ -103,13 +105,13 @@ class Predictor:
             )
         columns = [column for variable in variables for column in variable.columns]
         table.select([*columns, weights] if isinstance(weights, str) else columns)
-        work = partial(_on_frame, design, solution.span, self.ranges, compute, weights, names)
+        work = partial(_on_frame, design, undetermined, self.ranges, compute, weights, names)
         return work(table) if table.in_memory else table.lazily(work, names)
 
 
 def _on_frame(
     design: Design,
-    span: Any,
+    undetermined: Callable[[Matrix], Array],
     ranges: Ranges,
     compute: Callable[[Block], Array],
     weights: Any,
@@ -127,14 +129,14 @@ def _on_frame(
     def values(block: Block) -> tuple[list[Array], int]:
         with np.errstate(divide="ignore", invalid="ignore"):
             found = compute(block._replace(w=at(w, block.span)))
-        undetermined = span.undetermined(block.X)
-        found[undetermined] = np.nan
-        return [found], int(undetermined.sum())
+        blank = undetermined(block.X)
+        found[blank] = np.nan
+        return [found], int(blank.sum())
 
-    parts, undetermined = rows.sum(values)
-    if undetermined:
+    parts, blanks = rows.sum(values)
+    if blanks:
         warn(
-            f"The data cannot determine the prediction for {counted(undetermined, 'row')}, as it "
+            f"The data cannot determine the prediction for {counted(blanks, 'row')}, as it "
             "depends on an aliased coefficient. It is NaN there."
         )
     result = parts[0] if len(parts) == 1 else np.concatenate(parts)
@@ -146,21 +148,32 @@ def _on_frame(
     return pd.DataFrame(result, frame.index, names, copy=False)
 
 
-def _warn_if_far(rows: Rows, ranges: Ranges) -> None:
+def far_inputs(rows: Rows, ranges: Ranges) -> Ranges:
+    """The inputs that these rows take further past their training range than their basis reaches.
+
+    Each comes with its range in these rows.
+    """
     far = {}
     for name, reach, values in rows.numeric_inputs():
         low, high = ranges[name]
         margin = reach * (high - low) if reach < np.inf else reach
         if values.size and (values.min() < low - margin or values.max() > high + margin):
-            here = f"{values.min():.6g} to {values.max():.6g}"
-            far[name] = f"{name} was fitted on {low:.6g} to {high:.6g}, and here runs from {here}"
-    if far:
-        more = f" ({listing([*far][3:])} too)" if len(far) > 3 else ""
-        warn(f"Extrapolating outside the training range: {'; '.join([*far.values()][:3])}{more}.")
+            far[name] = values.min(), values.max()
+    return far
 
 
-def _mean(solution: Solution, block: Block) -> Array:
-    return solution.family.mean(block.eta(solution.coef))
+def _warn_if_far(rows: Rows, ranges: Ranges) -> None:
+    def between(ends: tuple[float, float]) -> str:
+        return f"{ends[0]:.6g} to {ends[1]:.6g}"
+
+    if far := far_inputs(rows, ranges):
+        named, others = [*far][:_INPUTS_NAMED], [*far][_INPUTS_NAMED:]
+        details = "; ".join(
+            f"{name} was fitted on {between(ranges[name])}, and here runs from {between(far[name])}"
+            for name in named
+        )
+        more = f" ({listing(others)} too)" if others else ""
+        warn(f"Extrapolating outside the training range: {details}{more}.")
 
 
 def _bounds(

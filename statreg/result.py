@@ -1,401 +1,29 @@
-"""`Fit`: the one result type, which puts labels on the arrays of the layers below."""
+"""`Fit`: the one result type, the same for every family and prior."""
 
 from __future__ import annotations
 
 from collections import ChainMap
-from copy import copy
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from dataclasses import fields
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from statreg import prediction
-from statreg.design.build import RowCounts
-from statreg.design.layout import Design
-from statreg.errors import warn
-from statreg.families import Family
-from statreg.inference import residuals, wald
-from statreg.inference.covariance import Uncertainty, as_covariance, unless_unseen
-from statreg.inference.estimate import Estimate
-from statreg.inference.smooth_test import smooth_test
-from statreg.linalg import Array
-from statreg.linalg.factored import Factored
+from statreg import storage
+from statreg.fitted import FittedModel
+from statreg.formula.caller import Functions
+from statreg.formula.functions import caller_scope
 from statreg.maketables import MakeTables
-from statreg.priors import Flat, Prior, TermPriors
-from statreg.spec import FitSpec, with_clusters
-from statreg.tuning.groups import Group
-from statreg.tuning.path import Path
-
-if TYPE_CHECKING:
-    from statreg.report import Report
+from statreg.report import Report
+from statreg.summary import notes, summarise
 
 
-@lru_cache(maxsize=16)
-def _as_index(names: tuple[str, ...]) -> pd.Index:
-    """Building an Index takes a tenth of a small fit. Users only ever get views of this one."""
-    return pd.Index(names)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Fit(MakeTables):
+class Fit(FittedModel, MakeTables):
     """A fitted model, the same for every family and prior. It is immutable; `sr.fit` makes it.
 
     The attributes have statsmodels' names. Those that cost a pass over the data are computed
-    when first used. The six fields are the package's own parts, and may change between releases.
+    when first used. The fields are the package's own parts, and may change between releases.
     """
-
-    spec: FitSpec
-    design: Design
-    estimate: Estimate
-    row_counts: RowCounts
-    groups: list[Group]
-    paths: dict[str, Path]
-
-    def __repr__(self) -> str:
-        kind = "MAP" if self.estimate.is_map else "MLE"
-        return f"<Fit {self.formula!r}: {self.family.describe()}, {kind}, {self.nobs:,} rows>"
-
-    # The model
-
-    @property
-    def formula(self) -> str:
-        """The formula, as it was written."""
-        return self.spec.formula
-
-    @property
-    def family(self) -> Family:
-        """The noise model, with its learnt values filled in."""
-        return self.estimate.family
-
-    @property
-    def prior(self) -> Prior | TermPriors:
-        """The prior, with `lam` filled in; a dict by term, unless one prior covers all terms."""
-        if not self.groups:
-            return Flat()
-        if self.spec.prior is None or isinstance(self.spec.prior, dict):
-            return TermPriors({group.name: group.prior for group in self.groups})
-        return self.groups[0].prior
-
-    @property
-    def path(self) -> pd.DataFrame | None:
-        """The strengths tried: `term`, `lam`, `score`, its `se`, and the coefficients.
-
-        The score is the held-out error, or the log evidence. None if no strength was learnt.
-        """
-        own = ("term", "lam", "score", "se")
-        names = [f"`{name}`" if name in own else name for name in self.design.names]
-        frames = []
-        for term, path in self.paths.items():
-            scores = pd.DataFrame(dict(zip(own, (term, *path[1:4]), strict=True)))
-            frames.append(scores.join(pd.DataFrame(self.estimate.raw(path.coefs), columns=names)))
-        return pd.concat(frames, ignore_index=True) if frames else None
-
-    # Coefficients
-
-    @cached_property
-    def _names(self) -> pd.Index:
-        return _as_index(tuple(self.design.names))
-
-    def _labelled(self, values: Array) -> pd.Series:
-        return pd.Series(values, self._names.view(), copy=True)
-
-    @cached_property
-    def uncertainty(self) -> Uncertainty:
-        return self.spec.cov.estimate(self.estimate)
-
-    @property
-    def cov_type(self) -> str:
-        """How the standard errors were computed."""
-        return self.uncertainty.label
-
-    def _variances(self, matrix: Factored) -> Array:
-        """The diagonal of a covariance, for the columns as the user defined them."""
-        estimate = self.estimate
-        variances, exact = matrix.diagonal(), estimate.solution.intercept
-        if exact is not None and matrix.left is estimate.solution.inverse.matrix.left:
-            variances[0] = exact[1] * matrix.scale
-        elif estimate.has_intercept:
-            undo_shift = -estimate.shift[None]
-            undo_shift[0, 0] = 1.0
-            variances[0] = matrix.between(undo_shift)[0, 0]
-        variances[estimate.aliased] = np.nan
-        return variances
-
-    @cached_property
-    def _bse(self) -> Array:
-        matrix, unseen = self.uncertainty.matrix, self.uncertainty.unseen
-        if matrix is None:
-            return np.full(len(self.estimate.params), np.nan)
-        variances = self._variances(matrix)
-        if unseen is not None:
-            variances = unless_unseen(variances, self._variances(unseen))
-        return wald.standard_errors(variances)
-
-    @property
-    def params(self) -> pd.Series:
-        """The coefficients, in the data's units. An aliased column's is NaN."""
-        return self._labelled(self.estimate.params)
-
-    @property
-    def bse(self) -> pd.Series:
-        """Standard errors; posterior SDs under a Gaussian prior; NaN under an L1 prior."""
-        return self._labelled(self._bse)
-
-    @property
-    def tvalues(self) -> pd.Series:
-        """`params / bse`."""
-        return self._labelled(self._columns()[:, 2])
-
-    @property
-    def pvalues(self) -> pd.Series:
-        """Two-sided p-values. They are NaN in a smooth, and throughout under any other prior."""
-        return self._labelled(self._columns()[:, 3])
-
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Confidence or credible intervals: as in statsmodels, column 0 is the lower end."""
-        return pd.DataFrame(self._columns(alpha)[:, 4:], self._names.view())
-
-    def _columns(self, alpha: float = 0.05) -> Array:
-        return wald.columns(
-            self.estimate.params, self._bse, self.uncertainty.df, alpha, self.tested
-        )
-
-    @cached_property
-    def smooths(self) -> list[Group]:
-        return [group for group in self.groups if group.is_smooth(self.design)]
-
-    @property
-    def has_tests(self) -> bool:
-        """Whether there are p-values: with no prior, or with none but the smooths'."""
-        return all(group in self.smooths or not group.prior.lam for group in self.groups)
-
-    @cached_property
-    def tested(self) -> Array:
-        in_smooths = self.design.columns_of([at for group in self.smooths for at in group.terms])
-        return ~in_smooths & self.has_tests
-
-    @cached_property
-    def smooth_tests(self) -> dict[str, wald.WaldTest]:
-        if not self.has_tests:
-            return {}
-        columns = {group.name: self.design.columns_of(group.terms) for group in self.smooths}
-        return {
-            name: smooth_test(self.estimate, self.uncertainty, c) for name, c in columns.items()
-        }
-
-    def cov_params(self) -> pd.DataFrame:
-        """The coefficients' covariance matrix."""
-        matrix, width = self.uncertainty.matrix, len(self._names)
-        matrix = matrix or Factored(np.zeros((width, 1)), np.zeros((width, 1)), scale=np.nan)
-        array = matrix.unshifted(self.estimate.shift).to_array()
-        array = (array + array.T) / 2
-        undefined = self.estimate.aliased
-        if (unseen := self.uncertainty.unseen) is not None:
-            undefined = np.isnan(unless_unseen(self._variances(matrix), self._variances(unseen)))
-        array[undefined] = array[:, undefined] = np.nan
-        return pd.DataFrame(array, self._names.view(), self._names.view())
-
-    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
-        """The coefficient table: `estimate`, `se`, `statistic`, `p`, `lower` and `upper`."""
-        names = ["estimate", "se", "statistic", "p", "lower", "upper"]
-        return pd.DataFrame(self._columns(alpha), self._names.rename("term"), names)
-
-    def with_cov(self, cov: Any) -> Fit:
-        """The same fit with another covariance, such as `"HC3"` or `sr.Cluster("firm")`."""
-        estimate = copy(self.estimate)
-        covariance, table = with_clusters(as_covariance(cov), estimate.rows.frame)
-        estimate._rows = estimate.rows.with_frame(table)
-        other = replace(self, spec=replace(self.spec, cov=covariance), estimate=estimate)
-        for message in other.uncertainty.warnings:
-            warn(message)
-        return other
-
-    def test(self, hypothesis: Any) -> wald.WaldTest:
-        """A joint Wald test of linear constraints, under the fit's covariance.
-
-        Examples
-        --------
-        >>> import statreg as sr
-        >>> fit = sr.fit("stackloss ~ .", sr.datasets.load("stackloss"))
-        >>> fit.test("airflow = watertemp, acidconc = 0")
-        Wald test: F(2, 17) = ..., p = ...
-        """
-        from statreg.inference.hypotheses import test
-
-        return test(hypothesis, self.design.names, self.estimate, self.uncertainty, self.tested)
-
-    # Goodness of fit
-
-    @property
-    def nobs(self) -> int:
-        """The number of rows used."""
-        return self.estimate.nobs
-
-    @property
-    def edf(self) -> float:
-        """The effective number of coefficients: the trace of the hat matrix."""
-        return self.estimate.edf
-
-    @property
-    def df_model(self) -> float:
-        """`edf`, less the intercept."""
-        return self.edf - self.design.has_intercept
-
-    @property
-    def df_resid(self) -> float:
-        """`nobs - edf`."""
-        return self.estimate.df_resid
-
-    @property
-    def ssr(self) -> float:
-        """The weighted sum of squared residuals."""
-        return self.estimate.ssr
-
-    @property
-    def sigma2(self) -> float:
-        """σ̂², the maximum-likelihood noise variance: RSS/n under Gaussian noise."""
-        return float(self.family.variance)
-
-    @property
-    def scale(self) -> float:
-        """The dispersion φ in cov(β) = φ (XᵀWX + P)⁻¹: RSS/df_resid under Gaussian noise."""
-        return self.estimate.dispersion
-
-    @property
-    def llf(self) -> float:
-        """The log-likelihood, normalised so that noise models can be compared."""
-        return self.estimate.totals.llf
-
-    @property
-    def _parameters(self) -> float:
-        return self.edf + self.family.parameters
-
-    @property
-    def aic(self) -> float:
-        """−2 llf + 2k, where k counts `edf` and the learnt noise parameters, as in R."""
-        return -2 * self.llf + 2 * self._parameters
-
-    @property
-    def bic(self) -> float:
-        """−2 llf + k log n."""
-        return -2 * self.llf + float(np.log(self.nobs)) * self._parameters
-
-    @property
-    def log_posterior(self) -> float:
-        """`llf` plus the prior's log-density at the estimate."""
-        estimate, loss_scale = self.estimate, self.family.loss_scale
-        if not loss_scale:
-            return np.inf
-        return self.llf + estimate.penalty.log_density(estimate.solution.coef, loss_scale)
-
-    @property
-    def log_evidence(self) -> float:
-        """The log marginal likelihood under a Gaussian prior; NaN under a flat or L1 prior."""
-        return self.estimate.log_evidence
-
-    @property
-    def deviance(self) -> float:
-        """Twice the loss beyond that of a perfect fit."""
-        return self.estimate.deviance
-
-    @property
-    def rsquared(self) -> float:
-        """1 − deviance / null deviance: the usual R² under Gaussian noise."""
-        null = self.estimate.null_deviance
-        return 1 - self.deviance / null if null else np.nan
-
-    @property
-    def rsquared_adj(self) -> float:
-        """R², adjusted for the degrees of freedom."""
-        total = self.nobs - self.design.has_intercept
-        return 1 - (1 - self.rsquared) * total / self.df_resid if self.df_resid else np.nan
-
-    @cached_property
-    def overall_test(self) -> wald.WaldTest:
-        from statreg.inference.hypotheses import overall_test
-
-        return overall_test(self.estimate, self.uncertainty)
-
-    @property
-    def fvalue(self) -> float:
-        """The F for all coefficients but the intercept. NaN for a MAP fit.
-
-        For binomial and Poisson fits with the classical covariance, it is the likelihood-ratio χ²
-        over `df_model`.
-        """
-        return self.overall_test.fvalue
-
-    @property
-    def f_pvalue(self) -> float:
-        """The p-value of `fvalue`."""
-        return self.overall_test.pvalue
-
-    # Rows
-
-    @property
-    def fittedvalues(self) -> pd.Series:
-        """The predictions for the rows used, on the response's scale. Lazy on a Dask frame."""
-        family, coef = self.family, self.estimate.solution.coef
-        return self.estimate.rows.series(lambda block: family.mean(block.eta(coef)))
-
-    @property
-    def resid(self) -> pd.Series:
-        """The response minus `fittedvalues`. Lazy on a Dask frame."""
-        family, coef = self.family, self.estimate.solution.coef
-        return self.estimate.rows.series(lambda block: block.y - family.mean(block.eta(coef)))
-
-    def design_matrix(self) -> pd.DataFrame:
-        """The model matrix of the rows used."""
-        rows = self.estimate.rows
-        return pd.DataFrame(rows.unshifted(), rows.index, self._names.view())
-
-    @cached_property
-    def predictor(self) -> prediction.Predictor:
-        return prediction.Predictor(self.design, self.estimate, self.spec.weights)
-
-    def predict(self, new: Any = None) -> pd.Series:
-        """One prediction for each row of `new`, on the response's scale, with `new`'s index.
-
-        A row with a missing value gets NaN. With no `new`, these are the fitted values.
-
-        Examples
-        --------
-        >>> import statreg as sr
-        >>> fit = sr.fit("foodexp ~ income", sr.datasets.load("engel"))
-        >>> fit.predict({"income": [500, 1000]}).round(1).tolist()
-        [390.1, 632.7]
-        """
-        return self.fittedvalues if new is None else self.predictor.means(new)
-
-    def predict_interval(
-        self, new: Any, *, kind: str = "prediction", alpha: float = 0.05, weights: Any = None
-    ) -> pd.DataFrame:
-        """The columns `mean`, its `se`, `lower` and `upper`, for each row of `new`.
-
-        Parameters
-        ----------
-        kind
-            `"prediction"` bounds a new response, by the family's own law; `"mean"` its mean.
-        alpha
-            One minus the coverage.
-        weights
-            The new rows' weights: a number, a column name, a Series or an array. A weighted
-            fit looks for its own weights column if they are left out.
-
-        Examples
-        --------
-        >>> import statreg as sr
-        >>> fit = sr.fit("foodexp ~ income", sr.datasets.load("engel"))
-        >>> fit.predict_interval({"income": [1000]}).round(1)
-            mean   se  lower  upper
-        0  632.7  7.4  407.4  857.9
-        """
-        return self.predictor.intervals(new, self.uncertainty, kind, alpha, weights)
-
-    # Checks and reports
 
     def orthogonality(self, against: str | None = None) -> pd.DataFrame:
         """The optimum's first-order condition, column by column, from the actual residuals.
@@ -410,14 +38,11 @@ class Fit(MakeTables):
             each with the `statistic` and `p` of a score test, to show what the model misses.
             They may use the fit's `functions`.
         """
-        estimate = self.estimate
-        columns = residuals.orthogonality(estimate.totals, estimate.solution, estimate.shift)
-        names = ["inner_product", "expected", "gap"]
-        table = pd.DataFrame(np.transpose(columns), self._names.view(), names)
+        columns = self.estimate.orthogonality()
+        table = pd.DataFrame(columns._asdict(), self._names.view())
         if against is None:
             return table
         from statreg.analysis.diagnostics.omitted import omitted
-        from statreg.formula.functions import caller_scope
 
         scopes: Any = self.spec.functions, caller_scope(), self.spec.scope
         return pd.concat([table, omitted(self, against, ChainMap(*scopes))])
@@ -441,16 +66,8 @@ class Fit(MakeTables):
         return collinearity(self)
 
     @property
-    def warnings(self) -> tuple[str, ...]:
-        """What `sr.fit` warned of. Each is also among the `notes`."""
-        robust = self.spec.cov.is_robust
-        return (*self.row_counts.warnings, *(self.uncertainty.warnings if robust else ()))
-
-    @property
     def notes(self) -> tuple[str, ...]:
         """What a reader of the summary must know."""
-        from statreg.summary import notes
-
         return notes(self)
 
     def summary(self, alpha: float = 0.05) -> Report:
@@ -459,12 +76,41 @@ class Fit(MakeTables):
         It prints as text and shows as HTML in a notebook; it also has `as_text()`, `as_html()`,
         `as_latex()` and `as_markdown()`.
         """
-        from statreg.summary import summarise
-
         return summarise(self, alpha)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fit, without its training rows, to a file that `sr.load` opens."""
-        from statreg.storage import save
+        storage.save(self, path)
 
-        save(self, path)
+
+def load(path: str | PathLike[str], functions: Functions = None) -> Fit:
+    """Open a file that `Fit.save` wrote. No code from the file is run.
+
+    The fit predicts, gives intervals and prints its summary as before. What needs the training
+    rows, such as `resid`, raises an error that says so.
+
+    Parameters
+    ----------
+    path
+        The file.
+    functions
+        Your own functions, `Basis` subclasses and `Family` subclasses that the fit uses: a
+        list, or a dict by the names that the formula has for them.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import statreg as sr
+    >>> def thousands(x):
+    ...     return x / 1000
+    >>> fit = sr.fit("foodexp ~ thousands(income)", sr.datasets.load("engel"))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     fit.save(f"{folder}/engel.statreg")
+    ...     loaded = sr.load(f"{folder}/engel.statreg", functions=[thousands])
+    >>> loaded.predict({"income": [500, 1000]}).round(1).tolist()
+    [390.1, 632.7]
+    """
+    saved = storage.read_file(path, functions)
+    fit = Fit(*(getattr(saved, field.name) for field in fields(saved)))
+    vars(fit).update(vars(saved))
+    return fit

@@ -7,8 +7,6 @@ dummies were left out. So a factor keeps its columns, and what it spans is alias
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from statreg.design.coding import reference_level
@@ -20,28 +18,14 @@ from statreg.solvers.rank import latest_dependent
 
 def factors_first(fitted: Estimate, design: Design) -> Estimate:
     """The same fit, with the aliased columns chosen by `precedence` and not by formula order."""
-    solution, span = fitted.solution, fitted.solution.span
+    span = fitted.aliasing
     if not span.null.size or (np.diff(order := precedence(design)) > 0).all():
         return fitted
     null = null_vectors(fitted)
     chosen = np.zeros(len(order), bool)
     chosen[order] = latest_dependent((null * span.norms[:, None])[order])
-    if np.array_equal(chosen | span.empty, span.aliased):
-        return fitted
-
-    def moved(coef: Array) -> Array:
-        coef = coef - span.null @ np.linalg.solve(span.null[chosen], coef[chosen])
-        return np.where(chosen, 0.0, coef)
-
-    solution = replace(
-        solution,
-        coef=moved(solution.coef),
-        drift=None if solution.drift is None else moved(solution.drift),
-        span=span._replace(aliased=chosen | span.empty),
-        inverse=None,
-        intercept=None,
-    )
-    return Estimate(fitted.rows, solution, fitted.nobs, fitted.shift, fitted.has_intercept)
+    unchanged = np.array_equal(chosen | span.empty, span.aliased)
+    return fitted if unchanged else fitted.with_aliased(chosen)
 
 
 def precedence(design: Design) -> Array:
@@ -78,7 +62,7 @@ def _at_reference(design: Design, part: Part) -> Array:
 
 def null_vectors(fitted: Estimate) -> Array:
     """The combinations of columns that cancel, with exact zeros for those that play no part."""
-    null = fitted.solution.span.null
+    null = fitted.aliasing.null
     if not null.size or (inverse := fitted.inverse) is None:
         return null
     sizes = np.abs(null) * inverse.norms[:, None]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import reduce
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -12,7 +12,6 @@ import numpy as np
 from scipy import sparse as sp
 
 from statreg.errors import InputError, check_choice, check_count, counted, listing
-from statreg.inference import residuals
 from statreg.inference.estimate import Estimate
 from statreg.inference.sandwich import (
     TOO_EXTREME,
@@ -27,7 +26,7 @@ from statreg.inference.sandwich import (
 from statreg.inference.unseen import joined, unseen_variance
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, add
-from statreg.linalg.factored import Factored
+from statreg.linalg.factored import LEVERAGE_TOLERANCE, Factored, one_minus_leverage
 from statreg.linalg.matrix import Matrix
 from statreg.linalg.threads import blas_threads_for
 
@@ -136,19 +135,22 @@ class HC(Covariance):
     variant: int
 
     def estimate(self, fitted: Estimate) -> Uncertainty:
-        label, variant, solution = f"HC{self.variant}", self.variant, fitted.solution
+        label, variant = f"HC{self.variant}", self.variant
         if variant >= 2 and not fitted.family.has_hat_matrix:
             raise InputError(f"{label} is not defined for {fitted.family.name} noise. Use 'HC1'.")
         bread = robust_bread(fitted, label)
-        family = fitted.family
+        family, portable = fitted.family, fitted.with_rows(None)
 
         def sums(block: Block) -> tuple[Meat, list[int]]:
-            eta, certain = block.eta(solution.coef), []
-            score = residuals.scores(solution, block, eta)
+            eta, certain = portable.eta(block), []
+            score = portable.scores(block, eta)
             if variant >= 2:
-                slack = 1 - bread.quadratic(block.X) * family.information(block.y, eta, block.w)
-                certain = (block.start + np.flatnonzero(slack < 1e-10)).tolist()
-                score = score / np.maximum(slack, 1e-10) ** ((variant - 1) / 2)
+                remaining = one_minus_leverage(
+                    bread, block.X, family.information(block.y, eta, block.w)
+                )
+                is_certain = ~(remaining > LEVERAGE_TOLERANCE)
+                certain = (block.start + np.flatnonzero(is_certain)).tolist()
+                score = score / np.where(is_certain, 1.0, remaining) ** ((variant - 1) / 2)
             return meat_of(block.X.scaled(score), bread), certain
 
         meat, certain = fitted.rows.sum(sums)
@@ -202,7 +204,7 @@ class Cluster(Covariance):
         bread, meats, counts = robust_bread(fitted, "a clustered covariance"), [], []
         missed = []
         for columns in self._groupings():
-            sums = fitted.rows.cluster_sums(columns, partial(residuals.scores, fitted.solution))
+            sums = fitted.rows.cluster_sums(columns, fitted.with_rows(None).scores)
             counts.append(sums.shape[0])
             meat = meat_of(sums, bread)
             meats.append(meat.times(self._weight(columns, counts[-1])))
@@ -231,7 +233,7 @@ class Cluster(Covariance):
     def of_sums(self, fitted: Estimate, terms: Matrix) -> Array:
         total: Any = 0.0
         for columns in self._groupings():
-            codes, count = fitted.rows.clusters(columns)
+            codes, count = fitted.local_rows.clusters(columns)
             sums = terms.grouped(codes, count, np.ones(len(codes)))
             total += sums.gram() * self._weight(columns, count)
         return total
@@ -274,7 +276,7 @@ class HAC(Covariance):
             raise InputError("HAC needs the rows in one order, so it is not done on a Dask frame.")
         window = check_count("lags", self.lags, 0, fitted.nobs - 1) + 1
         bread = robust_bread(fitted, "HAC")
-        terms = (b.X.scaled(residuals.scores(fitted.solution, b)) for b in fitted.rows.blocks())
+        terms = (b.X.scaled(fitted.scores(b)) for b in fitted.local_rows.blocks())
         # Bartlett's weights count the windows that two rows share.
         meats = (meat_of(sums, bread) for sums in _window_sums(terms, window))
         with blas_threads_for(fitted.nobs, fitted.rows.p):

@@ -1,42 +1,130 @@
-"""A solution with its rows. Each statistic is computed when it is first asked for."""
+"""A fit as the layers above the solvers see it. Each statistic is computed when first used."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from statreg.design.rows import Rows
+from statreg.design.source import ModelRows
 from statreg.errors import InputError
 from statreg.families.base import Family, Goodness
 from statreg.inference import residuals
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import Factored
+from statreg.linalg.hessian import Hessian
+from statreg.linalg.matrix import Matrix
 from statreg.priors import Penalty
 from statreg.solvers import Solution, solve
-from statreg.solvers.hessian import cross_products
 from statreg.solvers.inverse import Inverse, can_invert
 from statreg.solvers.quadratic import conjugate_gradients
-from statreg.solvers.rank import reliable_inverse
+from statreg.solvers.rank import Aliasing, reliable_inverse
 
-_TRACE_PROBES = 8
-_MOST_FOR_CONDITION = 1500
+# Hutchinson's estimate of a trace: its random vectors, and how closely each system is solved.
+_TRACE_PROBES, _PROBE_TOLERANCE = 8, 1e-2
+# Past this many columns, a dense factorisation is too slow for a figure in the summary.
+_MOST_FACTORISED = 1500
+# Residuals below this share of the response's spread are rounding.
+_EXACT_FIT = 1e-12
+# A difference of two sums of squares below this share of them is rounding.
+_CANCELLED = 1e-14
 
 
 class Estimate:
-    """The statistics that do not depend on the choice of covariance. `rows` is None once saved."""
+    """The coefficients, and the statistics that do not depend on the choice of covariance.
+
+    `coef` is for the shifted columns that blocks hold, and `params` for the user's own. Four masks
+    describe the rank: a column is `aliased` if others span it, `zeroed` if an L1 prior removed it,
+    and otherwise `active`. The `kept` columns are the active ones that `inverse` covers, which is
+    all of them unless a lasso uses two copies of one column.
+    """
 
     def __init__(
-        self, rows: Source | None, solution: Solution, nobs: int, shift: Array, has_intercept: bool
-    ):
-        self._rows, self.solution, self.nobs = rows, solution, nobs
+        self,
+        rows: ModelRows | None,
+        solution: Solution,
+        nobs: int,
+        shift: Array,
+        has_intercept: bool,
+    ) -> None:
+        self._rows, self._solution, self.nobs = rows, solution, nobs
         self.shift, self.has_intercept = shift, has_intercept
+        self.coef: Array = solution.coef
         self.family: Family = solution.family
         self.penalty: Penalty = solution.penalty
-        self.aliased: Array = solution.span.aliased
+        self.aliasing: Aliasing = solution.span
+        self.aliased: Array = self.aliasing.aliased
+        self.converged: bool = solution.converged
+        self.optimality_gap: float = solution.gap
+        # The direction in which the likelihood rises for ever, if the data separate.
+        self.separation_direction: Array | None = solution.drift
+        self.separates = self.separation_direction is not None
         self.has_l1 = bool(self.penalty.l1.any())
         self.is_map = self.has_l1 or bool(self.penalty.l2.any())
+
+    @property
+    def solution(self) -> Solution:
+        return self._solution
+
+    # Fitting and refitting
+
+    @classmethod
+    def of(
+        cls,
+        rows: ModelRows,
+        family: Family,
+        penalty: Penalty | None = None,
+        start: Array | None = None,
+    ) -> Estimate:
+        """Fit the rows at a fixed penalty, by default none. `start` is a nearby fit's `coef`."""
+        solution = solve(rows, family, Penalty.none(rows.p) if penalty is None else penalty, start)
+        return cls(rows, solution, rows.n, rows.shift, rows.has_intercept)
+
+    def refit(self, rows: ModelRows, family: Family | None = None, warm: bool = False) -> Estimate:
+        """The same columns and penalty on other rows; if `warm`, starting from this fit."""
+        # Where the data separate, a refit would stay at its start, which has seen these rows.
+        start = self.coef if warm and not self.separates else None
+        return Estimate.of(rows, family or self.family, self.penalty, start)
+
+    def submodel(self, columns: Array, family: Family | None = None) -> tuple[int, float]:
+        """The rank and the deviance of an unpenalised fit to the columns that a mask chooses."""
+        rows: Source = self.rows
+        coef, rank, noise = np.zeros(rows.p), 0, self.family
+        if columns.any():
+            rows = rows.columns(columns)
+            found = solve(rows, family or noise, Penalty.none(rows.p))
+            coef, rank = found.coef, int((~found.span.aliased).sum())
+        return rank, rows.sum(lambda b: float(noise.deviance(b.y, b.eta(coef), b.w).sum()))
+
+    def with_rows(self, rows: ModelRows | None) -> Estimate:
+        """The same fit, of rows whose frame has gained columns; with None, of no rows.
+
+        The methods of a fit with no rows are small enough to send to Dask's workers.
+        """
+        return Estimate(rows, self._solution, self.nobs, self.shift, self.has_intercept)
+
+    def with_aliased(self, chosen: Array) -> Estimate:
+        """The same fitted values, with other columns of each dependent set going without."""
+        null, direction = self.aliasing.null, self.separation_direction
+
+        def moved(coef: Array) -> Array:
+            return np.where(chosen, 0.0, coef - null @ np.linalg.solve(null[chosen], coef[chosen]))
+
+        solution = replace(
+            self._solution,
+            coef=moved(self.coef),
+            drift=None if direction is None else moved(direction),
+            span=self.aliasing._replace(aliased=chosen | self.aliasing.empty),
+            inverse=None,
+            intercept=None,
+        )
+        return Estimate(self.rows, solution, self.nobs, self.shift, self.has_intercept)
+
+    # Rows
 
     @property
     def has_rows(self) -> bool:
@@ -44,11 +132,50 @@ class Estimate:
 
     @property
     def rows(self) -> Any:
+        """The training rows, in memory or in a Dask frame."""
         if self._rows is None:
             raise InputError(
                 "this needs the training rows, which a saved fit does not hold. Fit it again."
             )
         return self._rows
+
+    @property
+    def local_rows(self) -> Rows:
+        """The training rows, for a caller that has already refused a Dask frame."""
+        assert isinstance(rows := self.rows, Rows)
+        return rows
+
+    def eta(self, block: Block) -> Array:
+        """The linear predictor."""
+        return block.eta(self.coef)
+
+    def mean(self, block: Block) -> Array:
+        return self.family.mean(self.eta(block))
+
+    def scores(self, block: Block, eta: Array | None = None) -> Array:
+        """ψ for each training row. Pass `eta` if it is at hand."""
+        return residuals.scores(self._solution, block, self.eta(block) if eta is None else eta)
+
+    def pearson_residuals(self, block: Block, eta: Array | None = None) -> Array:
+        """For additive noise, these are the residuals as they would be at weight 1."""
+        eta = self.eta(block) if eta is None else eta
+        return residuals.standardised(self._solution, block, eta)
+
+    def information(self, block: Block) -> PerRow:
+        """Each row's W in XᵀWX."""
+        return self.family.information(block.y, self.eta(block), block.w)
+
+    def leverage(self, block: Block) -> Array:
+        """The diagonal of the hat matrix: h = W xᵀ(XᵀWX + P)⁻¹x."""
+        if self.inverse is None:
+            raise InputError("the fit has too many rows and columns for leverages to be computed.")
+        return self.inverse.matrix.quadratic(block.X) * self.information(block)
+
+    def undetermined(self, X: Matrix) -> Array:
+        """The mask of the rows of X whose prediction depends on an aliased coefficient."""
+        return self.aliasing.undetermined(X)
+
+    # Columns
 
     def raw(self, coef: Array) -> Array:
         """Coefficients, or rows of them, for the columns as the user defined them."""
@@ -56,23 +183,33 @@ class Estimate:
         raw[..., 0] -= coef @ self.shift
         return raw
 
+    def raw_variances(self, matrix: Factored) -> Array:
+        """The diagonal of a covariance of `coef`, for the columns as the user defined them."""
+        variances, exact = matrix.diagonal(), self._solution.intercept
+        if exact is not None and matrix.left is self._solution.inverse.matrix.left:
+            variances[0] = exact[1] * matrix.scale
+        elif self.has_intercept:
+            undo_shift = -self.shift[None]
+            undo_shift[0, 0] = 1.0
+            variances[0] = matrix.between(undo_shift)[0, 0]
+        variances[self.aliased] = np.nan
+        return variances
+
     @cached_property
     def params(self) -> Array:
-        params = self.raw(self.solution.coef)
-        if self.solution.intercept is not None:
-            params[0] = self.solution.intercept[0]
+        params = self.raw(self.coef)
+        if self._solution.intercept is not None:
+            params[0] = self._solution.intercept[0]
         params[self.aliased] = np.nan
         return params
 
     @property
     def active(self) -> Array:
-        """The columns that were estimated: neither aliased nor set to zero by an L1 prior."""
         return ~(self.aliased | self.zeroed) if self.has_l1 else ~self.aliased
 
     @property
     def zeroed(self) -> Array:
-        """The columns that an L1 prior has set to zero."""
-        return (self.solution.coef == 0) & (self.penalty.l1 > 0)
+        return (self.coef == 0) & (self.penalty.l1 > 0)
 
     @property
     def interpolates(self) -> bool:
@@ -84,34 +221,36 @@ class Estimate:
             and self.active.sum() >= self.family.exact_rows
         )
 
-    def information(self, block: Block) -> PerRow:
-        return self.family.information(block.y, block.eta(self.solution.coef), block.w)
-
     @cached_property
     def informed(self) -> Source:
         """The rows, weighted by their information."""
         if self.family.is_quadratic:
             return self.rows
-        return self.rows.mapped(partial(_informed, self.family, self.solution.coef))
+        return self.rows.mapped(partial(_informed, self.with_rows(None)))
+
+    @property
+    def hessian(self) -> Hessian:
+        """XᵀWX, without the penalty."""
+        return self.informed.cross_products.hessian
 
     @cached_property
     def inverse(self) -> Inverse | None:
         """(XᵀWX + P)⁻¹ on the active columns; None if too large, or if W is unknown."""
-        if self.solution.inverse is not None:
-            return self.solution.inverse
+        if self._solution.inverse is not None:
+            return self._solution.inverse
         if self.interpolates:
             return None
         rows, l2, active = self.informed, self.penalty.l2, self.active
         absorbed = None if rows.absorbed is None else rows.absorbed[active]
         if rows.wide and not can_invert(rows.n, l2[active], absorbed):
             return None
-        return reliable_inverse(rows, cross_products(rows).hessian, l2, active)
+        return reliable_inverse(rows, self.hessian, l2, active)
 
-    def leverage(self, block: Block) -> Array:
-        """The diagonal of the hat matrix for a block's rows."""
-        if self.inverse is None:
-            raise InputError("the fit has too many rows and columns for leverages to be computed.")
-        return self.inverse.matrix.quadratic(block.X) * self.information(block)
+    @property
+    def kept(self) -> Array:
+        return self.active if self.inverse is None else self.inverse.kept
+
+    # Statistics
 
     @cached_property
     def column_edf(self) -> Array:
@@ -119,16 +258,18 @@ class Estimate:
         l2, active = self.penalty.l2, self.active
         if not l2.any():
             # A lasso may keep two copies of one column, which count as one.
-            ranked = self.has_l1 and active.sum() <= _MOST_FOR_CONDITION and self.inverse
-            return (ranked.kept if ranked else active).astype(float)
+            ranked = self.has_l1 and active.sum() <= _MOST_FACTORISED
+            return (self.kept if ranked else active).astype(float)
         if self.interpolates:
             return active * (self.family.exact_rows / active.sum())
         if self.inverse is not None:
             return np.where(self.inverse.kept, 1 - l2 * self.inverse.matrix.diagonal(), 0.0)
         # Hutchinson's estimate of the diagonal of P^½ (XᵀWX + P)⁻¹ P^½, from random signs.
-        hessian, root = cross_products(self.informed).hessian.among(active), np.sqrt(l2[active])
+        hessian, root = self.hessian.among(active), np.sqrt(l2[active])
         probes = np.random.default_rng(0).choice([-1.0, 1.0], (_TRACE_PROBES, len(root))) * root
-        solved = [conjugate_gradients(hessian, root**2, probe, 1e-2)[0] for probe in probes]
+        solved = [
+            conjugate_gradients(hessian, root**2, probe, _PROBE_TOLERANCE)[0] for probe in probes
+        ]
         edf = np.zeros(len(l2))
         edf[active] = 1 - (probes * solved).mean(axis=0)
         return edf
@@ -158,11 +299,11 @@ class Estimate:
 
     @cached_property
     def totals(self) -> residuals.Totals:
-        return residuals.totals(self.rows, self.solution)
+        return residuals.totals(self.rows, self._solution)
 
     @property
     def ssr(self) -> float:
-        return self.totals.ssr if self.solution.rss is None else self.solution.rss
+        return self.totals.ssr if self._solution.rss is None else self._solution.rss
 
     @property
     def deviance(self) -> float:
@@ -172,7 +313,7 @@ class Estimate:
     def is_exact(self) -> bool:
         """Whether the residuals are no more than rounding."""
         # A quantile's deviance is of the residuals' sizes, and not of their squares.
-        rounding = 1e-24 if self.family.is_smooth else 1e-12
+        rounding = _EXACT_FIT**2 if self.family.is_smooth else _EXACT_FIT
         return not self.df_resid or self.deviance <= rounding * self.null_deviance
 
     @property
@@ -190,30 +331,30 @@ class Estimate:
         pearson = None if self.is_binary else float(self.totals.powers[1])
         return Goodness(self.nobs, self.df_resid, self.deviance, self.null_deviance, pearson)
 
-    @property
-    def worst_gap(self) -> float:
-        return float(residuals.orthogonality(self.totals, self.solution, self.shift)[2].max())
+    def orthogonality(self) -> residuals.Orthogonality:
+        return residuals.orthogonality(self.totals, self._solution, self.shift)
 
     @cached_property
     def null_deviance(self) -> float:
         """The deviance of the intercept and offset alone, at the same noise parameters."""
-        rows, family = self.rows, self.family
-        if family.is_quadratic:
-            hessian, gradient, total = cross_products(rows)
-            explained = gradient[0] ** 2 / hessian.diagonal[0] if self.has_intercept else 0.0
-            return float(total - explained) if total - explained > 1e-14 * total else 0.0
-        rows, coef = rows.columns(np.arange(rows.p) == 0), np.zeros(1)
-        if self.has_intercept:
-            coef = solve(rows, family.with_values(learnt=()), Penalty.none(1)).coef
-        return rows.sum(lambda b: float(family.deviance(b.y, b.eta(coef), b.w).sum()))
+        if not self.family.is_quadratic:
+            intercept = (np.arange(len(self.coef)) == 0) & self.has_intercept
+            return self.submodel(intercept, self.family.with_values(learnt=()))[1]
+        hessian, gradient, total = self.rows.cross_products
+        explained = gradient[0] ** 2 / hessian.diagonal[0] if self.has_intercept else 0.0
+        return float(total - explained) if total - explained > _CANCELLED * total else 0.0
 
     @cached_property
     def log_evidence(self) -> float:
+        """The log marginal likelihood under a Gaussian prior, and NaN under any other."""
+        return self.laplace_evidence() if self.is_map else np.nan
+
+    def laplace_evidence(self) -> float:
         """Laplace's approximation, exact for Gaussian noise. Flat columns have density 1."""
-        if self.has_l1 or not self.is_map or self.inverse is None:
+        if self.has_l1 or self.inverse is None:
             return np.nan
         family: Any = self.family
-        coef, kept, llf = self.solution.coef, self.inverse.kept, self.totals.llf
+        coef, kept, llf = self.coef, self.inverse.kept, self.totals.llf
         loss_scale = family.loss_scale
         if family.is_quadratic and family.learnt and loss_scale:
             # The noise variance that maximises the evidence, which is not the likelihood's.
@@ -229,11 +370,11 @@ class Estimate:
     @cached_property
     def condition_number(self) -> float:
         """Of the active columns with the prior's rows, each scaled to length 1 (Belsley's)."""
-        if self.active.sum() > _MOST_FOR_CONDITION or self.inverse is None:
+        if self.active.sum() > _MOST_FACTORISED or self.inverse is None:
             return np.nan
         inverse = self.inverse
         kept, matrix = inverse.kept, inverse.matrix.unshifted(self.shift)
-        hessian = cross_products(self.informed).hessian
+        hessian = self.hessian
         sums = hessian.times(np.eye(1, len(kept))[0])
         squared = (
             hessian.diagonal + self.penalty.l2 + self.shift * (2 * sums + self.shift * sums[0])
@@ -252,13 +393,13 @@ class Estimate:
         if not self.family.is_robust or self.is_map or not self.rows.in_memory:
             return []
         typical = self.edf / self.nobs
-        leverage = self.rows.each(self.leverage)
+        leverage = self.local_rows.each(self.leverage)
         far = np.flatnonzero(leverage > min(max(2 * typical, 0.2), 15 * typical))
         return [str(label) for label in self.rows.index[far[np.argsort(-leverage[far])]]]
 
     def widened(self, covariance: Factored) -> Factored:
         """A covariance, plus what the uncertainty of a smooth's learnt prior adds to it."""
-        forces = self.solution.sensitivity
+        forces = self._solution.sensitivity
         if forces is None or self.inverse is None or not covariance.scale > 0:
             return covariance
         moves = self.inverse.matrix.times(forces) / covariance.scale**0.5
@@ -270,6 +411,5 @@ class Estimate:
         return self.widened(self.inverse.matrix.scaled(self.dispersion))
 
 
-def _informed(family: Family, coef: Array, block: Block) -> Block:
-    w = family.information(block.y, block.eta(coef), block.w)
-    return block._replace(w=np.broadcast_to(w, len(block.y)))
+def _informed(estimate: Estimate, block: Block) -> Block:
+    return block._replace(w=np.broadcast_to(estimate.information(block), len(block.y)))

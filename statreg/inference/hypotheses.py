@@ -79,7 +79,7 @@ def overall_test(fitted: Estimate, uncertainty: Uncertainty) -> WaldTest:
     if fitted.is_map or matrix is None or min(count, matrix.left.shape[1]) > _MOST_TESTED:
         return WaldTest(np.nan, np.nan, count, df)
     zeros = Restriction(tested, tested[:0], np.empty((count, 0)))
-    return from_chi_squared(zeros.tested_by(fitted.solution.coef, uncertainty), count, df)
+    return from_chi_squared(zeros.tested_by(fitted.coef, uncertainty), count, df)
 
 
 class Restriction(NamedTuple):
@@ -98,7 +98,7 @@ class Restriction(NamedTuple):
         A dropped column that the others span costs nothing, so its null vector is spared too.
         `count` is the number of constraints, if that is known.
         """
-        span = fitted.solution.span
+        span = fitted.aliasing
         columns = np.flatnonzero(dropped & ~span.empty)
         null = null_vectors(fitted)
         free = null if spared is None else np.hstack([null, spared])

@@ -84,15 +84,22 @@ def totals(rows: Source, solution: Solution) -> Totals:
     return found._replace(jumps=found.jumps + float(between_blocks))
 
 
-def orthogonality(sums: Totals, solution: Solution, shift: Array) -> tuple[Array, Array, Array]:
+class Orthogonality(NamedTuple):
     """For each column: Xᵀψ, the value that the optimum calls for, and the gap as a cosine."""
+
+    inner_product: Array
+    expected: Array
+    gap: Array
+
+
+def orthogonality(sums: Totals, solution: Solution, shift: Array) -> Orthogonality:
     coef, norms = solution.coef, np.sqrt(sums.column_squares)
     expected = solution.penalty.balance(coef, sums.inner)
     # A perfect fit's residuals are rounding, and have no direction to be measured against.
     fitted_size = np.linalg.norm(norms * coef) * sums.curvature / sums.weight
     size = norms * (sums.score_squares**0.5 + 1e-6 * fitted_size)
     gap = np.divide(np.abs(sums.inner - expected), size, out=np.zeros(len(coef)), where=size > 0)
-    return sums.inner + shift * sums.inner[0], expected, gap
+    return Orthogonality(sums.inner + shift * sums.inner[0], expected, gap)
 
 
 class Shape(NamedTuple):

@@ -11,11 +11,10 @@ from scipy import sparse as sp
 from statreg.errors import InputError
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
-from statreg.linalg.blocks import Block
+from statreg.linalg.blocks import Block, add
 from statreg.linalg.factored import Factored
+from statreg.linalg.hessian import ExplicitHessian
 from statreg.linalg.matrix import Matrix
-from statreg.solvers import solve
-from statreg.solvers.hessian import ExplicitHessian
 from statreg.solvers.inverse import invert
 from statreg.solvers.rank import reliable_inverse
 
@@ -64,24 +63,40 @@ def meat_of(scores: Matrix, bread: Factored) -> Meat:
     return Meat(Z.T @ Z, own.inner(Z), sp.csr_array(own.gram()), [])
 
 
-def sandwich(fitted: Estimate, bread: Factored, meat: Meat, factor: float = 1.0) -> Factored:
-    """B (meat + φP) B. With a prior, that is the posterior if the noise model does hold."""
-    if not fitted.df_resid:
-        return bread.scaled(np.nan)
-    root, meat = bread.left, meat.times(factor)
-    prior = fitted.dispersion * fitted.penalty.l2 if fitted.is_map else fitted.penalty.l2
-    left = root @ (meat.whitened + (root.T * prior) @ root)
+def meat_of_diagonal(diagonal: Array, bread: Factored) -> Meat:
+    """A diagonal matrix, such as a ridge penalty, as a meat."""
+    whitened = (bread.right.T * diagonal) @ bread.right
     if bread.base is None:
-        return fitted.widened(Factored(left, root))
+        return Meat(whitened, None, None, [])
+    own = bread.base.diagonal() > 0
+    cross = diagonal[own, None] * bread.right[own]
+    return Meat(whitened, cross, sp.diags_array(diagonal[own], format="csr"), [])
+
+
+def sandwich_product(bread: Factored, meat: Meat) -> Factored:
+    """B M B. For B = D + LRᵀ with D diagonal, it is DMD + (DMR)Lᵀ + L(DMR)ᵀ + L(RᵀMR)Lᵀ."""
+    root = bread.left
+    left = root @ meat.whitened
+    if bread.base is None:
+        return Factored(left, root)
     diagonal = bread.base.diagonal()
     spread = sp.diags_array(diagonal).tocsc()[:, np.flatnonzero(diagonal)]
-    cross = spread @ meat.cross + (diagonal * prior)[:, None] * root
-    base = spread @ meat.factor @ spread.T + sp.diags_array(diagonal**2 * prior)
+    cross = spread @ meat.cross
     lefts, rights = [left + cross, root], [root, cross]
     for weight, U in meat.thin:
         rights.append(spread @ U.T)
         lefts.append(weight * rights[-1])
-    return fitted.widened(Factored(np.hstack(lefts), np.hstack(rights), base.tocsr()))
+    return Factored(np.hstack(lefts), np.hstack(rights), (spread @ meat.factor @ spread.T).tocsr())
+
+
+def sandwich(fitted: Estimate, bread: Factored, meat: Meat, factor: float = 1.0) -> Factored:
+    """B (meat + φP) B. With a prior, that is the posterior if the noise model does hold."""
+    if not fitted.df_resid:
+        return bread.scaled(np.nan)
+    meat = meat.times(factor)
+    if fitted.is_map:
+        meat = add(meat, meat_of_diagonal(fitted.dispersion * fitted.penalty.l2, bread))
+    return fitted.widened(sandwich_product(bread, meat))
 
 
 def why_no_inverse(fitted: Estimate) -> str:
@@ -139,13 +154,13 @@ def observed_bread(fitted: Estimate) -> Factored | None:
 
 def _observed_curvature(fitted: Estimate) -> Callable[[Block], Array]:
     family: Any = fitted.family
-    coef = fitted.solution.coef
+    coef = fitted.coef
     if family.is_smooth:
         return lambda block: family.derivatives(block.y, block.eta(coef), block.w)[1] * 1.0
     # A row's density at its quantile is read from how far apart the neighbouring quantiles lie.
     step = family.bandwidth(fitted.nobs)
     low, high = (
-        solve(fitted.rows, family.with_values(tau=family.tau + side), fitted.penalty, coef).coef
+        fitted.refit(fitted.rows, family.with_values(tau=family.tau + side), warm=True).coef
         for side in (-step, step)
     )
 

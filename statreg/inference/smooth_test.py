@@ -8,7 +8,6 @@ from statreg.inference.covariance import Uncertainty
 from statreg.inference.estimate import Estimate
 from statreg.inference.wald import WaldTest, chi_squared, from_chi_squared
 from statreg.linalg import Array
-from statreg.solvers.hessian import cross_products
 
 
 def smooth_test(fitted: Estimate, uncertainty: Uncertainty, columns: Array) -> WaldTest:
@@ -21,7 +20,7 @@ def smooth_test(fitted: Estimate, uncertainty: Uncertainty, columns: Array) -> W
     matrix, inverse = uncertainty.matrix, fitted.inverse
     if matrix is None or inverse is None:
         return WaldTest(np.nan, np.nan, 0, uncertainty.df)
-    hessian = cross_products(fitted.informed).hessian.explicit()
+    hessian = fitted.hessian.explicit()
     gram = hessian.part(columns, columns)
     if fitted.has_intercept:
         sums = hessian.times(np.eye(1, len(columns))[0])
@@ -38,6 +37,4 @@ def smooth_test(fitted: Estimate, uncertainty: Uncertainty, columns: Array) -> W
     count = int(np.clip(np.round(df), 1, max((values > 1e-10).sum(), 1)))
     rows = directions[:, :count].T @ root
     covariance = matrix.mapped(lambda side: rows @ side)
-    return from_chi_squared(
-        chi_squared(rows @ fitted.solution.coef, covariance), count, uncertainty.df
-    )
+    return from_chi_squared(chi_squared(rows @ fitted.coef, covariance), count, uncertainty.df)

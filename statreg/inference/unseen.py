@@ -89,7 +89,7 @@ def _within_one_cluster(fitted: Estimate, column: str | None, basis: Array) -> A
     assert fitted.inverse is not None
     inflation = fitted.inverse.inflation
     whiten = basis.shape[1] <= _FEW_DIRECTIONS or inflation > WELL_CONDITIONED
-    grams = partial(_moments, fitted.family, fitted.solution.coef, basis if whiten else None)
+    grams = partial(_moments, fitted.family, fitted.coef, basis if whiten else None)
     if column is None:
         moments = fitted.rows.sum(lambda b: grams(b, mixed(b.start + np.arange(len(b.y)))))
     else:

@@ -5,17 +5,17 @@ from __future__ import annotations
 from os import PathLike, fspath
 
 from statreg.errors import InputError, StatregError
+from statreg.fitted import FittedModel
 from statreg.formula.caller import Functions, by_name
-from statreg.result import Fit
 from statreg.storage import archive
 from statreg.storage.fits import read_fit, write_fit
 from statreg.storage.upgrade import upgraded
 from statreg.storage.values import Reader, Writer
 
-__all__ = ["load", "save"]
+__all__ = ["read_file", "save"]
 
 
-def save(fit: Fit, path: str | PathLike[str]) -> None:
+def save(fit: FittedModel, path: str | PathLike[str]) -> None:
     """Write a fit to one file. If that fails, whatever was at `path` is left as it was."""
     writer = Writer()
     try:
@@ -27,33 +27,8 @@ def save(fit: Fit, path: str | PathLike[str]) -> None:
     archive.write(path, document, writer.arrays)
 
 
-def load(path: str | PathLike[str], functions: Functions = None) -> Fit:
-    """Open a file that `Fit.save` wrote. No code from the file is run.
-
-    The fit predicts, gives intervals and prints its summary as before. What needs the training
-    rows, such as `resid`, raises an error that says so.
-
-    Parameters
-    ----------
-    path
-        The file.
-    functions
-        Your own functions, `Basis` subclasses and `Family` subclasses that the fit uses: a
-        list, or a dict by the names that the formula has for them.
-
-    Examples
-    --------
-    >>> import tempfile
-    >>> import statreg as sr
-    >>> def thousands(x):
-    ...     return x / 1000
-    >>> fit = sr.fit("foodexp ~ thousands(income)", sr.datasets.load("engel"))
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     fit.save(f"{folder}/engel.statreg")
-    ...     loaded = sr.load(f"{folder}/engel.statreg", functions=[thousands])
-    >>> loaded.predict({"income": [500, 1000]}).round(1).tolist()
-    [390.1, 632.7]
-    """
+def read_file(path: str | PathLike[str], functions: Functions) -> FittedModel:
+    """The fit in a file that `save` wrote. No code from the file is run."""
     own = by_name(functions)
     with open(fspath(path), "rb") as file:
         try:

@@ -9,19 +9,19 @@ import numpy as np
 from statreg.design.layout import Design
 from statreg.design.variables import numeric_inputs
 from statreg.families import Huber
+from statreg.fitted import FittedModel
 from statreg.formula.factors import LevelNumbers
 from statreg.formula.nodes import Expansion
-from statreg.result import Fit
 from statreg.storage.designs import nodes_of
 from statreg.storage.settings import BASES
 
 
-def check_agreement(fit: Fit) -> None:
+def check_agreement(fit: FittedModel) -> None:
     for conflict in _conflicts(fit):
         raise ValueError(conflict)
 
 
-def _conflicts(fit: Fit) -> Iterator[str]:
+def _conflicts(fit: FittedModel) -> Iterator[str]:
     design, family = fit.design, fit.family
     if fit.row_counts.used != fit.nobs:
         yield "the census does not add up to the rows used"
@@ -49,7 +49,7 @@ def _conflicts(fit: Fit) -> Iterator[str]:
     yield from _conflicts_in_columns(design, fit)
 
 
-def _conflicts_in_columns(design: Design, fit: Fit) -> Iterator[str]:
+def _conflicts_in_columns(design: Design, fit: FittedModel) -> Iterator[str]:
     """Make one made-up row's columns, which tries each basis's state as a whole."""
     inputs = []
     for variable in design.variables:

@@ -14,10 +14,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-import statreg
 from statreg import limits
 from statreg.errors import InputError
 from statreg.linalg import Array
+from statreg.version import __version__
 
 FORMAT = 2
 _DOCUMENT = "statreg.json"
@@ -50,7 +50,7 @@ def write(path: str | os.PathLike[str], document: dict[str, Any], arrays: dict[s
 
 
 def _pack(file: BinaryIO, document: dict[str, Any], arrays: dict[str, Array]) -> None:
-    header = {"format": FORMAT, "written_by": statreg.__version__}
+    header = {"format": FORMAT, "written_by": __version__}
     # A bare ZipInfo has a fixed date, so the same fit always gives the same bytes.
     with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_DOCUMENT), json.dumps(header | document, allow_nan=False))
@@ -87,7 +87,7 @@ def _check_format(document: dict[str, Any]) -> None:
     if found > FORMAT:
         raise InputError(
             f"it has format {found}, from a newer statreg ({document.get('written_by')}), and "
-            f"statreg {statreg.__version__} reads up to format {FORMAT}. Upgrade statreg."
+            f"statreg {__version__} reads up to format {FORMAT}. Upgrade statreg."
         )
 
 

@@ -12,13 +12,13 @@ from scipy import sparse as sp
 from statreg.design.build import RowCounts
 from statreg.design.layout import Design
 from statreg.errors import InputError
+from statreg.fitted import FittedModel
 from statreg.inference.covariance import Uncertainty
 from statreg.inference.estimate import Estimate
 from statreg.inference.residuals import Totals
 from statreg.inference.wald import LikelihoodRatio, WaldTest
 from statreg.linalg.factored import Factored
 from statreg.priors import Penalty, as_prior
-from statreg.result import Fit
 from statreg.solvers import Solution
 from statreg.solvers.rank import Aliasing
 from statreg.spec import FitSpec
@@ -31,7 +31,7 @@ from statreg.tuning.groups import Group
 from statreg.tuning.path import Path
 
 
-def write_fit(fit: Fit, writer: Writer) -> dict[str, Any]:
+def write_fit(fit: FittedModel, writer: Writer) -> dict[str, Any]:
     estimate, solution = fit.estimate, fit.estimate.solution
     document = {
         "design": write_design(fit.design, writer),
@@ -64,7 +64,7 @@ def write_fit(fit: Fit, writer: Writer) -> dict[str, Any]:
     return {"own": list(writer.own)} | document
 
 
-def read_fit(stored: dict[str, Any], reader: Reader) -> Fit:
+def read_fit(stored: dict[str, Any], reader: Reader) -> FittedModel:
     reader.require(stored["own"])
     design = read_design(stored["design"], reader)
     values = records.FIT.read(stored, reader)
@@ -72,7 +72,7 @@ def read_fit(stored: dict[str, Any], reader: Reader) -> Fit:
         Group(**records.GROUP.read(group, reader), prior=PRIORS.read(group["prior"], reader))
         for group in stored["groups"]
     ]
-    fit = Fit(
+    fit = FittedModel(
         _read_spec(stored["recipe"], design, reader),
         design,
         _read_estimate(stored, design, values["nobs"], reader),
@@ -108,7 +108,7 @@ def _fill(target: Any, **values: Any) -> None:
     vars(target).update(values)
 
 
-def _held_out_noise(fit: Fit) -> Any:
+def _held_out_noise(fit: FittedModel) -> Any:
     if fit.predictor.needs_held_out_noise(fit.uncertainty):
         # A fit that can give no intervals is still worth saving.
         with suppress(InputError):

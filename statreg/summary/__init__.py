@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+from statreg.fitted import FittedModel
 from statreg.report import Report
 from statreg.summary import coefficients, panels
 from statreg.summary.remarks import notes
 
-if TYPE_CHECKING:
-    from statreg.result import Fit
-
 __all__ = ["notes", "summarise"]
 
 
-def summarise(fit: Fit, alpha: float) -> Report:
+def summarise(fit: FittedModel, alpha: float) -> Report:
     tables = [panels.model(fit), *coefficients.tables(fit, alpha), panels.residuals(fit)]
     title = f"Regression results ({'MAP' if fit.estimate.is_map else 'MLE'})"
     return Report(title, tables, notes(fit))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from itertools import product
@@ -11,8 +11,8 @@ from typing import Any
 from statreg.design.layout import Design, Term
 from statreg.design.variables import Variable
 from statreg.errors import InputError, counted, listing
+from statreg.fitted import FittedModel
 from statreg.notation import joined, notation
-from statreg.result import Fit
 
 # A factor with more columns than this is taken for a set of fixed effects.
 _MOST_LEVELS = 20
@@ -33,15 +33,17 @@ class Line:
     is_bulky: bool = False
 
 
-def named_fits(fits: Any, names: Iterable[Any] | None) -> tuple[list[Fit], list[str]]:
+def named_fits(fits: Any, names: Iterable[Any] | None) -> tuple[list[Any], list[str]]:
     """The fits and their names, from one fit, a sequence, or a dict by name."""
     if isinstance(fits, Mapping):
         if names is not None:
             raise InputError("the dict's keys already name the fits. Leave out names=.")
         fits, names = fits.values(), fits.keys()
     fits = list(fits) if isinstance(fits, Iterable) else [fits]
-    if not fits or not all(isinstance(fit, Fit) for fit in fits):
-        found = next((type(fit).__name__ for fit in fits if not isinstance(fit, Fit)), "none")
+    if not fits or not all(isinstance(fit, FittedModel) for fit in fits):
+        found = next(
+            (type(fit).__name__ for fit in fits if not isinstance(fit, FittedModel)), "none"
+        )
         raise InputError(f"this needs a result of sr.fit, or a list or dict of them, not {found}.")
     numbers = [f"({place})" for place in range(1, len(fits) + 1)]
     titles = numbers if names is None else as_names(names)
@@ -69,7 +71,7 @@ def label_of(variable: Variable, labels: Mapping[str, str]) -> str | None:
     return labels.get(variable.label, labels.get(variable.name))
 
 
-def line_up(fits: list[Fit], labels: Mapping[str, str]) -> list[Line]:
+def line_up(fits: Sequence[FittedModel], labels: Mapping[str, str]) -> list[Line]:
     """Every term of any fit, in order of first appearance, each with its coefficients."""
     terms: dict[frozenset[str], Line] = {}
     for model, fit in enumerate(fits):
@@ -116,7 +118,7 @@ def _column_parts(design: Design, labels: Mapping[str, str]) -> Iterator[Any]:
         yield from (combination[::-1] for combination in product(*parts[::-1]))
 
 
-def _is_bulky(fit: Fit, term: Term) -> bool:
+def _is_bulky(fit: FittedModel, term: Term) -> bool:
     has_factor = any(fit.design.variables[place].levels for place in term.variables)
     many = term.columns.stop - term.columns.start > _MOST_LEVELS
     if any(fit.design.terms[at] is term for group in fit.smooths for at in group.terms):
@@ -159,7 +161,7 @@ def chosen(terms: list[Line], keep: Any, drop: Any) -> list[Line]:
     return [line for line in lines if id(line) not in gone and not line.spellings & dropped]
 
 
-def without_zeros(fits: list[Fit], terms: list[Line]) -> tuple[list[Line], list[str]]:
+def without_zeros(fits: Sequence[FittedModel], terms: list[Line]) -> tuple[list[Line], list[str]]:
     """Leave out the coefficients that L1 priors removed from every fit, if they are many."""
     removed = [fit.estimate.zeroed for fit in fits]
     zeros = [

@@ -5,18 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from itertools import zip_longest
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from statreg.bases.smooth import Smooth
 from statreg.design.layout import Term
 from statreg.errors import counted
+from statreg.fitted import FittedModel
 from statreg.notation import notation
 from statreg.report import Table, format_number, format_p
-
-if TYPE_CHECKING:
-    from statreg.result import Fit
 
 _MOST_ROWS_OF_A_TERM = 60
 _FEW = 10
@@ -26,7 +23,7 @@ _FORMATS: dict[str, Callable[[float], str]] = {
 }
 
 
-def tables(fit: Fit, alpha: float) -> list[Table]:
+def tables(fit: FittedModel, alpha: float) -> list[Table]:
     summed_up = (term for term in fit.design.terms if _is_summed_up(fit, term))
     bases = [term for term in summed_up if term.basis and not isinstance(term.basis, Smooth)]
     words = [_words(fit, term) for term in bases if term.basis and term.basis.reads_text]
@@ -34,14 +31,14 @@ def tables(fit: Fit, alpha: float) -> list[Table]:
     return [table for table in found if table.rows]
 
 
-def _is_summed_up(fit: Fit, term: Term) -> bool:
+def _is_summed_up(fit: FittedModel, term: Term) -> bool:
     """A penalised basis gets one row, as its coefficients mean nothing one by one."""
     if any(fit.design.terms[at] is term for group in fit.smooths for at in group.terms):
         return True
     return term.basis is not None and not fit.estimate.penalty.free[term.columns].all()
 
 
-def listed(fit: Fit) -> tuple[list[int], list[str]]:
+def listed(fit: FittedModel) -> tuple[list[int], list[str]]:
     """The columns that get a row, and notes on those that do not."""
     estimate, columns, notes = fit.estimate, [], []
     zero = estimate.zeroed
@@ -63,7 +60,7 @@ def listed(fit: Fit) -> tuple[list[int], list[str]]:
     return columns, notes
 
 
-def _columns(fit: Fit, alpha: float) -> Table:
+def _columns(fit: FittedModel, alpha: float) -> Table:
     law = "z" if np.isinf(fit.uncertainty.df) else "t"
     headers = {"estimate": "coef"}
     if fit.uncertainty.matrix is not None:
@@ -79,7 +76,7 @@ def _columns(fit: Fit, alpha: float) -> Table:
     return Table(["", *headers.values()], rows)
 
 
-def _smooths(fit: Fit) -> Table:
+def _smooths(fit: FittedModel) -> Table:
     rows = []
     for group in fit.smooths:
         edf = fit.estimate.column_edf[fit.design.columns_of(group.terms)].sum()
@@ -91,7 +88,7 @@ def _smooths(fit: Fit) -> Table:
     return Table(["Smooth", "edf", *tests, "scale"], rows)
 
 
-def _bases(fit: Fit, terms: list[Term]) -> Table:
+def _bases(fit: FittedModel, terms: list[Term]) -> Table:
     strengths = {fit.design.terms[at].name: g.prior.lam for g in fit.groups for at in g.terms}
     rows = []
     for term in terms:
@@ -104,7 +101,7 @@ def _bases(fit: Fit, terms: list[Term]) -> Table:
     return Table(header[:width], [row[:width] for row in rows])
 
 
-def _words(fit: Fit, term: Term) -> Table:
+def _words(fit: FittedModel, term: Term) -> Table:
     coef, names = fit.estimate.params[term.columns], fit.design.names[term.columns]
 
     def strongest(sign: int) -> list[list[str]]:

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from statreg.design.build import WEIGHTS
+from statreg.fitted import FittedModel
 from statreg.inference.residuals import Shape, shape
 from statreg.inference.wald import LikelihoodRatio, WaldTest
 from statreg.notation import joined, notation
 from statreg.report import Table, facts, format_number, format_p
 from statreg.tuning.groups import Group
-
-if TYPE_CHECKING:
-    from statreg.result import Fit
 
 _METHODS = {
     "loo": "by leave-one-out",
@@ -32,7 +28,7 @@ def _p(value: float) -> str:
     return "undefined" if np.isnan(value) else format_p(value)
 
 
-def model(fit: Fit) -> Table:
+def model(fit: FittedModel) -> Table:
     is_map, weights = fit.estimate.is_map, fit.spec.weights
     wide = {
         "Formula": " ".join(fit.formula.split()),
@@ -68,7 +64,7 @@ def _overall_test(test: WaldTest) -> dict[str, str]:
     return {"F": _number(test.fvalue), "p (F)": _p(test.pvalue)}
 
 
-def _prior(fit: Fit, group: Group) -> str:
+def _prior(fit: FittedModel, group: Group) -> str:
     prior = group.prior
     if group in fit.smooths and prior.by == "evidence":
         return f"smooth on {group.label(fit.design)}, by REML"
@@ -81,12 +77,12 @@ def _prior(fit: Fit, group: Group) -> str:
     return f"{prior.name} on {group.name}{mix}, " + strength
 
 
-def residuals(fit: Fit) -> Table:
+def residuals(fit: FittedModel) -> Table:
     estimate = fit.estimate
     totals, condition = estimate.totals, estimate.condition_number
     found = Shape(*[np.nan] * 5) if estimate.is_exact else shape(totals, fit.nobs)
     pairs = {
-        "Orthogonality gap": format_number(estimate.worst_gap, 2),
+        "Orthogonality gap": format_number(estimate.orthogonality().gap.max(), 2),
         "Mean residual": format_number(totals.residual / totals.weight, 3),
         notation("Durbin–Watson"): _number(found.durbin_watson, 4),
         "Condition number": "not computed" if np.isnan(condition) else format_number(condition, 3),

@@ -9,10 +9,10 @@ import numpy as np
 
 from statreg.design.build import WEIGHTS
 from statreg.errors import check_choice, check_count, check_number
+from statreg.fitted import FittedModel
 from statreg.inference.wald import LikelihoodRatio
 from statreg.notation import joined, notation
 from statreg.report import Report, Table, format_number
-from statreg.result import Fit
 from statreg.summary import alignment as lineup
 from statreg.summary.alignment import Line
 
@@ -37,7 +37,7 @@ _MOST_DECIMALS = 7
 
 
 def table(
-    fits: Fit | Sequence[Fit] | Mapping[str, Fit],
+    fits: FittedModel | Sequence[FittedModel] | Mapping[str, FittedModel],
     *,
     names: Sequence[str] | None = None,
     labels: Mapping[str, str] | None = None,
@@ -131,14 +131,14 @@ def _star_levels(stars: Any) -> list[float]:
     return sorted(set(levels), reverse=True)
 
 
-def _response(fit: Fit, labels: Mapping[str, str]) -> str:
+def _response(fit: FittedModel, labels: Mapping[str, str]) -> str:
     response = fit.design.response
     label = labels.get(response.label, response.name)
     return f"{label} = {response.levels[1]}" if response.levels else label
 
 
 def _estimates(
-    fits: list[Fit], lines: list[Line], digits: int, levels: list[float]
+    fits: list[FittedModel], lines: list[Line], digits: int, levels: list[float]
 ) -> list[list[str]]:
     numbers = [fit.tidy()[["estimate", "se", "p"]].to_numpy() for fit in fits]
 
@@ -176,7 +176,7 @@ def _with_common_decimals(estimate: float, se: float, digits: int) -> tuple[str,
     return f"{estimate:z.{decimals}f}", f"{se:.{decimals}f}"
 
 
-def _size(fit: Fit, term: Any) -> str:
+def _size(fit: FittedModel, term: Any) -> str:
     """What stands for a whole term: how much of it the prior left, or just that it is there."""
     if term is None:
         return ""
@@ -190,7 +190,7 @@ def _size(fit: Fit, term: Any) -> str:
     return "yes"
 
 
-def _statistic(fits: list[Fit], name: str, digits: int) -> list[str]:
+def _statistic(fits: list[FittedModel], name: str, digits: int) -> list[str]:
     check_choice("each of statistics", name, _STATISTICS)
     title, decimals = _STATISTICS[name]
     if name.startswith("rsquared") and not any(fit.family.is_quadratic for fit in fits):
@@ -206,17 +206,17 @@ def _statistic(fits: list[Fit], name: str, digits: int) -> list[str]:
     return [title, *(cell(getattr(fit, name)) for fit in fits)]
 
 
-def _noise(fit: Fit) -> str:
+def _noise(fit: FittedModel) -> str:
     tau = fit.family.target_quantile or 0.5
     return fit.family.name if tau == 0.5 else notation(f"τ = {tau:g}")
 
 
-def _prior(fit: Fit) -> str:
+def _prior(fit: FittedModel) -> str:
     names = {group.prior.name for group in fit.groups if group.prior.lam}
     return " + ".join(sorted(names)) or "flat"
 
 
-def _methods(fits: list[Fit]) -> list[list[str]]:
+def _methods(fits: list[FittedModel]) -> list[list[str]]:
     """How each fit was made. Noise and prior are left unsaid if all are least squares."""
     rows = []
     if not all(fit.family.is_quadratic for fit in fits):
@@ -228,7 +228,7 @@ def _methods(fits: list[Fit]) -> list[list[str]]:
     return [*rows, ["Std. errors", *short]]
 
 
-def _legend(fits: list[Fit], levels: list[float], rows: list[list[str]]) -> list[str]:
+def _legend(fits: list[FittedModel], levels: list[float], rows: list[list[str]]) -> list[str]:
     cells = [cell for row in rows for cell in row[1:]]
     sentences = []
     if any(cell.startswith("(") for cell in cells):
@@ -249,7 +249,7 @@ def _legend(fits: list[Fit], levels: list[float], rows: list[list[str]]) -> list
     return [" ".join(sentences)] if sentences else []
 
 
-def _on_likelihood_ratios(fits: list[Fit], titles: list[str]) -> list[str]:
+def _on_likelihood_ratios(fits: list[FittedModel], titles: list[str]) -> list[str]:
     pairs = zip(fits, titles, strict=True)
     whose = [title for fit, title in pairs if isinstance(fit.overall_test, LikelihoodRatio)]
     remark = f"In {', '.join(whose)}: F is the likelihood-ratio chi-squared over its df."
@@ -257,7 +257,7 @@ def _on_likelihood_ratios(fits: list[Fit], titles: list[str]) -> list[str]:
 
 
 def _remarks(
-    fits: list[Fit], titles: list[str], labels: Mapping[str, str], lines: list[Line]
+    fits: list[FittedModel], titles: list[str], labels: Mapping[str, str], lines: list[Line]
 ) -> list[str]:
     """What differs between columns that look alike. Each is said once, for all its fits."""
     listed = [
@@ -277,7 +277,7 @@ def _remarks(
 
 
 def _remarks_on(
-    fit: Fit, labels: Mapping[str, str], listed: list[str], mixed: bool
+    fit: FittedModel, labels: Mapping[str, str], listed: list[str], mixed: bool
 ) -> Iterator[str]:
     """`listed` names the table's rows; `mixed` says that only some of its fits are Gaussian."""
     if len(fit.cov_type) > _WIDEST_WORDS:

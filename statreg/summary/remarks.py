@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from statreg.bases.smooth import Smooth
 from statreg.errors import counted, listing
+from statreg.fitted import FittedModel
 from statreg.notation import notation
 from statreg.summary.coefficients import listed
-
-if TYPE_CHECKING:
-    from statreg.result import Fit
 
 # Residuals round more coarsely than a solver's own sums.
 _WORST_ACCEPTABLE_GAP = 1e-6
@@ -21,7 +18,7 @@ _WORST_ACCEPTABLE_GAP = 1e-6
 _LEAST_UNITS = 10
 
 
-def notes(fit: Fit) -> tuple[str, ...]:
+def notes(fit: FittedModel) -> tuple[str, ...]:
     return (
         *fit.warnings,
         *_on_rows(fit),
@@ -37,7 +34,7 @@ def _first(texts: list[str], most: int) -> str:
     return ", ".join(texts[:most] + ["..."] * (len(texts) > most))
 
 
-def _on_rows(fit: Fit) -> Iterator[str]:
+def _on_rows(fit: FittedModel) -> Iterator[str]:
     row_counts, estimate = fit.row_counts, fit.estimate
     if row_counts.incomplete:
         worst = sorted(row_counts.missing.items(), key=lambda item: -item[1])
@@ -66,7 +63,7 @@ def _on_rows(fit: Fit) -> Iterator[str]:
         )
 
 
-def _rows_a_parameter(fit: Fit) -> float:
+def _rows_a_parameter(fit: FittedModel) -> float:
     """Within the units of a panel, whose own effects are noisy by design and harm no others."""
     design = fit.design
     widths = [
@@ -79,7 +76,7 @@ def _rows_a_parameter(fit: Fit) -> float:
     return (fit.nobs - units) / others if others > 0 else np.inf
 
 
-def _on_columns(fit: Fit) -> Iterator[str]:
+def _on_columns(fit: FittedModel) -> Iterator[str]:
     design, estimate = fit.design, fit.estimate
     if aliased := [design.names[at] for at in np.flatnonzero(estimate.aliased)]:
         yield f"Aliased with other columns, and so not estimated: {listing(aliased, 10)}."
@@ -112,7 +109,7 @@ def _on_columns(fit: Fit) -> Iterator[str]:
         )
 
 
-def _on_the_optimum(fit: Fit) -> Iterator[str]:
+def _on_the_optimum(fit: FittedModel) -> Iterator[str]:
     estimate = fit.estimate
     if fit.smooths and fit.has_tests:
         yield (
@@ -124,5 +121,7 @@ def _on_the_optimum(fit: Fit) -> Iterator[str]:
             "Under a Gaussian prior, the spreads are posterior SDs and the intervals are credible "
             "intervals, at the λ shown. There are no p-values."
         )
-    if (gap := estimate.worst_gap) > _WORST_ACCEPTABLE_GAP and estimate.solution.drift is None:
+    if (
+        gap := estimate.orthogonality().gap.max()
+    ) > _WORST_ACCEPTABLE_GAP and not estimate.separates:
         yield f"The residuals are not orthogonal as the optimum requires: the gap is {gap:.1e}."
