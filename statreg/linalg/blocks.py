@@ -171,6 +171,12 @@ class Source(ABC):
         """Whether they would cost no pass."""
         return "cross_products" in vars(self)
 
+    def centred(self, centre: float) -> Self:
+        """These rows, whose response has been replaced by one with about this mean."""
+        other = self.fresh()
+        other.centre = centre
+        return other
+
     def with_cross_products(self, known: CrossProducts) -> Self:
         """These rows, for a caller who has their cross-products already."""
         other = copy(self)

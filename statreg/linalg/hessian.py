@@ -9,11 +9,8 @@ import numpy as np
 from scipy import sparse as sp
 
 from statreg.errors import InputError
-from statreg.linalg import Array, PerRow
+from statreg.linalg import SUM_ROUNDING, Array, PerRow
 from statreg.linalg.matrix import Matrix, as_array
-
-# After a subtraction, less than this share of a column's sum of squares is rounding.
-_CANCELLED = 1e-12
 
 
 class ExplicitHessian:
@@ -33,7 +30,7 @@ class ExplicitHessian:
         """The Hessian of the other rows."""
         matrix = self.matrix - part.matrix
         # Of a column that only `part` has, rounding is left; it must not pass for data.
-        real = matrix.diagonal() > _CANCELLED * self.diagonal
+        real = matrix.diagonal() > SUM_ROUNDING * self.diagonal
         if real.all():
             return ExplicitHessian(matrix)
         mask = sp.diags_array(real.astype(float))

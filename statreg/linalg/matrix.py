@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import combinations_with_replacement, pairwise, product
 from typing import Any
 
 import numpy as np
 from scipy import sparse as sp
 
-from statreg.linalg import Array, PerRow
-from statreg.linalg.banded import banded_gram, is_banded
+from statreg.linalg import NULL_EIGENVALUE, Array, PerRow
 
 # Past this width, the cross-products of a matrix with sparse columns stay sparse.
 _DENSE_GRAM_WIDTH = 500
+# Rows with this many entries each, as B-splines have, are cross-tabulated: up to a width past which
+# most cells of the result are empty.
+_LEAST_ENTRIES, _MOST_ENTRIES = 3, 60
+_MOST_COLUMNS = 1500
 
 
 class Matrix:
@@ -92,9 +96,9 @@ class Matrix:
 
     def row_space(self) -> tuple[Array, Array]:
         """Orthonormal Q (p×r) that spans the rows, and XQ: all of X that matters, if it is wide."""
-        power, vectors = np.linalg.eigh(self.outer())
-        real = power > 1e-14 * power[-1]
-        root, vectors = np.sqrt(power[real]), vectors[:, real]
+        eigenvalues, vectors = np.linalg.eigh(self.outer())
+        real = eigenvalues > NULL_EIGENVALUE * eigenvalues[-1]
+        root, vectors = np.sqrt(eigenvalues[real]), vectors[:, real]
         return self.inner(vectors / root), vectors * root
 
     def squared(self) -> Matrix:
@@ -200,3 +204,40 @@ def row_products(fast: Any, slow: Any) -> Any:
     values = slow.data[slow_at] * fast.data[fast_at]
     shape = (len(counts), fast.shape[1] * slow.shape[1])
     return sp.csr_array((values, columns, starts), shape=shape)
+
+
+def is_banded(matrix: Any) -> bool:
+    """Whether a CSR matrix is narrow, and has the same few entries in every row."""
+    count, width = matrix.shape
+    entries = matrix.nnz // max(count, 1)
+    few = _LEAST_ENTRIES <= entries <= _MOST_ENTRIES and width <= _MOST_COLUMNS
+    return few and bool((np.diff(matrix.indptr) == entries).all())
+
+
+def banded_gram(matrix: Any) -> Array:
+    """XᵀX by weighted cross-tabulation (Li and Wood 2020), five times as fast as SciPy's product.
+
+    A band is a run of entries in neighbouring columns, which share one table for each other band.
+    """
+    count, width = matrix.shape
+    columns = matrix.indices.reshape(count, -1)
+    values = np.ascontiguousarray(matrix.data.reshape(count, -1).T)
+    breaks = np.flatnonzero((np.diff(columns, axis=1) != 1).any(axis=0)) + 1
+    bands = []
+    for start, stop in pairwise([0, *breaks, len(values)]):
+        first = columns[:, start].astype(np.intp)
+        low = first.min()
+        bands.append((first - low, low, first.max() + 1 - low, values[start:stop]))
+    half, weights = np.zeros((width, width)), np.empty(count)
+    for one, other in combinations_with_replacement(bands, 2):
+        (rows, top, height, row_values), (places, left, length, column_values) = one, other
+        cells = rows if one is other else rows * length + places
+        for (i, u), (j, v) in product(enumerate(row_values), enumerate(column_values)):
+            if one is not other:
+                table = np.bincount(cells, np.multiply(u, v, out=weights), height * length)
+                half[top + i :, left + j :][:height, :length] += table.reshape(height, length)
+            elif i <= j:
+                along = top + np.arange(height)
+                sums = np.bincount(cells, np.multiply(u, v, out=weights), height)
+                half[along + i, along + j] += sums / 2 if i == j else sums
+    return half + half.T

@@ -15,12 +15,17 @@ from statreg.linalg import Array
 from statreg.linalg.hessian import hessian_of
 from statreg.linalg.matrix import Matrix
 from statreg.priors import Penalty
-from statreg.solvers.quadratic import Solver
+from statreg.solvers.quadratic import Factorisation
+from statreg.solvers.solution import ACCEPTABLE_GAP
 
 TOLERANCE = 1e-13
 _MOST_STEPS = 100
+# Rounding has taken over once the gap has grown by this factor, or the duality gap is below this.
+_WANDERING, _NO_GAP = 1e3, 1e-17
+# An objective counts as at least this share of Σ w |y|, so that a perfect fit has a gap too.
+_LEAST_OBJECTIVE = 1e-6
 # A step stops this share of the way to the nearest bound.
-_SHY = 0.9995
+_STEP_SHARE = 0.9995
 
 
 class Programme(NamedTuple):
@@ -54,20 +59,22 @@ def interior_point(
     """Mehrotra's predictor–corrector steps on the primal and the dual together."""
     if not programme.y.any():
         return Optimum(np.zeros(programme.X.shape[1]), np.zeros(len(programme.y)), 0.0)
-    point = _Point(programme, guess)
+    point = _Iterate(programme, guess)
     best = point.optimum()
     for _ in range(_MOST_STEPS):
         point.step()
         if point.gap < best.gap:
             best = point.optimum()
         # Once rounding has taken over, further steps only wander.
-        lost = best.gap < 1e-8 and (point.gap > 1e3 * best.gap or point.duality_gap < 1e-17)
+        lost = best.gap < ACCEPTABLE_GAP and (
+            point.gap > _WANDERING * best.gap or point.duality_gap < _NO_GAP
+        )
         if point.gap <= tolerance or lost or not np.isfinite(point.gap):
             break
     return best
 
 
-class _Point:
+class _Iterate:
     """Coefficients, and for each row: its residual's positive and negative `parts`, and the
     `room` from its score to the upper and the lower slope. At the optimum, parts × room = 0."""
 
@@ -80,7 +87,7 @@ class _Point:
         )
         norms, self.root_weight = np.sqrt(X.column_squares(w)), float(w.sum()) ** 0.5
         self.norms = np.where(norms > 0, norms, 1.0)
-        self.least_objective = 1e-6 * float(w @ np.abs(y))
+        self.least_objective = _LEAST_OBJECTIVE * float(w @ np.abs(y))
         self.coef = self._least_squares() if guess is None else guess
         residual, width = self.target - self.fitted(self.coef), self.slopes.sum(axis=0)
         # Every product starts near the same size, which is the centre of the interior.
@@ -104,11 +111,11 @@ class _Point:
         product[self.bounded] += values[self.count :]
         return product
 
-    def factorised(self, weights: Array) -> Solver:
+    def factorised(self, weights: Array) -> Factorisation:
         X, *_, penalty, absorbed, wide = self.programme
         diagonal = penalty.l2.copy()
         diagonal[self.bounded] += weights[self.count :]
-        return Solver(hessian_of(X, weights[: self.count], wide), diagonal, absorbed)
+        return Factorisation(hessian_of(X, weights[: self.count], wide), diagonal, absorbed)
 
     def _measure(self) -> None:
         self.scores = self.slopes[0] - self.room[0]
@@ -123,19 +130,21 @@ class _Point:
     def step(self) -> None:
         parts, room = self.parts, self.room
         ratios = parts / room
+        # Eliminating the parts and the room leaves a weighted least-squares problem for the step.
         weights = 1 / (ratios[0] + ratios[1])
         solver, residual = self.factorised(weights), self.target - self.fitted(self.coef)
 
         def direction(aim: Any) -> tuple[Array, Array, Array, float]:
             """Newton's step towards parts = aim, and how much of it keeps all inside."""
-            pull = residual if aim is None else residual - aim[0] + aim[1]
-            step = solver(self.inner(weights * pull) + self.imbalance)
-            room_step = np.multiply.outer([-1.0, 1.0], weights * (pull - self.fitted(step)))
+            shortfall = residual if aim is None else residual - aim[0] + aim[1]
+            step = solver(self.inner(weights * shortfall) + self.imbalance)
+            room_step = np.multiply.outer([-1.0, 1.0], weights * (shortfall - self.fitted(step)))
             parts_step = (0.0 if aim is None else aim) - parts - ratios * room_step
-            fastest = -min((room_step / room).min(), (parts_step / parts).min(), -_SHY)
-            return step, parts_step, room_step, _SHY / fastest
+            fastest = -min((room_step / room).min(), (parts_step / parts).min(), -_STEP_SHARE)
+            return step, parts_step, room_step, _STEP_SHARE / fastest
 
         _, parts_step, room_step, length = direction(None)
+        # Mehrotra's target: the mean product, times the cube of the share left by the predictor.
         second_order = parts_step * room_step
         reached = 1 - length + length**2 * second_order.sum() / self.products
         centre = max(reached, 0.0) ** 3 * self.products / parts.size

@@ -16,6 +16,10 @@ from statreg.linalg import Array, triangular
 from statreg.linalg.factored import Factored
 from statreg.linalg.hessian import ExplicitHessian, Hessian, ImplicitHessian
 
+# Woodbury's identity pays with fewer rows than this share of the penalised columns, and holds an
+# n×p array, which may have this many cells.
+_ROWS_A_COLUMN, _MOST_WOODBURY_CELLS = 0.6, 5e7
+
 
 class Inverse(NamedTuple):
     """The inverse on the columns that are `kept`; the others' rows and columns are zero."""
@@ -74,8 +78,12 @@ def can_invert(n: int, l2: Array, absorbed: Array | None) -> bool:
 
 def _by_rows(n: int, l2: Array) -> bool:
     penalised = int(np.count_nonzero(l2))
-    fewer = n < (0.6 * penalised if penalised <= limits.FACTORISED else penalised)
-    return bool(fewer and max(n, len(l2) - penalised) <= limits.FACTORISED and n * len(l2) < 5e7)
+    fewer = n < (_ROWS_A_COLUMN * penalised if penalised <= limits.FACTORISED else penalised)
+    return bool(
+        fewer
+        and max(n, len(l2) - penalised) <= limits.FACTORISED
+        and n * len(l2) < _MOST_WOODBURY_CELLS
+    )
 
 
 def eliminate(
@@ -94,6 +102,7 @@ def eliminate(
     remainder.flat[:: len(remainder) + 1] = diagonal[rest]
     if easy is None:
         return Elimination(None, rest, None, remainder, diagonal)
+    # The Schur complement C − BᵀD⁻¹B of the diagonal block D.
     cross, pivots = hessian.part(easy, rest), diagonal[easy]
     slopes = cross / pivots[:, None]
     remainder -= cross.T @ slopes
@@ -142,7 +151,10 @@ def finish(left: Elimination) -> Inverse:
 
 
 def assemble(left: Elimination, kept: Array, root: Array, spanned: Array | None) -> Inverse:
-    """Build the inverse from the rest's unit columns: R⁻¹, and how the kept span the others."""
+    """Build the inverse from the rest's unit columns: R⁻¹, and how the kept span the others.
+
+    With L = [−slopes; I] R⁻¹, the inverse is LLᵀ, plus the easy block's own inverse in its place.
+    """
     all_norms = left.norms
     norms = all_norms[left.rest]
     inflation = float(np.einsum("ij,ij->i", root, root).max(initial=1.0))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from statreg.linalg import EPSILON, Array, compensated, triangular
+from statreg.linalg import EPSILON, TINY, Array, compensated, triangular
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import Factored
 from statreg.priors import Penalty
@@ -21,7 +21,10 @@ _CORRECTABLE = 1e9
 # one pass, and after a second in plain arithmetic. More digits cost little on small data.
 _SMALL_CELLS = 200_000
 _SMALL_TOLERANCES, _LARGE_TOLERANCES = (4e-14, 0.0), (1e-11, 1e-8)
+# Twice the precision costs too much on more columns than this.
 _MOST_COMPENSATED_COLUMNS = 300
+# An RSS below this share of the sums that it is the difference of is summed again from the rows.
+_LEAST_RSS = 1e-4
 
 
 def directly(rows: Source, family: Any, penalty: Penalty) -> Solution:
@@ -67,7 +70,7 @@ def iteratively(
         if gap <= TOLERANCE:
             break
     rss, coef = sums.total - float(step @ (sums.gradient + gradient)), base + step
-    if rss < 1e-4 * scale**2:
+    if rss < _LEAST_RSS * scale**2:
         rss = rows.sum(lambda block: float(family.error(block.y, block.eta(coef), block.w).sum()))
     fitted = family.with_residuals(rss, rows.n)
     return Solution(coef, fitted, penalty, converged=gap < ACCEPTABLE_GAP, gap=gap, rss=rss)
@@ -76,14 +79,18 @@ def iteratively(
 def _errors(
     rows: Source, inverse: Inverse, coef: Array, step: Array, total: float, rss: float
 ) -> tuple[float, float]:
-    """Estimates of the worst relative error now, and after a plain second pass."""
+    """Estimates of the worst relative error now, and after a plain second pass.
+
+    With κ the condition number, the normal equations lose κ² and a corrected solution κ.
+    The RSS is a difference of sums, and so is the intercept once it is unshifted.
+    """
     terms = inverse.norms * step
     size, condition = (float(terms @ terms) + total) ** 0.5, inverse.inflation**0.5
     if rss <= EPSILON * size**2:
         return np.inf, np.inf if rows.n * rows.p <= _SMALL_CELLS else EPSILON * inverse.inflation
     sigma, spread = (rss / rows.n) ** 0.5, np.sqrt(inverse.matrix.diagonal())
     # The smallest of the coefficients, in units of its unscaled standard error.
-    least = float((np.abs(coef) / (spread + 1e-300))[inverse.kept].min(initial=np.inf))
+    least = float((np.abs(coef) / (spread + TINY))[inverse.kept].min(initial=np.inf))
     unshifting = 0.0
     if rows.has_intercept:
         combination = rows.shift @ inverse.matrix.left - inverse.matrix.left[0]
@@ -99,7 +106,10 @@ def _errors(
 def _corrected(
     root: Array, gram: Array, gradient: Array, l2: Array, coef: Array
 ) -> tuple[Array, Array, float]:
-    """From sums over the whitened columns: what makes `root` exact, the step, and its gain."""
+    """From sums over the whitened columns: what makes `root` exact, the step, and its gain.
+
+    With Z = XS, ZᵀWZ + SᵀPS = RᵀR is near I. So SR⁻¹ is an exact root of (XᵀWX + P)⁻¹.
+    """
     prior_rows = (root.T * np.sqrt(l2))[:, l2 > 0]
     correction = triangular.inverse(triangular.jittered_cholesky(gram + prior_rows @ prior_rows.T))
     whitened = correction.T @ (gradient - root.T @ (l2 * coef))

@@ -9,7 +9,7 @@ import numpy as np
 
 from statreg.errors import InputError
 from statreg.families import Family
-from statreg.linalg import EPSILON, Array
+from statreg.linalg import EPSILON, SUM_ROUNDING, TINY, Array
 from statreg.linalg.blocks import Block, Source, total
 from statreg.linalg.hessian import CrossProducts, hessian_of
 from statreg.priors import Penalty
@@ -17,11 +17,19 @@ from statreg.solvers import noise
 from statreg.solvers.quadratic import minimise
 from statreg.solvers.solution import ACCEPTABLE_GAP, TOLERANCE, Solution
 
-MOST_STEPS = 500
-_MOST_HALVINGS = 40
+_MOST_STEPS, _MOST_HALVINGS = 500, 40
+# After this many steps, the noise parameters are swinging and are damped.
+_UNDAMPED_STEPS = 50
 # Beyond this many cells, a Hessian costs enough to be worth reusing.
 _COSTLY_CELLS = 200_000
-_SAMPLE_SHARE = 16
+# A start comes from one row in this many, if that leaves this many, and this many a column.
+_SAMPLE_SHARE, _LEAST_SAMPLE, _SAMPLE_ROWS_A_COLUMN = 16, 2000, 100
+# The gaps that are close enough for a first guess, and for a sample's fit.
+_GUESS_GAP, _SAMPLE_GAP = 1e-4, 1e-3
+# A caller who accepts a wider gap than this wants speed, and not the last digits.
+_ROUGH_GAP = 1e-6
+# The data separate if a step gains less than this, and has lost this share of its first curvature.
+_NO_GAIN, _NO_CURVATURE = 1e-7, 1e-8
 
 
 class NewtonState(NamedTuple):
@@ -43,7 +51,7 @@ class NewtonState(NamedTuple):
 
     def size(self, count: int) -> float:
         """The scores' length, in the units of a step's length under the Hessian."""
-        return (self.score_squares * count / max(self.curvature, 1e-300)) ** 0.5 or 1e-150
+        return (self.score_squares * count / max(self.curvature, TINY)) ** 0.5 or 1e-150
 
     def rounding(self) -> float:
         """The shortest step that float64 can tell from none."""
@@ -95,7 +103,7 @@ def _from_start(
         start, family, hessian = _from_sample(rows, family, penalty) or (None, family, None)
     if start is None:
         guess, zero = first_guess_squares(rows, family), np.zeros(rows.p)
-        rough = 1e-4 * guess.total**0.5
+        rough = _GUESS_GAP * guess.total**0.5
         start, _ = minimise(
             guess.hessian, guess.gradient, penalty, zero, rough, rows.absorbed, True
         )
@@ -104,7 +112,7 @@ def _from_start(
     here = expand(rows, family, start, hessian=hessian)._replace(age=int(hessian is not None))
     if family.learnt:
         diagonal, in_play = here.hessian.diagonal, (start != 0) | (penalty.l1 == 0)
-        columns = (diagonal / np.maximum(diagonal + penalty.l2, 1e-300)) @ in_play
+        columns = (diagonal / np.maximum(diagonal + penalty.l2, TINY)) @ in_play
         bound_df = family.bound_df(float(columns), rows.n)
         here = expand(rows, bound_df, start) if noise.change(family, bound_df) else here
         family = bound_df
@@ -116,12 +124,16 @@ def _from_start(
 def _from_sample(rows: Source, family: Family, penalty: Penalty) -> tuple[Any, ...] | None:
     """The coefficients, noise and Hessian that a sample of many rows suggests."""
     count = rows.n // _SAMPLE_SHARE
-    worthwhile = count > max(2000, 100 * rows.p) and not rows.wide and not rows.is_sparse.any()
+    worthwhile = (
+        count > max(_LEAST_SAMPLE, _SAMPLE_ROWS_A_COLUMN * rows.p)
+        and not rows.wide
+        and not rows.is_sparse.any()
+    )
     sample = rows.sample(count) if worthwhile else None
     if sample is None:
         return None
     try:
-        found, last = _from_start(sample, family, penalty.times(count / rows.n), None, 1e-3)
+        found, last = _from_start(sample, family, penalty.times(count / rows.n), None, _SAMPLE_GAP)
     except InputError:
         return None  # what fails on a sample may still hold on all the rows
     if not found.converged or found.drift is not None or not last.hessian.diagonal.all():
@@ -147,29 +159,30 @@ def descend(
     The gap is the step's length under the Hessian over the scores' length: the cosine between
     the scores and the columns' span, which has no unit.
     """
-    rough, gap = tolerance > 1e-6, np.inf
+    rough, gap = tolerance > _ROUGH_GAP, np.inf
     costly = rows.n * rows.p > _COSTLY_CELLS and not rows.wide
-    for count in range(MOST_STEPS):
+    for count in range(_MOST_STEPS):
         size = here.size(rows.n)
         enough = tolerance + here.rounding() / size
         # A wide step is found by iterating, which need not be exact while the optimum is far.
-        accuracy = max(enough, 1e-3 * min(gap, 1.0) * rows.wide) / 10
+        accuracy = max(enough, min(gap, 1.0) / 1000 if rows.wide else 0.0) / 10
         target, slope = minimise(
             here.hessian, here.gradient, penalty, here.coef, accuracy * size, rows.absorbed, rough
         )
         step = target - here.coef
+        # Newton's decrement, dᵀ(H + P)d: twice the gain that the step promises.
         decrement = max(float(step @ (here.gradient - slope + penalty.l2 * step)), 0.0)
-        if family.can_diverge and _flattens(here, step, decrement, penalty):
+        if family.can_diverge and _separates(here, step, decrement, penalty):
             return Solution(here.coef, family, penalty, drift=step), here
         before, gap = gap, decrement**0.5 / size
         rate = min(gap / before, 1.0) if 0 < before < np.inf else 1.0
-        following = noise.following(family, here.statistics, damped=count > 50)
+        following = noise.following(family, here.statistics, damped=count > _UNDAMPED_STEPS)
         # This step leaves about `rate` of itself undone, unless the noise is moving too.
         left = gap if family.learnt or rows.wide else gap * rate
         left = max(left, noise.change(family, following) / 100)
         if left <= enough and accuracy <= enough:
             return Solution(target, family, penalty, gap=left), here
-        keep = costly and _still_serves(here.age, gap, rate, count, rough)
+        keep = costly and _keeps_hessian(here.age, gap, rate, count, rough)
         there = _line_search(rows, family, following, penalty, here, target, keep)
         if there is None:
             break
@@ -177,8 +190,11 @@ def descend(
     return Solution(here.coef, family, penalty, converged=left < ACCEPTABLE_GAP, gap=left), here
 
 
-def _still_serves(age: int, gap: float, rate: float, count: int, rough: bool) -> bool:
-    """Whether the Hessian in hand will do for the next step too."""
+def _keeps_hessian(age: int, gap: float, rate: float, count: int, rough: bool) -> bool:
+    """Whether the Hessian in hand will do for the next step too (the chord method).
+
+    It does near the optimum, for as long as each step still leaves only a small share of the gap.
+    """
     if rough:
         return age < 10 if count == 0 else rate < 0.05
     return count > 0 and gap < 3e-3 and (age == 0 or rate < 0.02 or (count > 2 and rate < 0.2))
@@ -194,8 +210,8 @@ def _line_search(
     keep_hessian: bool,
 ) -> NewtonState | None:
     """The expansion at the first of `trial` and its halvings that does not raise the objective."""
-    slack = 1e-12 * abs(here.loss) + here.rounding() * here.size(rows.n)
-    limit = here.loss + penalty.value(here.coef) + slack
+    rounding = SUM_ROUNDING * abs(here.loss) + here.rounding() * here.size(rows.n)
+    limit = here.loss + penalty.value(here.coef) + rounding
     for _ in range(_MOST_HALVINGS):
         there = expand(rows, following, trial, family, here.hessian if keep_hessian else None)
         if there.comparable_loss + penalty.value(trial) <= limit:
@@ -205,10 +221,12 @@ def _line_search(
     return None
 
 
-def _flattens(here: NewtonState, step: Array, decrement: float, penalty: Penalty) -> bool:
+def _separates(here: NewtonState, step: Array, decrement: float, penalty: Penalty) -> bool:
     """Whether steps stay long while the likelihood has stopped bending: it has no maximum."""
-    if decrement > 1e-7 or not step[penalty.free].any():
+    if decrement > _NO_GAIN or not step[penalty.free].any():
         return False
     squared_length = float(step @ (here.first or here.hessian).times(step))
     # Near a perfect fit, the step and its gain are both rounding.
-    return decrement < 1e-8 * squared_length and squared_length > (1e3 * here.rounding()) ** 2
+    return (
+        decrement < _NO_CURVATURE * squared_length and squared_length > (1e3 * here.rounding()) ** 2
+    )

@@ -13,6 +13,11 @@ from statreg.linalg.blocks import Block, Source
 from statreg.priors import Penalty
 from statreg.solvers import least_squares
 
+# Noise parameters roughly suit a fit once a step moves them by less than this share.
+_ROUGH_CHANGE, _MOST_ROUGH_STEPS = 0.05, 8
+# Inliers whose least-squares variance is below this share of the scale's are fitted exactly.
+_EXACT = 1e-8
+
 
 def statistics(rows: Source, family: Family, coef: Array) -> Any:
     return rows.sum(lambda block: family.statistics(block.y, block.eta(coef), block.w))
@@ -46,7 +51,7 @@ def refuse_zero_scale(rows: Source, family: Any, coef: Array) -> None:
     if 2 * count < rows.n or count <= 2 * rows.p:
         return
     rss = least_squares.directly(some, Gaussian(1.0), Penalty.none(rows.p)).rss or 0.0
-    if rss <= 1e-8 * count * family.sigma**2 + (10 * EPSILON) ** 2 * size:
+    if rss <= _EXACT * count * family.sigma**2 + (10 * EPSILON) ** 2 * size:
         raise zero_scale(family.name)
 
 
@@ -54,8 +59,11 @@ def estimate_noise(rows: Source, family: Family, coef: Array) -> Family:
     """The family with noise parameters that roughly suit the residuals of these coefficients."""
     if not family.noise:
         return family
-    for _ in range(8 if family.is_smooth and family.learnt else 0):
+    for _ in range(_MOST_ROUGH_STEPS if family.is_smooth and family.learnt else 0):
         before, family = family, family.updated(statistics(rows, family, coef))
-        if all(getattr(before, name) for name in before.noise) and change(before, family) < 0.05:
+        if (
+            all(getattr(before, name) for name in before.noise)
+            and change(before, family) < _ROUGH_CHANGE
+        ):
             break
     return family.finished(statistics(rows, family, coef))

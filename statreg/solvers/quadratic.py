@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator, cg
 
 from statreg import limits
 from statreg.linalg import Array, triangular
@@ -11,9 +12,17 @@ from statreg.linalg.matrix import as_array
 from statreg.priors import Penalty
 from statreg.solvers.inverse import can_invert, eliminate
 
-# With more columns than this in play, first-order steps go before any factorising.
-_MOST_FACTORISED_AT_ONCE = {True: 300, False: 1500}
+# With more columns than this in play, sparse or dense, first-order steps go before any factorising.
+_MOST_SPARSE_FACTORISED, _MOST_DENSE_FACTORISED = 300, 1500
+# Past this size of a wide problem, conjugate gradients beat a factorisation: if rough, and if not.
+_ITERATIVE_ROUGH, _ITERATIVE_EXACT = 150, 1000
+# The steps of an iterative method if a factorisation can take over, and if it cannot.
+_TRIAL_STEPS, _MOST_STEPS = 500, 5000
 _MOST_ROUNDS = 100
+# A working set takes the columns within this share of their bound, and at least this many at once.
+NEAR_BOUND, LEAST_ADDED = 0.9, 20
+# Added to the diagonal of unit columns, so that a direction with no curvature has a finite step.
+_JITTER = 1e-13
 
 
 def minimise(
@@ -50,16 +59,16 @@ def solve_ridge(
     if isinstance(hessian, ImplicitHessian):
         count, width = hessian.X.shape
         invertible = can_invert(count, l2, absorbed)
-        if not invertible or min(count, width) > (150 if rough else 1000):
+        if not invertible or min(count, width) > (_ITERATIVE_ROUGH if rough else _ITERATIVE_EXACT):
             solution, solved = conjugate_gradients(
-                hessian, l2, values, tolerance, 500 if invertible else 5000
+                hessian, l2, values, tolerance, _TRIAL_STEPS if invertible else _MOST_STEPS
             )
             if solved or not invertible:
                 return solution
-    return Solver(hessian, l2, absorbed)(values)
+    return Factorisation(hessian, l2, absorbed)(values)
 
 
-class Solver:
+class Factorisation:
     """H + P, factorised once for several right-hand sides."""
 
     def __init__(self, hessian: Hessian, l2: Array, absorbed: Array | None) -> None:
@@ -71,6 +80,7 @@ class Solver:
         if left.easy is None:
             solution[left.rest] = triangular.cholesky_solve(self._factor, values[left.rest])
             return solution
+        # Block elimination: the Schur complement gives the rest, and back-substitution the others.
         easy = values[left.easy]
         rest = triangular.cholesky_solve(self._factor, values[left.rest] - easy @ left.slopes)
         solution[left.rest], solution[left.easy] = rest, easy / left.pivots - left.slopes @ rest
@@ -80,26 +90,19 @@ class Solver:
 
 
 def conjugate_gradients(
-    hessian: Hessian, l2: Array, values: Array, tolerance: float, most: int = 5000
+    hessian: Hessian, l2: Array, values: Array, tolerance: float, most: int = _MOST_STEPS
 ) -> tuple[Array, bool]:
     """(H + P)⁻¹ values without factorising, and whether it reached the tolerance."""
     diagonal = hessian.diagonal + l2
-    scale = np.divide(1, diagonal, out=np.zeros(len(l2)), where=diagonal > 0)
-    solution, residual = np.zeros(len(l2)), values.copy()
-    direction = residual * scale
-    size = residual @ direction
-    enough = max(tolerance**2, 1e-28 * size)
-    for _ in range(most):
-        if size <= enough:
-            break
-        image = hessian.times(direction) + l2 * direction
-        length = size / (direction @ image)
-        solution += length * direction
-        residual -= length * image
-        scaled = residual * scale
-        size, before = residual @ scaled, size
-        direction = scaled + size / before * direction
-    return solution, size <= enough
+    # On unit columns (Jacobi's preconditioner), the residual's length has no unit.
+    scale = np.divide(1, np.sqrt(diagonal), out=np.zeros(len(l2)), where=diagonal > 0)
+
+    def times(vector: Array) -> Array:
+        return scale * (hessian.times(scale * vector) + l2 * scale * vector)
+
+    operator = LinearOperator((len(l2), len(l2)), times, dtype=float)
+    solution, failed = cg(operator, scale * values, rtol=1e-14, atol=tolerance, maxiter=most)
+    return scale * solution, not failed
 
 
 def _with_l1(
@@ -131,8 +134,8 @@ def _with_l1(
 def _working_set(coef: Array, gradient: Array, l1: Array, norms: Array) -> Array:
     inside = (coef != 0) | (l1 == 0)
     # Columns just short of their bound come too, as they would cost another round.
-    kkt_violation = np.where(inside, 0, (np.abs(gradient) - 0.9 * l1) / norms)
-    most = max(20, int(inside.sum()))
+    kkt_violation = np.where(inside, 0, (np.abs(gradient) - NEAR_BOUND * l1) / norms)
+    most = max(LEAST_ADDED, int(inside.sum()))
     if np.count_nonzero(kkt_violation > 0) > most:
         return inside | (kkt_violation >= np.partition(kkt_violation, -most)[-most])
     return inside | (kkt_violation > 0)
@@ -145,10 +148,16 @@ def _on_working_set(
     scaled = Penalty(penalty.l1 / norms, penalty.l2 / norms**2)
     start, gradient = coef * norms, gradient / norms
     point = start
-    if len(coef) > _MOST_FACTORISED_AT_ONCE[hessian.is_sparse]:
+    if len(coef) > (_MOST_SPARSE_FACTORISED if hessian.is_sparse else _MOST_DENSE_FACTORISED):
         last_resort = len(coef) > limits.FACTORISED
         point, solved = _proximal(
-            hessian, norms, gradient, scaled, start, tolerance, 5000 if last_resort else 1000
+            hessian,
+            norms,
+            gradient,
+            scaled,
+            start,
+            tolerance,
+            _MOST_STEPS if last_resort else 2 * _TRIAL_STEPS,
         )
         if solved or last_resort:
             return point / norms
@@ -161,16 +170,16 @@ def _on_working_set(
 
 
 def _active_set(gram: Array, gradient: Array, l1: Array, coef: Array, tolerance: float) -> Array:
-    """Guess the signs, solve exactly for them, and go as far as they hold."""
+    """Guess the signs, solve exactly for them, and go as far as they hold (feature-sign search)."""
     free = l1 == 0
     for _ in range(10 * len(coef) + 10):
         entering = (coef == 0) & (np.abs(gradient) > l1 + tolerance / 2)
         signs = np.sign(np.where(entering, gradient, coef))
         active = (signs != 0) | free
-        pull = gradient - l1 * signs
-        if not entering.any() and np.abs(pull[active]).max(initial=0) <= tolerance / 2:
+        subgradient = gradient - l1 * signs
+        if not entering.any() and np.abs(subgradient[active]).max(initial=0) <= tolerance / 2:
             break
-        step, exact = _step(gram, pull, l1, coef, signs, active)
+        step, exact = _step(gram, subgradient, l1, coef, signs, active)
         if not step.any():
             break
         coef, gradient = coef + step, gradient - gram @ step
@@ -180,19 +189,22 @@ def _active_set(gram: Array, gradient: Array, l1: Array, coef: Array, tolerance:
 
 
 def _step(
-    gram: Array, pull: Array, l1: Array, coef: Array, signs: Array, active: Array
+    gram: Array, subgradient: Array, l1: Array, coef: Array, signs: Array, active: Array
 ) -> tuple[Array, bool]:
     """A step that lowers the objective and flips no sign, and whether it is the full one."""
     while True:
         step, matrix = np.zeros(len(coef)), gram[active][:, active]
         # Along a direction of no curvature, this makes a long step, which a sign then stops.
-        matrix.flat[:: len(matrix) + 1] += 1e-13
-        step[active] = triangular.cholesky_solve(triangular.jittered_cholesky(matrix), pull[active])
+        matrix.flat[:: len(matrix) + 1] += _JITTER
+        step[active] = triangular.cholesky_solve(
+            triangular.jittered_cholesky(matrix), subgradient[active]
+        )
         flipped = ((coef + step) * signs < 0) & (l1 > 0)
         if not flipped.any():
             return step, True
         clipped = np.where(flipped, -coef, step)
-        if clipped @ (pull - 0.5 * (gram @ clipped)) > 0.25 * (step @ pull):
+        # The projected step will do if it gains half of what the full one promised.
+        if clipped @ (subgradient - 0.5 * (gram @ clipped)) > 0.25 * (step @ subgradient):
             return clipped, False
         if not (flipped & (coef == 0)).any():
             break
@@ -218,10 +230,9 @@ def _proximal(
         new = (target - np.clip(target, -penalty.l1, penalty.l1)) / (curvature + penalty.l2)
         new_slope = gradient - hessian.times((new - start) / norms) / norms
         move = new - ahead
-        if (
-            move @ (slope_ahead - new_slope)
-            > curvature * (move @ move) * (1 + 1e-9) + tolerance**2 / 100
-        ):
+        # Backtracking: the curvature along the move must be within the bound that was assumed.
+        bound = curvature * (move @ move) * (1 + 1e-9) + tolerance**2 / 100
+        if move @ (slope_ahead - new_slope) > bound:
             curvature *= 1.5
             continue
         if (

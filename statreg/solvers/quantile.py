@@ -8,16 +8,21 @@ import numpy as np
 
 from statreg import limits
 from statreg.errors import InputError
-from statreg.linalg import EPSILON, Array
+from statreg.linalg import EPSILON, TINY, Array
 from statreg.linalg.blocks import Source, row_hashes, spread
 from statreg.linalg.hessian import ExplicitHessian
 from statreg.linalg.matrix import Matrix
 from statreg.priors import Penalty
 from statreg.solvers.interior import Optimum, Programme, interior_point
 from statreg.solvers.inverse import can_invert, invert
+from statreg.solvers.quadratic import LEAST_ADDED, NEAR_BOUND
 from statreg.solvers.solution import ACCEPTABLE_GAP, Solution
 
 _LEAST_ROWS_TO_THIN = 4000
+# The gap at which a sample's fit is close enough to tell most rows' signs.
+_SAMPLE_GAP = 1e-2
+# How far rounding may take a score from its slope, and Xᵀψ past its bound.
+_BETWEEN_SLOPES, _WITHIN_BOUND = 1e-6, 1e-9
 
 
 def solve(rows: Source, family: Any, penalty: Penalty, start: Array | None = None) -> Solution:
@@ -41,7 +46,7 @@ def solve(rows: Source, family: Any, penalty: Penalty, start: Array | None = Non
     residual = y - block.X.times(found.coef)
     # A score between its two slopes marks a row that the fit passes through.
     room = np.abs(found.scores - programme.slopes(residual)) / w
-    residual[(room > 1e-6) | (np.abs(residual) <= 100 * EPSILON * np.abs(block.y))] = 0.0
+    residual[(room > _BETWEEN_SLOPES) | (np.abs(residual) <= 100 * EPSILON * np.abs(block.y))] = 0.0
     fitted = family.finished(family.statistics(y, y - residual, w))
     if fitted.exact_rows > 1 and not penalty.free.all():
         # Tied rows pin down one coefficient between them.
@@ -70,10 +75,12 @@ def _by_columns(programme: Programme, inside: Array) -> Optimum:
             some = programme._replace(X=X.columns(inside), penalty=programme.penalty.among(inside))
             coef[inside], scores, gap = interior_point(some._replace(absorbed=None, wide=False))
         kkt_violation = np.divide(np.abs(X.inner(scores)), l1, out=np.zeros(len(l1)), where=~inside)
-        if kkt_violation.max() <= 1 + 1e-9:
+        if kkt_violation.max() <= 1 + _WITHIN_BOUND:
             return Optimum(coef, scores, gap)
-        most = min(max(20, int(inside.sum()) // 2), len(kkt_violation))
-        inside = inside | (kkt_violation >= max(np.partition(kkt_violation, -most)[-most], 0.9))
+        most = min(max(LEAST_ADDED, int(inside.sum()) // 2), len(kkt_violation))
+        inside = inside | (
+            kkt_violation >= max(np.partition(kkt_violation, -most)[-most], NEAR_BOUND)
+        )
 
 
 def _in_row_space(programme: Programme) -> Optimum:
@@ -93,6 +100,7 @@ def _in_row_space(programme: Programme) -> Optimum:
 def _by_rows(programme: Programme, guess: Array | None) -> Optimum:
     """Portnoy and Koenker's thinning: merge the rows whose sign is all but certain, and check."""
     count, width = programme.X.shape
+    # Their sample size, (n √p)^⅔, which balances the sample's cost against the band's.
     size = int(1.3 * (count * width**0.5) ** (2 / 3))
     plain = not programme.wide and programme.absorbed is None
     if not plain or count < max(_LEAST_ROWS_TO_THIN, 4 * size):
@@ -100,13 +108,10 @@ def _by_rows(programme: Programme, guess: Array | None) -> Optimum:
     sample = programme.rows(spread(count, size))
     sample = sample._replace(penalty=programme.penalty.times(size / count))
     if guess is None:
-        guess = interior_point(sample, None, 1e-2).coef
+        guess = interior_point(sample, None, _SAMPLE_GAP).coef
     residual = programme.y - programme.X.times(guess)
-    margin, unsure, band = (
-        _margins(programme, sample, residual),
-        np.zeros(count, bool),
-        size * 3 // 2,
-    )
+    margin = _margins(programme, sample, residual)
+    unsure, band = np.zeros(count, bool), size * 3 // 2
     while 2 * band < count:
         unsure |= margin <= np.partition(margin, band)[band]
         for _ in range(4):
@@ -125,7 +130,7 @@ def _margins(programme: Programme, sample: Programme, residual: Array) -> Array:
     """Each residual's size, over how far a fit to the sample may be off in that row."""
     X, gram = programme.X, ExplicitHessian(sample.X.gram())
     inverse = invert(gram, np.zeros(X.shape[1]), None)
-    margin = np.abs(residual) / np.sqrt(inverse.matrix.quadratic(X) + 1e-300)
+    margin = np.abs(residual) / np.sqrt(inverse.matrix.quadratic(X) + TINY)
     if not inverse.kept.all():
         # The sample missed a rare level, so it says nothing of that level's rows.
         missed = np.column_stack([inverse.null, gram.diagonal == 0])

@@ -16,6 +16,9 @@ from statreg.solvers.inverse import Inverse
 # Below this variance inflation, Cholesky's method keeps ten digits.
 WELL_CONDITIONED = 1e6
 _SAMPLE_ROWS_A_COLUMN = 200
+# The squared length, on unit columns, below which a combination of columns cancels; and below which
+# a new row lies in the training rows' span.
+_CANCELS, _IN_SPAN = 1e-24, 1e-12
 
 
 class Aliasing(NamedTuple):
@@ -42,7 +45,7 @@ class Aliasing(NamedTuple):
             return np.zeros(X.shape[0], bool)
         squared = X.squared()
         null = self.null / np.linalg.norm(self.null * self.norms[:, None], axis=0)
-        off = np.square(X.times(null)).sum(axis=1) > 1e-12 * squared.times(self.norms**-2.0)
+        off = np.square(X.times(null)).sum(axis=1) > _IN_SPAN * squared.times(self.norms**-2.0)
         return off | (squared.times(self.empty.astype(float)) > 0)
 
 
@@ -80,10 +83,11 @@ def _cancels(rows: Source, inverse: Inverse, l2: Array) -> bool:
     if not null.size:
         return True
     left = rows.sum(lambda block: (np.square(block.X.times(null).T) * block.w).sum(axis=1))
-    return bool(np.all(left + l2 @ null**2 < 1e-24))
+    return bool(np.all(left + l2 @ null**2 < _CANCELS))
 
 
 def _by_qr(rows: Source, hessian: Hessian, l2: Array, usable: Array | None) -> Inverse:
+    """From the R of [√W X; √P] = QR, stacked block by block (TSQR), which squares nothing."""
     left = inverses.eliminate(hessian, l2, rows.absorbed, usable)
     norms, rest = left.norms, left.rest
     basis = left.lifted(np.diag(1 / norms[rest]))

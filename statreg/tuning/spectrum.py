@@ -5,12 +5,13 @@ from __future__ import annotations
 import numpy as np
 from scipy.linalg import lapack
 
-from statreg.linalg import Array
+from statreg.linalg import NULL_EIGENVALUE, Array
 from statreg.linalg.factored import Factored
 from statreg.linalg.hessian import CrossProducts, ExplicitHessian, Hessian
 from statreg.solvers.inverse import invert
-from statreg.tuning.evidence.reml import Dispersion
+from statreg.tuning.evidence.reml import LEAST_RSS, Dispersion
 
+# More columns than this are first searched for a lower rank.
 _MOST_UNREDUCED = 300
 
 
@@ -18,7 +19,7 @@ class Spectrum:
     """Least squares with the penalty `others` + λ `unit`, as a function of λ.
 
     With the other columns regressed out, the columns that `unit` covers are turned into
-    `directions` that shrink separately, each by 1 / (its `power` + λ).
+    `directions` that shrink separately, each by 1 / (its eigenvalue + λ).
     """
 
     def __init__(
@@ -28,14 +29,15 @@ class Spectrum:
         absorbed = None if absorbed is None or not (absorbed & ~tuned).any() else absorbed
         inverse = invert(hessian, others, absorbed, ~tuned)
         self.others: Factored = inverse.matrix
+        # The eigenvectors of Bᵀ(H − H A H)B, with A the other columns' inverse, diagonalise it.
         basis, image = _basis(hessian, tuned, np.sqrt(unit[tuned]))
         regressed = self.others.times(image)
         gram = basis.T @ image[tuned] if basis.ndim > 1 else basis[:, None] * image[tuned]
-        power, vectors = np.linalg.eigh(gram - image.T @ regressed)
+        eigenvalues, vectors = np.linalg.eigh(gram - image.T @ regressed)
         self.size = float(gram.diagonal().max(initial=0.0)) or 1.0
         # Below this, a direction is rounding: the other columns span it.
-        real = power > 1e-14 * max(self.size, power.max(initial=0.0))
-        self.power, vectors = power[real], vectors[:, real]
+        real = eigenvalues > NULL_EIGENVALUE * max(self.size, eigenvalues.max(initial=0.0))
+        self.eigenvalues, vectors = eigenvalues[real], vectors[:, real]
         self.directions = -regressed @ vectors
         self.directions[tuned] = basis @ vectors if basis.ndim > 1 else basis[:, None] * vectors
         self.base = self.others.times(sums.gradient)
@@ -48,11 +50,13 @@ class Spectrum:
     def bounds(self) -> tuple[float, float]:
         """Past these strengths, the fit is as good as unpenalised, or as good as zero."""
         # If the columns can fit every row, the noise would vanish with λ, to no purpose.
-        least = 1e-3 * self.power.min() if 0 < self._df <= len(self.power) else 0.0
-        return max(1e-13 * self.size, least), 1e7 * max(self.size, self.power.max(initial=0.0))
+        least = 1e-3 * self.eigenvalues.min() if 0 < self._df <= len(self.eigenvalues) else 0.0
+        return max(1e-13 * self.size, least), 1e7 * max(
+            self.size, self.eigenvalues.max(initial=0.0)
+        )
 
     def shrinkage(self, lams: Array) -> Array:
-        return 1 / (self.power[:, None] + lams)
+        return 1 / (self.eigenvalues[:, None] + lams)
 
     def steps(self, lams: Array) -> Array:
         """A row of coefficients for each strength, less the origin of the sums."""
@@ -60,9 +64,9 @@ class Spectrum:
 
     def log_evidence(self, lams: Array, dispersion: Dispersion) -> Array:
         penalised_rss = np.maximum(
-            self._left - self.signal**2 @ self.shrinkage(lams), 1e-13 * self.total
+            self._left - self.signal**2 @ self.shrinkage(lams), LEAST_RSS * self.total
         )
-        log_ratio = self._log_ratio + np.log1p(self.power[:, None] / lams).sum(axis=0)
+        log_ratio = self._log_ratio + np.log1p(self.eigenvalues[:, None] / lams).sum(axis=0)
         return dispersion.log_evidence(penalised_rss, log_ratio, self._df)
 
 

@@ -8,9 +8,8 @@ from scipy import sparse as sp
 
 from statreg.bases.axis import Axis
 from statreg.bases.curve import Curve
-from statreg.linalg.banded import banded_gram
 from statreg.linalg.hessian import CrossProducts, ExplicitHessian
-from statreg.linalg.matrix import Matrix
+from statreg.linalg.matrix import Matrix, banded_gram
 from statreg.tuning.evidence.dependence import Autoregressive, Exchangeable
 from statreg.tuning.evidence.reml import Dispersion, Evidence, VarianceModel
 

@@ -15,7 +15,7 @@ import numpy as np
 from scipy import optimize, special
 
 from statreg.design.source import ModelRows
-from statreg.linalg import Array
+from statreg.linalg import TINY, Array
 from statreg.linalg.blocks import Block, Source, mixed, row_hashes
 from statreg.linalg.hessian import CrossProducts, ExplicitHessian
 from statreg.linalg.matrix import Matrix, as_array
@@ -27,6 +27,8 @@ _LOGITS = np.array([-6.0, -2.5, -1.0, 0.5, 2.0, 3.5, 5.0])
 # Repeated rows are looked for among this many distinct rows.
 _MOST_PAIRS = 3000
 _LEAST_REPEATED = 10
+# Cohen's kappa above which they are copies: for a response that rarely ties by chance, and if not.
+_RARE_TIES, _KAPPA, _COARSE_KAPPA = 0.2, 0.5, 0.95
 
 
 class Correlation(Protocol):
@@ -50,6 +52,7 @@ class Exchangeable(NamedTuple):
     sizes: Array
 
     def whitened(self, rho: float) -> tuple[Any, float]:
+        # A cluster of m rows has R⁻¹ = (I − ρ 11ᵀ / (1 − ρ + mρ)) / (1 − ρ).
         totals = 1 - rho + self.sizes * rho
         gram = (self.gram - self.sums.gram(rho / totals)) / (1 - rho)
         return gram, float(np.sum((self.sizes - 1) * np.log1p(-rho) + np.log(totals)))
@@ -70,6 +73,7 @@ class Autoregressive(NamedTuple):
     rows: int
 
     def whitened(self, rho: float) -> tuple[Any, float]:
+        # R⁻¹ is tridiagonal (Prais and Winsten's transformation).
         gram = (1 + rho) ** 2 * self.gram - rho * self.pairs - rho**2 * self.ends
         return gram / (1 - rho**2), (self.rows - 1) * float(np.log1p(-(rho**2)))
 
@@ -102,7 +106,7 @@ def correlations(
         # A large factor's cross-products are diagonal only while the rows are independent.
         easy, hessian = source.absorbed, sums.hessian.explicit()
         cross = np.column_stack([hessian.part(easy, ~easy), sums.gradient[easy]])
-        slopes = easy, cross / np.maximum(hessian.diagonal[easy], 1e-300)[:, None]
+        slopes = easy, cross / np.maximum(hessian.diagonal[easy], TINY)[:, None]
     terms = partial(_terms, source.centre if source.has_intercept else 0.0, slopes)
     gram = source.sum(lambda block: terms(block).gram())
     if cov.is_serial:
@@ -193,8 +197,7 @@ def repetition(rows: Source) -> float:
     chance = np.square(
         np.bincount(np.unique(y, return_inverse=True)[1], counts) / counts.sum()
     ).sum()
-    # Cohen's kappa, against a threshold that rises with the chance.
-    if agreement - chance <= (0.5 if chance < 0.2 else 0.95) * (1 - chance):
+    if agreement - chance <= (_KAPPA if chance < _RARE_TIES else _COARSE_KAPPA) * (1 - chance):
         return 1.0
     return float(counts @ counts / counts.sum())
 

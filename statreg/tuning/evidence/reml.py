@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from statreg.linalg import Array
+from statreg.linalg import SUM_ROUNDING, TINY, Array
 from statreg.linalg.hessian import CrossProducts
 from statreg.solvers.inverse import Inverse, invert
 
@@ -27,7 +27,7 @@ _FAINT = -2.0
 # The SD that stands for a flat prior on θ, in setting a least curvature.
 _WIDEST_SD = 1e4
 # Below this share of the total, a sum of squares is rounding.
-_LEAST_MISFIT = 1e-13
+LEAST_RSS = 1e-13
 
 
 class VarianceModel(NamedTuple):
@@ -75,7 +75,7 @@ class Dispersion(NamedTuple):
     high: float = np.inf
 
     def best(self, penalised_rss: Array | float, df: float) -> Array:
-        return np.clip(np.maximum(penalised_rss, 1e-300) / max(df, 1), self.low, self.high)
+        return np.clip(np.maximum(penalised_rss, TINY) / max(df, 1), self.low, self.high)
 
     def log_evidence(
         self, penalised_rss: Array | float, log_ratio: Array | float, df: float
@@ -126,7 +126,7 @@ class Evidence:
         usable &= np.logical_not(self.skipped)
         inverse = invert(sums.hessian, l2, self.absorbed, usable)
         step, penalised = inverse.matrix.times(sums.gradient), inverse.kept & (l2 > 0)
-        penalised_rss = max(sums.total - float(step @ sums.gradient), _LEAST_MISFIT * sums.total)
+        penalised_rss = max(sums.total - float(step @ sums.gradient), LEAST_RSS * sums.total)
         log_ratio = inverse.log_determinant - float(np.log(l2[penalised]).sum())
         df = self.nobs - int((inverse.kept & ~penalised).sum())
         value = float(self.dispersion.log_evidence(penalised_rss, log_ratio, df))
@@ -214,7 +214,7 @@ class Evidence:
                 if trial.objective > point.objective:
                     break
                 step, promised = step / 2, promised / 2
-                if promised < max(tolerance / 8, 1e-12 * abs(point.objective)):
+                if promised < max(tolerance / 8, SUM_ROUNDING * abs(point.objective)):
                     return point  # what is left to gain is lost in rounding
             else:
                 break
@@ -232,7 +232,7 @@ class Evidence:
         """Newton's step, with Levenberg's damping if it is too long."""
         model, (values, vectors) = self.model, self._spectrum(curvature)
         information = self.sums.hessian.diagonal[model.columns] / point.l2[model.columns]
-        before, slopes, damping = np.log(information + 1e-300), gradient @ vectors, 0.0
+        before, slopes, damping = np.log(information + TINY), gradient @ vectors, 0.0
         while True:
             step = vectors @ (slopes / (values + damping))
             change = np.maximum(before + model.features @ step, _FAINT) - np.maximum(before, _FAINT)

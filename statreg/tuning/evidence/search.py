@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,16 +14,17 @@ from statreg.design.layout import Design
 from statreg.design.source import ModelRows
 from statreg.families import Family
 from statreg.linalg import Array
+from statreg.linalg.blocks import Block
 from statreg.linalg.hessian import CrossProducts
 from statreg.solvers import Solution
 from statreg.tuning import ridge
-from statreg.tuning.evidence.bandwidth import best_variant, unsettled
 from statreg.tuning.evidence.choose_bases import has_curve
 from statreg.tuning.evidence.problem import Problem
 from statreg.tuning.evidence.reml import Dispersion
 from statreg.tuning.evidence.working import (
     SMOOTH_TOLERANCE,
-    Iteration,
+    Converged,
+    PerformanceIteration,
     first_response,
     widened,
     working_response,
@@ -31,6 +33,10 @@ from statreg.tuning.groups import Group, columns_outside, penalty_of
 from statreg.tuning.path import Path
 
 _MOST_BASIS_ROUNDS = 3
+# The first pass tries every variant with up to this many columns; later ones, a few more each.
+_CHEAP_WIDTH, _LEAST_AT_FIRST, _MORE = 64, 8, 3
+# Crossed with a factor, a basis may add this many columns to those of its smoothest variant.
+_MOST_ADDED = 2_000
 
 
 class Learnt(NamedTuple):
@@ -62,12 +68,13 @@ class Search:
         for _ in range(_MOST_BASIS_ROUNDS if variants and not is_quadratic else 1):
             before = _bases(rows.design)
             if variants:
-                judged = bounds if is_quadratic or found else Dispersion()
-                rows = self._with_best_bases(rows, variants, self._working(rows, found), judged)
+                assumed = bounds if is_quadratic or found else Dispersion()
+                rows = self._with_best_bases(rows, variants, self._working(rows, found), assumed)
             if found and before == _bases(rows.design):
                 break
             narrow = _with_stand_ins(rows)
-            found = Iteration(narrow, self.family, self.groups, self.left_out, self.cov, bounds)
+            settings = self.family, self.groups, self.left_out, self.cov, bounds
+            found = PerformanceIteration(narrow, *settings).run()
         assert found is not None
         return self._learnt(rows, found, bounds)
 
@@ -84,7 +91,7 @@ class Search:
         shown = has_curve(rows.design) and rows.sum(lambda b: int(family.shows_dispersion(b.y)))
         return Dispersion(1.0, np.inf if shown else 1.0)
 
-    def _working(self, rows: ModelRows, found: Iteration | None) -> ModelRows:
+    def _working(self, rows: ModelRows, found: Converged | None) -> ModelRows:
         """The rows with a working response, which they keep under any design."""
         if self.family.is_quadratic:
             return rows
@@ -119,14 +126,14 @@ class Search:
         """Whether the search's sums are those that the final fit needs, which saves a pass."""
         return self.family.is_quadratic and not self.left_out and not rows.wide
 
-    def _learnt(self, rows: ModelRows, found: Iteration, bounds: Dispersion) -> Learnt:
+    def _learnt(self, rows: ModelRows, found: Converged, bounds: Dispersion) -> Learnt:
         settled, fitted = found.settled, found.fitted
         design = settled.design
         for place, basis in enumerate(_bases(rows.design)):
             if basis is not None and basis is not design.variables[place].basis:
                 design = design.with_basis(place, basis)
         final = rows if design is rows.design else rows.with_design(design)
-        included, centre = self._included(design), found.source.centre
+        included, centre = self._included(design), found.centre
         if design is settled.design:
             sums = found.sums
         else:
@@ -141,11 +148,11 @@ class Search:
             widened(fitted.coef, included) if fitted else None,
             fitted if included.all() else None,
             found.converged,
-            1.0 if self.family.noise else found.dispersion,
+            found.dispersion,
             self._sensitivity(found, design),
         )
 
-    def _sensitivity(self, found: Iteration, design: Design) -> Array | None:
+    def _sensitivity(self, found: Converged, design: Design) -> Array | None:
         """For the final design, in which stand-ins have given way to their bases."""
         settled = found.settled
         if settled.sensitivity is None:
@@ -170,8 +177,7 @@ class Search:
         if has_curve(design):
             # Bumps span few directions however many they are, which their cross-products show.
             sums = sums._replace(hessian=sums.hessian.explicit())
-        working = rows.columns(included).with_cross_products(sums)
-        working.centre = centre
+        working = rows.columns(included).centred(centre).with_cross_products(sums)
         l2 = penalty_of(groups, design).l2[included]
         for before, group in zip(self.groups, groups, strict=True):
             if before.prior.is_learnt:
@@ -192,3 +198,67 @@ def _with_stand_ins(rows: ModelRows) -> ModelRows:
         if basis is not None and (stand_in := basis.stand_in()) is not basis:
             design = design.with_basis(place, stand_in)
     return rows if design is rows.design else rows.with_design(design)
+
+
+class Variant(NamedTuple):
+    score: float
+    basis: Basis
+    # The sums under it; None if a narrower basis stood in for it.
+    sums: CrossProducts | None
+
+
+def unsettled(design: Design) -> dict[int, list[Basis]]:
+    """The variants of each variable's basis that has some."""
+    bases = ((place, variable.basis) for place, variable in enumerate(design.variables))
+    return {place: basis.variants() for place, basis in bases if basis and basis.variants()}
+
+
+def best_variant(
+    rows: ModelRows,
+    place: int,
+    variants: list[Basis],
+    included: Callable[[Design], Array],
+    judge: Callable[[Design, CrossProducts], float],
+) -> Variant:
+    """Try variants from the smoothest on, until the best is well behind.
+
+    `included` masks the columns to be summed, and `judge` gives their score.
+    """
+    stand_ins = [variant.stand_in() for variant in variants]
+    widths = _affordable(rows, place, stand_ins)
+    found: list[Variant] = []
+    stop = max(_LEAST_AT_FIRST, int((widths <= _CHEAP_WIDTH).sum()))
+    while batch := range(len(found), min(stop, len(widths))):
+        designs = [rows.design.with_basis(place, stand_ins[at]) for at in batch]
+        for at, design, sums in zip(batch, designs, _sums(rows, designs, included), strict=True):
+            is_itself = stand_ins[at] is variants[at]
+            found.append(Variant(judge(design, sums), variants[at], sums if is_itself else None))
+        # Among variants that the data cannot tell apart, the smoothest wins.
+        top = max(variant.score for variant in found)
+        best = next(at for at, variant in enumerate(found) if variant.score >= top - 0.01)
+        stop += _MORE if best >= len(found) - 2 else 0
+    return found[best]
+
+
+def _affordable(rows: ModelRows, place: int, variants: list[Basis]) -> Array:
+    """The widths of the variants that are worth trying."""
+    design = rows.design
+    variable = design.variables[place]
+    widths = np.array([len(variant.fields(len(variable.columns)) or [0]) for variant in variants])
+    columns = sum(t.columns.stop - t.columns.start for t in design.terms if place in t.variables)
+    copies = columns / len(variable.fields or [0])
+    # Past one column to a row, the evidence can only be for passing through every point.
+    most = max(widths[0], min(rows.n + 5, widths[0] + _MOST_ADDED / copies))
+    return widths[np.maximum.accumulate(widths) <= most]
+
+
+def _sums(
+    rows: ModelRows, designs: list[Design], included: Callable[[Design], Array]
+) -> list[CrossProducts]:
+    masks, centre = [included(design) for design in designs], rows.origin[0]
+
+    def sums(at: int, block: Block) -> CrossProducts:
+        some = block if masks[at].all() else block._replace(X=block.X.columns(masks[at]))
+        return some.cross_products(centre, False)
+
+    return rows.sums(designs, sums)

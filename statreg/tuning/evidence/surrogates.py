@@ -1,4 +1,4 @@
-"""Ridges that stand in for any prior while bandwidths and the other strengths are chosen."""
+"""Surrogate ridges, which stand in for any prior while the evidence makes its choices."""
 
 from __future__ import annotations
 
@@ -9,8 +9,7 @@ import numpy as np
 from statreg.design.source import ModelRows
 from statreg.families import Family
 from statreg.priors import Penalty, Ridge
-from statreg.tuning.evidence.bandwidth import unsettled
-from statreg.tuning.evidence.search import Learnt, Search
+from statreg.tuning.evidence.search import Learnt, Search, unsettled
 from statreg.tuning.groups import Group, penalty_of, standardised
 from statreg.tuning.ridge import MOST_SPECTRAL, typical_strength
 
@@ -23,16 +22,16 @@ def settle_by_evidence(
     open_groups = [g for g in groups if g.prior.lam is None or g.prior.spread]
     if not asked and not unsettled(rows.design) and len(open_groups) < 2:
         return Learnt(rows, groups, {}), [group.penalty(rows.design) for group in groups]
-    proxies = {group: _proxies(rows, group) for group in groups}
-    large = [p for g in groups if g not in asked for p in proxies[g] if _is_large(rows, p)]
-    small = [proxy for group in groups for proxy in proxies[group] if proxy not in large]
+    surrogates = {group: _surrogate_ridges(rows, group) for group in groups}
+    large = [p for g in groups if g not in asked for p in surrogates[g] if _is_large(rows, p)]
+    small = [ridge for group in groups for ridge in surrogates[group] if ridge not in large]
     learnt = Search(family, small, large, cov).run(rows)
     rows, filled = learnt.rows, dict(zip(small, learnt.groups, strict=True))
-    for proxy in large:
-        lam = typical_strength(rows.cross_products.hessian.diagonal, proxy.unit(rows.design).l2)
-        filled[proxy] = proxy.with_prior(lam=lam)
+    for ridge in large:
+        lam = typical_strength(rows.cross_products.hessian.diagonal, ridge.unit(rows.design).l2)
+        filled[ridge] = ridge.with_prior(lam=lam)
     current = [
-        penalty_of([filled[p] for p in proxies[g]] if g in open_groups else [g], rows.design)
+        penalty_of([filled[p] for p in surrogates[g]] if g in open_groups else [g], rows.design)
         for g in groups
     ]
     # If the evidence did not see some large terms, cross-validation has the last word.
@@ -41,7 +40,7 @@ def settle_by_evidence(
     return learnt._replace(groups=[settled.get(g, g) for g in groups], paths=paths), current
 
 
-def _proxies(rows: ModelRows, group: Group) -> list[Group]:
+def _surrogate_ridges(rows: ModelRows, group: Group) -> list[Group]:
     prior, terms = group.prior, rows.design.terms
     if not prior.l1_ratio and (prior.lam or prior.by == "evidence") and not prior.spread:
         return [group]

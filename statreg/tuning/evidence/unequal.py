@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from statreg.bases.curve import Curve
-from statreg.linalg import Array
+from statreg.linalg import TINY, Array
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import Factored
 from statreg.tuning.evidence.smooth_term import SmoothTerm
@@ -62,7 +62,7 @@ def noise_profile(
         # In rows, and in units of the mean error.
         scale = source.n / (counts[cells].sum() or 1.0)
         rows, error = counts[cells] * scale, errors[cells] * scale * source.n / total
-        nearby = rows @ kernel + 1e-300
+        nearby = rows @ kernel + TINY
         variances = np.maximum(error @ kernel / nearby, _LEAST_VARIANCE)
         variances **= nearby / (nearby + _PRIOR_ROWS)
         gain = 0.5 * float(np.sum(error - rows * np.log(variances) - error / variances))

@@ -10,13 +10,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from statreg.design.source import ModelRows, NewResponse
 from statreg.families import Family
-from statreg.linalg import Array, PerRow
+from statreg.linalg import TINY, Array, PerRow
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import Factored
 from statreg.linalg.hessian import CrossProducts
@@ -27,7 +27,7 @@ from statreg.solvers.newton import descend, expand
 from statreg.tuning.evidence import dependence
 from statreg.tuning.evidence.choose_bases import has_curve, has_ties
 from statreg.tuning.evidence.dependence import Maximum
-from statreg.tuning.evidence.problem import Problem
+from statreg.tuning.evidence.problem import Problem, Settled
 from statreg.tuning.evidence.reml import Dispersion
 from statreg.tuning.evidence.unequal import NoiseProfile, noise_profile
 from statreg.tuning.groups import Group, columns_outside, penalty_of
@@ -48,8 +48,21 @@ _UNDAMPED_ROUNDS = 6
 _FARTHEST_START = 8.0
 
 
-class Iteration:
-    """Runs when it is made. `left_out` terms are ignored, and φ stays within `bounds`."""
+class Converged(NamedTuple):
+    """Where the iteration ended. Its arrays are for the settled design's included columns."""
+
+    settled: Settled
+    # The family's last refit; None under Gaussian noise, which needs none.
+    fitted: Solution | None
+    converged: bool
+    dispersion: float
+    # The last working problem, and the centre of its response.
+    sums: CrossProducts
+    centre: float
+
+
+class PerformanceIteration:
+    """`left_out` terms are ignored, and φ stays within `bounds`."""
 
     def __init__(
         self,
@@ -66,71 +79,77 @@ class Iteration:
         self._copies = dependence.repetition(self._held) if has_ties(rows.design) else 1.0
         self._profile: NoiseProfile | None = None
         # The family's last refit, for the settled design's included columns.
-        self.fitted: Solution | None = None
+        self._fitted: Solution | None = None
         self._work_on(None if family.is_quadratic else partial(first_response, family))
         self._problem = Problem(
-            rows.design, groups, self._included, self.source.cross_products, rows.n
+            rows.design, groups, self._included, self._source.cross_products, rows.n
         )
-        self._converge()
-        if bounds.low < bounds.high and self._problem.smooths:
+
+    def run(self) -> Converged:
+        converged, smooths = self._converge(), self._problem.smooths
+        if smooths and self._bounds.low < self._bounds.high:
             coef, inverse = self._working_fit()
-            coef, root = map(self.settled.coordinates.times, (coef, inverse.left))
-            self._profile = noise_profile(self.source, self._problem.smooths, coef, root)
+            coef, root = map(self._settled.coordinates.times, (coef, inverse.left))
+            self._profile = noise_profile(self._source, smooths, coef, root)
         if self._profile:
-            self._converge()
+            converged = self._converge()
+        # A family with noise parameters of its own has no use for the working problem's.
+        dispersion = 1.0 if self._family.noise else self._dispersion()
+        sums, centre = self._sums(), self._source.centre
+        return Converged(self._settled, self._fitted, converged, dispersion, sums, centre)
 
     def _work_on(self, response: NewResponse | None) -> None:
         self._change = partial(_changed, self._included, response)
-        self.source = self._held
+        self._source = self._held
         if response is not None:
-            self.source = self._held.mapped(partial(_changed, np.ones(1, bool), response))
-            self.source.centre = self._rows.centre if self._family.is_location else 0.0
-        self.source = self.source.columns(self._included)
+            centre = self._rows.centre if self._family.is_location else 0.0
+            self._source = self._held.mapped(partial(_with_response, response)).centred(centre)
+        self._source = self._source.columns(self._included)
 
-    def _converge(self) -> None:
-        self.found = self._maximum(None)
+    def _converge(self) -> bool:
+        self._found = self._maximum(None)
         self._settle()
         steady, last = self._family.is_quadratic, None
         for count in range(0 if steady else _MOST_ROUNDS):
-            is_first, fitted = self.fitted is None, self._refitted()
-            self.fitted, theta = fitted, self.found.point.theta
-            coef = self.settled.coordinates.times(fitted.coef)
+            is_first, fitted = self._fitted is None, self._refitted()
+            self._fitted, theta = fitted, self._found.point.theta
+            coef = self._settled.coordinates.times(fitted.coef)
             if steady := last is not None and self._keeps_weights(coef - last):
                 break
             last = coef
             self._work_on(
                 partial(working_response, replace(fitted, coef=widened(coef, self._included)))
             )
-            self.found = found = self._maximum(self.found)
+            self._found = found = self._maximum(self._found)
             share = 1 / max(count - _UNDAMPED_ROUNDS, 1)
             steady = not is_first and found.gain * share**2 < _ROUND_TOLERANCE
             if steady or count == _MOST_ROUNDS - 1:
                 break
             if share < 1:
                 theta = theta + share * (found.point.theta - theta)
-                self.found = found._replace(point=found.evidence.at(theta))
+                self._found = found._replace(point=found.evidence.at(theta))
             self._settle()
-        self.converged = steady and self.found.point.converged
+        return steady and self._found.point.converged
 
     def _keeps_weights(self, change: Array) -> bool:
         """Whether a change of coefficients is too small to be worth another pass."""
-        if self._family.noise or not self.source.has_intercept:
+        if self._family.noise or not self._source.has_intercept:
             return False
-        hessian = self.source.cross_products.hessian
+        hessian = self._source.cross_products.hessian
         return bool(hessian.between(change) < _LEAST_MOVE**2 * hessian.diagonal[0])
 
     def _settle(self) -> None:
-        self.settled = self._problem.settled(self.source.cross_products, *self.found[:3])
+        self._settled = self._problem.settled(self._source.cross_products, *self._found[:3])
 
     def _maximum(self, last: Maximum | None) -> Maximum:
         """For the working problem, with the rows weighted by their noise if that is unequal."""
         if self._profile is None:
-            return self._weighted_maximum(self.source, self._change, last)
+            return self._weighted_maximum(self._source, self._change, last)
         reweighted, turned = self._profile.reweighted, self._problem.turned
-        source = self.source.mapped(reweighted)
+        source = self._source.mapped(reweighted)
         found = self._weighted_maximum(source, partial(_in_turn, self._change, reweighted), last)
         plain, weighted = (
-            turned(rows.cross_products).hessian.diagonal for rows in (self.source, source)
+            turned(rows.cross_products).hessian.diagonal for rows in (self._source, source)
         )
         effect = np.divide(plain, weighted, np.ones(len(plain)), where=(weighted > 0) & (plain > 0))
         return found._replace(inflation=found.inflation * effect)
@@ -141,7 +160,7 @@ class Iteration:
         problem, rows, cov, copies = self._problem, self._rows, self._cov, self._copies
         model, sums, bounds = problem.model, source.cross_products, self._bounds
         tolerance = _RIDGE_TOLERANCE if np.isinf(model.sd).any() else SMOOTH_TOLERANCE
-        if self.fitted is None and not self._family.is_quadratic:
+        if self._fitted is None and not self._family.is_quadratic:
             tolerance, bounds = _FIRST_TOLERANCE, Dispersion()
         elif self._profile:
             bounds = Dispersion()
@@ -165,42 +184,40 @@ class Iteration:
         point = evidence.maximum(start, tolerance)
         return Maximum(evidence, point, np.full(len(point.l2), copies), point.objective, point.gain)
 
-    @property
-    def dispersion(self) -> float:
+    def _dispersion(self) -> float:
         """φ for the rows as the user weighted them."""
-        if self._profile is None and self.found.inflation.max(initial=1.0) == 1:
-            return self.found.point.dispersion
-        sums, (coef, inverse) = self.sums, self._working_fit()
-        l2, step = self._penalty().l2, coef - np.eye(1, len(coef))[0] * self.source.origin[0]
+        if self._profile is None and self._found.inflation.max(initial=1.0) == 1:
+            return self._found.point.dispersion
+        sums, (coef, inverse) = self._sums(), self._working_fit()
+        l2, step = self._penalty().l2, coef - np.eye(1, len(coef))[0] * self._source.origin[0]
         df = self._rows.n - int(((l2 == 0) & (inverse.diagonal() > 0)).sum())
         return float(self._bounds.best(sums.total - float(step @ sums.gradient), df))
 
-    @property
-    def sums(self) -> CrossProducts:
+    def _sums(self) -> CrossProducts:
         """The working problem's, for the settled design's included columns."""
-        return self.settled.sums(self.source.cross_products)
+        return self._settled.sums(self._source.cross_products)
 
     def _penalty(self) -> Penalty:
-        design = self.settled.design
-        penalty = penalty_of(self.settled.groups, design)
+        design = self._settled.design
+        penalty = penalty_of(self._settled.groups, design)
         return penalty.among(columns_outside(self._left_out, design))
 
     def _final_rows(self) -> Source:
-        design = self.settled.design
+        design = self._settled.design
         return self._rows.with_design(design).columns(columns_outside(self._left_out, design))
 
     def _working_fit(self) -> tuple[Array, Factored]:
-        sums = self.sums
+        sums = self._sums()
         inverse = invert(sums.hessian, self._penalty().l2, self._final_rows().absorbed).matrix
         coef = inverse.times(sums.gradient)
-        coef[0] += self.source.origin[0]
+        coef[0] += self._source.origin[0]
         return coef, inverse
 
     def _refitted(self) -> Solution:
         """The family's own fit, from the working problem's."""
         rows, penalty, (start, inverse) = self._final_rows(), self._penalty(), self._working_fit()
-        family = self.fitted.family if self.fitted else self._family
-        if self.fitted is None and not family.noise and inverse.diagonal().all():
+        family = self._fitted.family if self._fitted else self._family
+        if self._fitted is None and not family.noise and inverse.diagonal().all():
             # The first fit only gives the next weights, so a rough one will do.
             rows = rows.held()
             here = expand(rows, family, start)
@@ -208,10 +225,13 @@ class Iteration:
         return solve(rows, family, penalty, start)
 
 
+def _with_response(response: NewResponse, block: Block) -> Block:
+    y, w = response(block)
+    return block._replace(y=y, w=np.broadcast_to(w, len(y)), offset=0.0)
+
+
 def _changed(included: Array, response: NewResponse | None, block: Block) -> Block:
-    if response is not None:
-        y, w = response(block)
-        block = block._replace(y=y, w=np.broadcast_to(w, len(y)), offset=0.0)
+    block = block if response is None else _with_response(response, block)
     return block if included.all() else block._replace(X=block.X.columns(included))
 
 
@@ -238,5 +258,5 @@ def working_response(solution: Solution, block: Block) -> tuple[Array, PerRow]:
     # Where the loss has a kink, the solver chose the scores.
     chosen = solution.scores
     score = family.derivatives(y, eta, w)[0] if chosen is None else chosen[block.span]
-    weight = np.maximum(family.information(y, eta, w), 1e-300)
+    weight = np.maximum(family.information(y, eta, w), TINY)
     return eta - block.offset + score / weight, weight
