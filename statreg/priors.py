@@ -36,13 +36,16 @@ class Penalty(NamedTuple):
     def value(self, coef: Array) -> float:
         return float(self.l1 @ np.abs(coef) + 0.5 * (self.l2 * coef) @ coef)
 
-    def balance(self, coef: Array, inner: Array) -> Array:
+    def subgradient(self, coef: Array, inner: Array) -> Array:
         """The value that each of Xᵀψ should have at the optimum, or the nearest such value."""
         at_zero = np.minimum(np.maximum(inner, -self.l1), self.l1)
         return np.where(coef == 0, at_zero, self.l1 * np.sign(coef) + self.l2 * coef)
 
+    def balance(self, coef: Array, inner: Array) -> Array:
+        return self.subgradient(coef, inner)
+
     def log_density(self, coef: Array, loss_scale: float) -> float:
-        """The log of the normalised prior ∝ exp(−penalty / temperature). Flat columns add 0."""
+        """The log of the normalised prior ∝ exp(−penalty / loss_scale). Flat columns add 0."""
         l1, l2 = self.among(~self.free).times(1 / loss_scale)
         with np.errstate(divide="ignore", invalid="ignore"):
             curved = np.sqrt(2 * np.pi / l2) * special.erfcx(l1 / np.sqrt(2 * l2))
@@ -60,14 +63,18 @@ class Prior(Settings):
     by: str | None
 
     @property
-    def spread(self) -> float | None:
-        """If the prior was given by its own scale: the noise's temperature over λ."""
+    def given_scale(self) -> float | None:
+        """If the prior was given by its own scale: the family's `loss_scale` over λ."""
         return None
+
+    @property
+    def spread(self) -> float | None:
+        return self.given_scale
 
     @property
     def is_learnt(self) -> bool:
         """Whether the strength is still to be chosen from the data."""
-        return self.lam is None and self.spread is None
+        return self.lam is None and self.given_scale is None
 
     def _check(self, scale_name: str | None = None) -> None:
         given = [n for n in ("lam", scale_name, "by") if n and getattr(self, n) is not None]
@@ -129,7 +136,7 @@ class Ridge(Prior):
         self._check("sd")
 
     @property
-    def spread(self) -> float | None:
+    def given_scale(self) -> float | None:
         return self.sd and self.sd**2
 
 
@@ -169,7 +176,7 @@ class Lasso(Prior):
         self._check("scale")
 
     @property
-    def spread(self) -> float | None:
+    def given_scale(self) -> float | None:
         return self.scale
 
 

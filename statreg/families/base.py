@@ -1,4 +1,4 @@
-"""What the engine asks of a noise model."""
+"""What the package asks of a noise model: a likelihood in η, and a way to learn its noise."""
 
 from __future__ import annotations
 
@@ -7,10 +7,17 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import special
 
-from statreg.errors import InputError, listing
-from statreg.families.saturated import least_losses
+from statreg.errors import InputError
 from statreg.linalg import Array, PerRow
 from statreg.settings import Settings
+
+# The least information that is divided by: a row that is predicted perfectly has none.
+LEAST_INFORMATION = 1e-300
+# A central difference is most accurate with a step near the cube root of the rounding error.
+_DIFFERENCE_STEP = 1e-5
+# The search for each row's best η: its steps, the relative gain at which it stops, and the gain
+# under which a stalled row is held back only by rounding.
+_SATURATED_STEPS, _SATURATED_GAIN, _STALLED_GAIN = 200, 1e-13, 1e-6
 
 
 class Goodness(NamedTuple):
@@ -24,7 +31,85 @@ class Goodness(NamedTuple):
     pearson: float | None
 
 
-class Family(Settings):
+class NoiseEstimation(Settings):
+    """How a family learns its own parameters, such as a scale. The defaults learn nothing.
+
+    A solver starts from `for_fitting()`, alternates its own steps with `updated(statistics(...))`,
+    and ends with `finished`. Each returns a copy.
+    """
+
+    # Attributes that are learnt with the coefficients when they are None, and those that were.
+    noise: tuple[str, ...] = ()
+    learnt: tuple[str, ...] = ()
+    # The variance over the law's own, where counts learn it beside a curve: quasi-likelihood's φ.
+    overdispersion = 1.0
+    # Those of `noise` that are not a dispersion, as a negative binomial's θ is not.
+    shapes: tuple[str, ...] = ()
+
+    def for_fitting(self) -> Self:
+        """The family, ready to learn the noise parameters that were left out."""
+        return self.with_values(learnt=tuple(n for n in self.noise if getattr(self, n) is None))
+
+    def begun(self) -> Self:
+        return self.for_fitting()
+
+    def fixed(self) -> Self:
+        """The family with its noise parameters held at their present values."""
+        return self.with_values(learnt=())
+
+    def statistics(self, y: Array, eta: Array, w: PerRow) -> Any:
+        """What `updated` needs from some rows: numbers or arrays that add, or lists that join."""
+        return None
+
+    def updated(self, statistics: Any) -> Self:
+        """The family with better values of its `learnt` parameters."""
+        return self
+
+    def bound_df(self, columns: float, nobs: int) -> Self:
+        """The family, for a fit with about this many coefficients and rows."""
+        return self
+
+    def finished(self, statistics: Any) -> Self:
+        """The family with whatever else it takes from the final residuals."""
+        return self
+
+    def check_partitioned(self) -> None:
+        """Refuse a Dask frame, if `statistics` do not add up over blocks to something small."""
+
+    @property
+    def parameters(self) -> int:
+        """How many noise parameters AIC and BIC count."""
+        return len(self.learnt)
+
+    @property
+    def has_dispersion(self) -> bool:
+        """Whether a noise parameter, given or learnt, sets the size of the noise."""
+        return any(name not in self.shapes for name in self.noise)
+
+    @property
+    def uses_t(self) -> bool:
+        """Whether the dispersion is estimated, so that tests use t and not z."""
+        return any(name not in self.shapes for name in self.learnt)
+
+    @property
+    def loss_scale(self) -> float:
+        """The loss over the negative log-density: σ² for Gaussian noise."""
+        return 1.0
+
+    def dispersion(self, nobs: int, edf: float) -> float:
+        """φ in cov(β) = φ (XᵀWX + P)⁻¹."""
+        return self.overdispersion
+
+    def shows_dispersion(self, y: Array) -> bool:
+        """Whether these responses could vary more than the law allows, and be seen to."""
+        return False
+
+    def with_dispersion(self, dispersion: float) -> Self:
+        """The family, once the evidence has found this dispersion beside a curve."""
+        return self
+
+
+class Family(NoiseEstimation):
     """The base class of noise models.
 
     A subclass needs `log_density`, `derivatives` and, for prediction intervals, `quantile`; and
@@ -47,27 +132,19 @@ class Family(Settings):
     0.86
     """
 
-    # Attributes that are learnt with the coefficients when they are None, and those that were.
-    noise: tuple[str, ...] = ()
-    learnt: tuple[str, ...] = ()
-    # The loss is a weighted sum of squares; or it has a kink, and needs a linear programme.
+    # The choice of solver: least squares; else Newton's method; or, at a kink, a linear programme.
     is_quadratic = False
     is_smooth = True
-    # `statistics` add up over blocks to something small, so it can run on Dask.
-    by_blocks = True
     # The likelihood may have no maximum, as when logistic data separate.
     can_diverge = False
-    # It resists outliers in the response.
+    # y = η + noise, and a weight is a precision.
+    is_location = False
+    # An M-estimator that resists outliers: it has no hat matrix, and no likelihood-ratio test.
     is_robust = False
     takes_two_levels = False
-    # What the prediction intervals are for depends on the new rows' weights.
-    is_location = False
     # How many rows a kink in the loss has made the fit pass through.
     exact_rows = 0
-    # The leverage-corrected covariances HC2 and HC3 are defined.
-    has_hat_matrix = True
-    # The variance over the law's own, where counts learn it beside a curve: quasi-likelihood's φ.
-    overdispersion = 1.0
+    by_blocks = has_hat_matrix = True
 
     @property
     def name(self) -> str:
@@ -95,7 +172,7 @@ class Family(Settings):
 
     def mean_slope(self, eta: Array) -> PerRow:
         """∂mean/∂η."""
-        step = 1e-5 * np.maximum(np.abs(eta), 1)
+        step = _DIFFERENCE_STEP * np.maximum(np.abs(eta), 1)
         return (self.mean(eta + step) - self.mean(eta - step)) / (2 * step)
 
     def check(self, label: str, y: Array, w: PerRow) -> str | None:
@@ -112,7 +189,7 @@ class Family(Settings):
 
     def deviance(self, y: Array, eta: Array, w: PerRow) -> Array:
         """Twice the loss beyond that of a perfect fit, in which each row has its own η."""
-        return 2 * (self.loss(y, eta, w) - least_losses(self, y, eta, w))
+        return 2 * (self.loss(y, eta, w) - _saturated_losses(self, y, eta, w))
 
     def information(self, y: Array, eta: Array, w: PerRow) -> PerRow:
         """The expected curvature: the W of XᵀWX."""
@@ -127,51 +204,41 @@ class Family(Settings):
         """A response and weights whose least-squares fit is a good place to start."""
         return np.zeros(len(y)), w
 
-    def begun(self) -> Self:
-        """The family, ready to learn the noise parameters that were left out."""
-        return self.with_values(learnt=tuple(n for n in self.noise if getattr(self, n) is None))
+    def pearson_residuals(self, y: Array, eta: Array, w: PerRow) -> Array:
+        """Score / √information; for additive noise, the residuals as they would be at weight 1."""
+        information = np.maximum(self.information(y, eta, w), LEAST_INFORMATION)
+        return self.derivatives(y, eta, w)[0] / np.sqrt(information)
 
-    def statistics(self, y: Array, eta: Array, w: PerRow) -> Any:
-        """What `updated` needs from some rows: numbers or arrays that add, or lists that join."""
-        return None
+    def deviance_residuals(self, y: Array, eta: Array, w: PerRow) -> Array:
+        """±√deviance; for additive noise, the same as `pearson_residuals`."""
+        size = np.sqrt(np.maximum(self.deviance(y, eta, w), 0))
+        return np.copysign(size, self.derivatives(y, eta, w)[0])
 
-    def updated(self, statistics: Any) -> Self:
-        """The family with better values of its `learnt` parameters."""
-        return self
+    def robust_weight(self, y: Array, eta: Array, w: PerRow) -> Array:
+        """ψ(r)/r: 1 for a row that is fitted well, and less for an outlier under a smooth loss."""
+        return np.ones(len(y))
 
-    def bound_df(self, columns: float, nobs: int) -> Self:
-        """The family, for a fit with about this many coefficients and rows."""
-        return self
-
-    def finished(self, statistics: Any) -> Self:
-        """The family with whatever else it takes from the final residuals."""
-        return self
+    def noise_factor(self, w: PerRow) -> PerRow:
+        """What a weight multiplies the size of the noise by."""
+        return w**-0.5
 
     def for_tuning(self) -> Family:
         """A smooth family with fixed noise, to stand in for this fitted one along a path."""
-        return self.with_values(learnt=())
+        return self.fixed()
+
+    def for_prediction(self, nobs: int, edf: float) -> Self:
+        """This fitted family, with the noise that a new response has."""
+        return self
 
     @property
-    def loss_scale(self) -> float:
-        """The loss over the negative log-density: σ² for Gaussian noise."""
-        return 1.0
+    def default_loss(self) -> str:
+        """The name of the loss by which held-out rows are judged."""
+        return "log"
 
     @property
     def variance(self) -> float:
         """The noise variance at weight 1, if that is one number."""
         return np.nan
-
-    def dispersion(self, nobs: int, edf: float) -> float:
-        """φ in cov(β) = φ (XᵀWX + P)⁻¹."""
-        return 1.0
-
-    def shows_dispersion(self, y: Array) -> bool:
-        """Whether these responses could vary more than the law allows, and be seen to."""
-        return False
-
-    def with_dispersion(self, dispersion: float) -> Self:
-        """The family, once the evidence has found this dispersion beside a curve."""
-        return self
 
     @property
     def has_quantiles(self) -> bool:
@@ -183,20 +250,10 @@ class Family(Settings):
         """The quantile of the response that the fit aims at, if it aims at one."""
         return None
 
-    @property
-    def parameters(self) -> int:
-        """How many noise parameters AIC and BIC count."""
-        return len(self.learnt)
-
-    @property
-    def uses_t(self) -> bool:
-        """Whether the dispersion is estimated, so that tests use t and not z."""
-        return bool(self.learnt)
-
     def prediction_bound(self, share: float, eta: Array, se: Array, w: PerRow, df: float) -> Array:
         """A quantile of a new response, allowing for η's standard error. `df` is for t."""
         with np.errstate(divide="ignore", over="ignore"):
-            noise = self.overdispersion / self.information(self.mean(eta), eta, w)
+            noise = self.overdispersion * self.loss_scale / self.information(self.mean(eta), eta, w)
         # Move η by as much as its own error widens the noise.
         widening = se**2 / (np.sqrt(noise + se**2) + np.sqrt(noise))
         return self.quantile(share, eta + special.ndtri(share) * widening, w)
@@ -212,8 +269,25 @@ class Family(Settings):
         return []
 
 
-def refuse_values(label: str, y: Array, bad: Array, needs: str) -> None:
-    if bad.any():
-        raise InputError(
-            f"the response {label!r} holds {listing(np.unique(y[bad]), 4)}, but {needs}"
-        )
+def unbiasing(nobs: int, edf: float) -> float:
+    """n / df_resid, which is undefined for a saturated fit: one with n − edf within rounding."""
+    return nobs / (nobs - edf) if nobs - edf > 1e-9 else np.nan
+
+
+def _saturated_losses(family: Family, y: Array, eta: Array, w: PerRow) -> Array:
+    """Each row's loss at its own best η, by Newton's method in a trust region. NaN if unbounded."""
+    loss, radius = family.loss(y, eta, w), np.ones(len(y))
+    with np.errstate(all="ignore"):
+        for _ in range(_SATURATED_STEPS):
+            score, curvature = family.derivatives(y, eta, w)
+            newton = np.where(score == 0, 0.0, score / np.maximum(curvature, 0))
+            # A full step would gain about half of score times step.
+            done = np.abs(score * newton) <= _SATURATED_GAIN * (np.abs(loss) + w)
+            if done.all():
+                break
+            step = np.clip(newton, -radius, radius)
+            trial = family.loss(y, eta + step, w)
+            better = trial < loss
+            eta, loss = np.where(better, eta + step, eta), np.where(better, trial, loss)
+            radius = np.abs(step) * np.where(better, 2.0, 0.25)
+        return np.where(np.abs(score * newton) <= _STALLED_GAIN * (np.abs(loss) + w), loss, np.nan)

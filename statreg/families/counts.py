@@ -9,7 +9,8 @@ from typing import Self
 import numpy as np
 from scipy import special, stats
 
-from statreg.families.base import Family, Goodness, refuse_values
+from statreg.errors import InputError, listing
+from statreg.families.base import Family, Goodness
 from statreg.linalg import Array, PerRow
 from statreg.notation import notation
 
@@ -22,9 +23,6 @@ class _Counts(Family):
 
     def with_dispersion(self, dispersion: float) -> Self:
         return self.with_values(overdispersion=dispersion) if dispersion > 1 else self
-
-    def dispersion(self, nobs: int, edf: float) -> float:
-        return self.overdispersion
 
     def error(self, y: Array, eta: Array, w: PerRow) -> Array:
         return -self.log_density(y, eta, w)
@@ -70,7 +68,7 @@ class Binomial(_Counts):
         if not np.any(y * (1 - y)):
             return None
         needs = "binomial noise needs 0 to 1. Give a proportion, with the trials as weights."
-        refuse_values(label, y, (y < 0) | (y > 1), needs)
+        _refuse_values(label, y, (y < 0) | (y > 1), needs)
         successes = w * y
         if np.any((np.abs(successes - np.round(successes)) > 1e-3 * np.maximum(w, 1)) & (y < 1)):
             return (
@@ -159,7 +157,7 @@ class Poisson(_Counts):
             "Poisson noise needs counts: whole numbers from 0 up. For a rate, use the count as "
             "the response, with offset(log(exposure))."
         )
-        refuse_values(label, y, (y < 0) | (np.abs(y - np.rint(y)) > 1e-7), needs)
+        _refuse_values(label, y, (y < 0) | (np.abs(y - np.rint(y)) > 1e-7), needs)
         return None
 
     def shows_dispersion(self, y: Array) -> bool:
@@ -204,6 +202,12 @@ class Poisson(_Counts):
 
     def describe(self) -> str:
         return "Poisson, log link"
+
+
+def _refuse_values(label: str, y: Array, bad: Array, needs: str) -> None:
+    if bad.any():
+        values = listing(np.unique(y[bad]), 4)
+        raise InputError(f"the response {label!r} holds {values}, but {needs}")
 
 
 def _least_count(share: float, guess: Array, cdf: Callable[[Array], Array]) -> Array:

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
-from statreg.errors import check_number
-from statreg.families.base import Family, Goodness
+from statreg.errors import InputError, check_number
+from statreg.families.base import Family, Goodness, unbiasing
 from statreg.linalg import Array, PerRow
 from statreg.notation import notation
 
@@ -18,13 +18,17 @@ class Location(Family):
     """y = η + noise. A weight is a precision: it divides the noise by its square root."""
 
     is_location = True
+    # √(n / df_resid) for prediction: maximum likelihood's scale is too small by about that much.
+    inflation = 1.0
 
     def noise_quantile(self, share: float) -> float:
         """A quantile of the noise at weight 1."""
         raise NotImplementedError
 
-    def noise_factor(self, w: PerRow) -> PerRow:
-        return w**-0.5
+    def pearson_residuals(self, y: Array, eta: Array, w: PerRow) -> Array:
+        return (y - eta) / self.noise_factor(w)
+
+    deviance_residuals = pearson_residuals
 
     def quantile(self, share: float, eta: Array, w: PerRow) -> Array:
         return eta + self.noise_quantile(share) * self.noise_factor(w)
@@ -45,8 +49,14 @@ class Location(Family):
         noise = (self.quantile(share, 0 * se, w) - self.quantile(0.5, 0 * se, w)) / z
         return middle + special.stdtrit(df, share) * np.hypot(noise * self.inflation, se)
 
-    # √(n / df_resid) once fitted: maximum likelihood's scale is too small by about that much.
-    inflation = 1.0
+    def for_prediction(self, nobs: int, edf: float) -> Self:
+        return self.with_values(inflation=unbiasing(nobs, edf) ** 0.5) if self.learnt else self
+
+    def _refuse_partitions(self) -> None:
+        raise InputError(
+            f"{self.name} noise needs all the residuals at once, so it cannot be fitted to a "
+            "Dask frame. Use family='t', or collect the frame first."
+        )
 
 
 @dataclass(frozen=True)
@@ -70,6 +80,7 @@ class Gaussian(Location):
 
     noise = ("sigma",)
     is_quadratic = True
+    default_loss = "squared"
 
     def __post_init__(self) -> None:
         if self.sigma is not None:
@@ -98,6 +109,7 @@ class Gaussian(Location):
         return self.sigma * special.ndtri(share)
 
     def with_residuals(self, rss: float, nobs: int) -> Self:
+        """The family with the maximum-likelihood σ, unless that was given."""
         return self.with_values(sigma=(rss / nobs) ** 0.5) if self.learnt else self
 
     @property
@@ -119,8 +131,3 @@ class Gaussian(Location):
             return [(notation("σ² (given)"), self.variance)]
         residual_sd = self.dispersion(goodness.nobs, goodness.nobs - goodness.df_resid) ** 0.5
         return [(notation("σ̂² (RSS/n)"), self.variance), ("Residual SD", residual_sd)]
-
-
-def unbiasing(nobs: int, edf: float) -> float:
-    """n / df_resid, which is undefined for a saturated fit."""
-    return nobs / (nobs - edf) if nobs - edf > 1e-9 else np.nan

@@ -37,6 +37,7 @@ class Quantile(Location):
     noise = ("scale",)
     is_smooth = by_blocks = has_hat_matrix = False
     is_robust = True
+    check_partitioned = Location._refuse_partitions
     # Set by `finished`: the noise's density at zero, and a width to round the kink over.
     density = smoothing = np.nan
 
@@ -47,7 +48,11 @@ class Quantile(Location):
     def target_quantile(self) -> float:
         return self.tau
 
-    def begun(self) -> Self:
+    @property
+    def default_loss(self) -> str:
+        return "absolute" if self.tau == 0.5 else "pinball"
+
+    def for_fitting(self) -> Self:
         return self.with_values(scale=None, learnt=self.noise)
 
     def loss(self, y: Array, eta: Array, w: PerRow) -> Array:

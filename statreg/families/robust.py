@@ -9,8 +9,8 @@ import numpy as np
 from scipy import special
 
 from statreg.errors import InputError, check_number
-from statreg.families.base import Goodness
-from statreg.families.location import Location, unbiasing
+from statreg.families.base import Goodness, unbiasing
+from statreg.families.location import Location
 from statreg.linalg import Array, PerRow
 from statreg.notation import notation
 
@@ -21,23 +21,19 @@ _MOST_DF = 1000.0
 _ROOMY, _DF_FOR_CROWDING = 0.1, 40
 
 
-class _Robust(Location):
-    is_robust = True
+class MEstimator(Location):
+    """A smooth loss that resists outliers, with a scale σ."""
+
+    is_robust = uses_t = True
+    # Their own losses shrink with the fitted scale, and would reward overfitting.
+    default_loss = "absolute"
     has_hat_matrix = False
     sigma: Any
-
-    def robust_weight(self, y: Array, eta: Array, w: PerRow) -> Array:
-        """ψ(r)/r: 1 for a row that is fitted well, and less for an outlier."""
-        raise NotImplementedError
 
     def newton_terms(self, y: Array, eta: Array, w: PerRow) -> tuple[float, Array, PerRow]:
         score, curvature = self.derivatives(y, eta, w)
         least = _LEAST_CURVATURE * w * self.robust_weight(y, eta, w)
         return float(self.loss(y, eta, w).sum()), score, np.maximum(curvature, least)
-
-    @property
-    def uses_t(self) -> bool:
-        return True
 
     def _with_scale(self, sigma: float, least: float, **others: float) -> Self:
         if not sigma > least:
@@ -53,7 +49,7 @@ def zero_scale(name: str) -> InputError:
 
 
 @dataclass(frozen=True)
-class Huber(_Robust):
+class Huber(MEstimator):
     """Huber's loss: ρ = r²/2 up to c = kσ, and c|r| − c²/2 beyond.
 
     As in R's `rlm`, σ is the residuals' MAD, re-estimated to convergence. The density is
@@ -73,6 +69,7 @@ class Huber(_Robust):
 
     noise = ("sigma",)
     by_blocks = False
+    check_partitioned = Location._refuse_partitions
     # Set by `finished`: the share of rows inside the threshold, and the mean of ψ².
     spread = inside = score_square = np.nan
 
@@ -189,7 +186,7 @@ def _huber_moments(corner: float) -> tuple[float, float, float]:
 
 
 @dataclass(frozen=True)
-class StudentT(_Robust):
+class StudentT(MEstimator):
     """Student's t noise: ρ = σ² (ν + 1)/2 · log(1 + r²/νσ²).
 
     The scale σ and, if it is left out, `df` (ν, from 1 to 1,000) are maximum-likelihood values.
