@@ -287,7 +287,6 @@ def script(rng):
     peer = Peer(
         "statsmodels",
         lambda: run("statsmodels.formula.api as smf", f"smf.ols({arguments}).fit()"),
-        1.7,
     )
     yield Job(
         "a script: import, fit, print", lambda: run("statreg as sr", f"sr.fit({arguments})"), [peer]

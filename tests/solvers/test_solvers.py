@@ -128,7 +128,7 @@ def test_large_nearly_collinear_data_keeps_the_digits_of_qr(noise):
 
 
 def test_a_fit_that_stops_short_says_so(monkeypatch):
-    monkeypatch.setattr(newton, "MOST_STEPS", 1)
+    monkeypatch.setattr(newton, "_MOST_STEPS", 1)
     with pytest.warns(sr.StatregWarning, match="did not converge"):
         fit = sr.fit("count ~ x", panel(), family="poisson")
     assert "did not converge" in fit.summary().as_text()
@@ -150,3 +150,38 @@ def test_an_offset_of_a_billion_in_a_three_way_interaction_changes_no_interval(f
         for data in (df, df.assign(x=df.x + 1e9))
     )
     assert_close(far, near, 1e-5)
+
+
+def test_a_wide_quantile_lasso_is_the_linear_programmes_optimum():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(30, 250))
+    y = X[:, :3].sum(axis=1) + rng.normal(size=30)
+    prior = sr.Lasso(8.0, standardize=False)
+    fit = sr.fit(
+        "y ~ .", pd.DataFrame(X).add_prefix("x").assign(y=y), family="laplace", prior=prior
+    )
+    # The positive and negative parts of the intercept, the slopes and the residuals.
+    parts, costs = np.c_[np.ones(30), X, np.eye(30)], np.r_[0, [8.0] * 250, [1.0] * 30]
+    best = optimize.linprog(np.tile(costs, 2), A_eq=np.c_[parts, -parts], b_eq=y)
+    assert fit.resid.abs().sum() + 8 * fit.params[1:].abs().sum() == pytest.approx(best.fun, 1e-9)
+
+
+def test_columns_are_standardised_with_no_intercept_too():
+    rng = np.random.default_rng(0)
+    X, y, w = rng.normal(3, [1, 9], (40, 2)), rng.normal(size=40), rng.uniform(1, 2, 40)
+    data = {"a": X[:, 0], "b": X[:, 1], "y": y}
+    fit = sr.fit("y ~ 0 + a + b", data, prior=sr.Ridge(5.0), weights=w)
+    variances = np.cov(X.T, aweights=w, ddof=0).diagonal()
+    assert_close(fit.params, np.linalg.solve(X.T * w @ X + 5 * np.diag(variances), X.T @ (w * y)))
+
+
+def test_a_line_search_that_finds_no_descent_says_so():
+    class Backwards(sr.Family):
+        def log_density(self, y, eta, w):
+            return -w * (y - eta) ** 2 / 2
+
+        def derivatives(self, y, eta, w):
+            return 1e6 * w * (eta - y), w * np.ones(len(y))
+
+    with pytest.warns(sr.StatregWarning, match="did not converge"):
+        sr.fit("y ~ x", sr.datasets.load("sine"), family=Backwards())
