@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,11 +17,11 @@ from statreg.design.rows import Rows
 from statreg.errors import InputError, counted, listing
 from statreg.families import as_family
 from statreg.formula.parse import as_text
+from statreg.inference.leave_one_out import would_have_closed_form
 from statreg.linalg.threads import one_blas_thread
 from statreg.priors import as_prior
 from statreg.progress import progress
 from statreg.selection.scores import Scores
-from statreg.solvers.inverse import can_invert
 from statreg.spec import FitSpec
 from statreg.tuning.groups import assign, coded_for, combined
 
@@ -29,31 +29,39 @@ from statreg.tuning.groups import assign, coded_for, combined
 SHARED = "another candidate's variables"
 
 
-@dataclass(eq=False)
-class Candidate:
-    """One row of the table, filled in as the work goes on."""
+class Figures(NamedTuple):
+    """A candidate's numbers in the table, each NaN unless it was found."""
 
-    values: dict[str, Any]
-    spec: FitSpec
-    rows: Any = None
-    reason: str | None = None
-    is_flat: bool = False
-    has_closed_form: bool = False
-    scores: Scores | None = None
     train_error: float = np.nan
     cv_error: float = np.nan
     cv_se: float = np.nan
     edf: float = np.nan
     norm: float = np.nan
     score: float = np.nan
-    # The unpenalised columns, if the evidence is to be compared.
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """One row of the table. Laying it out, and then assessing it, each give a new one."""
+
+    values: dict[str, Any]
+    spec: FitSpec
+    # Why it is ruled out, if it is.
+    reason: str | None = None
+    # From laying it out.
+    rows: Any = None
+    is_flat: bool = False
+    has_closed_form: bool = False
+    # From assessing it. `free` names the unpenalised columns, if the evidence is to be compared.
+    figures: Figures = Figures()  # noqa: RUF009
+    scores: Scores | None = None
     free: frozenset[str] = frozenset()
 
 
 def candidates(
     formulas: Any, grid: Mapping[str, Any], families: Any, priors: Any, spec: FitSpec
 ) -> list[Candidate]:
-    """Every formula with every family and prior. The other settings are the recipe's."""
+    """Every formula with every family and prior. The other settings are those of `spec`."""
     families = [as_family(family) for family in _several("family", families)]
     priors = [dict(p) if isinstance(p, Mapping) else p for p in _several("prior", priors)]
     for prior in priors:
@@ -101,9 +109,11 @@ def _substituted(template: str, values: Mapping[str, Any]) -> str:
 
 
 @one_blas_thread()
-def on_shared_rows(found: list[Candidate], frame: Frame) -> tuple[Frame, list[str], list[str]]:
-    """Give the candidates the rows that all can use: the frame, its `required` columns, notes."""
-    _lay_out(found, frame, [])
+def on_shared_rows(
+    found: list[Candidate], frame: Frame
+) -> tuple[list[Candidate], Frame, list[str], list[str]]:
+    """The candidates on the rows that all can use, the frame, its `required` columns, and notes."""
+    found = _laid_out(found, frame, [])
     usable = np.zeros(len(frame), int)
     for candidate in (alive := standing(found)):
         usable[candidate.rows.row_mask.rows] += 1
@@ -112,18 +122,18 @@ def on_shared_rows(found: list[Candidate], frame: Frame) -> tuple[Frame, list[st
         frame = frame.with_column(SHARED, np.where(usable == len(alive), 1.0, np.nan))
         required = [SHARED]
         notes = [f"Left out of every candidate, as some cannot use them: {counted(lost, 'row')}."]
-        _lay_out(alive, frame, required)
+        found = _laid_out(found, frame, required)
     first, *rest = (candidate.rows for candidate in standing(found))
     for rows in rest:
         if rows.design.response.label != first.design.response.label:
             same_response(first, rows)
-    return frame, required, notes
+    return found, frame, required, notes
 
 
-def _lay_out(found: list[Candidate], frame: Frame, required: list[str]) -> None:
+def _laid_out(found: list[Candidate], frame: Frame, required: list[str]) -> list[Candidate]:
     built: dict[str, Any] = {}
-    # Grids usually rise, and a wide polynomial learns what the narrower ones need.
-    for candidate in progress(found[::-1], "Reading the formulas"):
+
+    def laid_out(candidate: Candidate) -> Candidate:
         spec = candidate.spec
         try:
             if spec.formula not in built:
@@ -135,25 +145,28 @@ def _lay_out(found: list[Candidate], frame: Frame, required: list[str]) -> None:
                     weights=spec.weights,
                     required=[*spec.cov.columns, *required],
                 )[0]
-            candidate.rows = built[spec.formula]
-            _classify(candidate)
+            return _with_rows(candidate, built[spec.formula])
         except InputError as error:
-            candidate.reason = str(error)
-            for key in re.findall(r"\{(\w+)\}", str(error))[:1]:
-                candidate.reason += f" If {{{key}}} is to be filled in, pass {key}=[...]."
+            reason = str(error)
+            if key := re.search(r"\{(\w+)\}", reason):
+                reason += f" If {key[0]} is to be filled in, pass {key[1]}=[...]."
+            return replace(candidate, reason=reason)
+
+    # Grids usually rise, and a wide polynomial learns what the narrower ones need.
+    widest_first = progress(found[::-1], "Reading the formulas")
+    return [laid_out(c) if c.reason is None else c for c in widest_first][::-1]
 
 
-def _classify(candidate: Candidate) -> None:
+def _with_rows(candidate: Candidate, rows: Rows) -> Candidate:
     """Refuse early what is sure to fail, so that it has no say in the rows, folds or loss."""
-    rows, family = candidate.rows, candidate.spec.family
+    family = candidate.spec.family
     check_response(rows.design.response, family)
     family.check(rows.design.response.label, rows.y, rows.w)
     groups = assign(rows.design, candidate.spec.prior)
-    rows = candidate.rows = coded_for(groups, rows)
+    rows = coded_for(groups, rows)
     unit = combined([group.unit(rows.design) for group in groups if group.prior.lam != 0], rows.p)
-    fits = not rows.is_wide() or can_invert(rows.n, unit.l2, rows.absorbed)
-    candidate.is_flat = bool(unit.free.all())
-    candidate.has_closed_form = family.is_quadratic and fits and not unit.l1.any()
+    closed_form = would_have_closed_form(rows, family, unit)
+    return replace(candidate, rows=rows, is_flat=bool(unit.free.all()), has_closed_form=closed_form)
 
 
 def standing(found: list[Candidate]) -> list[Candidate]:

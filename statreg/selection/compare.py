@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from statreg.arguments import rows_in_memory
+from statreg.arguments import rows_in_memory, same_rows
 from statreg.errors import InputError, warn
+from statreg.inference.leave_one_out import has_closed_form
+from statreg.linalg import Array
 from statreg.progress import progress
 from statreg.result import Fit
 from statreg.selection.candidates import same_response, written
 from statreg.selection.cross_validation import held_out
-from statreg.selection.loo import is_closed_form
 from statreg.selection.losses import MIXED_MEASURES, Loss, as_loss, mixes_measures
-from statreg.selection.scores import Scores, common_ground
-from statreg.selection.splits import Splits, as_splits
+from statreg.selection.scores import Scores, comparable_rows
+from statreg.tuning.folds import as_folds
 
 
 def compare(
@@ -55,11 +56,11 @@ def compare(
     models = list(named.values())
     _check_rows(models)
     chosen = _loss(models, loss)
-    if folds is None and groups is None and all(is_closed_form(fit.estimate) for fit in models):
+    if folds is None and groups is None and all(has_closed_form(fit.estimate) for fit in models):
         folds = "loo"
-    splits = as_splits(models[0].estimate.rows, folds, groups, seed)
+    splits = as_folds(models[0].estimate.rows, folds, groups, seed)
     rivals = [held_out(fit, splits, chosen) for fit in progress(models, "Comparing")]
-    common, reasons, notes = common_ground(rivals)
+    common, reasons, notes = comparable_rows(rivals)
     notes += [
         f"Fit {name!r} has no cv_error. {reason}"
         for name, reason in zip(named, reasons, strict=True)
@@ -70,8 +71,9 @@ def compare(
     for note in notes:
         warn(note)
     table = pd.DataFrame(map(_facts, models), pd.Index(named))
-    judged = [None if reason else scores for scores, reason in zip(rivals, reasons, strict=True)]
-    table[["cv_error", "cv_se", "difference", "difference_se"]] = _errors(judged, common, splits)
+    usable = {at: scores for at, scores in enumerate(rivals) if not reasons[at]}
+    errors = _errors(usable, len(rivals), common, splits.groups)
+    table[["cv_error", "cv_se", "difference", "difference_se"]] = errors
     return table.assign(loss=chosen.name, method=splits.name)
 
 
@@ -86,13 +88,11 @@ def _named(fits: tuple[Any, ...]) -> dict[Any, Fit]:
 def _check_rows(fits: list[Fit]) -> None:
     first, *rest = (rows_in_memory(fit, "compare") for fit in fits)
     for rows in rest:
-        # With repeated labels, other rows can have the same index.
-        same_data = len(rows.frame) == len(first.frame)
-        moved = same_data and not np.array_equal(rows.positions, first.positions)  # type: ignore[arg-type]
-        if moved or not rows.index.equals(first.index):
+        if not same_rows(first, rows):
+            count = f"another {rows.n:,}" if rows.n == first.n else f"{rows.n:,}"
             raise InputError(
                 f"the fits use different rows: {first.design.formula.text!r} has {first.n:,}, and "
-                f"{rows.design.formula.text!r} has {'another ' * (rows.n == first.n)}{rows.n:,}. "
+                f"{rows.design.formula.text!r} has {count}. "
                 "Drop the incomplete rows before fitting, or use sr.select, which does."
             )
         same_response(first, rows)
@@ -117,15 +117,14 @@ def _facts(fit: Fit) -> dict[str, Any]:
     return model | {name: getattr(fit, name) for name in ("edf", "llf", "aic", "bic")}
 
 
-def _errors(rivals: list[Scores | None], common: Any, splits: Splits) -> Any:
+def _errors(usable: dict[int, Scores], count: int, common: Array, groups: Array | None) -> Array:
     """Each fit's error and its paired difference from the best, with their standard errors."""
-    figures = np.full((len(rivals), 4), np.nan)
-    judged = {at: scores for at, scores in enumerate(rivals) if scores is not None}
-    for at, scores in judged.items():
-        figures[at, :2] = scores.mean(common, splits.groups)
-    for at, scores in judged.items():
-        best = judged[min(judged, key=lambda place: figures[place, 0])]
+    figures = np.full((count, 4), np.nan)
+    for at, scores in usable.items():
+        figures[at, :2] = scores.mean(common, groups)
+    for at, scores in usable.items():
+        best = usable[min(usable, key=lambda place: figures[place, 0])]
         with np.errstate(invalid="ignore"):
             excess = replace(scores, losses=scores.losses - best.losses)
-        figures[at, 2:] = excess.mean(common, splits.groups)
+        figures[at, 2:] = excess.mean(common, groups)
     return figures

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,14 @@ import pandas as pd
 from statreg.arguments import rows_in_memory
 from statreg.errors import InputError, counted, warn
 from statreg.linalg.threads import blas_threads_for
+from statreg.progress import progress
 from statreg.report import format_number
 from statreg.result import Fit
-from statreg.selection.heldout import by_folds
 from statreg.selection.loo import leave_one_out
 from statreg.selection.losses import Loss, as_loss
-from statreg.selection.scores import Scores
-from statreg.selection.splits import Splits, as_splits
+from statreg.selection.refit import Refitter, UnfittableError, span_is_fixed
+from statreg.selection.scores import UNDETERMINED, Scores, Unseen, factors, refuse_whole_columns
+from statreg.tuning.folds import Folds, as_folds
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,14 +93,14 @@ def cross_validate(
     Leave-one-out cross-validation on 200 rows: mean squared error 0.09... (SE 0.0...)
     """
     rows = rows_in_memory(fit, "cross_validate")
-    chosen, splits = as_loss(loss, [fit.family]), as_splits(rows, folds, groups, seed)
+    chosen, splits = as_loss(loss, [fit.family]), as_folds(rows, folds, groups, seed)
     scores = held_out(fit, splits, chosen)
     gaps = scores.gaps()
     if not splits.is_loo and not scores.scored.any():
         raise InputError(f"no row can be cross-validated. {' '.join(gaps)}")
     error, se = scores.mean(scores.scored, splits.groups)
     if gaps and splits.is_loo:
-        rest = f"; that of the other rows is {format_number(error)}" * bool(scores.scored.any())
+        rest = f"; that of the other rows is {format_number(error)}" if scores.scored.any() else ""
         gaps[-1] += f" The leave-one-out error is undefined{rest}."
         error = se = np.nan
     elif gaps:
@@ -106,7 +108,7 @@ def cross_validate(
     notes = (*gaps, *scores.warnings)
     for note in notes:
         warn(note)
-    by_row = (scores.predictions, scores.losses, splits.labels())
+    by_row = (scores.predictions, scores.losses, splits.labels)
     predictions, losses, labels = (pd.Series(values, rows.index) for values in by_row)
     unscored = rows.index[scores.unscored]
     return CrossValidation(
@@ -115,6 +117,44 @@ def cross_validate(
     )  # fmt: skip
 
 
-def held_out(fit: Fit, splits: Splits, loss: Loss) -> Scores:
+def held_out(fit: Fit, folds: Folds, loss: Loss) -> Scores:
     with blas_threads_for(fit.nobs, len(fit.design.names)):
-        return leave_one_out(fit, loss) if splits.is_loo else by_folds(fit, splits, loss)
+        return leave_one_out(fit, loss) if folds.is_loo else _by_folds(fit, folds, loss)
+
+
+def _by_folds(fit: Fit, folds: Folds, loss: Loss) -> Scores:
+    """Each fold is predicted by a fit that learnt nothing from it."""
+    refuse_whole_columns(fit.design)
+    estimate, rows = fit.estimate, fit.estimate.local_rows
+    is_fixed = not estimate.is_map and not fit.paths and span_is_fixed(fit.design)
+    fixed = partial(estimate.refit, family=fit.spec.family.for_fitting()) if is_fixed else None
+    refitter, labels = Refitter(fit.spec, rows, fixed), factors(rows)
+    sums, counts, (tested, unseen) = (
+        np.zeros((2, rows.n)),
+        np.zeros(rows.n),
+        np.zeros((2, rows.n), bool),
+    )
+    levels, cause, all_optimal = [], UNDETERMINED, True
+    for k in progress(range(folds.count), "Cross-validating"):
+        train, test = folds.split(k)
+        absent = ((name, of[test], of[train].counts() == 0) for name, of in labels)
+        here = Unseen.among(len(test), absent)
+        tested[test] = True
+        unseen[test] |= here.rows
+        levels += here.levels
+        try:
+            refit = refitter.predict(train, test, loss, on_rest=not folds.pairs)
+        except UnfittableError as error:
+            cause = f"a training fold cannot be fitted, as {error}"
+            # A rare level that leaves a factor with one is no fault of the model's.
+            unseen[test] |= unseen[test].any()
+            continue
+        all_optimal &= refit.is_optimal
+        made = ~np.isnan(refit.losses)
+        for summed, values in zip(sums, (refit.predictions, refit.losses), strict=True):
+            summed[test[made]] += values[made]
+        counts[test[made]] += 1
+    # A row that several folds test gets the mean of what they found.
+    predictions, losses = sums / np.where(counts, counts, np.nan)
+    shares, lacking = loss.shares(rows.w), Unseen(unseen, levels)
+    return Scores(rows.index, predictions, losses, shares, tested, lacking, cause, all_optimal)

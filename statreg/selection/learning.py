@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -15,19 +16,23 @@ from statreg.errors import InputError, check_count, listing, warn
 from statreg.families import Gaussian
 from statreg.formula.caller import Functions
 from statreg.formula.functions import caller_scope
+from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
 from statreg.model import fit_spec, prepare
-from statreg.priors import Flat, Penalty
+from statreg.priors import Flat
 from statreg.progress import progress
 from statreg.result import Fit
-from statreg.selection.heldout import judged, on_frame, refuse_whole_columns
 from statreg.selection.losses import LOSSES
-from statreg.solvers import solve
+from statreg.selection.refit import Refitter
+from statreg.selection.scores import predict_and_score, refuse_whole_columns
 from statreg.spec import FitSpec
+from statreg.tuning.folds import FOLDS
 from statreg.tuning.groups import assign
 
 _SQUARED = LOSSES["squared"]
 _AVERAGED = ["train_error", "test_error", "approximation", "total"]
+# The default sizes: how many, and the largest as a share of the rows, which leaves some to test.
+_SIZES, _LARGEST_SHARE = 8, 0.8
 
 
 def learning_curve(
@@ -81,18 +86,22 @@ def learning_curve(
         refuse_dask("learning_curve")
     population = _Population(spec, table)
     counts = _sizes(sizes, population.rows.n, population.least)
-    draws = np.empty((len(counts), repeats, len(_AVERAGED)))
+    draws = np.full((len(counts), repeats, len(_AVERAGED)), np.nan)
+    cause = "they lack a level, or do not determine every prediction"
     for at, repeat in progress([*product(range(len(counts)), range(repeats))], "Sampling"):
         # A size's samples do not depend on which other sizes were asked for.
         random = np.random.default_rng([seed, counts[at], repeat])
         chosen = np.sort(random.choice(population.rows.n, counts[at], replace=False))
-        draws[at, repeat] = population.errors(chosen)
+        try:
+            draws[at, repeat] = population.errors(chosen)
+        except InputError as error:
+            cause = str(error).removesuffix(".")
     curve = pd.DataFrame(map(_averaged, draws))
     curve.insert(0, "size", counts)
     curve.insert(3, "structural", population.structural)
     if short := curve["size"][curve["repeats"] < repeats].tolist():
         warn(
-            f"Some samples of size {listing(short)} are left out ({population.cause}). The column "
+            f"Some samples of size {listing(short)} are left out ({cause}). The column "
             "'repeats' counts the others. Use larger sizes."
         )
     return curve
@@ -102,35 +111,23 @@ class _Population:
     """All the rows, and the best predictor of them in the formula's class."""
 
     def __init__(self, spec: FitSpec, table: Table) -> None:
-        self.spec, self.best = spec, _best_in_class(spec, table)
-        self.rows = rows = self.best.estimate.rows
+        best, family = _best_in_class(spec, table).estimate, spec.family.for_fitting()
+        self.rows = rows = best.local_rows
         refuse_whole_columns(rows.design)
-        self.family = spec.family.begun()
-        self.family.check(rows.design.response.label, rows.y, rows.w)
-        self.is_flat = all(group.prior.lam == 0 for group in assign(rows.design, spec.prior))
-        self.least = rows.p + 2 if self.is_flat else 10
+        family.check(rows.design.response.label, rows.y, rows.w)
+        is_flat = all(group.prior.lam == 0 for group in assign(rows.design, spec.prior))
+        # Knots that moved with the sample would change the class that w* is the best of.
+        fixed = partial(Estimate.of, family=family) if is_flat else None
+        self.refitter = Refitter(spec, rows, fixed)
+        # The smallest sample that leaves residuals, or else has a row for each fold of tuning.
+        self.least = rows.p + 2 if is_flat else FOLDS
         self.w = np.broadcast_to(rows.w, rows.n)
-        self.target, losses = judged(rows, self.best.estimate.solution, _SQUARED)
+        self.target, losses = predict_and_score(best, rows, _SQUARED)
         self.structural = float(losses.sum() / self.w.sum())
-        self.cause = "they lack a level, or do not determine every prediction"
-
-    def predictions(self, chosen: Array) -> Array:
-        """Those of a fit to the chosen rows, for every row."""
-        rows = self.rows
-        if self.is_flat:
-            # Knots that moved with the sample would change the class that w* is the best of.
-            solution = solve(rows.subset(chosen), self.family, Penalty.none(rows.p))
-            return judged(rows, solution, _SQUARED)[0]
-        fit = fit_spec(self.spec, rows.frame.take(rows.in_frame(chosen)))
-        return on_frame(fit, rows.frame, _SQUARED).predictions[rows.row_mask.rows]
 
     def errors(self, chosen: Array) -> list[float]:
         """`_AVERAGED` for one sample. The last two are NaN unless it can predict every row."""
-        try:
-            predictions = self.predictions(chosen)
-        except InputError as error:
-            self.cause = str(error).removesuffix(".")
-            return [np.nan] * len(_AVERAGED)
+        predictions = self.refitter.predict(chosen, None, _SQUARED).predictions
         rest = ~np.isnan(predictions)
         rest[chosen] = False
         with np.errstate(over="ignore"):
@@ -157,8 +154,9 @@ def _best_in_class(spec: FitSpec, table: Table) -> Fit:
 
 def _sizes(sizes: Any, n: int, least: int) -> list[int]:
     if sizes is None:
-        most = max(int(0.8 * n), 1)
-        return np.unique(np.geomspace(min(2 * least, most), most, 8).round().astype(int)).tolist()
+        most = max(int(_LARGEST_SHARE * n), 1)
+        spaced = np.geomspace(min(2 * least, most), most, _SIZES)
+        return np.unique(spaced.round().astype(int)).tolist()
     given = list(sizes) if np.iterable(sizes) else [sizes]
     if not given:
         raise InputError("sizes is empty. Give it at least one number of rows.")

@@ -1,141 +1,168 @@
-"""Leave-one-out at the fitted basis and penalty: in closed form for least squares and ridge."""
+"""Leave-one-out at the fitted basis and penalty, for one fit or a chain of nested models."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse as sp
+from scipy import linalg
 
-from statreg import limits
+from statreg.design.layout import Design
 from statreg.design.rows import Rows
-from statreg.families import Family
+from statreg.inference import leave_one_out as closed_form
 from statreg.inference.estimate import Estimate
 from statreg.linalg import EPSILON, Array, triangular
-from statreg.linalg.blocks import Block
+from statreg.linalg.blocks import Block, at, total
 from statreg.linalg.factored import Factored
 from statreg.progress import progress
 from statreg.result import Fit
-from statreg.selection.heldout import factors, judged
 from statreg.selection.losses import Loss
-from statreg.selection.scores import Scores
-from statreg.selection.splits import others
-from statreg.solvers import solve
-from statreg.tuning.ridge import NO_SLACK
+from statreg.selection.refit import Refitter
+from statreg.selection.scores import Scores, Unseen, factors
 
-# Slack is 1 − leverage. Below this it lacks ten digits.
-LITTLE_SLACK = 1e-4
+# Of the rows whose closed form is imprecise, only the worst are refitted, to bound the cost.
 _MOST_REFITS = 50
-
-
-def is_closed_form(estimate: Estimate) -> bool:
-    return estimate.family.is_quadratic and not estimate.has_l1 and estimate.inverse is not None
+# Past this variance inflation, the smaller models would inherit the largest one's rounding.
+_MOST_INFLATION = 1e7
+_LEVERAGE_OF_ONE = "a leverage of 1 means that the other rows do not determine the prediction"
 
 
 def leave_one_out(fit: Fit, loss: Loss) -> Scores:
-    estimate, rows = fit.estimate, fit.estimate.rows
-    scores = begun(rows, loss)
-    if is_closed_form(estimate):
-        refits = _in_closed_form(estimate, loss, scores)
+    """In closed form for least squares and ridge, and otherwise by a refit for each row."""
+    estimate, rows = fit.estimate, fit.estimate.local_rows
+    unseen = _single_levels(rows)
+    if closed_form.has_closed_form(estimate):
+        predictions, losses, refits = _in_closed_form(estimate, loss, unseen)
     else:
-        refits = np.flatnonzero(~scores.unseen)
-    # Where the data separate, a refit would stay at its start, which has seen the row.
-    start = estimate.solution.coef if estimate.solution.drift is None else None
+        (predictions, losses), refits = np.full((2, rows.n), np.nan), np.flatnonzero(~unseen.rows)
+    refitter = Refitter(fit.spec, rows, partial(estimate.refit, warm=True))
+    all_optimal = True
     for row in progress(refits[:, None], "Leaving one out"):
-        train = rows.subset(others(rows.n, row))
-        if train.n:
-            solution = solve(train, estimate.family, estimate.penalty, start)
-            scores.note_refit(solution)
-            scores.predictions[row], scores.losses[row] = judged(rows.subset(row), solution, loss)
-    return scores
+        if len(train := np.delete(np.arange(rows.n), row)):
+            predictions[row], losses[row], is_optimal = refitter.predict(train, row, loss)
+            all_optimal &= is_optimal
+    return _scores(rows, loss, predictions, losses, unseen, all_optimal)
 
 
-def begun(rows: Rows, loss: Loss, losses: Array | None = None) -> Scores:
-    """Scores to be filled in, with the rows marked that have a level to themselves."""
-    scores = Scores.empty(rows.index, loss.shares(rows.w), losses)
-    scores.tested[:] = True
-    scores.cause = "a leverage of 1 means that the other rows do not determine the prediction"
-    for name, labels in factors(rows):
-        scores.mark_unseen(name, labels, np.arange(rows.n), labels.counts() == 1)
-    return scores
+def _single_levels(rows: Rows) -> Unseen:
+    """The rows that have a level to themselves."""
+    return Unseen.among(rows.n, ((name, of, of.counts() == 1) for name, of in factors(rows)))
 
 
-def _fill(scores: Scores, family: Family, loss: Loss, y: Array, errors: Array, w: Any) -> None:
-    """Score held-out errors, which are NaN where there are none."""
-    scores.predictions = y - errors
-    blank = scores.unseen | np.isnan(errors)
-    if not blank.any():
-        scores.losses = loss.of(family, y, scores.predictions, w)
-        return
-    scores.predictions[blank], made = np.nan, ~blank
-    w = np.broadcast_to(w, len(y))
-    scores.losses[made] = loss.of(family, y[made], scores.predictions[made], w[made])
+def _scores(
+    rows: Rows, loss: Loss, predictions: Array, losses: Array, unseen: Unseen, optimal: bool = True
+) -> Scores:
+    shares, tested = loss.shares(rows.w), np.ones(rows.n, bool)
+    return Scores(
+        rows.index, predictions, losses, shares, tested, unseen, _LEVERAGE_OF_ONE, optimal
+    )
 
 
-def _in_closed_form(estimate: Estimate, loss: Loss, scores: Scores) -> Array:
-    """e = r / (1 − h). Returns the few rows whose leverage is too near 1 for that to be exact."""
-    rows, family, w = estimate.rows, estimate.family, estimate.rows.w
-    in_the_dual = estimate.is_map and rows.n <= min(estimate.active.sum(), limits.FACTORISED)
-    errors, slack, rss = (_dual if in_the_dual else _primal)(estimate, loss.is_density)
+def _in_closed_form(estimate: Estimate, loss: Loss, unseen: Unseen) -> tuple[Array, Array, Array]:
+    """Predictions, losses, and the few rows whose leverage is too near 1 for those to be exact."""
+    rows, family = estimate.local_rows, estimate.family
+    y, w = rows.y, rows.w
+    errors, rss, imprecise = closed_form.leave_one_out(estimate, loss.is_density)
     if loss.is_density and family.learnt:
-        # Each row is judged by the other rows' noise variance, which a weight can stand for.
-        variance = np.maximum(rss / max(rows.n - 1, 1), w * (EPSILON * rows.y) ** 2 + 1e-300)
+        # Each row is scored by the other rows' noise variance, which a weight can stand for.
+        # That variance is no less than the response's rounding, and never zero.
+        variance = np.maximum(rss / max(rows.n - 1, 1), w * (EPSILON * y) ** 2 + 1e-300)
         family, w = family.with_values(sigma=1.0), w / variance
+    blank = unseen.rows | np.isnan(errors)
+    made = ~blank if blank.any() else slice(None)
     with np.errstate(over="ignore"):
-        _fill(scores, family, loss, rows.y, errors, w)
-    doubtful = np.flatnonzero((slack < LITTLE_SLACK) & scores.scored & (not in_the_dual))
-    return doubtful[np.argsort(slack[doubtful])[:_MOST_REFITS]]
+        predictions, losses = y - errors, np.full(rows.n, np.nan)
+        predictions[blank] = np.nan
+        losses[made] = loss.of(family, y[made], predictions[made], at(w, made))
+    return predictions, losses, imprecise[~np.isnan(losses[imprecise])][:_MOST_REFITS]
 
 
-def _primal(estimate: Estimate, with_rss: bool) -> tuple[Array, Array, Array]:
-    """Each row's held-out error and slack, and the RSS of the fit without it."""
-    assert estimate.inverse is not None
-    coef, l2, inverse = estimate.solution.coef, estimate.penalty.l2, estimate.inverse.matrix
-    shrunk = _sandwich(inverse, l2) if with_rss and l2.any() else None
-    pull = inverse.times(l2 * coef)
+class NestedFit(NamedTuple):
+    """A model that was scored from a larger one's factor. Its scores keep no predictions."""
 
-    def of_block(block: Block) -> list[Array]:
-        slack = 1 - estimate.leverage(block)
-        errors = (block.y - block.eta(coef)) / np.where(slack > NO_SLACK, slack, np.nan)
-        step = block.w * errors
-        rss = estimate.ssr - step * errors * slack
-        if shrunk is not None:
-            rss += step * (2 * block.X.times(pull) - step * shrunk.quadratic(block.X))
-        return [np.array([errors, slack, rss])]
-
-    errors, slack, rss = np.hstack(estimate.rows.sum(of_block))
-    return errors, slack, rss
+    scores: Scores
+    train_error: float
+    coef: Array
 
 
-def _sandwich(inverse: Factored, l2: Array) -> Factored:
-    """A P A, for A = B + LRᵀ."""
-    left, right, base = inverse.left, inverse.right, inverse.base
-    middle = right @ ((left.T * l2) @ left)
-    if base is None:
-        return Factored(right, middle)
-    cross = base @ (left.T * l2).T
-    outer = base @ sp.diags_array(l2) @ base
-    return Factored(np.hstack([cross, right]), np.hstack([right, cross + middle]), outer)
+def score_nested(fit: Fit, models: Sequence[Rows], loss: Loss) -> dict[int, NestedFit]:
+    """Those least-squares models, widest first, that one pass of `fit` can score, by their places.
 
-
-def _dual(estimate: Estimate, with_rss: bool) -> tuple[Array, Array, Array]:
-    """As `_primal`, for more columns than rows, where every leverage may be close to 1.
-
-    I − H is (I + ZZᵀ)⁻¹, for Z = √W X P^-½, with the unpenalised columns projected out. Its
-    diagonal is a sum of squares, where 1 − h would cancel.
+    With the columns in the order in which the chain gains them, and S the triangular root of
+    (XᵀWX)⁻¹, the leading columns of XS are an orthonormal basis of each smaller model. So its
+    leverages are sums of their squares, and its coefficients are β less the other columns' effects.
     """
-    block, l2 = estimate.rows.whole(), estimate.penalty.l2
-    root_w = np.sqrt(np.broadcast_to(block.w, len(block.y)))
-    X = block.X.scaled(root_w)
-    kernel = X.columns(l2 > 0).scaled_columns(l2[l2 > 0] ** -0.5).outer() + np.eye(len(root_w))
-    root = triangular.inverse(triangular.jittered_cholesky(kernel))
-    before = np.square(root).sum(axis=1)
-    free = np.linalg.qr(X.columns((l2 == 0) & estimate.active).inner(root).T)[0]
-    root = root - (root @ free) @ free.T
-    slack = np.square(root).sum(axis=1)
-    slack[slack < NO_SLACK**2 * before] = np.nan
-    residual = root @ (root.T @ (root_w * (block.y - block.offset - estimate.rows.centre)))
-    errors = rss = residual / slack
-    if with_rss:
-        rss = np.square(residual - (root @ root.T) * errors[:, None]).sum(axis=1)
-    return errors / root_w, slack, rss
+    estimate, inverse = fit.estimate, fit.estimate.inverse
+    if inverse is None or not inverse.kept.all() or inverse.inflation > _MOST_INFLATION:
+        return {}
+    chain = _chain(fit.design, [model.design for model in models])
+    if len(chain) < 2 or loss.is_density:
+        return {}
+    masks, base = np.array([*chain.values()]), inverse.matrix.base
+    # A large factor is in every model, and its levels are not among the root's columns.
+    dense = np.flatnonzero(np.ones(masks.shape[1]) if base is None else base.diagonal() == 0)
+    order = dense[np.argsort(-masks[:, dense].sum(axis=0), kind="stable")]
+    triangle, rotation = linalg.rq(inverse.matrix.left[order])
+    root, leading = inverse.matrix.left @ rotation.T, masks[:, order]
+    effects = triangular.solve(triangle, estimate.coef[order])
+    coefs = (estimate.coef - (~leading * effects) @ root.T) * masks
+    rows, levels = estimate.local_rows, Factored(root[:, :0], root[:, :0], base)
+    family, losses = estimate.family, np.empty((len(chain), rows.n))
+    unseen = [_single_levels(models[place]) for place in chain]
+
+    def of_block(block: Block) -> Array:
+        """Fill in the block's losses; sum each model's training loss and its imprecise rows."""
+        Z, sums = block.X.times(root).T, np.empty((len(chain), 2))
+        leverages = leading.astype(float) @ np.square(Z, out=Z)
+        of_levels = 0.0 if base is None else levels.quadratic(block.X)
+        for k, fitted in enumerate(block.X.times(coefs.T).T):
+            fitted += block.offset
+            one_minus_h = 1 - (leverages[k] + of_levels) * block.w
+            is_single = unseen[k].rows[block.span]
+            one_minus_h[is_single] = 1.0
+            with np.errstate(divide="ignore", invalid="ignore"):
+                held_out = block.y - (block.y - fitted) / one_minus_h
+            losses[k, block.span] = loss.of(family, block.y, held_out, block.w)
+            losses[k, block.span][is_single] = np.nan
+            imprecise = np.count_nonzero(one_minus_h < closed_form.IMPRECISE_LEVERAGE)
+            sums[k] = loss.of(family, block.y, fitted, block.w).sum(), imprecise
+        return sums
+
+    errors, imprecise = rows.sum(of_block).T
+    errors, predictions = errors / total(rows.w, rows.n), np.broadcast_to(np.nan, rows.n)
+    return {
+        place: NestedFit(
+            _scores(rows, loss, predictions, losses[k], unseen[k]), errors[k], coefs[k]
+        )
+        for k, place in enumerate(chain)
+        if not imprecise[k]
+    }
+
+
+def _chain(head: Design, designs: Sequence[Design]) -> dict[int, Array]:
+    """Models that each lie within the one before, with their masks of the head's columns."""
+    places = {key: place for place, key in enumerate(column_keys(head))}
+    chain, last = {}, np.ones(len(head.names), bool)
+    for position, design in enumerate(designs):
+        same_offsets = [v.label for v in design.offsets] == [v.label for v in head.offsets]
+        if design.has_intercept != head.has_intercept or not same_offsets:
+            continue
+        keys, mask = column_keys(design), np.zeros(len(last), bool)
+        mask[[places[key] for key in keys if key in places]] = True
+        has_factor = head.absorbed is None or mask[head.absorbed].all()
+        if mask.sum() == len(keys) and last[mask].all() and has_factor:
+            chain[position] = last = mask
+    return chain
+
+
+def column_keys(design: Design) -> list[str]:
+    """Names that are equal where columns are: a polynomial's do not depend on its degree."""
+    names = design.names
+    for variable in design.variables:
+        if variable.basis and (series := variable.basis.nests_as()):
+            node: Any = variable.node
+            key = f"{series}({', '.join(arg.text for arg in node.args)})"
+            names = [name.replace(f"{variable.label}[", f"{key}[") for name in names]
+    return names

@@ -88,7 +88,7 @@ def as_loss(setting: Any, families: Sequence[Family]) -> Loss:
         name = getattr(setting, "__name__", "loss")
         return Loss(name, f"mean {name}", partial(_users, setting))
     if setting is None:
-        (name, _), *others = {_own(family) for family in families}
+        (name, _), *others = {(f.default_loss, f.target_quantile or 0.5) for f in families}
         shared = "squared" if mixes_measures(families) else "log"
         return LOSSES[shared if others else name]
     check_choice("loss", setting, LOSSES)
@@ -98,17 +98,6 @@ def as_loss(setting: Any, families: Sequence[Family]) -> Loss:
     if setting == "misclassification" and not all(f.takes_two_levels for f in families):
         raise InputError("loss='misclassification' needs family='binomial'. Use 'squared'.")
     return LOSSES[setting]
-
-
-def _own(family: Family) -> tuple[str, float]:
-    """A family's usual loss, and the quantile that it aims at."""
-    tau = family.target_quantile or 0.5
-    if tau != 0.5:
-        return "pinball", tau
-    if family.is_quadratic:
-        return "squared", tau
-    # Huber's and Student's own losses shrink with the fitted scale, and would reward overfitting.
-    return "absolute" if family.is_robust or not family.is_smooth else "log", tau
 
 
 def mixes_measures(families: Sequence[Family]) -> bool:

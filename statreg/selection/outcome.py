@@ -8,8 +8,9 @@ import pandas as pd
 
 from statreg.report import Report, Table, format_number
 from statreg.result import Fit
+from statreg.selection.candidates import Figures
 
-FIGURES = ("train_error", "cv_error", "cv_se", "edf", "norm", "score")
+FIGURES = Figures._fields
 COLUMNS = ("formula", "family", "prior", *FIGURES, "chosen", "reason")
 
 
@@ -57,7 +58,7 @@ class Selection:
         for row in table.to_dict("records"):
             names = [str(row[name]) for name in labels]
             cells = ["" if pd.isna(row[n]) else format_number(row[n]) for n in figures]
-            rows.append([*names, *cells, "*" * row["chosen"]])
+            rows.append([*names, *cells, "*" if row["chosen"] else ""])
             if pd.notna(row["reason"]):
                 model = ", ".join(map(" = ".join, zip(labels, names, strict=True)))
                 notes.append(f"{model}: {row['reason']}")

@@ -1,26 +1,60 @@
-"""Held-out losses row by row, their means, and the rows on which rivals can be compared."""
+"""A fit's losses row by row, their means, and the rows on which rivals can be compared."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from statreg.data.column_types import places_among
 from statreg.data.columns import Labels
-from statreg.errors import counted, listing
+from statreg.data.frame import Frame
+from statreg.design.layout import Design
+from statreg.design.rows import Rows
+from statreg.design.variables import Variable
+from statreg.errors import InputError, counted, listing
+from statreg.formula.nodes import Column
+from statreg.inference.estimate import Estimate
 from statreg.linalg import Array, PerRow
-from statreg.linalg.blocks import at, total
-from statreg.solvers import Solution
+from statreg.linalg.blocks import Block, Source, at, total
+from statreg.result import Fit
+from statreg.selection.losses import Loss
 
-_UNSETTLED = (
+UNDETERMINED = "the training rows do not determine the prediction"
+_NO_OPTIMUM = (
     "Some refits reached no optimum, because the data separate or the solver stopped short, so "
     "their predictions are doubtful. Use a prior, such as prior='ridge'."
 )
 
 
-@dataclass
+class Unseen(NamedTuple):
+    """The mask of the rows with a level that the training rows lack, and each (factor, level)."""
+
+    rows: Array
+    levels: list[tuple[str, object]]
+
+    @classmethod
+    def among(cls, n: int, factors: Iterable[tuple[str, Labels, Array]]) -> Unseen:
+        """From each factor's name, its labels in `n` rows, and the mask of its absent levels."""
+        rows, levels = np.zeros(n, bool), []
+        for name, labels, absent in factors:
+            if absent.any():
+                hit = np.append(absent, False)[labels.codes]
+                rows |= hit
+                levels += [(name, labels.levels[code]) for code in np.unique(labels.codes[hit])]
+        return cls(rows, levels)
+
+    def listed(self) -> str:
+        by_factor: dict[str, dict[object, None]] = {}
+        for name, level in self.levels:
+            by_factor.setdefault(name, {})[level] = None
+        return "; ".join(f"{listing(levels)} of {name!r}" for name, levels in by_factor.items())
+
+
+@dataclass(frozen=True, eq=False)
 class Scores:
     """One model's predictions of rows that it did not see. They are NaN where it made none."""
 
@@ -28,22 +62,12 @@ class Scores:
     predictions: Array
     losses: Array
     shares: PerRow
-    # The rows that it was asked to predict, and those among them with a level that it never saw.
+    # The mask of the rows that it was asked to predict.
     tested: Array
-    unseen: Array
-    # Those levels, by column.
-    absent: dict[str, list[object]] = field(default_factory=dict)
+    unseen: Unseen
     # Why any other tested row has no loss.
-    cause: str = "the training rows do not determine the prediction"
-    warnings: tuple[str, ...] = ()
-
-    @classmethod
-    def empty(cls, index: pd.Index, shares: PerRow, losses: Array | None = None) -> Scores:
-        """Scores to be filled in. Those that are given a place for `losses` keep no predictions."""
-        n, predictions = len(index), np.broadcast_to(np.nan, len(index))
-        if losses is None:
-            predictions, losses = np.full((2, n), np.nan)
-        return cls(index, predictions, losses, shares, *np.zeros((2, n), bool))
+    cause: str = UNDETERMINED
+    all_optimal: bool = True
 
     @property
     def scored(self) -> Array:
@@ -53,17 +77,9 @@ class Scores:
     def unscored(self) -> Array:
         return self.tested & ~self.scored
 
-    def mark_unseen(self, name: str, labels: Labels, places: Array, absent: Array) -> None:
-        """Record the rows at `places`, whose `labels` these are, that hold an `absent` level."""
-        hit = np.append(absent, False)[labels.codes]
-        if hit.any():
-            self.unseen[places[hit]] = True
-            found = [labels.levels[code] for code in np.unique(labels.codes[hit])]
-            self.absent.setdefault(name, []).extend(found)
-
-    def note_refit(self, solution: Solution) -> None:
-        if solution.drift is not None or not solution.converged:
-            self.warnings = (_UNSETTLED,)
+    @property
+    def warnings(self) -> list[str]:
+        return [] if self.all_optimal else [_NO_OPTIMUM]
 
     def mean(self, chosen: Array, groups: Array | None) -> tuple[float, float]:
         """The chosen rows' mean loss and its SE, with rows or else groups as independent units."""
@@ -86,12 +102,12 @@ class Scores:
         unscored = self.unscored
         if not unscored.any():
             return []
-        levels = "; ".join(
-            f"{listing(dict.fromkeys(found))} of {name!r}" for name, found in self.absent.items()
-        )
         kinds = (
-            (unscored & self.unseen, f"the training rows lack the level {levels}"),
-            (unscored & ~self.unseen, self.cause),
+            (
+                unscored & self.unseen.rows,
+                f"the training rows lack the level {self.unseen.listed()}",
+            ),
+            (unscored & ~self.unseen.rows, self.cause),
         )
         return [
             f"{counted(mask.sum(), 'row')} (index {listing(self.index[mask])}) cannot be scored: "
@@ -101,7 +117,63 @@ class Scores:
         ]
 
 
-def common_ground(rivals: Sequence[Scores]) -> tuple[Array, list[str | None], list[str]]:
+def refuse_whole_columns(design: Design) -> None:
+    for text in design.learnt.whole_column[:1]:
+        raise InputError(
+            f"{text} depends on the other rows of its column, so it has no meaning for held-out "
+            "rows. Make it a column of the data before fitting."
+        )
+
+
+def factors(rows: Rows) -> list[tuple[str, Labels]]:
+    """Each factor's name, and its labels in these rows."""
+    variables = [v for v in rows.design.variables if v.levels is not None]
+    return [(v.name, v.read(rows.frame)[0][rows.row_mask.rows]) for v in variables]
+
+
+def predict_and_score(estimate: Estimate, rows: Source, loss: Loss) -> Array:
+    """Predictions and losses, as two rows. Both are NaN where the fit does not determine them."""
+
+    def both(block: Block) -> list[Array]:
+        family, eta = estimate.family, estimate.eta(block)
+        with np.errstate(over="ignore"):
+            found = np.array([family.mean(eta), loss.of(family, block.y, eta, block.w)])
+        found[:, estimate.undetermined(block.X)] = np.nan
+        return [found]
+
+    return np.hstack(rows.sum(both))
+
+
+def training_error(estimate: Estimate, loss: Loss) -> float:
+    rows = estimate.local_rows
+    summed = predict_and_score(estimate, rows, loss)[1].sum()
+    return float(summed) / total(loss.shares(rows.w), rows.n)
+
+
+def on_frame(fit: Fit, frame: Frame, loss: Loss) -> Scores:
+    """A fit's scores on any frame. Rows with a missing value or no weight are not tested."""
+    design, column, index, n = fit.design, fit.spec.weights, frame.index, len(frame)
+    refuse_whole_columns(design)
+    frame.select([*design.formula.columns, *([column] if column else [])])
+    read = [(v.name, v.levels, v.read(frame)[0]) for v in design.variables if v.levels is not None]
+    absent = (
+        (name, labels, np.array(places_among(known, labels.levels)) < 0)
+        for name, known, labels in read
+    )
+    unseen = Unseen.among(n, absent)
+    places = np.flatnonzero(~unseen.rows)
+    if len(places) < n:
+        frame = frame.take(places)
+    weights = Variable(column, Column(column), (column,)) if column else None
+    rows = Rows.of(design, frame, response=True, weights=weights)
+    places = places[rows.row_mask.rows]
+    (predictions, losses), shares, tested = np.full((2, n), np.nan), np.ones(n), unseen.rows.copy()
+    predictions[places], losses[places] = predict_and_score(fit.estimate, rows, loss)
+    shares[places], tested[places] = loss.shares(rows.w), True
+    return Scores(index, predictions, losses, shares, tested, unseen)
+
+
+def comparable_rows(rivals: Sequence[Scores]) -> tuple[Array, list[str | None], list[str]]:
     """The rows to compare on, why any rival is ruled out, and notes on the rows left out.
 
     A rare level costs its rows for all the rivals. Any other row that one cannot predict and
@@ -111,7 +183,8 @@ def common_ground(rivals: Sequence[Scores]) -> tuple[Array, list[str | None], li
     common, reasons, notes = anyone.copy(), list[str | None](), list[str]()
     for scores in rivals:
         missed = scores.unscored & anyone
-        if not anyone.any() or (missed & ~scores.unseen).any() or 2 * missed.sum() > anyone.sum():
+        fails = (missed & ~scores.unseen.rows).any()
+        if not anyone.any() or fails or 2 * missed.sum() > anyone.sum():
             reasons.append(" ".join(scores.gaps()) or "No row is complete.")
             continue
         reasons.append(None)

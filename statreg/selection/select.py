@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,23 +13,31 @@ from statreg.data.partitions import refuse_dask
 from statreg.errors import InputError, check_choice, listing, warn
 from statreg.formula.caller import Functions
 from statreg.formula.functions import caller_scope
-from statreg.linalg import EPSILON
+from statreg.linalg import EPSILON, Array
 from statreg.linalg.threads import blas_threads_for
 from statreg.model import fit_spec, prepare
 from statreg.progress import progress
 from statreg.result import Fit
-from statreg.selection.candidates import Candidate, candidates, on_shared_rows, standing, written
+from statreg.selection.candidates import (
+    Candidate,
+    Figures,
+    candidates,
+    on_shared_rows,
+    standing,
+    written,
+)
 from statreg.selection.cross_validation import held_out
-from statreg.selection.heldout import on_frame, training_error
+from statreg.selection.loo import column_keys, score_nested
 from statreg.selection.losses import MIXED_MEASURES, Loss, as_loss, mixes_measures
-from statreg.selection.nested_loo import column_keys, score_nested
-from statreg.selection.outcome import COLUMNS, FIGURES, Selection
-from statreg.selection.scores import common_ground
-from statreg.selection.splits import Splits, as_splits
+from statreg.selection.outcome import COLUMNS, Selection
+from statreg.selection.scores import Scores, comparable_rows, on_frame, training_error
+from statreg.tuning.folds import Folds, as_folds
 
 _LIKELIHOODS = ("aic", "bic", "evidence")
 # Scores this close are a tie, which the simpler model wins.
 _TIE = 1e-11
+# A prediction this close, as a share of the largest response, is exact but for rounding.
+_ROUNDING = 20 * EPSILON
 
 
 def select(
@@ -85,28 +92,31 @@ def select(
         raise InputError("with validation=, weights must name a column that both frames have.")
     spec, table = prepare("", data, caller_scope(), weights=weights, cov=cov, functions=functions)
     found = candidates(formula, grid, family, prior, spec)
-    frame, required, notes = on_shared_rows(found, _in_memory(table))
+    found, frame, required, notes = on_shared_rows(found, _in_memory(table))
     alive = standing(found)
     families = [candidate.spec.family for candidate in alive]
     if criterion in _LIKELIHOODS and mixes_measures(families):
         notes.append(MIXED_MEASURES)
     if validation is None:
-        splits = _splits(alive, criterion, folds, groups, seed)
+        splits = _folds(alive, criterion, folds, groups, seed)
         if criterion not in _LIKELIHOODS:
             criterion = "loo" if splits and splits.is_loo else "kfold"
     else:
         splits, criterion, validation = None, "validation", _in_memory(validation)
-    judge = _Judge(str(criterion), as_loss(loss, families), splits, validation, frame, required)
+    scorer = _Scorer(str(criterion), as_loss(loss, families), splits, validation, frame, required)
     with blas_threads_for(len(frame), max(candidate.rows.p for candidate in alive)):
-        judge.assess(alive)
-        notes += judge.settle(standing(found))
-        chosen = _chosen(standing(found), judge, one_se)
-        best = judge.fitted(chosen)
+        found = scorer.assess(found)
+        found, left_out = scorer.on_common_rows(found)
+        notes += left_out
+        chosen = _chosen(standing(found), scorer, one_se)
+        best = scorer.fitted(chosen)
     for message in (*notes, *best.warnings):
         warn(message)
-    method = judge.method + ", with the one-standard-error rule" * one_se
+    method = f"{scorer.method}, with the one-standard-error rule" if one_se else scorer.method
     shown = _table(found, chosen, tuple(grid))
-    return Selection(best, judge.criterion, shown, tuple(grid), judge.loss.name, method, (*notes,))
+    return Selection(
+        best, scorer.criterion, shown, tuple(grid), scorer.loss.name, method, (*notes,)
+    )
 
 
 def _check_options(
@@ -125,22 +135,22 @@ def _check_options(
     else:
         agree = isinstance(folds, str) and folds == "loo"
         clash = criterion is not None and (criterion == "loo") != agree
-        ruling, idle = f"criterion={criterion!r}", ["folds"] * clash
+        ruling, idle = f"criterion={criterion!r}", ["folds"] if clash else []
     for name in idle:
         if options[name] is not None:
             raise InputError(f"{name}= does not apply with {ruling}. Leave one of them out.")
 
 
-def _splits(
+def _folds(
     alive: list[Candidate], criterion: str | None, folds: Any, groups: Any, seed: int
-) -> Splits | None:
+) -> Folds | None:
     """The folds. Beside a likelihood's criterion, only those that cost next to nothing."""
     is_free = groups is None and all(candidate.has_closed_form for candidate in alive)
     if criterion in _LIKELIHOODS and not is_free:
         return None
     if criterion == "loo" or (is_free and folds is None and criterion not in ("kfold", "cv")):
         folds = "loo"
-    return as_splits(alive[0].rows, folds, groups, seed)
+    return as_folds(alive[0].rows, folds, groups, seed)
 
 
 def _in_memory(data: Any) -> Frame:
@@ -148,13 +158,13 @@ def _in_memory(data: Any) -> Frame:
     return table if isinstance(table, Frame) else refuse_dask("select")
 
 
-@dataclass
-class _Judge:
-    """Fills in the candidates' figures, or their reasons."""
+@dataclass(frozen=True)
+class _Scorer:
+    """The criterion, with all that it takes to apply it to a candidate."""
 
     criterion: str
     loss: Loss
-    splits: Splits | None
+    folds: Folds | None
     validation: Frame | None
     frame: Frame
     required: list[str]
@@ -163,47 +173,64 @@ class _Judge:
     def method(self) -> str:
         if self.criterion in _LIKELIHOODS:
             return "the log evidence" if self.criterion == "evidence" else self.criterion.upper()
-        return f"{self.splits.name if self.splits else 'validation'} {self.loss.title}"
+        return f"{self.folds.name if self.folds else 'validation'} {self.loss.title}"
 
     def fitted(self, candidate: Candidate) -> Fit:
         return fit_spec(candidate.spec, self.frame, self.required)
 
-    def assess(self, alive: list[Candidate]) -> None:
+    def assess(self, found: list[Candidate]) -> list[Candidate]:
+        """The candidates with their scores and figures, or their reasons."""
         # The widest go first, since the models nested in one can be scored along with it.
-        queue = sorted(alive, key=lambda candidate: -candidate.rows.p)
+        queue = sorted(standing(found), key=lambda candidate: -candidate.rows.p)
         chained = [c for c in queue if self.criterion == "loo" and c.is_flat and c.has_closed_form]
+        done: dict[Candidate, Candidate] = {}
         for candidate in progress(queue, "Selecting"):
-            if candidate.scores is not None:
+            if candidate in done:
                 continue
             try:
                 fit = self.fitted(candidate)
                 if candidate in chained:
-                    later = chained[chained.index(candidate) :]
-                    score_nested(fit, [c for c in later if c.scores is None], self.loss)
-                if candidate.scores is None:
-                    self._alone(fit, candidate)
+                    done |= self._nested(fit, [c for c in chained if c not in done])
+                if candidate not in done:
+                    done[candidate] = self._alone(fit, candidate)
             except InputError as error:
-                candidate.reason = str(error)
+                done[candidate] = replace(candidate, reason=str(error))
+        return [done.get(candidate, candidate) for candidate in found]
 
-    def _alone(self, fit: Fit, candidate: Candidate) -> None:
-        slopes = np.nan_to_num(fit.estimate.params[fit.design.has_intercept :])
-        candidate.edf, candidate.norm = fit.edf, float(np.linalg.norm(slopes))
-        candidate.train_error = training_error(fit, self.loss)
-        if self.validation is not None:
-            try:
-                candidate.scores = on_frame(fit, self.validation, self.loss)
-            except InputError as error:
-                raise InputError(f"in validation=, {error}") from None
-        elif self.splits is not None:
-            candidate.scores = held_out(fit, self.splits, self.loss)
+    def _nested(self, fit: Fit, chained: list[Candidate]) -> dict[Candidate, Candidate]:
+        done = {}
+        for place, nested in score_nested(fit, [c.rows for c in chained], self.loss).items():
+            candidate, norm = chained[place], _norm(fit, nested.coef)
+            figures = Figures(nested.train_error, edf=candidate.rows.p, norm=norm)
+            done[candidate] = replace(candidate, figures=figures, scores=nested.scores)
+        return done
+
+    def _alone(self, fit: Fit, candidate: Candidate) -> Candidate:
+        estimate, scores, free = fit.estimate, None, frozenset[str]()
+        figures = Figures(edf=fit.edf, norm=_norm(fit, estimate.params))
+        try:
+            figures = figures._replace(train_error=training_error(estimate, self.loss))
+            scores = self._held_out(fit)
+            if self.criterion in _LIKELIHOODS:
+                figures = figures._replace(score=_by_likelihood(fit, self.criterion))
+        except InputError as error:
+            return replace(candidate, figures=figures, reason=str(error))
         if self.criterion == "evidence":
-            free = fit.estimate.penalty.free & ~fit.estimate.aliased
-            candidate.free = frozenset(np.array(column_keys(fit.design))[free].tolist())
-        if self.criterion in _LIKELIHOODS:
-            candidate.score = _by_likelihood(fit, self.criterion)
+            names = np.array(column_keys(fit.design))
+            free = frozenset(names[estimate.penalty.free & ~estimate.aliased].tolist())
+        return replace(candidate, figures=figures, scores=scores, free=free)
 
-    def settle(self, alive: list[Candidate]) -> list[str]:
-        """Take the held-out errors over the rows that all can be judged on, and return notes."""
+    def _held_out(self, fit: Fit) -> Scores | None:
+        if self.validation is None:
+            return held_out(fit, self.folds, self.loss) if self.folds else None
+        try:
+            return on_frame(fit, self.validation, self.loss)
+        except InputError as error:
+            raise InputError(f"in validation=, {error}") from None
+
+    def on_common_rows(self, found: list[Candidate]) -> tuple[list[Candidate], list[str]]:
+        """The candidates with their errors over the rows that all can be scored on, and notes."""
+        alive = standing(found)
         if odd := [c for c in alive if c.free != alive[0].free]:
             raise InputError(
                 "the evidence cannot compare models whose unpenalised columns differ, as these do "
@@ -212,43 +239,52 @@ class _Judge:
             )
         rivals = [candidate.scores for candidate in alive if candidate.scores is not None]
         if not rivals:
-            return []
-        common, reasons, notes = common_ground(rivals)
-        groups = self.splits.groups if self.splits else None
+            return found, []
+        common, reasons, notes = comparable_rows(rivals)
+        groups, done = self.folds.groups if self.folds else None, {}
         for candidate, scores, reason in zip(alive, rivals, reasons, strict=True):
-            if reason is None:
-                candidate.cv_error, candidate.cv_se = scores.mean(common, groups)
-            if self.criterion not in _LIKELIHOODS:
-                candidate.score = candidate.cv_error
-                candidate.reason = reason or (None if common.any() else "No row suits all models.")
-        return [] if self.criterion in _LIKELIHOODS else notes
+            cv_error, cv_se = (np.nan, np.nan) if reason else scores.mean(common, groups)
+            figures = candidate.figures._replace(cv_error=cv_error, cv_se=cv_se)
+            if self.criterion in _LIKELIHOODS:
+                reason, notes = None, []  # the errors are only shown
+            else:
+                figures = figures._replace(score=cv_error)
+                reason = reason or (None if common.any() else "No row suits all models.")
+            done[candidate] = replace(candidate, figures=figures, reason=reason)
+        return [done.get(candidate, candidate) for candidate in found], notes
+
+
+def _norm(fit: Fit, coef: Array) -> float:
+    """The length of the coefficients but the intercept."""
+    return float(np.linalg.norm(np.nan_to_num(coef[fit.design.has_intercept :])))
 
 
 def _by_likelihood(fit: Fit, criterion: str) -> float:
     if criterion != "evidence":
-        if not fit.df_resid or fit.estimate.solution.drift is not None:
+        if not fit.df_resid or fit.estimate.separates:
             raise InputError("it can fit rows perfectly, so its likelihood has no maximum.")
         return fit.aic if criterion == "aic" else fit.bic
-    estimate = copy(fit.estimate)
     # The intercept alone is any prior's model with no terms left, and has that model's evidence.
-    estimate.is_map |= len(fit.design.names) == fit.design.has_intercept and bool(fit.spec.prior)
-    if np.isnan(estimate.log_evidence):
+    is_empty = len(fit.design.names) == fit.design.has_intercept and fit.spec.prior
+    evidence = fit.estimate.laplace_evidence() if is_empty else fit.estimate.log_evidence
+    if np.isnan(evidence):
         raise InputError("the evidence needs a Gaussian prior. Use prior='ridge'.")
-    return estimate.log_evidence
+    return evidence
 
 
-def _chosen(alive: list[Candidate], judge: _Judge, one_se: bool) -> Candidate:
+def _chosen(alive: list[Candidate], scorer: _Scorer, one_se: bool) -> Candidate:
     # Errors that are only the response's rounding are all as good as zero.
-    power, rounding = judge.loss.power, 20 * EPSILON * np.abs(alive[0].rows.y).max()
-    floor = rounding**power if power and judge.criterion not in _LIKELIHOODS else -np.inf
+    power, rounding = scorer.loss.power, _ROUNDING * np.abs(alive[0].rows.y).max()
+    floor = rounding**power if power and scorer.criterion not in _LIKELIHOODS else -np.inf
 
     def cost(candidate: Candidate) -> float:
-        return -candidate.score if judge.criterion == "evidence" else max(candidate.score, floor)
+        score = candidate.figures.score
+        return -score if scorer.criterion == "evidence" else max(score, floor)
 
     least = min(alive, key=cost)
-    margin = np.nan_to_num(least.cv_se if one_se else _TIE * abs(least.score), posinf=0.0)
-    close = [candidate for candidate in alive if cost(candidate) <= cost(least) + margin]
-    return min(close, key=lambda c: (round(c.edf, 6), cost(c) if one_se else 0.0))
+    margin = least.figures.cv_se if one_se else _TIE * abs(least.figures.score)
+    close = [c for c in alive if cost(c) <= cost(least) + np.nan_to_num(margin, posinf=0.0)]
+    return min(close, key=lambda c: (round(c.figures.edf, 6), cost(c) if one_se else 0.0))
 
 
 def _table(found: list[Candidate], chosen: Candidate, keys: tuple[str, ...]) -> pd.DataFrame:
@@ -256,7 +292,6 @@ def _table(found: list[Candidate], chosen: Candidate, keys: tuple[str, ...]) -> 
         spec = candidate.spec
         prior = "flat" if spec.prior is None and candidate.is_flat else written(spec.prior)
         model = [*map(candidate.values.get, keys), spec.formula, written(spec.family), prior]
-        figures = [float(getattr(candidate, name)) for name in FIGURES]
-        return [*model, *figures, candidate is chosen, candidate.reason]
+        return [*model, *map(float, candidate.figures), candidate is chosen, candidate.reason]
 
     return pd.DataFrame(map(row, found), columns=[*keys, *COLUMNS])

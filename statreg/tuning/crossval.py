@@ -14,15 +14,44 @@ from statreg.linalg.threads import one_blas_thread
 from statreg.priors import Penalty
 from statreg.progress import progress
 from statreg.solvers import noise, solve
-from statreg.solvers.hessian import origin
-from statreg.tuning.folds import FOLDS, Folds
+from statreg.solvers.newton import first_guess_squares
+from statreg.solvers.quadratic import solve_ridge
+from statreg.tuning.fold_paths import FoldPath, FoldPaths
+from statreg.tuning.folds import FOLDS, Folds, tuning_folds
 from statreg.tuning.groups import combined
 from statreg.tuning.path import Path
-from statreg.tuning.pilot import pilot_fit
 
+# Leave-one-out with no closed form keeps a fit for each row.
 _MOST_REFITS = 500
+# A lasso's error turns each time a column enters, so it needs a finer grid than a ridge's.
+_PER_DECADE_L1, _PER_DECADE_L2 = 12, 4
+# A ridge this many times every column's curvature leaves about 1% of each coefficient.
+_STRONGEST_RIDGE = 100
+# Further down than this, a penalty is lost in the rounding of XᵀWX.
 _MOST_DECADES = 14
+# Least squares on fewer columns is cheap enough to follow even when the error has turned up.
+_CHEAP_COLUMNS = 100
+# The decades that are always tried: of a cheap path, and of any other.
+_LEAST_DECADES_IF_CHEAP, _LEAST_DECADES = 3, 1
+# The error has turned up if, this many decades past its least, it is higher by some standard
+# errors. That takes more if the least is at the start, where the path may not have got going.
+_RISE_DECADES, _RISE_SE, _RISE_SE_FROM_START = 0.3, 0.5, 1.0
+# A smaller rise counts if it has been steady for this many decades.
+_STEADY_RISE_DECADES = 0.65
+# The penalty no longer matters if half a decade moves the error by this many standard errors,
+# or if there has been no new least for this many decades.
+_LEVEL_SE, _PATIENCE_DECADES = 0.01, 1.5
+# The error is level at the start too. So those two rules wait until it has fallen by this many
+# standard errors, or for the decades in which a lasso or a ridge would have let columns in.
+_FALL_SE, _ONSET_DECADES_L1, _ONSET_DECADES_L2 = 0.2, 2, 6
+# Below this share of the held-out error, residuals are too small to give a robust scale.
 _LEAST_TRAINING_SHARE = 0.35
+# The choice of λ is insensitive to a robust loss's scale within this factor, soon reached.
+_SCALE_FACTOR, _MOST_SCALE_ROUNDS = 2.5, 3
+# A ridge of this many times a column's curvature stands for leaving the column out.
+_EXCLUDING_RIDGE = 1e9
+# A pilot fit is only a start, so it is solved to this share of the response's norm.
+_PILOT_TOLERANCE = 1e-6
 
 
 def by_cross_validation(
@@ -34,23 +63,26 @@ def by_cross_validation(
             f"leave-one-out has no closed form here, and refitting is limited to {_MOST_REFITS} "
             "rows. Use by='cv'."
         )
+    folds = tuning_folds(rows.n, rows.n if by == "loo" else FOLDS)
     # A path is many small products, however many columns there are to choose from.
     with one_blas_thread() if rows.wide else nullcontext():
-        return _for_family(rows, family, unit, others, by)
+        return _for_family(rows, family, unit, others, by, folds)
 
 
-def _for_family(rows: Source, family: Family, unit: Penalty, others: Penalty, by: str) -> Path:
+def _for_family(
+    rows: Source, family: Family, unit: Penalty, others: Penalty, by: str, folds: Folds
+) -> Path:
     if family.is_quadratic:
-        return _path(rows, family, unit, others, by, origin(rows))
-    start = pilot_fit(rows, family, ~unit.free, others, np.inf)
+        return _path(rows, family, unit, others, by, folds, rows.origin)
+    start = _pilot_fit(rows, family, ~unit.free, others, np.inf)
     if not family.noise:
-        return _path(rows, family, unit, others, by, start)
-    # The loss depends on the noise's scale, which depends on the fit: go round until they agree.
+        return _path(rows, family, unit, others, by, folds, start)
+    # The loss depends on the noise's scale, which depends on the fit: alternate until they agree.
     fitted = noise.estimate_noise(
-        rows, family, pilot_fit(rows, family, ~unit.free, others, rows.p / rows.n)
+        rows, family, _pilot_fit(rows, family, ~unit.free, others, rows.p / rows.n)
     )
-    for _ in range(3):
-        path = _path(rows, fitted.for_tuning(), unit, others, by, start)
+    for _ in range(_MOST_SCALE_ROUNDS):
+        path = _path(rows, fitted.for_tuning(), unit, others, by, folds, start)
         scale = fitted.for_tuning().loss_scale
         if family.is_smooth:
             penalty = combined([others, unit.times(path.lam)], rows.p)
@@ -59,63 +91,86 @@ def _for_family(rows: Source, family: Family, unit: Penalty, others: Penalty, by
             break  # these residuals would be too small to round the kink over
         else:
             fitted = noise.estimate_noise(rows, family, path.coefs[path.chosen])
-        if 0.4 * scale <= fitted.for_tuning().loss_scale <= 2.5 * scale:
+        if scale / _SCALE_FACTOR <= fitted.for_tuning().loss_scale <= scale * _SCALE_FACTOR:
             break
     return path
 
 
+def _pilot_fit(rows: Source, family: Family, tuned: Array, others: Penalty, shrink: float) -> Array:
+    """Rough least squares, with a ridge of `shrink` times its own curvature on each tuned column.
+
+    The other penalised columns are shrunk too, by the ratio of columns to rows: their own
+    strengths are in the family's units, not those of least squares.
+    """
+    sums = first_guess_squares(rows, family)
+    share = np.where(tuned, min(shrink, _EXCLUDING_RIDGE), ~others.free * (rows.p / rows.n))
+    l2, tolerance = share * sums.hessian.diagonal, _PILOT_TOLERANCE * sums.total**0.5
+    coef = solve_ridge(sums.hessian, l2, sums.gradient, tolerance, rows.absorbed, rough=True)
+    return np.where(share >= _EXCLUDING_RIDGE, 0.0, coef)
+
+
 def _path(
-    rows: Source, family: Family, unit: Penalty, others: Penalty, by: str, start: Array
+    rows: Source,
+    family: Family,
+    unit: Penalty,
+    others: Penalty,
+    by: str,
+    folds: Folds,
+    start: Array,
 ) -> Path:
-    folds = Folds(rows, family, rows.n if by == "loo" else FOLDS, start)
-    top, per_decade = _strongest(folds, unit, others)
-    shares = folds.weights / folds.weights.sum()
-    # Least squares on few columns is cheap enough to follow even when the error has turned up.
-    thorough = family.is_quadratic and not rows.wide and rows.p < min(rows.n / 2, 100)
+    """Weaken the penalty from the strongest that matters, until the error has passed its least."""
+    fits, is_l1 = FoldPaths(rows, family, folds, start), bool(unit.l1.any())
+    top, per_decade = _strongest(fits.whole, unit, others), _per_decade(is_l1)
+    shares = fits.weights / fits.weights.sum()
+    is_cheap = family.is_quadratic and not rows.wide and rows.p < min(rows.n / 2, _CHEAP_COLUMNS)
     may_overfit_scale = family.is_robust and 2 * rows.p > rows.n
     lams, scores, errors, coefs = [], [], [], []
     for step in progress(range(_MOST_DECADES * per_decade), "choosing lambda", counted=False):
         lams.append(top * 10 ** (-step / per_decade))
         penalty = combined([others, unit.times(lams[-1])], rows.p)
-        by_fold = folds.advance(penalty)
+        by_fold = fits.advance(penalty)
         scores.append(float(shares @ by_fold))
         errors.append(float(shares @ (by_fold - scores[-1]) ** 2 / (folds.count - 1)) ** 0.5)
-        coefs.append(folds.whole.coef)
+        coefs.append(fits.whole.coef)
         best = int(np.argmin(scores))
-        # Past this, the residuals would be too small to estimate a robust scale from.
-        least = _LEAST_TRAINING_SHARE * scores[-1] * folds.weights.sum()
-        if may_overfit_scale and folds.whole.held_out() < least:
+        least = _LEAST_TRAINING_SHARE * scores[-1] * fits.weights.sum()
+        if may_overfit_scale and fits.whole.held_out() < least:
             break
-        if _has_passed_the_best(scores, errors[best], per_decade, thorough, bool(unit.l1.any())):
+        if _has_passed_the_best(scores, errors[best], is_cheap, is_l1):
             break
     if by == "1se":
         best = int(np.argmax(np.array(scores) <= scores[best] + errors[best]))
     return Path(by, np.array(lams), np.array(scores), np.array(errors), np.array(coefs), best)
 
 
-def _strongest(folds: Folds, unit: Penalty, others: Penalty) -> tuple[float, int]:
-    """The λ at which the tuned columns begin to matter, and how many to try in a power of ten."""
+def _per_decade(is_l1: bool) -> int:
+    return _PER_DECADE_L1 if is_l1 else _PER_DECADE_L2
+
+
+def _strongest(whole: FoldPath, unit: Penalty, others: Penalty) -> float:
+    """The λ at which the tuned columns begin to matter."""
     tuned = ~unit.free
     if not unit.l1.any():
-        return 100 * float((folds.whole.curvature[tuned] / unit.l2[tuned]).max()) or 1.0, 4
-    folds.whole.advance(Penalty(np.where(tuned, 1e200, others.l1), others.l2))
-    top = float((np.abs(folds.whole.gradient[tuned]) / unit.l1[tuned]).max())
+        return _STRONGEST_RIDGE * float((whole.curvature[tuned] / unit.l2[tuned]).max()) or 1.0
+    # λ_max = max |Xⱼᵀψ| / l1ⱼ, at the fit in which a vast penalty holds those columns at zero.
+    whole.advance(Penalty(np.where(tuned, 1e200, others.l1), others.l2))
+    top = float((np.abs(whole.gradient[tuned]) / unit.l1[tuned]).max())
     # A hair above the threshold, so that rounding lets no column in.
-    return top * (1 + 1e-6) or 1.0, 12
+    return top * (1 + 1e-6) or 1.0
 
 
-def _has_passed_the_best(
-    scores: list[float], error: float, per_decade: int, thorough: bool, sparse: bool
-) -> bool:
-    best = int(np.argmin(scores))
+def _has_passed_the_best(scores: list[float], se: float, is_cheap: bool, is_l1: bool) -> bool:
+    """The stopping rules. `se` is the standard error of the least score so far."""
+    best, per_decade = int(np.argmin(scores)), _per_decade(is_l1)
     decades, since = len(scores) / per_decade, (len(scores) - 1 - best) / per_decade
-    if decades < (3 if thorough else 1):
+    if decades < (_LEAST_DECADES_IF_CHEAP if is_cheap else _LEAST_DECADES):
         return False
-    if since >= 0.3 and scores[-1] > scores[best] + (0.5 if best else 1.0) * error:
+    rise = _RISE_SE if best else _RISE_SE_FROM_START
+    if since >= _RISE_DECADES and scores[-1] > scores[best] + rise * se:
         return True
-    if best and since >= 0.65 and np.all(np.diff(scores[best:]) > 0):
+    if best and since >= _STEADY_RISE_DECADES and np.all(np.diff(scores[best:]) > 0):
         return True
-    # Or the penalty has become too weak to matter. A ridge's error is level at its start too.
-    level = np.ptp(scores[-per_decade // 2 :]) <= 1e-2 * error
-    under_way = decades >= (2 if sparse else 6) or scores[0] - scores[best] > 0.2 * error
-    return bool(under_way and (level or since >= 1.5))
+    is_level = np.ptp(scores[-per_decade // 2 :]) <= _LEVEL_SE * se
+    onset = _ONSET_DECADES_L1 if is_l1 else _ONSET_DECADES_L2
+    under_way = decades >= onset or scores[0] - scores[best] > _FALL_SE * se
+    return bool(under_way and (is_level or since >= _PATIENCE_DECADES))

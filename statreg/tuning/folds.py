@@ -1,208 +1,207 @@
-"""A fit to each training fold, kept warm from one penalty to the next."""
+"""The assignment of rows to folds, for tuning and for all that `folds=` and `groups=` take."""
 
 from __future__ import annotations
 
-from typing import Protocol
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from statreg.errors import InputError
-from statreg.families import Family
+from statreg.data.columns import Labels
+from statreg.design.rows import Rows
+from statreg.errors import InputError, check_count, counted
 from statreg.linalg import Array
-from statreg.linalg.blocks import Block, Held, Source, mixed, total
-from statreg.linalg.threads import in_threads
-from statreg.priors import Penalty
-from statreg.solvers.hessian import CrossProducts, ImplicitHessian, cross_products, origin
-from statreg.solvers.newton import descend, expand
-from statreg.solvers.quadratic import minimise
+from statreg.linalg.blocks import Block, Source, mixed
+from statreg.linalg.hessian import CrossProducts
 
 FOLDS = 10
-# A fold's fit stops within this share of a standard error of its optimum.
-_SLACK = 0.02
-# The fit to all the rows is what `fit.path` shows, so it goes closer: less so if it is wide.
-_WHOLE_SLACK = {False: 1e-6, True: 0.004}
-_HELD_CELLS = 60_000_000
-_HEAVY_CELLS = 200_000
+_LEAVE_ONE_OUT = "leave-one-out"
+# Below this share of a sum of squares, what a subtraction leaves has too few digits.
+_LEAST_REMAINDER = 1e-3
 
 
-def fold_of(block: Block, folds: int) -> Array:
-    """Each run of `folds` rows is dealt to the folds from a random start.
-
-    The folds are balanced, sorted data is spread over all of them, and a row's fold depends on
-    nothing but its position, so it is the same on Dask.
-    """
-    run, place = np.divmod(np.arange(block.start, block.start + len(block.y)), folds)
-    return (place + (mixed(run) % np.uint64(folds)).astype(np.int64)) % folds
-
-
-class FoldPath(Protocol):
-    """One training set's fit along a path."""
-
-    @property
-    def coef(self) -> Array: ...
-
-    @property
-    def gradient(self) -> Array:
-        """Xᵀψ at `coef`."""
-
-    @property
-    def curvature(self) -> Array:
-        """The diagonal of XᵀWX."""
-
-    def advance(self, penalty: Penalty) -> None: ...
-
-    def held_out(self) -> float:
-        """The summed error of the rows that were left out."""
-
-
+@dataclass(frozen=True, eq=False)
 class Folds:
-    """The trail of all the rows, and one for each fold with its share of the total weight."""
+    """`count` splits of a model's `n` rows. Rows are named by their places among those."""
 
-    def __init__(self, rows: Source, family: Family, count: int, start: Array) -> None:
-        if rows.n < 3:
-            raise InputError("cross-validation needs at least 3 rows. Give the prior's lam.")
-        self.count = min(count, rows.n)
-        if not family.is_quadratic and not rows.in_memory:
+    name: str
+    n: int
+    count: int
+    # The first fold that tests each row, or -1. None if the rows are dealt by position.
+    labels: Array | None = None
+    # Each row's group, where the rows of one are not independent.
+    groups: Array | None = None
+    # The (train, test) pairs, unless each fold trains on all the rows that it does not test.
+    pairs: Sequence[tuple[Array, Array]] = ()
+
+    @property
+    def is_loo(self) -> bool:
+        return self.name == _LEAVE_ONE_OUT
+
+    def of(self, block: Block) -> Array:
+        """The fold that tests each of a block's rows."""
+        return self._at(block.span)
+
+    def _at(self, span: slice) -> Array:
+        if self.labels is not None:
+            return self.labels[span]
+        # Each run of `count` rows is dealt from a random start. The folds are balanced, sorted
+        # data is spread over all of them, and nothing is stored, so they are the same on Dask.
+        run, place = np.divmod(np.arange(span.start, span.stop), self.count)
+        return (place + (mixed(run) % np.uint64(self.count)).astype(np.int64)) % self.count
+
+    def split(self, k: int) -> tuple[Array, Array]:
+        """A fold's training rows and test rows."""
+        if self.pairs:
+            return self.pairs[k]
+        tested = self._at(slice(0, self.n)) == k
+        return np.flatnonzero(~tested), np.flatnonzero(tested)
+
+
+def training_cross_products(rows: Source, test: CrossProducts) -> CrossProducts | None:
+    """The other rows' cross-products by subtraction, or None if that would lose their digits."""
+    whole = rows.cross_products
+    rest = whole.without(test)
+    keeps_digits = rest.hessian.diagonal >= _LEAST_REMAINDER * whole.hessian.diagonal
+    is_rare_level = rows.is_sparse & (rest.hessian.diagonal == 0)
+    if (keeps_digits | is_rare_level).all() and rest.total >= _LEAST_REMAINDER * whole.total:
+        return rest
+    return None
+
+
+def tuning_folds(n: int, count: int = FOLDS) -> Folds:
+    """The folds by which a strength is learnt. They need no seed."""
+    if n < 3:
+        raise InputError("cross-validation needs at least 3 rows. Give the prior's lam.")
+    count = min(count, n)
+    return Folds(f"{count}-fold", n, count)
+
+
+def as_folds(rows: Rows, folds: Any, groups: Any, seed: int) -> Folds:
+    """Explicit folds and groups refer to the data's rows, including those that were dropped."""
+    seed = check_count("seed", seed, 0)
+    codes = None if groups is None else _codes(rows, "groups", groups)
+    if isinstance(folds, str) and folds == "loo":
+        if codes is None:
+            return _labelled(_LEAVE_ONE_OUT, np.arange(rows.n), None)
+        return _labelled("leave-one-group-out", codes, codes)
+    if folds is None or isinstance(folds, int | float | np.number):
+        return _shuffled(rows.n, folds, codes, seed)
+    if isinstance(folds, str) and folds not in (*rows.frame.names, *rows.frame.index_names):
+        raise InputError(
+            "folds must be a count, 'loo', a column or array of fold labels, (train, test) pairs "
+            f"or a scikit-learn splitter, not {folds!r}."
+        )
+    if callable(getattr(folds, "split", None)) and not isinstance(folds, str):
+        return _explicit(rows, _from_splitter(rows, folds, codes), codes)
+    folds = list(folds) if isinstance(folds, Iterator) else folds
+    if isinstance(folds, list | tuple) and any(isinstance(f, list | tuple) for f in folds[:1]):
+        return _explicit(rows, folds, codes)
+    labels = _codes(rows, "folds", folds)
+    return _check_groups(_labelled(f"{labels.max() + 1}-fold", labels, codes))
+
+
+def _labelled(name: str, labels: Array, groups: Array | None) -> Folds:
+    return Folds(name, len(labels), int(labels.max()) + 1, labels, groups)
+
+
+def _codes(rows: Rows, name: str, setting: Any) -> Array:
+    """A column, Series or array of labels, as codes that follow the labels' order."""
+    frame, column = rows.frame, setting
+    if not isinstance(setting, str):
+        column = f"{name}="
+        frame = frame.with_column(column, setting)
+    labels: Labels = frame.labels(column)[rows.row_mask.rows]
+    if absent := int((labels.codes < 0).sum()):
+        raise InputError(f"{name} is missing in {counted(absent, 'row')}. Give each row a label.")
+    ranks = pd.factorize(pd.Series(labels.levels), sort=True)[0]
+    distinct, codes = np.unique(ranks[labels.codes], return_inverse=True)
+    if len(distinct) < 2:
+        raise InputError(f"{name} has one value, so nothing can be held out. Give two or more.")
+    return codes
+
+
+def _shuffled(n: int, folds: Any, groups: Array | None, seed: int) -> Folds:
+    units = n if groups is None else int(groups.max()) + 1
+    count = check_count("folds", max(min(FOLDS, units), 2) if folds is None else folds, 2)
+    if count > units:
+        have = counted(units, "row" if groups is None else "group")
+        raise InputError(f"{count:,} folds cannot be made from {have}. Use fewer folds.")
+    order = np.random.default_rng(seed).permutation(units)
+    if groups is None:
+        return _labelled(f"{count}-fold", order % count, None)
+    # The largest groups go first, each to the fold with the fewest rows so far.
+    sizes, filled, fold = np.bincount(groups), np.zeros(count), np.empty(units, int)
+    jittered = sizes * (1 + order / units)
+    for group in np.argsort(-jittered):
+        fold[group] = filled.argmin()
+        filled[fold[group]] += sizes[group]
+    return _labelled(f"grouped {count}-fold", fold[groups], groups)
+
+
+def _from_splitter(rows: Rows, splitter: Any, groups: Array | None) -> list[Any]:
+    def padded(values: Array) -> Array:
+        full = np.full(len(rows.frame), values[0])
+        full[rows.row_mask.rows] = values
+        return full
+
+    y, named = padded(rows.y), {} if groups is None else {"groups": padded(groups)}
+    try:
+        return list(splitter.split(np.zeros((len(y), 1)), y, **named))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"the splitter in folds= cannot split these rows: {error}") from error
+
+
+def _explicit(rows: Rows, pairs: Iterable[Any], groups: Array | None) -> Folds:
+    places = np.full(len(rows.frame), -1)
+    places[rows.row_mask.rows] = np.arange(rows.n)
+    usable = []
+    for k, pair in enumerate(pairs):
+        if len(pair) != 2:
+            raise InputError(f"fold {k} must be a pair (train, test), but has {len(pair)} parts.")
+        train, test = (_used(places, np.asarray(part), k) for part in pair)
+        if shared := int(np.isin(test, train).sum()):
             raise InputError(
-                f"cross-validating {family.name} noise takes thousands of passes, so it is not "
-                "done on a Dask frame. Give the prior's lam, or use Ridge(by='evidence')."
+                f"fold {k} trains on {counted(shared, 'row')} that it also tests. Keep them apart."
             )
-        # Threads pay only where a step spends its time in large products of the rows.
-        cells = rows.n * (int((~rows.is_sparse).sum()) + 10 * bool(rows.is_sparse.any()))
-        self._is_heavy = (rows.wide or not family.is_quadratic) and cells > _HEAVY_CELLS
-        make = _quadratic_trails if family.is_quadratic else _newton_trails
-        self.whole, self.trails, self.weights = make(rows, family, self.count, start)
-
-    def advance(self, penalty: Penalty) -> Array:
-        """Move every trail to this penalty, and return the folds' mean held-out errors."""
-        # λ is set against a sum over the rows, so fewer rows take a smaller one.
-        shares = [1.0, *(1 - self.weights / self.weights.sum())]
-
-        def advanced(pair: tuple[FoldPath, float]) -> float:
-            trail, share = pair
-            trail.advance(penalty.times(share))
-            return np.nan if trail is self.whole else trail.held_out()
-
-        pairs = [*zip([self.whole, *self.trails], shares, strict=True)]
-        _, *errors = (in_threads if self._is_heavy else map)(advanced, pairs)
-        return np.array(errors) / self.weights
+        if len(train) and len(test):
+            usable.append((train, np.unique(test)))
+    if not usable:
+        raise InputError("no fold has both training and test rows. Give folds that do.")
+    labels, count = np.full(rows.n, -1), len(usable)
+    for k in reversed(range(count)):
+        labels[usable[k][1]] = k
+    return _check_groups(Folds(f"{count}-split", rows.n, count, labels, groups, usable))
 
 
-class _QuadraticPath:
-    """Gaussian noise needs only the sums: a fold's are the whole's less its own."""
-
-    def __init__(
-        self, rows: Source, train: CrossProducts, test: CrossProducts | None, start: Array
-    ) -> None:
-        self._rows, self._train, self._test, self._origin = rows, train, test, origin(rows)
-        self._step = start - self._origin
-        self.gradient = train.gradient - train.hessian.times(self._step)
-
-    @property
-    def curvature(self) -> Array:
-        return self._train.hessian.diagonal
-
-    @property
-    def coef(self) -> Array:
-        return self._origin + self._step
-
-    def advance(self, penalty: Penalty) -> None:
-        train, rows = self._train, self._rows
-        rss = max(train.total - self._step @ (train.gradient + self.gradient), 1e-20 * train.total)
-        tolerance = (_SLACK if self._test else _WHOLE_SLACK[rows.wide]) * (rss / rows.n) ** 0.5
-        self._step, self.gradient = minimise(
-            train.hessian, self.gradient, penalty, self._step, tolerance, rows.absorbed, True
+def _used(places: Array, chosen: Array, fold: int) -> Array:
+    """The model's rows among some of the data's."""
+    is_mask = chosen.dtype == bool and chosen.shape == places.shape
+    are_positions = chosen.ndim == 1 and chosen.dtype.kind in "iu"
+    if not chosen.size:
+        return places[:0]
+    if not (is_mask or (are_positions and chosen.min() >= 0 and chosen.max() < len(places))):
+        raise InputError(
+            f"fold {fold} must hold row positions from 0 to {len(places) - 1:,}, or boolean masks."
         )
-
-    def held_out(self) -> float:
-        assert self._test is not None
-        hessian, gradient, total_squares = self._test
-        return total_squares - 2 * float(self._step @ gradient) + hessian.between(self._step)
+    found = places[chosen]
+    return found[found >= 0]
 
 
-def _quadratic_trails(
-    rows: Source, family: Family, count: int, start: Array
-) -> tuple[FoldPath, list[FoldPath], Array]:
-    centre, wide = origin(rows)[0], rows.wide
-
-    def by_fold(block: Block) -> tuple[tuple[CrossProducts, float], ...]:
-        fold = fold_of(block, count)
-        parts = (block.take(np.flatnonzero(fold == k)) for k in range(count))
-        return tuple(
-            (CrossProducts.of(part, centre, wide), total(part.w, len(part.y))) for part in parts
+def _check_groups(folds: Folds) -> Folds:
+    groups, pairs = folds.groups, map(folds.split, range(folds.count))
+    if groups is not None and any(np.isin(groups[b], groups[a]).any() for a, b in pairs):
+        raise InputError(
+            "these folds put rows of one group on both sides. Give folds a count, or leave out "
+            "groups=."
         )
-
-    whole, (tests, weights) = cross_products(rows), zip(*rows.sum(by_fold), strict=True)
-    trails: list[FoldPath] = []
-    for k, test in enumerate(tests):
-        if wide:
-            block = rows.whole()
-            hessian = ImplicitHessian(block.X, block.w * (fold_of(block, count) != k))
-        else:
-            hessian = whole.hessian.without(test.hessian)
-        train = CrossProducts(hessian, whole.gradient - test.gradient, whole.total - test.total)
-        trails.append(_QuadraticPath(rows, train, test, start))
-    return _QuadraticPath(rows, whole, None, start), trails, np.array(weights)
+    return folds
 
 
-class _NewtonPath:
-    def __init__(self, train: Source, test: Source, family: Family, start: Array) -> None:
-        self._train, self._test, self._family = train, test, family
-        self._local, self.coef = expand(train, family, start), start
+def out_of_fold_residuals(*arguments: Any) -> Array:
+    """The former home of this function, until its last caller has moved."""
+    from statreg.tuning import fold_paths
 
-    @property
-    def curvature(self) -> Array:
-        return self._local.hessian.diagonal
-
-    @property
-    def gradient(self) -> Array:
-        return self._local.gradient - self._local.hessian.times(self.coef - self._local.coef)
-
-    def advance(self, penalty: Penalty) -> None:
-        train = self._train
-        slack = max(_WHOLE_SLACK[train.wide], 1e-3) if self._test is train else _SLACK
-        tolerance = max(5 * slack / train.n**0.5, 2e-6)
-        solution, self._local = descend(self._train, self._family, penalty, self._local, tolerance)
-        self.coef = solution.coef
-
-    def held_out(self) -> float:
-        family, coef = self._family, self.coef
-        return self._test.sum(lambda b: float(family.error(b.y, b.eta(coef), b.w).sum()))
-
-
-def _newton_trails(
-    rows: Source, family: Family, count: int, start: Array
-) -> tuple[FoldPath, list[FoldPath], Array]:
-    rows = rows.held()
-    room = rows.n * int((~rows.is_sparse).sum()) * count < _HELD_CELLS
-
-    def part(k: int, inside: bool) -> Source:
-        some = rows.mapped(lambda b: b.take(np.flatnonzero((fold_of(b, count) == k) == inside)))
-        return Held(some, some.sum(lambda block: [block])) if inside or room else some
-
-    tests = [part(k, True) for k in range(count)]
-    trails: list[FoldPath] = [
-        _NewtonPath(part(k, False), tests[k], family, start) for k in range(count)
-    ]
-    weights = [test.sum(lambda block: total(block.w, len(block.y))) for test in tests]
-    return _NewtonPath(rows, rows, family, start), trails, np.array(weights)
-
-
-def out_of_fold_residuals(
-    rows: Source, family: Family, penalty: Penalty, start: Array, most: int = 20_000
-) -> Array:
-    """Residuals at weight 1 of rows that their fit did not see: up to about `most`, sorted."""
-    folds = Folds(rows, family, FOLDS, start)
-    folds.advance(penalty)
-    count, coefs = folds.count, np.array([trail.coef for trail in folds.trails]).T
-    stride = np.uint64(max(1, rows.n // most))
-    noise_factor = family.noise_factor  # type: ignore[attr-defined]
-
-    def residuals(block: Block) -> list[Array]:
-        places = np.arange(len(block.y))
-        chosen = places[mixed(places + block.start) % stride == 0]
-        fold, some = fold_of(block, count)[chosen], block.take(chosen)
-        eta = some.X.times(coefs)[np.arange(len(chosen)), fold] + some.offset
-        return [(some.y - eta) / noise_factor(some.w)]
-
-    return np.sort(np.concatenate(rows.sum(residuals)))
+    return fold_paths.out_of_fold_residuals(*arguments)

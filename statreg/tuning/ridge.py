@@ -9,7 +9,7 @@ import numpy as np
 from statreg.errors import InputError
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, Source
-from statreg.solvers.hessian import cross_products, origin
+from statreg.linalg.factored import LEVERAGE_TOLERANCE, one_minus_leverage
 from statreg.solvers.inverse import invert
 from statreg.tuning.evidence.reml import Dispersion, Evidence, VarianceModel
 from statreg.tuning.path import Path
@@ -19,8 +19,18 @@ from statreg.tuning.spectrum import Spectrum
 MOST_SPECTRAL = 1500
 # Strengths lie on a grid of this many to a power of ten.
 _PER_DECADE = 10
-# Closer to 1 than this, a leverage is 1: the row has a coefficient to itself.
-NO_SLACK = 1e-9
+# Steps of that grid, on each side of the evidence's choice, in which the least usually lies.
+_NEAR = 7
+# A weaker ridge than this share of the spectrum's size is lost in its rounding.
+_WEAKEST = 1e-10
+# With a factorisation for each strength: the steps in decades, and the most that are taken.
+_SHORT_STEP, _LONG_STEP, _MOST_STEPS = 0.2, 0.8, 16
+# A smaller relative gain than this is rounding.
+_LEAST_GAIN = 1e-9
+# Rounding can take 1 − h to zero or below, where the error should be large but finite.
+_LEAST_DIVISOR = 1e-15
+# Up to this many columns for each row, the p×p system is cheaper than the n×n one.
+_PRIMAL_RATIO = 1.6
 
 
 def has_spectrum(rows: Source, unit: Array) -> bool:
@@ -34,7 +44,7 @@ def typical_strength(diagonal: Array, unit: Array) -> float:
 
 
 def spectrum_of(rows: Source, unit: Array, others: Array) -> Spectrum:
-    return Spectrum(cross_products(rows), unit, others, rows.absorbed, rows.n)
+    return Spectrum(rows.cross_products, unit, others, rows.absorbed, rows.n)
 
 
 def evidence_path(
@@ -46,12 +56,12 @@ def evidence_path(
         scores, steps = spectrum.log_evidence(lams, dispersion), spectrum.steps(lams)
     else:
         lams, model = lam * np.logspace(0.5, -0.5, 3), VarianceModel.of_ridge(unit, 0.0)
-        evidence = Evidence(cross_products(rows), rows.n, model, others, dispersion, rows.absorbed)
+        evidence = Evidence(rows.cross_products, rows.n, model, others, dispersion, rows.absorbed)
         points = [evidence.at(theta) for theta in -np.log(lams)[:, None]]
         scores = np.array([point.log_evidence for point in points])
         steps = np.array([point.step for point in points])
     errors = np.full(len(lams), np.nan)
-    return Path("evidence", lams, scores, errors, origin(rows) + steps, len(lams) // 2)
+    return Path("evidence", lams, scores, errors, rows.origin + steps, len(lams) // 2)
 
 
 def by_leave_one_out(rows: Source, unit: Array, others: Array, guess: Callable[[], float]) -> Path:
@@ -60,11 +70,11 @@ def by_leave_one_out(rows: Source, unit: Array, others: Array, guess: Callable[[
         return _by_factorising(rows, unit, others, guess())
     spectrum = spectrum_of(rows, unit, others)
     low, high = np.round(_PER_DECADE * np.log10(spectrum.bounds())).astype(int)
-    low = max(low, round(_PER_DECADE * np.log10(1e-10 * spectrum.size)))
+    low = max(low, round(_PER_DECADE * np.log10(_WEAKEST * spectrum.size)))
     # One pass scores the whole range coarsely, and finely near the evidence's choice.
     grid = np.arange(high, low - 1, -1)
     near = int(grid[spectrum.log_evidence(10 ** (grid / _PER_DECADE), Dispersion()).argmax()])
-    wanted = {*range(high, low - 1, -_PER_DECADE), *range(near - 7, near + 8)}
+    wanted = {*range(high, low - 1, -_PER_DECADE), *range(near - _NEAR, near + _NEAR + 1)}
     found: dict[int, Array] = {}
     while steps := sorted(step for step in wanted - found.keys() if low <= step <= high):
         errors = _leave_one_out(rows, spectrum, 10 ** (np.array(steps) / _PER_DECADE))
@@ -74,29 +84,30 @@ def by_leave_one_out(rows: Source, unit: Array, others: Array, guess: Callable[[
         wanted = set() if settled else set(range(best - _PER_DECADE, best + _PER_DECADE + 1))
     steps = sorted(found, reverse=True)
     lams, table = 10 ** (np.array(steps) / _PER_DECADE), np.array([found[step] for step in steps])
-    coefs = origin(rows) + spectrum.steps(lams)
+    coefs = rows.origin + spectrum.steps(lams)
     return Path("loo", lams, table[:, 0], table[:, 1], coefs, steps.index(best))
 
 
 def _leave_one_out(rows: Source, spectrum: Spectrum, lams: Array) -> Array:
-    shrinkage, base = spectrum.shrinkage(lams).T, origin(rows) + spectrum.base
+    """Errors and their SEs by strength. For Z = X directions, hᵢ = h⁰ᵢ + wᵢ Σⱼ Zᵢⱼ² shrinkageⱼ."""
+    shrinkage, base = spectrum.shrinkage(lams).T, rows.origin + spectrum.base
     slopes, others, directions = shrinkage * spectrum.signal, spectrum.others, spectrum.directions
 
     def sums(block: Block) -> Array:
         Z = block.X.times(directions).T
         residual = (block.y - block.eta(base)) - slopes @ Z
-        slack = 1 - block.w * others.quadratic(block.X)
+        limit = one_minus_leverage(others, block.X, block.w)  # 1 − h⁰, as λ grows without bound
         Z *= Z
-        return _held_out_sums(residual, slack - (shrinkage @ Z) * block.w, block, slack)
+        return _held_out_sums(residual, limit - (shrinkage @ Z) * block.w, block, limit)
 
     return _mean_and_error(rows.sum(sums), rows.n)
 
 
-def _held_out_sums(residual: Array, slack: Array, block: Block, most_slack: Array) -> Array:
+def _held_out_sums(residual: Array, one_minus_h: Array, block: Block, limit: Array) -> Array:
     """Σ w, Σ w e² and Σ (w e²)², for e = r / (1 − leverage), with a row for each strength."""
     # A row that an unpenalised column fits alone cannot be predicted at any strength.
-    weights = block.w * (most_slack > NO_SLACK)
-    errors = np.square(residual / np.maximum(slack, 1e-15)) * weights
+    weights = block.w * (limit > LEVERAGE_TOLERANCE)
+    errors = np.square(residual / np.maximum(one_minus_h, _LEAST_DIVISOR)) * weights
     columns = np.sum(weights), errors.sum(axis=-1), np.einsum("...i,...i->...", errors, errors)
     return np.stack(np.broadcast_arrays(*columns), axis=-1)
 
@@ -112,8 +123,9 @@ def _mean_and_error(sums: Array, count: int) -> Array:
 
 def _by_factorising(rows: Source, unit: Array, others: Array, guess: float) -> Path:
     """Walk downhill from a guess, with a factorisation for each strength."""
-    sums, base = cross_products(rows), origin(rows)
-    hessian = sums.hessian.explicit() if rows.wide and rows.p < 1.6 * rows.n else sums.hessian
+    sums, base = rows.cross_products, rows.origin
+    is_primal = rows.wide and rows.p < _PRIMAL_RATIO * rows.n
+    hessian = sums.hessian.explicit() if is_primal else sums.hessian
     found: dict[float, tuple[float, float, Array]] = {}
 
     def score(exponent: float) -> float:
@@ -123,15 +135,18 @@ def _by_factorising(rows: Source, unit: Array, others: Array, guess: float) -> P
             step = matrix.times(sums.gradient)
 
             def held_out(block: Block) -> Array:
-                slack = 1 - block.w * matrix.quadratic(block.X)
-                return _held_out_sums(block.y - block.eta(base + step), slack, block, slack)
+                residual = block.y - block.eta(base + step)
+                one_minus_h = one_minus_leverage(matrix, block.X, block.w)
+                return _held_out_sums(residual, one_minus_h, block, one_minus_h)
 
             value, error = _mean_and_error(rows.sum(held_out), rows.n)
             found[exponent] = value, error, base + step
         return found[exponent][0]
 
     typical = typical_strength(sums.hessian.diagonal, unit)
-    best = _downhill(score, round(np.log10(guess or typical), 1), 0.2 if guess else 0.8)
+    best = _downhill(
+        score, round(np.log10(guess or typical), 1), _SHORT_STEP if guess else _LONG_STEP
+    )
     exponents = sorted(found, reverse=True)
     scores, errors, coefs = map(np.array, zip(*(found[e] for e in exponents), strict=True))
     return Path("loo", 10 ** np.array(exponents), scores, errors, coefs, exponents.index(best))
@@ -140,16 +155,12 @@ def _by_factorising(rows: Source, unit: Array, others: Array, guess: float) -> P
 def _downhill(score: Callable[[float], float], start: float, step: float) -> float:
     """Step to a lower neighbour while there is one, and else shorten the step."""
     middle = start
-    for _ in range(16):
-        lower = (
-            at
-            for at in (middle + step, middle - step)
-            if score(at) < score(middle) - 1e-9 * abs(score(middle))
-        )
-        better = next(lower, None)
+    for _ in range(_MOST_STEPS):
+        target = score(middle) - _LEAST_GAIN * abs(score(middle))
+        better = next((at for at in (middle + step, middle - step) if score(at) < target), None)
         if better is not None:
             middle = round(better, 6)
-        elif step > 0.2:
+        elif step > _SHORT_STEP:
             step /= 2
         else:
             break

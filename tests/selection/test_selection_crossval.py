@@ -6,7 +6,7 @@ import pytest
 from helpers import assert_close, may_warn, shared_csv
 
 import statreg as sr
-from statreg.selection import heldout, loo
+from statreg.selection import refit
 
 
 def sample(n=60, seed=0):
@@ -61,7 +61,7 @@ def test_closed_form_equals_refits(p, lam):
 def test_closed_form_does_not_refit(monkeypatch):
     data = sample()
     fit = sr.fit("y ~ x + I(2 * x) + g", data)
-    monkeypatch.setattr(loo, "solve", None)
+    monkeypatch.setattr(refit.Refitter, "predict", None)
     expected = refitted("y ~ x + g", data, np.arange(60))
     assert_close(sr.cross_validate(fit, "loo").predictions, expected, 1e-10)
 
@@ -139,7 +139,7 @@ def test_plain_least_squares_needs_no_fit_from_scratch(monkeypatch):
     data = sample()
     data.loc[3, "z"] = 1e7
     fit = sr.fit("y ~ poly(x, 2) + z", data)
-    monkeypatch.setattr(heldout, "fit_spec", None)
+    monkeypatch.setattr(refit, "fit_spec", None)
     found = sr.cross_validate(fit, 4)
     with pytest.warns(sr.StatregWarning, match="Extrapolating"):
         assert_close(found.predictions, refitted(fit.formula, data, found.folds), 1e-7)

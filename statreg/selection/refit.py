@@ -1,0 +1,86 @@
+"""A model fitted again to some of its rows: a training fold, or a sample."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from statreg.data.frame import Frame
+from statreg.design.layout import Design
+from statreg.design.rows import Rows
+from statreg.errors import InputError
+from statreg.inference.estimate import Estimate
+from statreg.linalg import Array
+from statreg.model import fit_spec
+from statreg.result import Fit
+from statreg.selection.losses import Loss
+from statreg.selection.scores import on_frame, predict_and_score
+from statreg.spec import FitSpec
+from statreg.tuning.folds import training_cross_products
+
+
+class UnfittableError(InputError):
+    """The model cannot be learnt from the chosen rows, though it may be from others."""
+
+
+class Refit(NamedTuple):
+    """A refit's predictions of the test rows and their losses, and whether it is at an optimum."""
+
+    predictions: Array
+    losses: Array
+    is_optimal: bool
+
+
+@dataclass(frozen=True)
+class Refitter:
+    """Fits `spec` to chosen places among `rows`. By default it learns everything again."""
+
+    spec: FitSpec
+    rows: Rows
+    # If given, the columns stay as they are, and this fits them to a subset of the rows.
+    at_fixed_basis: Callable[[Rows], Estimate] | None = None
+
+    def relearn(self, train: Array) -> Fit:
+        """A whole new fit: levels, bases, strengths and noise."""
+        try:
+            return fit_spec(self.spec, self._frame(train))
+        except InputError as error:
+            raise UnfittableError(str(error)) from error
+
+    def predict(self, train: Array, test: Array | None, loss: Loss, on_rest: bool = False) -> Refit:
+        """Refit, and score the `test` rows, or all if None. `on_rest` if `train` is the rest."""
+        if self.at_fixed_basis is None:
+            fit = self.relearn(train)
+            scores = on_frame(fit, self._frame(test), loss)
+            estimate, predictions, losses = fit.estimate, scores.predictions, scores.losses
+        else:
+            inside = self.rows.subset(train)
+            outside = self.rows if test is None else self.rows.subset(test).held()
+            if on_rest and self.spec.family.is_quadratic:
+                # Least squares then needs no pass over the training rows.
+                sums = training_cross_products(self.rows, outside.cross_products)
+                inside = inside if sums is None else inside.with_cross_products(sums)
+            estimate = self.at_fixed_basis(inside)
+            predictions, losses = predict_and_score(estimate, outside, loss)
+        return Refit(predictions, losses, estimate.converged and not estimate.separates)
+
+    def _frame(self, chosen: Array | None) -> Frame:
+        rows, spec = self.rows, self.spec
+        if chosen is None and rows.positions is None:
+            return rows.frame
+        names = [*rows.design.formula.columns, *spec.cov.columns, *filter(None, [spec.weights])]
+        return rows.frame.take(rows.in_frame(slice(None) if chosen is None else chosen), names)
+
+
+def span_is_fixed(design: Design) -> bool:
+    """Whether the columns span the same functions, whatever rows they were learnt from."""
+    crossed = {at for term in design.terms if len(term.variables) > 1 for at in term.variables}
+    expressions = [variable.node for variable in (design.response, *design.offsets)]
+    for place, variable in enumerate(design.variables):
+        node: Any = variable.node
+        with_constant = design.has_intercept and place not in crossed
+        is_harmless = variable.basis and variable.basis.keeps_span(with_constant)
+        expressions += node.args if is_harmless else [node]
+    learnt = [*design.learnt.bases, *design.learnt.constants, *design.learnt.states]
+    return not any(text in node.text for node in expressions for text in learnt)

@@ -1,0 +1,209 @@
+"""A fit to each training fold, kept warm from one penalty to the next."""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import Protocol
+
+import numpy as np
+
+from statreg.errors import InputError
+from statreg.families import Family
+from statreg.linalg import Array
+from statreg.linalg.blocks import Block, Held, Source, add, mixed, total
+from statreg.linalg.hessian import CrossProducts, ImplicitHessian
+from statreg.linalg.threads import in_threads
+from statreg.priors import Penalty
+from statreg.solvers.newton import descend, expand
+from statreg.solvers.quadratic import minimise
+from statreg.tuning.folds import Folds, training_cross_products, tuning_folds
+
+# A fold's fit stops within this share of a standard error of its optimum.
+_FOLD_TOLERANCE = 0.02
+# The fit to all the rows is what `fit.path` shows, so it goes closer, as far as that is cheap.
+_EXACT_TOLERANCE, _NEWTON_TOLERANCE, _WIDE_TOLERANCE = 1e-6, 1e-3, 0.004
+# A Newton step leaves far less than its own length to go, so the last may be this much longer.
+_LAST_STEP = 5
+# However many rows there are, stay above the tolerance at which `descend` takes exact steps.
+_LEAST_STEP = 2e-6
+# An exact fit's RSS is taken to be this share of the total, to keep the tolerance above zero.
+_LEAST_RSS = 1e-20
+# Copies of the training rows are kept while they take less than about 500 MB.
+_HELD_CELLS = 60_000_000
+# Threads pay only where a step spends its time in products of more cells than this.
+_THREADED_CELLS = 200_000
+# A row's sparse columns cost about as much as this many dense ones.
+_SPARSE_WIDTH = 10
+# Enough residuals to give the quantiles of a prediction interval.
+_RESIDUALS = 20_000
+
+
+class FoldPath(Protocol):
+    """One training set's fit along a path."""
+
+    @property
+    def coef(self) -> Array: ...
+
+    @property
+    def gradient(self) -> Array:
+        """Xᵀψ at `coef`."""
+
+    @property
+    def curvature(self) -> Array:
+        """The diagonal of XᵀWX."""
+
+    def advance(self, penalty: Penalty) -> None: ...
+
+    def held_out(self) -> float:
+        """The summed error of the rows that were left out."""
+
+
+class FoldPaths:
+    """The path of all the rows, and one for each fold with the weight of its test rows."""
+
+    def __init__(self, rows: Source, family: Family, folds: Folds, start: Array) -> None:
+        if not family.is_quadratic and not rows.in_memory:
+            raise InputError(
+                f"cross-validating {family.name} noise takes thousands of passes, so it is not "
+                "done on a Dask frame. Give the prior's lam, or use Ridge(by='evidence')."
+            )
+        width = int((~rows.is_sparse).sum()) + (_SPARSE_WIDTH if rows.is_sparse.any() else 0)
+        reads_rows = rows.wide or not family.is_quadratic
+        self._in_threads = reads_rows and rows.n * width > _THREADED_CELLS
+        make = _quadratic_paths if family.is_quadratic else _newton_paths
+        self.whole, self.paths, self.weights = make(rows, family, folds, start)
+
+    def advance(self, penalty: Penalty) -> Array:
+        """Move every path to this penalty, and return the folds' mean held-out errors."""
+        # λ is set against a sum over the rows, so fewer rows take a smaller one.
+        shares = [1.0, *(1 - self.weights / self.weights.sum())]
+
+        def advanced(pair: tuple[FoldPath, float]) -> float:
+            path, share = pair
+            path.advance(penalty.times(share))
+            return np.nan if path is self.whole else path.held_out()
+
+        pairs = [*zip([self.whole, *self.paths], shares, strict=True)]
+        _, *errors = (in_threads if self._in_threads else map)(advanced, pairs)
+        return np.array(errors) / self.weights
+
+
+class _QuadraticPath:
+    """Gaussian noise needs only the sums: a fold's are the whole's less its own."""
+
+    def __init__(
+        self, rows: Source, train: CrossProducts, test: CrossProducts | None, start: Array
+    ) -> None:
+        self._rows, self._train, self._test, self._origin = rows, train, test, rows.origin
+        self._step = start - self._origin
+        self.gradient = train.gradient - train.hessian.times(self._step)
+
+    @property
+    def curvature(self) -> Array:
+        return self._train.hessian.diagonal
+
+    @property
+    def coef(self) -> Array:
+        return self._origin + self._step
+
+    def advance(self, penalty: Penalty) -> None:
+        train, rows = self._train, self._rows
+        # RSS(s) = rᵀWr − sᵀ(g₀ + g), where g = g₀ − Hs is the gradient after the step s.
+        rss = train.total - self._step @ (train.gradient + self.gradient)
+        rss = max(rss, _LEAST_RSS * train.total)
+        whole = _WIDE_TOLERANCE if rows.wide else _EXACT_TOLERANCE
+        tolerance = (_FOLD_TOLERANCE if self._test else whole) * (rss / rows.n) ** 0.5
+        self._step, self.gradient = minimise(
+            train.hessian, self.gradient, penalty, self._step, tolerance, rows.absorbed, True
+        )
+
+    def held_out(self) -> float:
+        assert self._test is not None
+        hessian, gradient, total_squares = self._test
+        return total_squares - 2 * float(self._step @ gradient) + hessian.between(self._step)
+
+
+def _quadratic_paths(
+    rows: Source, family: Family, folds: Folds, start: Array
+) -> tuple[FoldPath, list[FoldPath], Array]:
+    centre, wide = rows.origin[0], rows.wide
+
+    def by_fold(block: Block) -> tuple[tuple[CrossProducts, float], ...]:
+        fold = folds.of(block)
+        parts = (block.take(np.flatnonzero(fold == k)) for k in range(folds.count))
+        return tuple((p.cross_products(centre, wide), total(p.w, len(p.y))) for p in parts)
+
+    whole, (tests, weights) = rows.cross_products, zip(*rows.sum(by_fold), strict=True)
+
+    def train(k: int) -> CrossProducts:
+        test = tests[k]
+        if not wide:
+            return training_cross_products(rows, test) or reduce(add, tests[:k] + tests[k + 1 :])
+        block = rows.whole()
+        hessian = ImplicitHessian(block.X, block.w * (folds.of(block) != k))
+        return CrossProducts(hessian, whole.gradient - test.gradient, whole.total - test.total)
+
+    paths: list[FoldPath] = [_QuadraticPath(rows, train(k), t, start) for k, t in enumerate(tests)]
+    return _QuadraticPath(rows, whole, None, start), paths, np.array(weights)
+
+
+class _NewtonPath:
+    def __init__(self, train: Source, test: Source, family: Family, start: Array) -> None:
+        self._train, self._test, self._family = train, test, family
+        self._state, self.coef = expand(train, family, start), start
+
+    @property
+    def curvature(self) -> Array:
+        return self._state.hessian.diagonal
+
+    @property
+    def gradient(self) -> Array:
+        return self._state.gradient - self._state.hessian.times(self.coef - self._state.coef)
+
+    def advance(self, penalty: Penalty) -> None:
+        train = self._train
+        whole = _WIDE_TOLERANCE if train.wide else _NEWTON_TOLERANCE
+        share = whole if self._test is train else _FOLD_TOLERANCE
+        tolerance = max(_LAST_STEP * share / train.n**0.5, _LEAST_STEP)
+        solution, self._state = descend(self._train, self._family, penalty, self._state, tolerance)
+        self.coef = solution.coef
+
+    def held_out(self) -> float:
+        family, coef = self._family, self.coef
+        return self._test.sum(lambda b: float(family.error(b.y, b.eta(coef), b.w).sum()))
+
+
+def _newton_paths(
+    rows: Source, family: Family, folds: Folds, start: Array
+) -> tuple[FoldPath, list[FoldPath], Array]:
+    rows, count = rows.held(), folds.count
+    room = rows.n * int((~rows.is_sparse).sum()) * count < _HELD_CELLS
+
+    def part(k: int, inside: bool) -> Source:
+        some = rows.mapped(lambda b: b.take(np.flatnonzero((folds.of(b) == k) == inside)))
+        return Held(some, some.sum(lambda block: [block])) if inside or room else some
+
+    tests = [part(k, True) for k in range(count)]
+    paths: list[FoldPath] = [
+        _NewtonPath(part(k, False), tests[k], family, start) for k in range(count)
+    ]
+    weights = [test.sum(lambda block: total(block.w, len(block.y))) for test in tests]
+    return _NewtonPath(rows, rows, family, start), paths, np.array(weights)
+
+
+def out_of_fold_residuals(rows: Source, family: Family, penalty: Penalty, start: Array) -> Array:
+    """A sorted sample of the residuals, at weight 1, of rows that their fit did not see."""
+    folds = tuning_folds(rows.n)
+    fits = FoldPaths(rows, family, folds, start)
+    fits.advance(penalty)
+    coefs = np.array([path.coef for path in fits.paths]).T
+    stride = np.uint64(max(1, rows.n // _RESIDUALS))
+
+    def residuals(block: Block) -> list[Array]:
+        places = np.arange(len(block.y))
+        chosen = places[mixed(places + block.start) % stride == 0]
+        fold, some = folds.of(block)[chosen], block.take(chosen)
+        eta = some.X.times(coefs)[np.arange(len(chosen)), fold] + some.offset
+        return [(some.y - eta) / family.noise_factor(some.w)]
+
+    return np.sort(np.concatenate(rows.sum(residuals)))
