@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,13 @@ import pandas as pd
 from statreg import prediction
 from statreg.design.build import RowCounts
 from statreg.design.layout import Design
+from statreg.design.source import Ranges
 from statreg.errors import warn
 from statreg.families import Family
 from statreg.inference import hypotheses, wald
 from statreg.inference.covariance import Uncertainty, as_covariance, unless_unseen
 from statreg.inference.estimate import Estimate
-from statreg.inference.smooth_test import smooth_test
+from statreg.inference.hypotheses import smooth_test
 from statreg.linalg import Array
 from statreg.linalg.factored import Factored
 from statreg.priors import Flat, Prior, TermPriors
@@ -32,6 +33,17 @@ def _as_index(names: tuple[str, ...]) -> pd.Index:
     return pd.Index(names)
 
 
+class SavedResults(NamedTuple):
+    """What a loaded fit has in place of its training rows, worked out when it was saved."""
+
+    uncertainty: Uncertainty
+    bse: Array
+    overall_test: wald.WaldTest
+    smooth_tests: dict[str, wald.WaldTest]
+    ranges: Ranges
+    held_out_noise: Array | None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class FittedModel:
     """What the summary, the analyses and storage take. `Fit` adds the methods that call them."""
@@ -42,6 +54,7 @@ class FittedModel:
     row_counts: RowCounts
     groups: list[Group]
     paths: dict[str, Path]
+    saved: SavedResults | None = None
 
     def __repr__(self) -> str:
         kind = "MAP" if self.estimate.is_map else "MLE"
@@ -93,22 +106,32 @@ class FittedModel:
 
     @cached_property
     def uncertainty(self) -> Uncertainty:
-        return self.spec.cov.estimate(self.estimate)
+        return self.saved.uncertainty if self.saved else self.spec.cov.estimate(self.estimate)
+
+    @property
+    def has_classical_errors(self) -> bool:
+        """Whether the covariance is φ(XᵀWX)⁻¹, under which deviances can be compared."""
+        by_likelihood = self.family.is_smooth and not self.estimate.is_map
+        return by_likelihood and not self.spec.cov.is_robust and self.uncertainty.matrix is not None
 
     @property
     def cov_type(self) -> str:
         """How the standard errors were computed."""
         return self.uncertainty.label
 
+    def _variances(self, matrix: Factored) -> Array:
+        variances, unseen = self.estimate.raw_variances(matrix), self.uncertainty.unseen
+        if unseen is None:
+            return variances
+        return unless_unseen(variances, self.estimate.raw_variances(unseen))
+
     @cached_property
     def _bse(self) -> Array:
-        matrix, unseen = self.uncertainty.matrix, self.uncertainty.unseen
-        if matrix is None:
-            return np.full(len(self.estimate.params), np.nan)
-        variances = self.estimate.raw_variances(matrix)
-        if unseen is not None:
-            variances = unless_unseen(variances, self.estimate.raw_variances(unseen))
-        return wald.standard_errors(variances)
+        if self.saved:
+            return self.saved.bse
+        if self.uncertainty.matrix is None:
+            return np.full(len(self._names), np.nan)
+        return wald.standard_errors(self._variances(self.uncertainty.matrix))
 
     @property
     def params(self) -> pd.Series:
@@ -155,6 +178,8 @@ class FittedModel:
 
     @cached_property
     def smooth_tests(self) -> dict[str, wald.WaldTest]:
+        if self.saved:
+            return self.saved.smooth_tests
         if not self.has_tests:
             return {}
         columns = {group.name: self.design.columns_of(group.terms) for group in self.smooths}
@@ -169,12 +194,8 @@ class FittedModel:
         array = matrix.unshifted(self.estimate.shift).to_array()
         array = (array + array.T) / 2
         undefined = self.estimate.aliased
-        if (unseen := self.uncertainty.unseen) is not None:
-            undefined = np.isnan(
-                unless_unseen(
-                    self.estimate.raw_variances(matrix), self.estimate.raw_variances(unseen)
-                )
-            )
+        if self.uncertainty.unseen is not None:
+            undefined = np.isnan(self._variances(matrix))
         array[undefined] = array[:, undefined] = np.nan
         return pd.DataFrame(array, self._names.view(), self._names.view())
 
@@ -295,7 +316,9 @@ class FittedModel:
 
     @cached_property
     def overall_test(self) -> wald.WaldTest:
-        return hypotheses.overall_test(self.estimate, self.uncertainty)
+        if self.saved:
+            return self.saved.overall_test
+        return hypotheses.overall_test(self.estimate, self.uncertainty, self.has_classical_errors)
 
     @property
     def fvalue(self) -> float:
@@ -316,14 +339,13 @@ class FittedModel:
     @property
     def fittedvalues(self) -> pd.Series:
         """The predictions for the rows used, on the response's scale. Lazy on a Dask frame."""
-        family, coef = self.family, self.estimate.coef
-        return self.estimate.rows.series(lambda block: family.mean(block.eta(coef)))
+        return self.estimate.rows.series(self.estimate.with_rows(None).mean)
 
     @property
     def resid(self) -> pd.Series:
         """The response minus `fittedvalues`. Lazy on a Dask frame."""
-        family, coef = self.family, self.estimate.coef
-        return self.estimate.rows.series(lambda block: block.y - family.mean(block.eta(coef)))
+        mean = self.estimate.with_rows(None).mean
+        return self.estimate.rows.series(lambda block: block.y - mean(block))
 
     def design_matrix(self) -> pd.DataFrame:
         """The model matrix of the rows used."""
@@ -332,7 +354,8 @@ class FittedModel:
 
     @cached_property
     def predictor(self) -> prediction.Predictor:
-        return prediction.Predictor(self.design, self.estimate, self.spec.weights)
+        known = (self.saved.ranges, self.saved.held_out_noise) if self.saved else ()
+        return prediction.Predictor(self.design, self.estimate, self.spec.weights, *known)
 
     def predict(self, new: Any = None) -> pd.Series:
         """One prediction for each row of `new`, on the response's scale, with `new`'s index.

@@ -33,20 +33,30 @@ _INPUTS_NAMED = 3
 class Predictor:
     """A fit's means and intervals. What it sends to Dask's workers holds no training rows."""
 
-    def __init__(self, design: Design, estimate: Estimate, weights: str | None) -> None:
+    def __init__(
+        self,
+        design: Design,
+        estimate: Estimate,
+        weights: str | None,
+        ranges: Ranges | None = None,
+        held_out_noise: Array | None = None,
+    ) -> None:
+        """The last two are a saved fit's, which has no rows to take them from."""
         self._design, self._estimate, self._weights = design, estimate, weights
+        self._ranges, self._held_out_noise = ranges, held_out_noise
 
     @cached_property
     def ranges(self) -> Ranges:
         """The training range of each numeric input."""
-        return self._estimate.rows.ranges()
+        return self._estimate.rows.ranges() if self._ranges is None else self._ranges
 
     @cached_property
     def held_out_noise(self) -> Array:
         """Sorted out-of-fold residuals, which stand in for a posterior that is not to be had."""
-        estimate = self._estimate
-        family, coef = estimate.family.for_tuning(), estimate.coef
-        residuals = out_of_fold_residuals(estimate.rows, family, estimate.penalty, coef)
+        if self._held_out_noise is not None:
+            return self._held_out_noise
+        estimate, family = self._estimate, self._estimate.family.for_tuning()
+        residuals = out_of_fold_residuals(estimate.rows, family, estimate.penalty, estimate.coef)
         ranks = np.linspace(0, len(residuals) - 1, min(len(residuals), _STORED_QUANTILES))
         return residuals[ranks.round().astype(int)]
 

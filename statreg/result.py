@@ -13,12 +13,18 @@ from statreg import storage
 from statreg.fitted import FittedModel
 from statreg.formula.caller import Functions
 from statreg.formula.functions import caller_scope
-from statreg.maketables import MakeTables
 from statreg.report import Report
 from statreg.summary import notes, summarise
 
+# maketables' names for ours.
+_TABLE_COLUMNS = {"estimate": "b", "statistic": "t", "lower": "ci95l", "upper": "ci95u"}
+_SAME_NAME = "aic bic df_model df_resid deviance null_deviance fvalue f_pvalue"
+_TABLE_STATISTICS = {key: key for key in _SAME_NAME.split()}
+_TABLE_STATISTICS |= {"N": "nobs", "ll": "llf", "se_type": "cov_type"}
+_TABLE_STATISTICS |= {"r2": "rsquared", "adj_r2": "rsquared_adj", "pseudo_r2": "prsquared"}
 
-class Fit(FittedModel, MakeTables):
+
+class Fit(FittedModel):
     """A fitted model, the same for every family and prior. It is immutable; `sr.fit` makes it.
 
     The attributes have statsmodels' names. Those that cost a pass over the data are computed
@@ -82,6 +88,45 @@ class Fit(FittedModel, MakeTables):
         """Write the fit, without its training rows, to a file that `sr.load` opens."""
         storage.save(self, path)
 
+    # For `maketables.ETable([fit, ...])`, with nothing imported from that package.
+    # It takes whatever has `params`, `bse` and `pvalues` for a statsmodels result before
+    # it looks for a plug-in, and then reads these three.
+
+    @property
+    def endog_names(self) -> str:
+        """The response's name."""
+        return self.design.response.label
+
+    @property
+    def prsquared(self) -> float:
+        """The pseudo-R², which is `rsquared`; NaN under Gaussian noise."""
+        return float("nan") if self.family.is_quadratic else self.rsquared
+
+    @property
+    def null_deviance(self) -> float:
+        """The deviance of the intercept and offset alone."""
+        return self.estimate.null_deviance
+
+    @property
+    def __maketables_coef_table__(self) -> pd.DataFrame:
+        narrow = self.conf_int(0.1).set_axis(["ci90l", "ci90u"], axis=1)
+        return self.tidy().rename(columns=_TABLE_COLUMNS).join(narrow).rename_axis("Coefficient")
+
+    def __maketables_stat__(self, key: str) -> Any:
+        return getattr(self, _TABLE_STATISTICS[key]) if key in _TABLE_STATISTICS else None
+
+    @property
+    def __maketables_default_stat_keys__(self) -> list[str]:
+        return ["N", "r2" if self.family.is_quadratic else "pseudo_r2"]
+
+    @property
+    def __maketables_depvar__(self) -> str:
+        return self.endog_names
+
+    @property
+    def __maketables_vcov_info__(self) -> dict[str, Any]:
+        return {"vcov_type": self.cov_type, "clustervar": "+".join(self.spec.cov.columns) or None}
+
 
 def load(path: str | PathLike[str], functions: Functions = None) -> Fit:
     """Open a file that `Fit.save` wrote. No code from the file is run.
@@ -111,6 +156,4 @@ def load(path: str | PathLike[str], functions: Functions = None) -> Fit:
     [390.1, 632.7]
     """
     saved = storage.read_file(path, functions)
-    fit = Fit(*(getattr(saved, field.name) for field in fields(saved)))
-    vars(fit).update(vars(saved))
-    return fit
+    return Fit(*(getattr(saved, field.name) for field in fields(saved)))

@@ -89,7 +89,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         formula, data = self._with_response(self._frame(X, fitting=True), y)
         weights = None if sample_weight is None else np.asarray(sample_weight, float)
         settings = (self.family, self.prior, weights, self.cov, self.missing)
-        self.fit_ = _cooked(*prepare(formula, data, self.functions or {}, *settings))
+        self.fit_ = _fit_any_shape(*prepare(formula, data, self.functions or {}, *settings))
         for message in self.fit_.warnings:
             warn(message)
         self.intercept_ = float(self.fit_.params.iloc[0]) if self.fit_.design.has_intercept else 0.0
@@ -203,7 +203,7 @@ def _as_pandas(frame: Frame) -> pd.DataFrame:
     return pd.DataFrame({name: frame.series(name) for name in frame.names}, copy=False)
 
 
-def _cooked(spec: FitSpec, table: Any) -> Fit:
+def _fit_any_shape(spec: FitSpec, table: Any) -> Fit:
     try:
         return fit_spec(spec, table)
     except TooFewRowsError:

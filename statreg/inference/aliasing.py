@@ -7,6 +7,8 @@ dummies were left out. So a factor keeps its columns, and what it spans is alias
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from statreg.design.coding import reference_level
@@ -14,6 +16,7 @@ from statreg.design.layout import Design, Part, Term
 from statreg.inference.estimate import Estimate
 from statreg.linalg import EPSILON, Array
 from statreg.solvers.rank import latest_dependent
+from statreg.solvers.solution import TOLERANCE
 
 
 def factors_first(fitted: Estimate, design: Design) -> Estimate:
@@ -60,6 +63,11 @@ def _at_reference(design: Design, part: Part) -> Array:
     return flags
 
 
+def rounding_at(amplification: Any) -> Any:
+    """The share of a result that may be rounding: the solver's tolerance, and amplified ulps."""
+    return TOLERANCE + 100 * EPSILON * amplification
+
+
 def null_vectors(fitted: Estimate) -> Array:
     """The combinations of columns that cancel, with exact zeros for those that play no part."""
     null = fitted.aliasing.null
@@ -67,5 +75,5 @@ def null_vectors(fitted: Estimate) -> Array:
         return null
     sizes = np.abs(null) * inverse.norms[:, None]
     # A coefficient's rounding grows with the root of its column's variance inflation.
-    rounding = 1e-11 + 100 * EPSILON * np.sqrt(inverse.matrix.diagonal()) * inverse.norms
+    rounding = rounding_at(np.sqrt(inverse.matrix.diagonal()) * inverse.norms)
     return null * (sizes > np.outer(rounding, sizes.max(axis=0)))

@@ -35,7 +35,10 @@ UNSEEN = (
     "fit makes those residuals cancel, so a robust variance would leave their noise out."
 )
 _NO_ERROR = f"No standard error is given for what rests on {UNSEEN}"
-_ROUNDING = 1e-10
+# The share of a variance that may be unseen: rounding; or, through a curved link, what makes a
+# standard error a tenth too small.
+_ROUNDING, _THROUGH_A_CURVE = 1e-10, 0.25
+# The usual rule of thumb for trusting a clustered covariance.
 _FEW_CLUSTERS = 30
 _FEW_BEYOND = "Few rows lie beyond this quantile, so its standard errors may be far too small."
 
@@ -54,8 +57,7 @@ class Uncertainty(NamedTuple):
     def variances(self, rows: Array, curved: bool = False) -> Array:
         """The variance of each row's combination of the coefficients, or NaN if it has none.
 
-        Through a `curved` link, an average leans a little on every coefficient, so it may leave
-        out as much as makes its standard error a tenth too small.
+        Through a `curved` link, an average leans a little on every coefficient.
         """
         if self.matrix is None:
             return np.full(len(rows), np.nan)
@@ -63,7 +65,19 @@ class Uncertainty(NamedTuple):
         if self.unseen is None:
             return seen
         unseen = self.unseen.quadratic(Matrix(rows.T))
-        return unless_unseen(seen, unseen, 0.25 if curved else _ROUNDING)
+        return unless_unseen(seen, unseen, _THROUGH_A_CURVE if curved else _ROUNDING)
+
+    def row_variances(self, X: Matrix, centre: Array) -> Array:
+        """`variances` of many rows x less one `centre` c: xᵀVx − 2xᵀVc + cᵀVc keeps X sparse."""
+
+        def under(V: Factored) -> Array:
+            moved = V.times(centre)
+            return V.quadratic(X) - 2 * X.times(moved) + centre @ moved
+
+        if self.matrix is None:
+            return np.full(X.shape[0], np.nan)
+        seen = under(self.matrix)
+        return seen if self.unseen is None else unless_unseen(seen, under(self.unseen))
 
 
 def unless_unseen(variances: Array, unseen: Array, allowed: float = _ROUNDING) -> Array:

@@ -105,7 +105,8 @@ class Estimate:
 
         The methods of a fit with no rows are small enough to send to Dask's workers.
         """
-        return Estimate(rows, self._solution, self.nobs, self.shift, self.has_intercept)
+        solution = self._solution if rows is None else replace(self._solution, inverse=self.inverse)
+        return Estimate(rows, solution, self.nobs, self.shift, self.has_intercept)
 
     def with_aliased(self, chosen: Array) -> Estimate:
         """The same fitted values, with other columns of each dependent set going without."""
@@ -393,8 +394,10 @@ class Estimate:
         if not self.family.is_robust or self.is_map or not self.rows.in_memory:
             return []
         typical = self.edf / self.nobs
+        # Huber's 0.2, but at least twice the mean, and lower where many rows put 0.2 out of reach.
+        threshold = min(max(2 * typical, 0.2), 15 * typical)
         leverage = self.local_rows.each(self.leverage)
-        far = np.flatnonzero(leverage > min(max(2 * typical, 0.2), 15 * typical))
+        far = np.flatnonzero(leverage > threshold)
         return [str(label) for label in self.rows.index[far[np.argsort(-leverage[far])]]]
 
     def widened(self, covariance: Factored) -> Factored:

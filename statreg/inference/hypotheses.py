@@ -1,4 +1,4 @@
-"""Wald tests of linear constraints on the coefficients."""
+"""Joint tests: of linear constraints on the coefficients, of the whole model, and of a smooth."""
 
 from __future__ import annotations
 
@@ -20,10 +20,13 @@ from statreg.inference.wald import (
     f_p_value,
     from_chi_squared,
 )
-from statreg.linalg import Array, triangular
+from statreg.linalg import TINY, Array, triangular
 from statreg.linalg.factored import Factored
 
+# The overall Wald test factorises a dense matrix, which past this order is too slow for a summary.
 _MOST_TESTED = 2_000
+# Among vectors of length 1, a smaller pivot or eigenvalue than these is rounding.
+_ZERO_PIVOT, _ZERO_EIGENVALUE = 1e-9, 1e-10
 
 
 def test(
@@ -62,16 +65,16 @@ def test(
     return from_chi_squared(statistic, len(matrix), uncertainty.df)
 
 
-def overall_test(fitted: Estimate, uncertainty: Uncertainty) -> WaldTest:
-    """That every coefficient but the intercept is zero."""
+def overall_test(fitted: Estimate, uncertainty: Uncertainty, classical: bool) -> WaldTest:
+    """That every coefficient but the intercept is zero: by the deviance, if errors are classical."""
     tested = np.flatnonzero(fitted.active)[int(fitted.has_intercept) :]
     count, df = len(tested), uncertainty.df
-    if count and fitted.family.is_quadratic and uncertainty.label == "classical":
+    if count and fitted.family.is_quadratic and classical:
         explained = max(fitted.null_deviance - fitted.ssr, 0.0)
         with np.errstate(divide="ignore", invalid="ignore"):
             statistic = float(np.divide(explained / count, fitted.dispersion))
         return WaldTest(statistic, f_p_value(statistic, count, df), count, df)
-    if count and uncertainty.label == "classical" and fitted.has_likelihood_ratios:
+    if count and classical and fitted.has_likelihood_ratios:
         # Wald's statistic falls again as the effects grow large (Hauck and Donner 1977).
         fall = max(fitted.null_deviance - fitted.deviance, 0.0)
         return LikelihoodRatio(*from_chi_squared(fall / fitted.family.loss_scale, count, df))
@@ -107,9 +110,9 @@ class Restriction(NamedTuple):
         assert fitted.inverse is not None
         norms = fitted.inverse.norms
         free = free * norms[:, None]
-        free = free[columns] / np.maximum(np.linalg.norm(free, axis=0), 1e-300)
+        free = free[columns] / np.maximum(np.linalg.norm(free, axis=0), TINY)
         factor, order = linalg.qr(free.T, mode="r", pivoting=True)
-        rank = (np.abs(factor.diagonal()) > 1e-9).sum() if count is None else len(columns) - count
+        rank = (np.abs(factor.diagonal()) > _ZERO_PIVOT).sum() if count is None else len(columns) - count
         tested, anchors = columns[order[rank:]], columns[order[:rank]]
         slopes = triangular.solve(factor[:rank, :rank], factor[:rank, rank:]).T
         return cls(tested, anchors, slopes * norms[anchors] / norms[tested, None])
@@ -144,3 +147,33 @@ class Restriction(NamedTuple):
                 right = np.hstack([right, slopes @ corner - cross, slopes])
             base = base[tested][:, tested]
         return Factored(left, right, base, matrix.scale)
+
+
+def smooth_test(fitted: Estimate, uncertainty: Uncertainty, columns: Array) -> WaldTest:
+    """Wood's (2013) Wald test of the fitted values f = Xβ of some columns.
+
+    Directions that the prior has all but removed carry no information, and would only dilute the
+    test. So it takes those of f's covariance with the most variance, as many as the term has
+    degrees of freedom: the trace of 2F − F², where F maps the unpenalised fit to this one.
+    """
+    matrix, inverse = uncertainty.matrix, fitted.inverse
+    if matrix is None or inverse is None:
+        return WaldTest(np.nan, np.nan, 0, uncertainty.df)
+    hessian = fitted.hessian.explicit()
+    gram = hessian.part(columns, columns)
+    if fitted.has_intercept:
+        sums = hessian.times(np.eye(1, len(columns))[0])
+        gram -= np.outer(sums[columns], sums[columns]) / sums[0]
+    sizes = np.sqrt(gram.diagonal().clip(0) + fitted.penalty.l2[columns]) + TINY**0.5
+    values, vectors = np.linalg.eigh(gram / np.outer(sizes, sizes))
+    # R, with RᵀR = XᵀWX, so that Rβ has the length of f.
+    root = np.zeros((len(values), len(columns)))
+    root[:, columns] = (vectors * np.sqrt(values.clip(0))).T * sizes
+    directions = np.linalg.eigh(inverse.matrix.between(root))[1][:, ::-1]
+    pulled = inverse.matrix.times(root.T)[columns].T * fitted.penalty.l2[columns] ** 0.5
+    # F = I − H⁻¹P, so the trace of F − F² is that of H⁻¹P H⁻¹XᵀWX.
+    df = fitted.column_edf[columns].sum() + np.square(pulled).sum()
+    count = int(np.clip(np.round(df), 1, max((values > _ZERO_EIGENVALUE).sum(), 1)))
+    rows = directions[:, :count].T @ root
+    covariance = matrix.mapped(lambda side: rows @ side)
+    return from_chi_squared(chi_squared(rows @ fitted.coef, covariance), count, uncertainty.df)

@@ -6,9 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from statreg.linalg import Array
+from statreg.linalg import TINY, Array
 from statreg.linalg.blocks import Block, Source, total
 from statreg.solvers import Solution
+
+# A row sits on a kink within this share of the loss's smoothing, or of its own response.
+_KINK_WIDTH, _ROUNDING = 1e-4, 1e-12
+# Scores below this share of the fitted values' size are taken for a perfect fit's.
+_PERFECT_FIT = 1e-6
 
 
 class Totals(NamedTuple):
@@ -38,7 +43,7 @@ def scores(solution: Solution, block: Block, eta: Array | None = None) -> Array:
     if solution.scores is None:
         return score
     family: Any = solution.family
-    near = 1e-4 * family.smoothing / block.w + 1e-12 * np.abs(block.y)
+    near = _KINK_WIDTH * family.smoothing / block.w + _ROUNDING * np.abs(block.y)
     return np.where(np.abs(block.y - eta) <= near, solution.scores[block.span], score)
 
 
@@ -47,7 +52,7 @@ def standardised(solution: Solution, block: Block, eta: Array) -> Array:
     family: Any = solution.family
     if family.is_location:
         return (block.y - family.mean(eta)) / family.noise_factor(block.w)
-    information = np.maximum(family.information(block.y, eta, block.w), 1e-300)
+    information = np.maximum(family.information(block.y, eta, block.w), TINY)
     return family.derivatives(block.y, eta, block.w)[0] / np.sqrt(information)
 
 
@@ -97,7 +102,7 @@ def orthogonality(sums: Totals, solution: Solution, shift: Array) -> Orthogonali
     expected = solution.penalty.balance(coef, sums.inner)
     # A perfect fit's residuals are rounding, and have no direction to be measured against.
     fitted_size = np.linalg.norm(norms * coef) * sums.curvature / sums.weight
-    size = norms * (sums.score_squares**0.5 + 1e-6 * fitted_size)
+    size = norms * (sums.score_squares**0.5 + _PERFECT_FIT * fitted_size)
     gap = np.divide(np.abs(sums.inner - expected), size, out=np.zeros(len(coef)), where=size > 0)
     return Orthogonality(sums.inner + shift * sums.inner[0], expected, gap)
 

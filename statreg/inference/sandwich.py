@@ -22,6 +22,8 @@ TOO_EXTREME = (
     "fewer rows lie beyond this quantile than the fit has coefficients, so the noise's density "
     "there is unknown. Use more rows, fewer terms or a tau nearer 0.5."
 )
+# Neighbouring quantiles closer than this share of the noise's scale meet, and give no density.
+_CROSSING = 1e-8
 
 
 class Meat(NamedTuple):
@@ -157,7 +159,7 @@ def _observed_curvature(fitted: Estimate) -> Callable[[Block], Array]:
     coef = fitted.coef
     if family.is_smooth:
         return lambda block: family.derivatives(block.y, block.eta(coef), block.w)[1] * 1.0
-    # A row's density at its quantile is read from how far apart the neighbouring quantiles lie.
+    # Hendricks and Koenker: a row's density is 2h over the gap between its quantiles at τ ± h.
     step = family.bandwidth(fitted.nobs)
     low, high = (
         fitted.refit(fitted.rows, family.with_values(tau=family.tau + side), warm=True).coef
@@ -166,7 +168,7 @@ def _observed_curvature(fitted: Estimate) -> Callable[[Block], Array]:
 
     def curvature(block: Block) -> Array:
         gap = block.X.times(high - low)
-        apart = gap * block.w > 1e-8 * family.scale
+        apart = gap * block.w > _CROSSING * family.scale
         return np.divide(4 * step * block.w, gap, out=np.zeros(len(gap)), where=apart)
 
     return curvature

@@ -16,6 +16,7 @@ from scipy import linalg
 from scipy import sparse as sp
 
 from statreg.families import Family
+from statreg.inference.aliasing import rounding_at
 from statreg.inference.estimate import Estimate
 from statreg.inference.sandwich import Meat
 from statreg.linalg import EPSILON, Array, triangular
@@ -89,7 +90,7 @@ def _within_one_cluster(fitted: Estimate, column: str | None, basis: Array) -> A
     assert fitted.inverse is not None
     inflation = fitted.inverse.inflation
     whiten = basis.shape[1] <= _FEW_DIRECTIONS or inflation > WELL_CONDITIONED
-    grams = partial(_moments, fitted.family, fitted.coef, basis if whiten else None)
+    grams = partial(_moments, fitted.with_rows(None), basis if whiten else None)
     if column is None:
         moments = fitted.rows.sum(lambda b: grams(b, mixed(b.start + np.arange(len(b.y)))))
     else:
@@ -100,14 +101,11 @@ def _within_one_cluster(fitted: Estimate, column: str | None, basis: Array) -> A
     prior = (basis.T * fitted.penalty.l2) @ basis
     means, vectors = linalg.eigh(moments[1] + prior / 2, moments[0] + prior)
     variances = np.einsum("ij,ij->j", vectors, (moments[2] + prior / 2) @ vectors) - means**2
-    rounding = 1e-11 + 100 * EPSILON * (1.0 if whiten else inflation)
-    return basis @ vectors[:, variances < rounding]
+    return basis @ vectors[:, variances < rounding_at(1.0 if whiten else inflation)]
 
 
-def _moments(
-    family: Family, coef: Array, basis: Array | None, block: Block, hashes: Array
-) -> tuple[Any, ...]:
+def _moments(fitted: Estimate, basis: Array | None, block: Block, hashes: Array) -> tuple[Any, ...]:
     """XᵀWX, XᵀWrX and XᵀWr²X, in the basis if one is given."""
-    w, r = family.information(block.y, block.eta(coef), block.w), hashes / 2.0**64
+    w, r = fitted.information(block), hashes / 2.0**64
     X = block.X if basis is None else Matrix(block.X.times(basis).T)
     return X.gram(w), X.gram(w * r), X.gram(w * r * r)

@@ -9,7 +9,6 @@ from statreg.fitted import FittedModel
 from statreg.formula.caller import Functions, by_name
 from statreg.storage import archive
 from statreg.storage.fits import read_fit, write_fit
-from statreg.storage.upgrade import upgraded
 from statreg.storage.values import Reader, Writer
 
 __all__ = ["read_file", "save"]
@@ -33,7 +32,7 @@ def read_file(path: str | PathLike[str], functions: Functions) -> FittedModel:
     with open(fspath(path), "rb") as file:
         try:
             document, arrays = archive.read(file)
-            return read_fit(upgraded(document), Reader(arrays, own))
+            return read_fit(archive.upgraded(document), Reader(arrays, own))
         except StatregError as error:
             raise InputError(f"cannot load {file.name!r}: {error}") from None
         except MemoryError:

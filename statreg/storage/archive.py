@@ -1,4 +1,4 @@
-"""The container: a zip of one JSON document and its `.npy` arrays."""
+"""The container: a zip of one JSON document and its `.npy` arrays, and the format's versions."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ _DOCUMENT = "statreg.json"
 # Nothing is written compressed, but a file that was zipped again may unpack to this many times
 # its size.
 _MOST_EXPANSION = 20
+# zipfile must be told beforehand of a member that may pass 2 GB.
+_ZIP64_BYTES = 2**30
 
 
 def write(path: str | os.PathLike[str], document: dict[str, Any], arrays: dict[str, Array]) -> None:
@@ -55,7 +57,7 @@ def _pack(file: BinaryIO, document: dict[str, Any], arrays: dict[str, Array]) ->
     with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_DOCUMENT), json.dumps(header | document, allow_nan=False))
         for name, array in arrays.items():
-            large = array.nbytes > 2**30
+            large = array.nbytes > _ZIP64_BYTES
             with archive.open(zipfile.ZipInfo(name), "w", force_zip64=large) as member:
                 np.lib.format.write_array(member, array, (1, 0), allow_pickle=False)
 
@@ -89,6 +91,16 @@ def _check_format(document: dict[str, Any]) -> None:
             f"it has format {found}, from a newer statreg ({document.get('written_by')}), and "
             f"statreg {__version__} reads up to format {FORMAT}. Upgrade statreg."
         )
+
+
+def upgraded(document: dict[str, Any]) -> dict[str, Any]:
+    """A document in the present format, so that the readers need know no other."""
+    if document["format"] > 1:
+        return document
+    # The keys that format 2 added, with the values that keep the fit's numbers as they were.
+    design = {"grammar": 1, "states": {}, "types": {}, "mixings": [], "penalised": []}
+    fit: dict[str, Any] = {"unseen": None, "likelihood_ratio": False, "smooth_tests": {}}
+    return fit | document | {"format": 2, "design": design | document["design"]}
 
 
 def _contents(archive: zipfile.ZipFile, name: str, room: int) -> bytes:

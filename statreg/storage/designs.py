@@ -27,6 +27,9 @@ from statreg.storage.formulas import Inspection, Part, checked, refusal, written
 from statreg.storage.settings import BASES
 from statreg.storage.values import Reader, Unstorable, Writer
 
+# Crossing the levels in a file may make this much text, plus this many times its columns' names.
+_FREE_CHARACTERS, _MOST_GROWTH = 10_000_000, 100
+
 
 def write_design(design: Design, writer: Writer) -> dict[str, Any]:
     variables, nodes = (design.response, *design.variables, *design.offsets), nodes_of(design)
@@ -225,5 +228,5 @@ def _check_width(formula: Formula, shapes: list[tuple[Any, Any]], names: list[st
         counts[code] = len(labels)
         lengths[code] = len(code.label) + sum(len(str(label)) for label in labels) / len(labels)
     size = sum(prod(counts[c] for c in t) * sum(lengths[c] for c in t) for t in formula.terms)
-    if size > 10_000_000 + 100 * sum(map(len, names)):
+    if size > _FREE_CHARACTERS + _MOST_GROWTH * sum(map(len, names)):
         raise InputError("the formula crosses far more levels than the fit has columns.")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +12,7 @@ from scipy import sparse as sp
 from statreg.design.build import RowCounts
 from statreg.design.layout import Design
 from statreg.errors import InputError
-from statreg.fitted import FittedModel
+from statreg.fitted import FittedModel, SavedResults
 from statreg.inference.covariance import Uncertainty
 from statreg.inference.estimate import Estimate
 from statreg.inference.residuals import Totals
@@ -23,7 +23,14 @@ from statreg.solvers import Solution
 from statreg.solvers.rank import Aliasing
 from statreg.spec import FitSpec
 from statreg.storage import records
-from statreg.storage.agreement import check_agreement
+from statreg.design.layout import Design
+from statreg.design.variables import numeric_inputs
+from statreg.families import Huber
+from statreg.fitted import FittedModel
+from statreg.formula.factors import LevelNumbers
+from statreg.formula.nodes import Expansion
+from statreg.storage.designs import nodes_of
+from statreg.storage.settings import BASES
 from statreg.storage.designs import read_design, write_design
 from statreg.storage.settings import COVARIANCES, FAMILIES, PRIORS
 from statreg.storage.values import Reader, Writer
@@ -32,11 +39,12 @@ from statreg.tuning.path import Path
 
 
 def write_fit(fit: FittedModel, writer: Writer) -> dict[str, Any]:
-    estimate, solution = fit.estimate, fit.estimate.solution
+    estimate = fit.estimate
+    solution = estimate._solution  # noqa: SLF001 (the file holds its fields)
     document = {
         "design": write_design(fit.design, writer),
         "recipe": _write_spec(fit.spec, writer),
-        "census": records.CENSUS.write(fit.row_counts, writer),
+        "census": records.ROW_COUNTS.write(fit.row_counts, writer),
         "nobs": int(fit.nobs),
         "family": FAMILIES.write(fit.family, writer),
         "groups": [
@@ -45,8 +53,8 @@ def write_fit(fit: FittedModel, writer: Writer) -> dict[str, Any]:
         ],
         "paths": {term: records.PATH.write(path, writer) for term, path in fit.paths.items()},
         "solution": records.SOLUTION.write(solution, writer),
-        "penalty": records.PENALTY.write(solution.penalty, writer),
-        "span": records.SPAN.write(solution.span, writer),
+        "penalty": records.PENALTY.write(estimate.penalty, writer),
+        "span": records.ALIASING.write(estimate.aliasing, writer),
         "statistics": records.STATISTICS.write(estimate, writer),
         "totals": records.TOTALS.write(estimate.totals, writer),
         "uncertainty": records.UNCERTAINTY.write(fit.uncertainty, writer),
@@ -72,40 +80,32 @@ def read_fit(stored: dict[str, Any], reader: Reader) -> FittedModel:
         Group(**records.GROUP.read(group, reader), prior=PRIORS.read(group["prior"], reader))
         for group in stored["groups"]
     ]
+    uncertainty = Uncertainty(
+        _read_matrix(stored["covariance"], len(design.names), reader),
+        unseen=_read_matrix(stored["unseen"], len(design.names), reader),
+        **records.UNCERTAINTY.read(stored["uncertainty"], reader),
+    )
+    test = LikelihoodRatio if values["likelihood_ratio"] else WaldTest
+    saved = SavedResults(
+        uncertainty,
+        values["bse"],
+        test(**records.TEST.read(stored["overall_test"], reader)),
+        {n: WaldTest(**records.TEST.read(t, reader)) for n, t in stored["smooth_tests"].items()},
+        values["ranges"],
+        values["held_out_noise"],
+    )
     fit = FittedModel(
         _read_spec(stored["recipe"], design, reader),
         design,
-        _read_estimate(stored, design, values["nobs"], reader),
-        RowCounts(**records.CENSUS.read(stored["census"], reader)),
+        _SavedEstimate(stored, design, values["nobs"], reader),
+        RowCounts(**records.ROW_COUNTS.read(stored["census"], reader)),
         groups,
         {term: Path(**records.PATH.read(path, reader)) for term, path in stored["paths"].items()},
+        saved,
     )
-    matrix = _read_matrix(stored["covariance"], len(design.names), reader)
-    unseen = _read_matrix(stored["unseen"], len(design.names), reader)
-    test = LikelihoodRatio if values["likelihood_ratio"] else WaldTest
-    uncertainty = records.UNCERTAINTY.read(stored["uncertainty"], reader)
-    _fill(
-        fit,
-        uncertainty=Uncertainty(matrix, **uncertainty, unseen=unseen),
-        smooth_tests={
-            name: WaldTest(**records.TEST.read(found, reader))
-            for name, found in stored["smooth_tests"].items()
-        },
-        _bse=values["bse"],
-        overall_test=test(**records.TEST.read(stored["overall_test"], reader)),
-    )
-    _fill(fit.predictor, ranges=values["ranges"])
-    if values["held_out_noise"] is not None:
-        _fill(fit.predictor, held_out_noise=values["held_out_noise"])
-    check_agreement(fit)
+    for conflict in _conflicts(fit):
+        raise ValueError(conflict)
     return fit
-
-
-def _fill(target: Any, **values: Any) -> None:
-    """Give cached properties their values."""
-    for name in values:
-        assert hasattr(type(target), name), f"{name} has been renamed"
-    vars(target).update(values)
 
 
 def _held_out_noise(fit: FittedModel) -> Any:
@@ -116,17 +116,20 @@ def _held_out_noise(fit: FittedModel) -> Any:
     return None
 
 
-def _read_estimate(stored: dict[str, Any], design: Design, nobs: int, reader: Reader) -> Estimate:
-    solution = Solution(
-        family=FAMILIES.read(stored["family"], reader),
-        penalty=Penalty(**records.PENALTY.read(stored["penalty"], reader)),
-        span=Aliasing(**records.SPAN.read(stored["span"], reader)),
-        **records.SOLUTION.read(stored["solution"], reader),
-    )
-    estimate = Estimate(None, solution, nobs, design.shift, design.has_intercept)
-    totals = Totals(**records.TOTALS.read(stored["totals"], reader))
-    _fill(estimate, totals=totals, **records.STATISTICS.read(stored["statistics"], reader))
-    return estimate
+class _SavedEstimate(Estimate):
+    """An estimate with no rows, whose statistics come from the file in place of a pass."""
+
+    def __init__(self, stored: dict[str, Any], design: Design, nobs: int, reader: Reader) -> None:
+        solution = Solution(
+            family=FAMILIES.read(stored["family"], reader),
+            penalty=Penalty(**records.PENALTY.read(stored["penalty"], reader)),
+            span=Aliasing(**records.ALIASING.read(stored["span"], reader)),
+            **records.SOLUTION.read(stored["solution"], reader),
+        )
+        super().__init__(None, solution, nobs, design.shift, design.has_intercept)
+        self.totals = Totals(**records.TOTALS.read(stored["totals"], reader))
+        for name, value in records.STATISTICS.read(stored["statistics"], reader).items():
+            setattr(self, name, value)
 
 
 def _write_spec(spec: FitSpec, writer: Writer) -> dict[str, Any]:
@@ -139,7 +142,7 @@ def _write_spec(spec: FitSpec, writer: Writer) -> dict[str, Any]:
         "family": FAMILIES.write(spec.family, writer),
         "prior": prior(spec.prior),
         "cov": COVARIANCES.write(spec.cov, writer),
-        **records.RECIPE.write(spec, writer),
+        **records.SPEC.write(spec, writer),
     }
 
 
@@ -155,7 +158,7 @@ def _read_spec(stored: dict[str, Any], design: Design, reader: Reader) -> FitSpe
         family=FAMILIES.read(stored["family"], reader),
         prior=prior(stored["prior"]),
         cov=COVARIANCES.read(stored["cov"], reader),
-        **records.RECIPE.read(stored, reader),
+        **records.SPEC.read(stored, reader),
     )
 
 
@@ -191,3 +194,63 @@ def _read_matrix(stored: dict[str, Any] | None, width: int, reader: Reader) -> F
         if (np.diff(base.indptr) < 0).any():
             raise ValueError("the covariance's rows overlap")
     return Factored(left, right, base, scale)
+
+
+def _conflicts(fit: FittedModel) -> Iterator[str]:
+    """What the keys must agree on, beyond each one's own type and shape."""
+    design, family = fit.design, fit.family
+    if fit.row_counts.used != fit.nobs:
+        yield "the census does not add up to the rows used"
+    if any(getattr(family, name) is None for name in family.noise):
+        yield "the family lacks a fitted value"
+    if not set(family.learnt) <= set(family.noise):
+        yield "the family has learnt a value that it does not have"
+    if isinstance(family, Huber) and not 0 <= family.inside <= 1:
+        yield "the family lacks its share of rows inside the threshold"
+    if design.response.levels is not None and len(design.response.levels) != 2:
+        yield "the response does not have two levels"
+    for group in fit.groups:
+        if max(group.terms) >= len(design.terms) or not set(group.scaled) <= set(group.terms):
+            yield f"the prior on {group.name} covers terms that are not there"
+        if np.shape(group.scales) not in ((), (design.columns_of(group.scaled).sum(),)):
+            yield f"the prior on {group.name} does not have a scale for each column"
+        if group.prior.lam is None or (group.name in fit.paths and group.prior.by is None):
+            yield f"the prior on {group.name} lacks its strength, or how that was learnt"
+    if any(path.chosen >= len(path.lams) for path in fit.paths.values()):
+        yield "a path's chosen strength is not on it"
+    if {*fit.smooth_tests} != {group.name for group in fit.smooths if fit.has_tests}:
+        yield "the tests are not those of the smooths"
+    if fit.uncertainty.matrix is None and (fit.uncertainty.unseen or not fit.uncertainty.notes):
+        yield "the covariance is missing"
+    yield from _conflicts_in_columns(design, fit)
+
+
+def _conflicts_in_columns(design: Design, fit: FittedModel) -> Iterator[str]:
+    """Make one made-up row's columns, which tries each basis's state as a whole."""
+    inputs = []
+    for variable in design.variables:
+        node = variable.node
+        if isinstance(node, Expansion):
+            value = "a" if node.basis.reads_text else 1.0
+            inputs.append((np.array([value]),) * len(node.args))
+        else:
+            inputs.append((np.zeros(1, np.intp),))
+    for name, _, _ in numeric_inputs(design.variables, inputs, slice(None)):
+        if name not in fit.predictor.ranges:
+            yield f"the range of {name} is missing"
+    for variable, values in zip(design.variables, inputs, strict=True):
+        # The user's own bases are not run on a row that they were never meant for.
+        if variable.basis and BASES.has(variable.basis):
+            with np.errstate(all="ignore"):
+                shape = variable.basis.apply(*values).shape
+            variable.basis.describe()
+            if shape != ((1,) if variable.fields is None else (1, len(variable.fields))):
+                yield f"{variable.label} does not give the columns that were saved"
+    for node in nodes_of(design):
+        if isinstance(node, LevelNumbers) and not isinstance(node.levels, list | None):
+            yield f"the levels of {node.text} are not a list"
+    for run in design.runs:
+        if run.mixing:
+            own = len(run.parts[0].names)
+            if [b.shape for b in run.mixing.blocks] != [(own, len(f)) for f in run.mixing.fields]:
+                yield "a smooth's mixing does not have the shape of its columns"

@@ -11,14 +11,12 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-import numpy as np
-
 from statreg.errors import InputError, check_choice
 from statreg.formula.chains import Chain
 from statreg.formula.factor_expr import GRAMMAR, QUOTED, FactorExpr, parse_code
 from statreg.formula.functions import BUILT_IN, OPERATORS
 from statreg.formula.parse import Formula, check_length, parse
-from statreg.storage.allowed import METHODS, WRITING_KEYWORDS
+from statreg.storage.allowed import METHODS, WRITING_KEYWORDS, ufunc_inputs
 
 _SYNTAX: set[type] = {ast.Attribute, ast.Subscript, ast.Slice, ast.List, ast.Tuple, ast.Dict}
 _SYNTAX |= {ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, Chain, *OPERATORS}
@@ -113,8 +111,8 @@ def _is_safe(code: FactorExpr, call: ast.Call, function: Any, constants: dict[st
     keywords = {keyword.arg for keyword in call.keywords}
     if None in keywords or keywords & WRITING_KEYWORDS:
         return False
-    if isinstance(function, np.ufunc):
-        return len(call.args) <= function.nin  # any more are written into
+    if inputs := ufunc_inputs(function):
+        return len(call.args) <= inputs
     if code.text(call.func) in ("I", "offset"):
         return not keywords  # binding drops them, and would work out what is left
     if function is None and getattr(call.func, "attr", None) == "apply":

@@ -60,8 +60,8 @@ COLUMN_TYPE = Record(
     frequency=TEXT.or_absent(),
 )
 MIXING = Record("mixing", blocks=sequence(array(None, None)), fields=sequence(_TEXTS))
-RECIPE = Record("recipe", weights=TEXT.or_null(), missing=one_of("drop", "raise"))
-CENSUS = Record(
+SPEC = Record("recipe", weights=TEXT.or_null(), missing=one_of("drop", "raise"))
+ROW_COUNTS = Record(
     "census",
     given=COUNT,
     incomplete=COUNT,
@@ -94,7 +94,7 @@ SOLUTION = Record(
     rss=NUMBER.or_null(),
 )
 PENALTY = Record("penalty", l1=_BY_COLUMN, l2=_BY_COLUMN)
-SPAN = Record("span", aliased=_MASK, empty=_MASK, null=array("p", None), norms=_BY_COLUMN)
+ALIASING = Record("span", aliased=_MASK, empty=_MASK, null=array("p", None), norms=_BY_COLUMN)
 STATISTICS = Record(
     "statistics",
     params=_BY_COLUMN,

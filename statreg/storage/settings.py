@@ -86,7 +86,7 @@ def _own_attribute(kind: type, key: str, value: Any, writer: Writer) -> Any:
         ) from None
 
 
-# A family in the recipe has not been fitted, so it lacks whatever is learnt.
+# A family in the spec has not been fitted, so it lacks whatever is learnt.
 _LEARNT = sequence(TEXT, tuple).or_absent()
 _SCALE, _FOUND = NOT_NEGATIVE.or_null(), NOT_NEGATIVE.or_absent()
 _TAU = POSITIVE.where("a number between 0 and 1", lambda tau: tau < 1)

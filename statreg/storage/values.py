@@ -19,7 +19,8 @@ from statreg.formula.contrasts import RecurrencePolyContrasts, Sized
 from statreg.linalg import Array
 from statreg.storage.allowed import FUNCTIONS, function_name
 
-_LEAST_PACKED = 1_000
+# Zeros are left out of arrays of this size, unless more than this share of entries is not zero.
+_LEAST_PACKED, _DENSEST_PACKED = 1_000, 0.9
 
 
 class Unstorable(InputError):
@@ -145,7 +146,7 @@ class Writer:
             # A triangular root is half zeros. Leaving them out is far quicker than compressing.
             flat = array.ravel(order)
             present = flat.view(np.int64) != 0
-            if np.count_nonzero(present) < 0.9 * array.size:
+            if np.count_nonzero(present) < _DENSEST_PACKED * array.size:
                 mask, values = self._member(np.packbits(present)), self._member(flat[present])
                 return {"packed": [mask, values, list(array.shape), order]}
         return {"array": [self._member(np.asarray(array, order=order))]}

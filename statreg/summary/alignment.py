@@ -13,9 +13,11 @@ from statreg.design.variables import Variable
 from statreg.errors import InputError, counted, listing
 from statreg.fitted import FittedModel
 from statreg.notation import joined, notation
+from statreg.summary.coefficients import is_summed_up
 
 # A factor with more columns than this is taken for a set of fixed effects.
 _MOST_LEVELS = 20
+# Up to this many coefficients that a lasso removed are worth their rows.
 _MOST_ZEROS = 20
 
 
@@ -40,10 +42,9 @@ def named_fits(fits: Any, names: Iterable[Any] | None) -> tuple[list[Any], list[
             raise InputError("the dict's keys already name the fits. Leave out names=.")
         fits, names = fits.values(), fits.keys()
     fits = list(fits) if isinstance(fits, Iterable) else [fits]
-    if not fits or not all(isinstance(fit, FittedModel) for fit in fits):
-        found = next(
-            (type(fit).__name__ for fit in fits if not isinstance(fit, FittedModel)), "none"
-        )
+    others = [type(fit).__name__ for fit in fits if not isinstance(fit, FittedModel)]
+    if others or not fits:
+        found = others[0] if others else "none"
         raise InputError(f"this needs a result of sr.fit, or a list or dict of them, not {found}.")
     numbers = [f"({place})" for place in range(1, len(fits) + 1)]
     titles = numbers if names is None else as_names(names)
@@ -121,11 +122,7 @@ def _column_parts(design: Design, labels: Mapping[str, str]) -> Iterator[Any]:
 def _is_bulky(fit: FittedModel, term: Term) -> bool:
     has_factor = any(fit.design.variables[place].levels for place in term.variables)
     many = term.columns.stop - term.columns.start > _MOST_LEVELS
-    if any(fit.design.terms[at] is term for group in fit.smooths for at in group.terms):
-        return True
-    if term.basis is None:
-        return has_factor and many
-    return many or not fit.estimate.penalty.free[term.columns].all()
+    return is_summed_up(fit, term) or (many and (has_factor or term.basis is not None))
 
 
 def known_names(option: str, value: Any, terms: list[Line], *, columns: bool = True) -> list[str]:

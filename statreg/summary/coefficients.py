@@ -15,8 +15,8 @@ from statreg.fitted import FittedModel
 from statreg.notation import notation
 from statreg.report import Table, format_number, format_p
 
-_MOST_ROWS_OF_A_TERM = 60
-_FEW = 10
+# A term with more coefficients than fit on a page shows only a few, as do the strongest words.
+_MOST_ROWS_OF_A_TERM, _FEW = 60, 10
 _FORMATS: dict[str, Callable[[float], str]] = {
     "statistic": partial(format_number, digits=4),
     "p": format_p,
@@ -24,18 +24,18 @@ _FORMATS: dict[str, Callable[[float], str]] = {
 
 
 def tables(fit: FittedModel, alpha: float) -> list[Table]:
-    summed_up = (term for term in fit.design.terms if _is_summed_up(fit, term))
+    summed_up = (term for term in fit.design.terms if is_summed_up(fit, term))
     bases = [term for term in summed_up if term.basis and not isinstance(term.basis, Smooth)]
     words = [_words(fit, term) for term in bases if term.basis and term.basis.reads_text]
     found = _columns(fit, alpha), _smooths(fit), _bases(fit, bases), *words
     return [table for table in found if table.rows]
 
 
-def _is_summed_up(fit: FittedModel, term: Term) -> bool:
+def is_summed_up(fit: FittedModel, term: Term) -> bool:
     """A penalised basis gets one row, as its coefficients mean nothing one by one."""
-    if any(fit.design.terms[at] is term for group in fit.smooths for at in group.terms):
-        return True
-    return term.basis is not None and not fit.estimate.penalty.free[term.columns].all()
+    in_smooth = any(fit.design.terms[at] is term for group in fit.smooths for at in group.terms)
+    is_penalised = not fit.estimate.penalty.free[term.columns].all()
+    return in_smooth or (term.basis is not None and is_penalised)
 
 
 def listed(fit: FittedModel) -> tuple[list[int], list[str]]:
@@ -44,7 +44,7 @@ def listed(fit: FittedModel) -> tuple[list[int], list[str]]:
     zero = estimate.zeroed
     for term in fit.design.terms:
         shown = [at for at in range(term.columns.start, term.columns.stop) if not zero[at]]
-        if _is_summed_up(fit, term):
+        if is_summed_up(fit, term):
             continue
         if len(shown) > _MOST_ROWS_OF_A_TERM:
             notes.append(
@@ -97,7 +97,7 @@ def _bases(fit: FittedModel, terms: list[Term]) -> Table:
         settings = term.basis.describe() if term.basis else ""
         rows.append([term.name, *(format_number(number, 4) for number in numbers), settings])
     header = ["Penalised basis", "columns", "edf", notation("λ"), "settings"]
-    width = len(header) - (not any(row[-1] for row in rows))
+    width = None if any(row[-1] for row in rows) else -1
     return Table(header[:width], [row[:width] for row in rows])
 
 

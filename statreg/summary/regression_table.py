@@ -13,7 +13,7 @@ from statreg.fitted import FittedModel
 from statreg.inference.wald import LikelihoodRatio
 from statreg.notation import joined, notation
 from statreg.report import Report, Table, format_number
-from statreg.summary import alignment as lineup
+from statreg.summary import alignment
 from statreg.summary.alignment import Line
 
 # Each statistic's title and decimals; None for significant digits.
@@ -33,7 +33,9 @@ _STATISTICS: dict[str, tuple[str, int | None]] = {
 }
 # Longer descriptions go in a note, so that words do not set the columns' widths.
 _WIDEST_WORDS = 12
-_MOST_DECIMALS = 7
+# Past these, an estimate or a statistic reads better with an exponent.
+_MOST_DECIMALS, _LARGEST_ESTIMATE, _LARGEST_STATISTIC = 7, 1e9, 1e12
+_STARS = (0.05, 0.01, 0.001)
 
 
 def table(
@@ -45,7 +47,7 @@ def table(
     drop: str | Sequence[str] | None = None,
     collapse: str | Sequence[str] | None = None,
     digits: int = 3,
-    stars: Sequence[float] | bool = (0.05, 0.01, 0.001),
+    stars: Sequence[float] | bool = _STARS,
     statistics: Sequence[str] = ("nobs", "rsquared", "rsquared_adj", "aic"),
     title: str = "",
     notes: str | Sequence[str] = (),
@@ -94,17 +96,17 @@ def table(
     Std. errors    classical       HC3
     ====...
     """
-    models, titles = lineup.named_fits(fits, names)
-    labels, digits = lineup.as_labels(labels), check_count("digits", digits, 1, 15)
-    levels, terms = _star_levels(stars), lineup.line_up(models, labels)
+    models, titles = alignment.named_fits(fits, names)
+    labels, digits = alignment.as_labels(labels), check_count("digits", digits, 1, 15)
+    levels, terms = _star_levels(stars), alignment.line_up(models, labels)
     if collapse is not None:
-        named = set(lineup.known_names("collapse", collapse, terms, columns=False))
+        named = set(alignment.known_names("collapse", collapse, terms, columns=False))
         for term in terms:
             term.is_bulky = bool(term.spellings & named)
-    lines = lineup.chosen(terms, keep, drop)
-    lines, omitted = lineup.without_zeros(models, lines) if keep is None else (lines, [])
+    lines = alignment.chosen(terms, keep, drop)
+    lines, omitted = alignment.without_zeros(models, lines) if keep is None else (lines, [])
     rows = _estimates(models, lines, digits, levels)
-    foot = [_statistic(models, name, digits) for name in lineup.as_names(statistics)]
+    foot = [_statistic(models, name, digits) for name in alignment.as_names(statistics)]
     foot += _methods(models)
     responses = [_response(fit, labels) for fit in models]
     shared = len(set(responses)) == 1
@@ -117,14 +119,14 @@ def table(
         centred=True,
     )
     remarks = _legend(models, levels, rows) + omitted + _remarks(models, titles, labels, lines)
-    if "fvalue" in lineup.as_names(statistics):
+    if "fvalue" in alignment.as_names(statistics):
         remarks += _on_likelihood_ratios(models, titles)
-    return Report(str(title or ""), [grid], remarks + lineup.as_names(notes))
+    return Report(str(title or ""), [grid], remarks + alignment.as_names(notes))
 
 
 def _star_levels(stars: Any) -> list[float]:
     if stars is True or stars is False or stars is None:
-        return [0.05, 0.01, 0.001] if stars else []
+        return list(_STARS) if stars else []
     levels = list(stars) if isinstance(stars, Iterable) else [stars]
     for level in levels:
         check_number("each of stars", level, 0, 1)
@@ -163,7 +165,9 @@ def _estimates(
             continue
         for column in line.columns.values() or [line]:
             above, below = zip(*(cells(column, model) for model in range(len(fits))), strict=True)
-            rows += [[column.label, *above]] + [["", *below]] * any(below)
+            rows.append([column.label, *above])
+            if any(below):
+                rows.append(["", *below])
     return rows
 
 
@@ -171,7 +175,7 @@ def _with_common_decimals(estimate: float, se: float, digits: int) -> tuple[str,
     if not 0 < se < np.inf:
         return format_number(estimate, digits), "undefined" if np.isnan(se) else format_number(se)
     decimals = max(digits - 1 - int(f"{se:.{digits - 1}e}".partition("e")[2]), 0)
-    if decimals > max(_MOST_DECIMALS, digits + 4) or max(abs(estimate), se) >= 1e9:
+    if decimals > max(_MOST_DECIMALS, digits + 4) or max(abs(estimate), se) >= _LARGEST_ESTIMATE:
         return format_number(estimate, digits), format_number(se, digits)
     return f"{estimate:z.{decimals}f}", f"{se:.{decimals}f}"
 
@@ -199,7 +203,7 @@ def _statistic(fits: list[FittedModel], name: str, digits: int) -> list[str]:
     def cell(value: float) -> str:
         if np.isnan(value):
             return ""
-        if decimals is None or abs(value) >= 1e12:
+        if decimals is None or abs(value) >= _LARGEST_STATISTIC:
             return format_number(value, digits)
         return f"{value:z,.{0 if 'df' in name and value == round(value) else decimals}f}"
 
@@ -271,7 +275,7 @@ def _remarks(
             said.setdefault(remark, []).append(model)
     grouped: dict[str, list[str]] = {"": []}
     for remark, models in said.items():
-        whose = f"In {', '.join(titles[m] for m in models)}: " * (len(models) < len(fits))
+        whose = f"In {', '.join(titles[m] for m in models)}: " if len(models) < len(fits) else ""
         grouped.setdefault(whose, []).append(remark)
     return [whose + joined(" ", remarks) for whose, remarks in grouped.items() if remarks]
 
@@ -294,5 +298,5 @@ def _remarks_on(
     references = fit.design.references()
     for v in fit.design.variables:
         if v.name in references and any(f"{v.label}[" in name for name in listed):
-            yield f"Reference: {lineup.label_of(v, labels) or v.name} = {references[v.name]}."
+            yield f"Reference: {alignment.label_of(v, labels) or v.name} = {references[v.name]}."
     yield from fit.warnings

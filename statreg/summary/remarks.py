@@ -16,6 +16,10 @@ from statreg.summary.coefficients import listed
 _WORST_ACCEPTABLE_GAP = 1e-6
 # A factor with this many levels is taken for the units of a panel.
 _LEAST_UNITS = 10
+# Past this, the coefficients have lost about half their digits.
+_ILL_CONDITIONED = 1e7
+# An edf that prints as 0.00.
+_NO_EDF = 0.005
 
 
 def notes(fit: FittedModel) -> tuple[str, ...]:
@@ -31,7 +35,7 @@ def notes(fit: FittedModel) -> tuple[str, ...]:
 
 
 def _first(texts: list[str], most: int) -> str:
-    return ", ".join(texts[:most] + ["..."] * (len(texts) > most))
+    return ", ".join(texts if len(texts) <= most else [*texts[:most], "..."])
 
 
 def _on_rows(fit: FittedModel) -> Iterator[str]:
@@ -89,7 +93,7 @@ def _on_columns(fit: FittedModel) -> Iterator[str]:
         yield notation(
             "There is no intercept, so R² and F are measured from zero, not from the mean."
         )
-    if not estimate.is_map and estimate.condition_number > 1e7:
+    if not estimate.is_map and estimate.condition_number > _ILL_CONDITIONED:
         yield (
             "The condition number is large: columns are nearly collinear or far from zero, so "
             "single coefficients are sensitive to small changes in the data."
@@ -98,7 +102,7 @@ def _on_columns(fit: FittedModel) -> Iterator[str]:
     for term in design.terms:
         if isinstance(term.basis, Smooth):
             continue
-        if term.basis and estimate.is_map and estimate.column_edf[term.columns].sum() < 0.005:
+        if term.basis and estimate.is_map and estimate.column_edf[term.columns].sum() < _NO_EDF:
             yield f"{term.name} is shrunk to zero: it adds nothing to the other terms."
         elif term.basis and not term.basis.sparse:
             smooths.append(term.name)
@@ -121,7 +125,6 @@ def _on_the_optimum(fit: FittedModel) -> Iterator[str]:
             "Under a Gaussian prior, the spreads are posterior SDs and the intervals are credible "
             "intervals, at the λ shown. There are no p-values."
         )
-    if (
-        gap := estimate.orthogonality().gap.max()
-    ) > _WORST_ACCEPTABLE_GAP and not estimate.separates:
+    gap = estimate.orthogonality().gap.max()
+    if gap > _WORST_ACCEPTABLE_GAP and not estimate.separates:
         yield f"The residuals are not orthogonal as the optimum requires: the gap is {gap:.1e}."
