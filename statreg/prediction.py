@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from numbers import Real
 from typing import Any
@@ -16,7 +16,7 @@ from statreg.design.layout import Design
 from statreg.design.rows import Rows
 from statreg.design.source import Ranges
 from statreg.errors import InputError, check_choice, check_number, counted, listing, warn
-from statreg.families.location import unbiasing
+from statreg.families import Family
 from statreg.inference import wald
 from statreg.inference.covariance import Uncertainty, unless_unseen
 from statreg.inference.estimate import Estimate
@@ -85,8 +85,8 @@ class Predictor:
             raise InputError(f"kind='mean' does not apply here. {reason}")
         if kind == "prediction" and self.needs_held_out_noise(uncertainty):
             noise = self.held_out_noise
-        elif family.is_location and family.learnt:
-            family = family.with_values(inflation=unbiasing(estimate.nobs, estimate.edf) ** 0.5)
+        else:
+            family = family.for_prediction(estimate.nobs, estimate.edf)
         bounds = partial(_bounds, estimate.coef, family, uncertainty, noise, kind, alpha)
         return self._on(table, bounds, weights, ["mean", "se", "lower", "upper"])
 
@@ -158,13 +158,13 @@ def _on_frame(
     return pd.DataFrame(result, frame.index, names, copy=False)
 
 
-def far_inputs(rows: Rows, ranges: Ranges) -> Ranges:
-    """The inputs that these rows take further past their training range than their basis reaches.
+def far_inputs(inputs: Iterable[tuple[str, float, Array]], ranges: Ranges) -> Ranges:
+    """The `numeric_inputs` that go further past their training range than their basis reaches.
 
-    Each comes with its range in these rows.
+    Each comes with its own range.
     """
     far = {}
-    for name, reach, values in rows.numeric_inputs():
+    for name, reach, values in inputs:
         low, high = ranges[name]
         margin = reach * (high - low) if reach < np.inf else reach
         if values.size and (values.min() < low - margin or values.max() > high + margin):
@@ -176,7 +176,7 @@ def _warn_if_far(rows: Rows, ranges: Ranges) -> None:
     def between(ends: tuple[float, float]) -> str:
         return f"{ends[0]:.6g} to {ends[1]:.6g}"
 
-    if far := far_inputs(rows, ranges):
+    if far := far_inputs(rows.numeric_inputs(), ranges):
         named, others = [*far][:_INPUTS_NAMED], [*far][_INPUTS_NAMED:]
         details = "; ".join(
             f"{name} was fitted on {between(ranges[name])}, and here runs from {between(far[name])}"
@@ -188,7 +188,7 @@ def _warn_if_far(rows: Rows, ranges: Ranges) -> None:
 
 def _bounds(
     coef: Array,
-    family: Any,
+    family: Family,
     uncertainty: Uncertainty,
     noise: Array | None,
     kind: str,

@@ -54,30 +54,31 @@ class Uncertainty(NamedTuple):
     # The part of the classical covariance that a sandwich cannot show; see `unseen.py`.
     unseen: Factored | None = None
 
-    def variances(self, rows: Array, curved: bool = False) -> Array:
-        """The variance of each row's combination of the coefficients, or NaN if it has none.
+    def variances(
+        self, X: Matrix | Array, centre: Array | None = None, curved: bool = False
+    ) -> Array:
+        """(x − c)ᵀV(x − c) for each row x and the `centre` c, or NaN if it has no variance.
 
-        Through a `curved` link, an average leans a little on every coefficient.
+        A `Matrix` must have the design's sparse columns. Through a `curved` link, an average leans
+        a little on every coefficient.
         """
-        if self.matrix is None:
-            return np.full(len(rows), np.nan)
-        seen = (rows.T * self.matrix.times(rows.T)).sum(axis=0)
-        if self.unseen is None:
-            return seen
-        unseen = self.unseen.quadratic(Matrix(rows.T))
-        return unless_unseen(seen, unseen, _THROUGH_A_CURVE if curved else _ROUNDING)
-
-    def row_variances(self, X: Matrix, centre: Array) -> Array:
-        """`variances` of many rows x less one `centre` c: xᵀVx − 2xᵀVc + cᵀVc keeps X sparse."""
 
         def under(V: Factored) -> Array:
+            rows = X if isinstance(X, Matrix) else Matrix(X.T)
+            if rows is X or V.base is None:
+                squares = V.quadratic(rows)
+            else:
+                squares = (rows.dense * V.times(rows.dense)).sum(axis=0)
+            if centre is None:
+                return squares
+            # Multiplied out, so that a large factor's columns stay sparse.
             moved = V.times(centre)
-            return V.quadratic(X) - 2 * X.times(moved) + centre @ moved
+            return squares - 2 * rows.times(moved) + centre @ moved
 
         if self.matrix is None:
             return np.full(X.shape[0], np.nan)
-        seen = under(self.matrix)
-        return seen if self.unseen is None else unless_unseen(seen, under(self.unseen))
+        seen, allowed = under(self.matrix), _THROUGH_A_CURVE if curved else _ROUNDING
+        return seen if self.unseen is None else unless_unseen(seen, under(self.unseen), allowed)
 
 
 def unless_unseen(variances: Array, unseen: Array, allowed: float = _ROUNDING) -> Array:
@@ -150,7 +151,7 @@ class HC(Covariance):
 
     def estimate(self, fitted: Estimate) -> Uncertainty:
         label, variant = f"HC{self.variant}", self.variant
-        if variant >= 2 and not fitted.family.has_hat_matrix:
+        if variant >= 2 and fitted.family.is_robust:
             raise InputError(f"{label} is not defined for {fitted.family.name} noise. Use 'HC1'.")
         bread = robust_bread(fitted, label)
         family, portable = fitted.family, fitted.with_rows(None)

@@ -160,7 +160,7 @@ class Estimate:
     def pearson_residuals(self, block: Block, eta: Array | None = None) -> Array:
         """For additive noise, these are the residuals as they would be at weight 1."""
         eta = self.eta(block) if eta is None else eta
-        return residuals.standardised(self._solution, block, eta)
+        return self.family.pearson_residuals(block.y, eta, block.w)
 
     def information(self, block: Block) -> PerRow:
         """Each row's W in XᵀWX."""
@@ -340,7 +340,7 @@ class Estimate:
         """The deviance of the intercept and offset alone, at the same noise parameters."""
         if not self.family.is_quadratic:
             intercept = (np.arange(len(self.coef)) == 0) & self.has_intercept
-            return self.submodel(intercept, self.family.with_values(learnt=()))[1]
+            return self.submodel(intercept, self.family.fixed())[1]
         hessian, gradient, total = self.rows.cross_products
         explained = gradient[0] ** 2 / hessian.diagonal[0] if self.has_intercept else 0.0
         return float(total - explained) if total - explained > _CANCELLED * total else 0.0
@@ -354,7 +354,7 @@ class Estimate:
         """Laplace's approximation, exact for Gaussian noise. Flat columns have density 1."""
         if self.has_l1 or self.inverse is None:
             return np.nan
-        family: Any = self.family
+        family = self.family
         coef, kept, llf = self.coef, self.inverse.kept, self.totals.llf
         loss_scale = family.loss_scale
         if family.is_quadratic and family.learnt and loss_scale:

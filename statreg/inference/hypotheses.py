@@ -66,7 +66,7 @@ def test(
 
 
 def overall_test(fitted: Estimate, uncertainty: Uncertainty, classical: bool) -> WaldTest:
-    """That every coefficient but the intercept is zero: by the deviance, if errors are classical."""
+    """That every coefficient but the intercept is zero: by deviance, if errors are classical."""
     tested = np.flatnonzero(fitted.active)[int(fitted.has_intercept) :]
     count, df = len(tested), uncertainty.df
     if count and fitted.family.is_quadratic and classical:
@@ -112,7 +112,11 @@ class Restriction(NamedTuple):
         free = free * norms[:, None]
         free = free[columns] / np.maximum(np.linalg.norm(free, axis=0), TINY)
         factor, order = linalg.qr(free.T, mode="r", pivoting=True)
-        rank = (np.abs(factor.diagonal()) > _ZERO_PIVOT).sum() if count is None else len(columns) - count
+        rank = (
+            (np.abs(factor.diagonal()) > _ZERO_PIVOT).sum()
+            if count is None
+            else len(columns) - count
+        )
         tested, anchors = columns[order[rank:]], columns[order[:rank]]
         slopes = triangular.solve(factor[:rank, :rank], factor[:rank, rank:]).T
         return cls(tested, anchors, slopes * norms[anchors] / norms[tested, None])

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from statreg.linalg import TINY, Array
+from statreg.families import Quantile
+from statreg.linalg import Array
 from statreg.linalg.blocks import Block, Source, total
 from statreg.solvers import Solution
 
@@ -39,21 +40,16 @@ class Totals(NamedTuple):
 def scores(solution: Solution, block: Block, eta: Array | None = None) -> Array:
     """ψ for each row, from its actual residual. Only a row that sits on a kink needs the solver."""
     eta = block.eta(solution.coef) if eta is None else eta
-    score = solution.family.derivatives(block.y, eta, block.w)[0]
-    if solution.scores is None:
+    family = solution.family
+    score = family.derivatives(block.y, eta, block.w)[0]
+    if solution.scores is None or not isinstance(family, Quantile):
         return score
-    family: Any = solution.family
     near = _KINK_WIDTH * family.smoothing / block.w + _ROUNDING * np.abs(block.y)
     return np.where(np.abs(block.y - eta) <= near, solution.scores[block.span], score)
 
 
 def standardised(solution: Solution, block: Block, eta: Array) -> Array:
-    """Pearson residuals; for additive noise, the residuals as they would be at weight 1."""
-    family: Any = solution.family
-    if family.is_location:
-        return (block.y - family.mean(eta)) / family.noise_factor(block.w)
-    information = np.maximum(family.information(block.y, eta, block.w), TINY)
-    return family.derivatives(block.y, eta, block.w)[0] / np.sqrt(information)
+    return solution.family.pearson_residuals(block.y, eta, block.w)
 
 
 def totals(rows: Source, solution: Solution) -> Totals:
@@ -62,7 +58,7 @@ def totals(rows: Source, solution: Solution) -> Totals:
     def sums(block: Block) -> tuple[Totals, list[float]]:
         y, w, eta = block.y, block.w, block.eta(coef)
         residual, score = y - family.mean(eta), scores(solution, block, eta)
-        e = standardised(solution, block, eta)
+        e = family.pearson_residuals(y, eta, w)
         squared = e * e
         found = Totals(
             total(w, len(y)),
@@ -99,7 +95,7 @@ class Orthogonality(NamedTuple):
 
 def orthogonality(sums: Totals, solution: Solution, shift: Array) -> Orthogonality:
     coef, norms = solution.coef, np.sqrt(sums.column_squares)
-    expected = solution.penalty.balance(coef, sums.inner)
+    expected = solution.penalty.subgradient(coef, sums.inner)
     # A perfect fit's residuals are rounding, and have no direction to be measured against.
     fitted_size = np.linalg.norm(norms * coef) * sums.curvature / sums.weight
     size = norms * (sums.score_squares**0.5 + _PERFECT_FIT * fitted_size)

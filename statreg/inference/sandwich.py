@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse as sp
 
 from statreg.errors import InputError
+from statreg.families import Quantile
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, add
@@ -134,7 +135,7 @@ def robust_bread(fitted: Estimate, name: str) -> Factored:
 def observed_bread(fitted: Estimate) -> Factored | None:
     """The inverse of the observed curvature, or None if that is singular."""
     assert fitted.inverse is not None
-    if fitted.family.has_hat_matrix:
+    if not fitted.family.is_robust:
         return fitted.inverse.matrix
     curvature = _observed_curvature(fitted)
 
@@ -155,10 +156,11 @@ def observed_bread(fitted: Estimate) -> Factored | None:
 
 
 def _observed_curvature(fitted: Estimate) -> Callable[[Block], Array]:
-    family: Any = fitted.family
-    coef = fitted.coef
-    if family.is_smooth:
-        return lambda block: family.derivatives(block.y, block.eta(coef), block.w)[1] * 1.0
+    family, coef = fitted.family, fitted.coef
+    if not isinstance(family, Quantile):
+        return lambda block: np.asarray(
+            family.derivatives(block.y, block.eta(coef), block.w)[1], float
+        )
     # Hendricks and Koenker: a row's density is 2h over the gap between its quantiles at τ ± h.
     step = family.bandwidth(fitted.nobs)
     low, high = (

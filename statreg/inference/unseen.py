@@ -15,11 +15,10 @@ import numpy as np
 from scipy import linalg
 from scipy import sparse as sp
 
-from statreg.families import Family
 from statreg.inference.aliasing import rounding_at
 from statreg.inference.estimate import Estimate
 from statreg.inference.sandwich import Meat
-from statreg.linalg import EPSILON, Array, triangular
+from statreg.linalg import Array, triangular
 from statreg.linalg.blocks import Block, mixed
 from statreg.linalg.factored import Factored
 from statreg.linalg.matrix import Matrix

@@ -11,8 +11,12 @@ from scipy import sparse as sp
 
 from statreg.design.build import RowCounts
 from statreg.design.layout import Design
+from statreg.design.variables import numeric_inputs
 from statreg.errors import InputError
+from statreg.families import Huber
 from statreg.fitted import FittedModel, SavedResults
+from statreg.formula.factors import LevelNumbers
+from statreg.formula.nodes import Expansion
 from statreg.inference.covariance import Uncertainty
 from statreg.inference.estimate import Estimate
 from statreg.inference.residuals import Totals
@@ -23,16 +27,8 @@ from statreg.solvers import Solution
 from statreg.solvers.rank import Aliasing
 from statreg.spec import FitSpec
 from statreg.storage import records
-from statreg.design.layout import Design
-from statreg.design.variables import numeric_inputs
-from statreg.families import Huber
-from statreg.fitted import FittedModel
-from statreg.formula.factors import LevelNumbers
-from statreg.formula.nodes import Expansion
-from statreg.storage.designs import nodes_of
-from statreg.storage.settings import BASES
-from statreg.storage.designs import read_design, write_design
-from statreg.storage.settings import COVARIANCES, FAMILIES, PRIORS
+from statreg.storage.designs import nodes_of, read_design, write_design
+from statreg.storage.settings import BASES, COVARIANCES, FAMILIES, PRIORS
 from statreg.storage.values import Reader, Writer
 from statreg.tuning.groups import Group
 from statreg.tuning.path import Path

@@ -17,8 +17,8 @@ from saved import make
 
 import statreg as sr
 from statreg.storage import archive, records
-from statreg.storage.schema import NUMBER, Record
 from statreg.storage.archive import upgraded
+from statreg.storage.schema import NUMBER, Record
 from statreg.storage.values import Reader, Writer
 
 # With this set, each field gets every edit and not just one, which takes minutes.
