@@ -1,9 +1,8 @@
-"""Columns from outside a model, set against it: what it spans of them, and what it misses."""
+"""The span of a fit's columns: combinations of them, and projections of other columns on it."""
 
 from __future__ import annotations
 
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,27 +10,36 @@ from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block
 
-
-class Projection(NamedTuple):
-    """Regressions on the model's columns: p×k coefficients and n×k residuals."""
-
-    coef: Array
-    left: Array
+# Past this variance inflation, the normal equations lose digits that matter to a test.
+_ILL_CONDITIONED = 1e3
 
 
-def project(estimate: Estimate, columns: Array) -> Projection:
-    """Regress n×k columns on the model's, under its information weights and its prior."""
+def information(estimate: Estimate) -> Array:
+    """Each row's W in XᵀWX."""
+    rows = estimate.local_rows
+    if estimate.family.is_quadratic:
+        return np.broadcast_to(rows.w, estimate.nobs)
+    return rows.each(lambda block: np.broadcast_to(estimate.information(block), len(block.y)))
+
+
+def combination(estimate: Estimate, coef: Array) -> Array:
+    """Xβ for any coefficients, with no offset."""
+    return estimate.local_rows.each(lambda block: block.X.times(coef))
+
+
+def project(estimate: Estimate, columns: Array) -> tuple[Array, Array]:
+    """Regress n×k columns Z on the model's: B = (XᵀWX + P)⁻¹XᵀWZ, and the residuals Z − XB."""
     assert estimate.inverse is not None
     rows, inverse, l2 = estimate.informed, estimate.inverse.matrix, estimate.penalty.l2
-    coef, left = np.zeros((rows.p, columns.shape[1])), np.array(columns, float, order="F")
+    coef, residuals = np.zeros((rows.p, columns.shape[1])), np.array(columns, float, order="F")
 
     def subtract(step: Array, block: Block) -> None:
-        left[block.span] -= block.X.times(step)
+        residuals[block.span] -= block.X.times(step)
 
-    # A second round recovers the digits that the normal equations lose on a difficult design.
-    for _ in range(1 if estimate.inverse.inflation < 1e3 else 2):
-        inner = rows.sum(lambda block: block.X.inner((left[block.span].T * block.w).T))
+    # One round of iterative refinement recovers the digits lost on a difficult design.
+    for _ in range(1 if estimate.inverse.inflation < _ILL_CONDITIONED else 2):
+        inner = rows.sum(lambda block: block.X.inner((residuals[block.span].T * block.w).T))
         step = inverse.times(inner - l2[:, None] * coef)
         rows.sum(partial(subtract, step))
         coef += step
-    return Projection(coef, left)
+    return coef, residuals

@@ -203,11 +203,11 @@ class _Share(NamedTuple):
     centre: Array
 
     def value(self, block: Block) -> Array:
-        coef = self.fit.estimate.solution.coef * self.chosen
+        coef = self.fit.estimate.coef * self.chosen
         return block.X.times(coef) - self.centre @ coef
 
     def with_residuals(self, block: Block) -> Array:
-        family, eta = self.fit.family, block.eta(self.fit.estimate.solution.coef)
+        family, eta = self.fit.family, block.eta(self.fit.estimate.coef)
         with np.errstate(divide="ignore", invalid="ignore"):
             return self.value(block) + (block.y - family.mean(eta)) / family.mean_slope(eta)
 

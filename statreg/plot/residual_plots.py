@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from statreg.analysis.row_values import pearson_residuals
 from statreg.arguments import check_fit, rows_in_memory
 from statreg.errors import InputError, check_choice, check_count, counted
 from statreg.linalg import Array
@@ -68,14 +67,13 @@ def residuals(fit: Fit, panel: str | None = None, *, named: int = 3, ax: Any = N
 
 
 def _measures(fit: Fit) -> pd.DataFrame:
-    estimate = fit.estimate
-    rows, solution = rows_in_memory(fit, "plot.residuals()"), estimate.solution
+    rows, estimate = rows_in_memory(fit, "plot.residuals()"), fit.estimate
     if not fit.df_resid:
         raise InputError("the fit passes through every row, so it has no residuals to draw.")
     no_leverage = estimate.inverse is None
     measures = pd.DataFrame(index=rows.index) if no_leverage else fit.influence()
-    measures["fitted"] = rows.each(lambda block: block.eta(solution.coef))
-    measures["residual"] = pearson_residuals(estimate)
+    measures["fitted"] = rows.each(estimate.eta)
+    measures["residual"] = rows.each(estimate.pearson_residuals)
     if no_leverage:
         measures["standardized"] = measures["residual"].to_numpy() / fit.scale**0.5
         measures["leverage"] = measures["cooks_distance"] = np.nan

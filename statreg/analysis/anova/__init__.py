@@ -15,13 +15,13 @@ from statreg.analysis.anova.reduction import Reducer, Row, warn_if_untestable
 from statreg.design import coding
 from statreg.design.layout import Design
 from statreg.errors import InputError, check_choice, listing
+from statreg.fitted import FittedModel
 from statreg.formula.nodes import Categories
 from statreg.inference.aliasing import null_vectors
 from statreg.linalg import Array
-from statreg.result import Fit
 
 
-def anova(fit: Fit, *others: Fit, type: int | None = None) -> pd.DataFrame:
+def anova(fit: FittedModel, *others: FittedModel, type: int | None = None) -> pd.DataFrame:
     """Test each term of one fit, or each of several nested fits against the next smaller.
 
     Least squares gets F = (sum_sq / df) / scale. Binomial and Poisson fits get the likelihood
@@ -62,7 +62,7 @@ def anova(fit: Fit, *others: Fit, type: int | None = None) -> pd.DataFrame:
     0.669
     """
     for model in (fit, *others):
-        if not isinstance(model, Fit):
+        if not isinstance(model, FittedModel):
             raise InputError(
                 f"anova takes fits, not {model.__class__.__name__}. Write anova(fit, type=2) or "
                 "anova(small, large)."
@@ -83,7 +83,7 @@ def anova(fit: Fit, *others: Fit, type: int | None = None) -> pd.DataFrame:
     return _with_smooths(fit) if fit.smooths else _by_term(fit, type)
 
 
-def _with_smooths(fit: Fit) -> pd.DataFrame:
+def _with_smooths(fit: FittedModel) -> pd.DataFrame:
     """Wald tests: of each smooth as a whole, and of the other terms at the smooths' averages."""
     reducer, terms = Reducer(fit), fit.design.terms
     owners = {at: group for group in fit.smooths for at in group.terms}
@@ -100,7 +100,7 @@ def _with_smooths(fit: Fit) -> pd.DataFrame:
     return _table(reducer, [*rows], [*rows.values()])
 
 
-def _by_term(fit: Fit, type: int) -> pd.DataFrame:
+def _by_term(fit: FittedModel, type: int) -> pd.DataFrame:
     reducer = Reducer(fit, in_order=type == 1)
     rows = [model.between(*masks) for model, *masks in _comparisons(reducer, type)]
     return _table(reducer, [term.name for term in fit.design.terms if term.variables], rows)
@@ -132,16 +132,9 @@ def _comparisons(reducer: Reducer, type: int) -> Iterator[tuple[Reducer, Array, 
         if type == 2 and _coding_changes(design, order):
             model, first = _reordered(design, order), order.index(at)
             after = list(range(first + 1, len(sets)))
-            yield reducer.recoded(model), _mask(model, [first, *after]), _mask(model, after)
+            yield reducer.recoded(model), model.columns_of([first, *after]), model.columns_of(after)
         else:
-            yield reducer, _mask(design, [at, *later]), _mask(design, later)
-
-
-def _mask(design: Design, terms: list[int]) -> Array:
-    mask = np.zeros(len(design.names), bool)
-    for at in terms:
-        mask[design.terms[at].columns] = True
-    return mask
+            yield reducer, design.columns_of([at, *later]), design.columns_of(later)
 
 
 def _coding_changes(design: Design, order: list[int]) -> bool:
@@ -201,7 +194,7 @@ def _sum_coded(design: Design) -> Design:
     return other
 
 
-def _refuse_aliased_interactions(fit: Fit) -> None:
+def _refuse_aliased_interactions(fit: FittedModel) -> None:
     involved = fit.estimate.aliased | null_vectors(fit.estimate).any(axis=1)
     terms = [t.name for t in fit.design.terms if len(t.variables) > 1 and involved[t.columns].any()]
     if terms:

@@ -8,20 +8,21 @@ import numpy as np
 import pandas as pd
 
 from statreg import limits
-from statreg.analysis.anova.reduction import Loss, Reducer, Row, warn_if_untestable
-from statreg.analysis.projection import project
-from statreg.analysis.row_values import information, product
-from statreg.arguments import rows_in_memory
+from statreg.analysis.anova.reduction import Reducer, Reduction, Row, warn_if_untestable
+from statreg.analysis.projection import combination, information, project
+from statreg.arguments import rows_in_memory, same_rows
 from statreg.errors import InputError
+from statreg.fitted import FittedModel
 from statreg.inference.hypotheses import Restriction
 from statreg.linalg import Array
-from statreg.result import Fit
 
 # The share of a column that may lie outside the larger model, as rounding.
 _OUTSIDE = 1e-6
+# Two combinations of columns that differ by less than this share of their size are the same.
+_SAME = 1e-10
 
 
-def compare_nested(fits: list[Fit]) -> pd.DataFrame:
+def compare_nested(fits: list[FittedModel]) -> pd.DataFrame:
     """A row for each fit, smallest first, with its test against the one before."""
     fits = sorted(fits, key=lambda fit: fit.edf)
     for small, large in pairwise(fits):
@@ -41,14 +42,10 @@ def compare_nested(fits: list[Fit]) -> pd.DataFrame:
     return largest.labelled(table)
 
 
-def _check_same_data(small: Fit, large: Fit) -> None:
+def _check_same_data(small: FittedModel, large: FittedModel) -> None:
     first, second = (rows_in_memory(fit, "comparing fits") for fit in (small, large))
     both = f"{small.formula!r} and {large.formula!r}"
-    # Repeated labels cannot tell rows apart, so then the positions must agree as well.
-    by_position = not first.index.is_unique and len(first.frame) == len(second.frame)
-    if not first.index.equals(second.index) or (
-        by_position and not np.array_equal(first.positions, second.positions)  # type: ignore[arg-type]
-    ):
+    if not same_rows(first, second):
         raise InputError(
             f"{both} were fitted on different rows ({first.n:,} and {second.n:,}). Drop the "
             "incomplete rows first, as with data.dropna(subset=...), and fit both on the result."
@@ -59,7 +56,7 @@ def _check_same_data(small: Fit, large: Fit) -> None:
         raise InputError(f"{both} have different weights. Fit both with the same weights=.")
 
 
-def _check_same_noise(small: Fit, large: Fit) -> None:
+def _check_same_noise(small: FittedModel, large: FittedModel) -> None:
     if repr(small.spec.family) != repr(large.spec.family):
         raise InputError(
             f"the fits have different noise models ({small.family.describe()}; "
@@ -72,7 +69,7 @@ def _check_same_noise(small: Fit, large: Fit) -> None:
         )
 
 
-def _test(small: Fit, large: Fit, largest: Reducer) -> Row:
+def _test(small: FittedModel, large: FittedModel, largest: Reducer) -> Row:
     moved = _check_nested(small, large)
     df, deviance = round(large.edf - small.edf), small.deviance - large.deviance
     if largest.by_deviance or not df:
@@ -80,12 +77,12 @@ def _test(small: Fit, large: Fit, largest: Reducer) -> Row:
     large = _with_cov_of(large, largest.fit)
     estimate = large.estimate
     restriction = Restriction.dropping(estimate, *_embedding(small, large), count=df)
-    statistic = restriction.tested_by(estimate.solution.coef - moved, large.uncertainty)
-    loss = Loss(df, deviance if large.family.is_quadratic else np.nan, statistic)
-    return Reducer(large).row(loss)
+    statistic = restriction.tested_by(estimate.coef - moved, large.uncertainty)
+    reduction = Reduction(df, deviance if large.family.is_quadratic else np.nan, statistic)
+    return Reducer(large).row(reduction)
 
 
-def _with_cov_of(fit: Fit, other: Fit) -> Fit:
+def _with_cov_of(fit: FittedModel, other: FittedModel) -> FittedModel:
     cov = other.spec.cov
     if fit.cov_type == other.cov_type:
         return fit
@@ -95,7 +92,7 @@ def _with_cov_of(fit: Fit, other: Fit) -> Fit:
     return fit.with_cov(cov)
 
 
-def _probe(fit: Fit) -> Array:
+def _probe(fit: FittedModel) -> Array:
     """Random coefficients that give every direction in the columns' span the same weight."""
     assert fit.estimate.inverse is not None
     matrix, random = fit.estimate.inverse.matrix, np.random.default_rng(0)
@@ -105,28 +102,29 @@ def _probe(fit: Fit) -> Array:
     return coef
 
 
-def _check_nested(small: Fit, large: Fit) -> Array:
+def _check_nested(small: FittedModel, large: FittedModel) -> Array:
     """Refuse fits that are not nested. Returns the coefficients for the change of offset."""
     # A random combination lies in the larger span only if every column does.
-    combination = product(small.estimate, _probe(small))
+    mixture = combination(small.estimate, _probe(small))
     offset, other = (
         fit.estimate.rows.each(lambda block: np.broadcast_to(block.offset, len(block.y)))
         if fit.design.offsets
         else np.zeros(fit.nobs)
         for fit in (small, large)
     )
-    columns, weights = np.array([combination, offset - other]).T, information(large.estimate)
-    found = project(large.estimate, columns)
-    sizes = weights @ columns**2 + [0, 1e-12 * (weights @ offset**2)]
-    if np.any(weights @ found.left**2 > _OUTSIDE**2 * sizes):
+    columns, weights = np.array([mixture, offset - other]).T, information(large.estimate)
+    coef, residuals = project(large.estimate, columns)
+    # Equal offsets differ by rounding alone, which is judged against their own size.
+    sizes = weights @ columns**2 + [0, _OUTSIDE**2 * (weights @ offset**2)]
+    if np.any(weights @ residuals**2 > _OUTSIDE**2 * sizes):
         raise InputError(
             f"{small.formula!r} is not nested in {large.formula!r}: the second cannot make all "
             "the fits that the first can. Use sr.compare for models that are not nested."
         )
-    return found.coef[:, 1]
+    return coef[:, 1]
 
 
-def _embedding(small: Fit, large: Fit) -> tuple[Array, Array]:
+def _embedding(small: FittedModel, large: FittedModel) -> tuple[Array, Array]:
     """The columns that only the larger fit has, and its coefficients for the smaller's own."""
     places = pd.Index(large.design.names).get_indexer(small.design.names)
     # A shifted column stands for its namesake only beside an intercept.
@@ -143,15 +141,15 @@ def _embedding(small: Fit, large: Fit) -> tuple[Array, Array]:
             f"{large.formula!r}, which is too many to match. Code their factors the same way."
         )
     columns = small.estimate.rows.each(lambda block: block.X.columns(own).to_array())
-    return dropped, project(large.estimate, columns).coef
+    return dropped, project(large.estimate, columns)[0]
 
 
-def _same_columns(small: Fit, large: Fit, shared: Array, places: Array) -> bool:
+def _same_columns(small: FittedModel, large: FittedModel, shared: Array, places: Array) -> bool:
     """Whether the columns of one name hold the same values in both fits."""
     assert small.estimate.inverse is not None
     coef = shared * np.random.default_rng(0).normal(size=len(shared)) / small.estimate.inverse.norms
     other = np.zeros(len(large.design.names))
     other[places[shared]] = coef[shared]
-    first, second = product(small.estimate, coef), product(large.estimate, other)
+    first, second = combination(small.estimate, coef), combination(large.estimate, other)
     gap = first - second - (first - second).mean() * small.design.has_intercept
-    return bool(np.abs(gap).max() <= 1e-10 * np.abs(first).max())
+    return bool(np.abs(gap).max() <= _SAME * np.abs(first).max())

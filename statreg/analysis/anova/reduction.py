@@ -12,21 +12,19 @@ import pandas as pd
 
 from statreg.design.layout import Design
 from statreg.errors import listing, warn
+from statreg.fitted import FittedModel
 from statreg.inference.covariance import UNSEEN
 from statreg.inference.estimate import Estimate
 from statreg.inference.hypotheses import Restriction
 from statreg.inference.wald import from_chi_squared, running_chi_squared
 from statreg.linalg import Array
 from statreg.linalg.factored import Factored
-from statreg.priors import Penalty
-from statreg.result import Fit
-from statreg.solvers import solve
 
 # df, sum_sq, F and p.
 Row = tuple[float, float, float, float]
 
 
-class Loss(NamedTuple):
+class Reduction(NamedTuple):
     """How much worse a smaller model is: parameters, deviance, and the test's χ² statistic."""
 
     df: int
@@ -37,14 +35,14 @@ class Loss(NamedTuple):
 class Reducer:
     """Smaller models of a fit. `in_order` promises that only its last columns are dropped."""
 
-    def __init__(self, fit: Fit, in_order: bool = False) -> None:
+    def __init__(self, fit: FittedModel, in_order: bool = False) -> None:
         self.fit, self.in_order = fit, in_order
         self.estimate, self.uncertainty, family = fit.estimate, fit.uncertainty, fit.family
         # The likelihood is trusted, and its noise needs no new estimate for each smaller model.
         self.by_deviance = not (fit.spec.cov.is_robust or self.estimate.is_map) and (
             family.is_quadratic or self.estimate.has_likelihood_ratios
         )
-        self._losses: dict[bytes, Loss] = {}
+        self._reductions: dict[bytes, Reduction] = {}
         self._running: dict[Factored, Array] = {}
 
     @property
@@ -66,34 +64,37 @@ class Reducer:
         design.shift = np.zeros(len(design.names))
         rows = self.estimate.rows.with_design(design)
         rows.learn_shift()
-        solution = solve(rows, self.fit.spec.family.begun(), Penalty.none(rows.p))
-        estimate = Estimate(rows, solution, rows.n, design.shift, design.has_intercept)
+        estimate = Estimate.of(rows, self.fit.spec.family.begun())
         return Reducer(replace(self.fit, design=design, estimate=estimate))
 
     def between(self, more: Array, fewer: Array) -> Row:
         """Test the model that drops `more` columns against the one that drops `fewer`."""
-        pairs = zip(self._loss(more), self._loss(fewer), strict=True)
-        return self.row(Loss._make(small - large for small, large in pairs))
+        pairs = zip(self._reduction(more), self._reduction(fewer), strict=True)
+        return self.row(Reduction._make(small - large for small, large in pairs))
 
-    def row(self, loss: Loss) -> Row:
-        if not loss.df:
+    def row(self, reduction: Reduction) -> Row:
+        if not reduction.df:
             return 0, 0.0, np.nan, np.nan
-        test = from_chi_squared(np.maximum(loss.statistic, 0), loss.df, self.uncertainty.df)
-        return loss.df, np.maximum(loss.deviance, 0), test.fvalue, test.pvalue
+        test = from_chi_squared(
+            np.maximum(reduction.statistic, 0), reduction.df, self.uncertainty.df
+        )
+        return reduction.df, np.maximum(reduction.deviance, 0), test.fvalue, test.pvalue
 
-    def of_deviance(self, df: int, deviance: float) -> Loss:
+    def of_deviance(self, df: int, deviance: float) -> Reduction:
         estimate = self.estimate
         scale = estimate.dispersion if estimate.family.is_quadratic else estimate.family.loss_scale
         with np.errstate(divide="ignore", invalid="ignore"):
-            return Loss(df, deviance, float(np.divide(deviance, scale)))
+            return Reduction(df, deviance, float(np.divide(deviance, scale)))
 
-    def _loss(self, dropped: Array) -> Loss:
+    def _reduction(self, dropped: Array) -> Reduction:
         key = np.packbits(dropped).tobytes()
-        if key not in self._losses:
-            self._losses[key] = self._measured(dropped) if dropped.any() else Loss(0, 0.0, 0.0)
-        return self._losses[key]
+        if key not in self._reductions:
+            self._reductions[key] = (
+                self._measured(dropped) if dropped.any() else Reduction(0, 0.0, 0.0)
+            )
+        return self._reductions[key]
 
-    def _measured(self, dropped: Array) -> Loss:
+    def _measured(self, dropped: Array) -> Reduction:
         matrix, is_quadratic = self.uncertainty.matrix, self.fit.family.is_quadratic
         assert matrix is not None
         df, deviance = 0, np.nan
@@ -101,7 +102,8 @@ class Reducer:
             # For least squares the unscaled Wald statistic is the sum of squares, with no refit.
             df, deviance = self._wald(dropped, self._unscaled)
         if np.isnan(deviance) and (df or self.by_deviance):
-            df, deviance = self._refitted(~dropped)
+            rank, deviance = self.estimate.submodel(~dropped)
+            df, deviance = round(self.estimate.edf) - rank, deviance - self.estimate.deviance
         if self.by_deviance:
             return self.of_deviance(df, deviance)
         if self.uncertainty.unseen is None:
@@ -109,8 +111,8 @@ class Reducer:
         else:
             restriction = Restriction.dropping(self.estimate, dropped)
             df = len(restriction.tested)
-            statistic = restriction.tested_by(self.estimate.solution.coef, self.uncertainty)
-        return Loss(df, deviance, statistic)
+            statistic = restriction.tested_by(self.estimate.coef, self.uncertainty)
+        return Reduction(df, deviance, statistic)
 
     @cached_property
     def _unscaled(self) -> Factored | None:
@@ -124,9 +126,9 @@ class Reducer:
 
     def _wald(self, dropped: Array, matrix: Factored) -> tuple[int, float]:
         """The degrees of freedom and the χ² of dropping some columns."""
-        coef, active = self.estimate.solution.coef, self.estimate.active
+        coef, active = self.estimate.coef, self.estimate.active
         # Dropping a column may free an earlier one that it had aliased.
-        has_dependent = self.estimate.solution.span.null.size > 0
+        has_dependent = self.estimate.aliasing.null.size > 0
         if not self.in_order or matrix.base is not None or has_dependent:
             restriction = Restriction.dropping(self.estimate, dropped)
             return len(restriction.tested), restriction.chi_squared(coef, matrix)
@@ -138,19 +140,8 @@ class Reducer:
         df = int((dropped & active).sum())
         return df, self._running[matrix][df]
 
-    def _refitted(self, kept: Array) -> tuple[int, float]:
-        """The parameters and the deviance that are lost by keeping only some columns."""
-        estimate, family = self.estimate, self.estimate.family
-        rows, coef, rank = estimate.rows, np.zeros(len(kept)), 0
-        if kept.any():
-            rows = rows.columns(kept)
-            solution = solve(rows, family, Penalty.none(rows.p))
-            coef, rank = solution.coef, int((~solution.span.aliased).sum())
-        deviance = rows.sum(lambda b: float(family.deviance(b.y, b.eta(coef), b.w).sum()))
-        return round(estimate.edf) - rank, deviance - estimate.deviance
 
-
-def warn_if_untestable(fit: Fit, names: list[str], rows: list[Row]) -> None:
+def warn_if_untestable(fit: FittedModel, names: list[str], rows: list[Row]) -> None:
     untested = [name for name, row in zip(names, rows, strict=True) if row[0] and np.isnan(row[2])]
     matrix = fit.uncertainty.matrix
     if untested and matrix is not None and matrix.scale > 0:

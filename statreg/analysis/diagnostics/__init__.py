@@ -8,19 +8,20 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from statreg.analysis.diagnostics.score import Scores
-from statreg.analysis.row_values import pearson_residuals, product
+from statreg.analysis.diagnostics.score import ScoreTests
+from statreg.analysis.projection import combination
 from statreg.arguments import rows_in_memory
 from statreg.families import Gaussian
+from statreg.fitted import FittedModel
 from statreg.inference import residuals, wald
+from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
-from statreg.priors import Penalty
-from statreg.result import Fit
-from statreg.solvers import solve
 
-_LEVEL = 0.05
+_ALPHA = 0.05
 # Past this many coefficients, a fit leaves marks on its own residuals that tests must allow for.
 _MANY = 50
+# Values of order 1 that vary by less than these are constant, but for rounding.
+_CONSTANT_SQUARE, _STRAIGHT = 1e-20, 1e-9
 
 
 class Check(NamedTuple):
@@ -34,7 +35,7 @@ class Check(NamedTuple):
 _EXACT = Check("none", np.nan, np.nan, np.nan, "The fit is exact: there is no noise to test.")
 
 
-def diagnostics(fit: Fit) -> pd.DataFrame:
+def diagnostics(fit: FittedModel) -> pd.DataFrame:
     """For each assumption that the family makes: `test`, `statistic`, `df`, `p`, `reading`."""
     rows_in_memory(fit, "diagnostics()")
     estimate = fit.estimate
@@ -42,51 +43,51 @@ def diagnostics(fit: Fit) -> pd.DataFrame:
         names = ["normality", "heteroscedasticity", "autocorrelation", "form"]
         checks = dict.fromkeys(names, _EXACT)
     else:
-        index, checks = product(estimate, estimate.solution.coef), {}
+        eta, checks = combination(estimate, estimate.coef), {}
         if fit.family.is_location:
-            checks = {"normality": _normality(fit), "heteroscedasticity": _variance(fit, index)}
+            checks = {"normality": _normality(fit), "heteroscedasticity": _variance(fit, eta)}
         elif not estimate.is_binary:
             checks = {"dispersion": _dispersion(fit)}
-        checks |= {"autocorrelation": _autocorrelation(fit), "form": _form(fit, index)}
+        checks |= {"autocorrelation": _autocorrelation(fit), "form": _form(fit, eta)}
     return pd.DataFrame(list(checks.values()), pd.Index(list(checks), name="assumption"))
 
 
 def _check(test: str, statistic: float, df: float, p: float, sound: str, doubtful: str) -> Check:
     if np.isnan(p):
         return Check(test, np.nan, np.nan, np.nan, "This model leaves nothing for the test to see.")
-    return Check(test, float(statistic), float(df), float(p), doubtful if p < _LEVEL else sound)
+    return Check(test, float(statistic), float(df), float(p), doubtful if p < _ALPHA else sound)
 
 
-def _normality(fit: Fit) -> Check:
+def _normality(fit: FittedModel) -> Check:
     shape = residuals.shape(fit.estimate.totals, fit.nobs)
     if fit.family.is_robust:
         advice = "This family does not assume that they are."
     elif shape.skew**2 > (shape.kurtosis - 3) ** 2 / 4:
         advice = "Prediction intervals are off; try transforming the response."
     else:
-        advice = "Prediction intervals are off" + "; try family='t'" * int(shape.kurtosis > 3) + "."
-    found = f"The residuals are not normal (skew {shape.skew:.2f}, kurtosis {shape.kurtosis:.2f})."
+        remedy = "; try family='t'" if shape.kurtosis > 3 else ""
+        advice = f"Prediction intervals are off{remedy}."
+    found = f"The residuals are not normal (skew {shape.skew:.2f}, kurtosis {shape.kurtosis:.2f}). "
     sound = "No sign that the residuals are not normal."
-    return _check(
-        "Jarque-Bera", shape.jarque_bera, 2, shape.jarque_bera_p, sound, f"{found} {advice}"
-    )
+    return _check("Jarque-Bera", shape.jarque_bera, 2, shape.jarque_bera_p, sound, found + advice)
 
 
-def _variance(fit: Fit, index: Array) -> Check:
+def _variance(fit: FittedModel, eta: Array) -> Check:
     """Koenker's form of the test, n R² of the squared residuals, which needs no normality."""
-    rows, n, squares = fit.estimate.rows, fit.nobs, pearson_residuals(fit.estimate) ** 2
+    rows, n = fit.estimate.local_rows, fit.nobs
+    squares = rows.each(fit.estimate.pearson_residuals) ** 2
     squares = squares / squares.mean() - 1
     total, test = squares @ squares, "Breusch-Pagan"
     few = rows.p <= n / 10 or (rows.p <= _MANY and not fit.estimate.is_map)
     if rows.has_intercept and few and not rows.wide:
         second = rows.with_response(lambda block: (squares[block.span], 1.0))
-        found = solve(second, Gaussian().begun(), Penalty.none(rows.p))
-        explained, df = total - (found.rss or 0.0), int((~found.span.aliased).sum()) - 1
+        found = Estimate.of(second, Gaussian().begun())
+        explained, df = total - found.ssr, int((~found.aliased).sum()) - 1
     else:
-        centred, test = index - index.mean(), "Breusch-Pagan on the fitted values"
-        df = int(np.ptp(index) > 0)
+        centred, test = eta - eta.mean(), "Breusch-Pagan on the fitted values"
+        df = int(np.ptp(eta) > 0)
         explained = (centred @ squares) ** 2 / (centred @ centred) if df else 0.0
-    statistic = n * max(explained, 0.0) / total if df and total > 1e-20 * n else np.nan
+    statistic = n * max(explained, 0.0) / total if df and total > _CONSTANT_SQUARE * n else np.nan
     advice = _standard_errors(fit, fit.spec.cov.is_robust, "cov='HC3'")
     if not fit.family.is_smooth:
         advice = "Other quantiles will have other slopes."
@@ -95,7 +96,7 @@ def _variance(fit: Fit, index: Array) -> Check:
     return _check(test, statistic, df, special.chdtrc(df, statistic), sound, doubtful)
 
 
-def _dispersion(fit: Fit) -> Check:
+def _dispersion(fit: FittedModel) -> Check:
     pearson, df = fit.estimate.totals.powers[1], fit.df_resid
     advice = _standard_errors(fit, fit.spec.cov.is_robust, "cov='HC3'")
     doubtful = f"The variance is {pearson / df:.3g} times what the family allows. {advice}"
@@ -103,8 +104,8 @@ def _dispersion(fit: Fit) -> Check:
     return _check("Pearson chi-squared", pearson, df, special.chdtrc(df, pearson), sound, doubtful)
 
 
-def _autocorrelation(fit: Fit) -> Check:
-    estimate, scores = fit.estimate, Scores(fit, robust=False)
+def _autocorrelation(fit: FittedModel) -> Check:
+    estimate, scores = fit.estimate, ScoreTests(fit, robust=False)
     root = np.sqrt(np.maximum(scores.weights, 1e-300))
     e = scores.psi / root
     correlation, test = (e[1:] @ e[:-1]) / (e @ e), "Breusch-Godfrey"
@@ -128,19 +129,19 @@ def _autocorrelation(fit: Fit) -> Check:
     return _check(test, found.fvalue, 1, found.pvalue, sound, doubtful)
 
 
-def _form(fit: Fit, index: Array) -> Check:
+def _form(fit: FittedModel, eta: Array) -> Check:
     """Ramsey's RESET: do the square and cube of the linear predictor add anything?"""
     found = wald.from_chi_squared(np.nan, 0, np.inf)
     has_intercept = fit.design.has_intercept
-    if fit.estimate.inverse is not None and np.ptp(index) > 0:
-        scores, centred = Scores(fit), index - index.mean() * has_intercept
+    if fit.estimate.inverse is not None and np.ptp(eta) > 0:
+        scores, centred = ScoreTests(fit), eta - eta.mean() * has_intercept
         unit = centred / np.abs(centred).max()
         powers = np.array([unit * unit, unit * unit * unit]).T
         if fit.estimate.is_map:
             # A prior leaves some of the fit in the residuals, which must not pass for curvature.
             lines, root = np.array([unit**0, unit]).T, np.sqrt(scores.weights)[:, None]
             bent = powers - lines @ np.linalg.lstsq(lines * root, powers * root, rcond=None)[0]
-            powers = bent * (np.abs(bent).max(axis=0) > 1e-9)
+            powers = bent * (np.abs(bent).max(axis=0) > _STRAIGHT)
         found = scores.jointly(powers)
     doubtful = (
         "The residuals bend with the fitted values. Try poly(), rbf(), an interaction or a "
@@ -150,7 +151,7 @@ def _form(fit: Fit, index: Array) -> Check:
     return _check("RESET", found.fvalue, found.df_num, found.pvalue, sound, doubtful)
 
 
-def _standard_errors(fit: Fit, allowed_for: bool, remedy: str) -> str:
+def _standard_errors(fit: FittedModel, allowed_for: bool, remedy: str) -> str:
     if fit.estimate.has_l1:
         return "Prediction intervals do not allow for it."
     if allowed_for:

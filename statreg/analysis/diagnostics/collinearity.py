@@ -5,15 +5,17 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from statreg.fitted import FittedModel
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
-from statreg.result import Fit
-from statreg.solvers.hessian import cross_products
 
+# A determinant costs the cube of its size, so a term with more columns gets no GVIF.
 _MOST_IN_DETERMINANT = 2_000
+# A column with less than this share of its square left after centring is constant.
+_CONSTANT = 1e-14
 
 
-def collinearity(fit: Fit) -> pd.DataFrame:
+def collinearity(fit: FittedModel) -> pd.DataFrame:
     """For each column but the intercept: its slope with and without the others, and its VIF.
 
     `marginal_slope` is cov(f, y)/var(f). `gvif` is Fox and Monette's VIF for the column's whole
@@ -51,9 +53,8 @@ class _Moments:
     """XᵀWX about the columns' means; about zero in a model with no intercept."""
 
     def __init__(self, estimate: Estimate) -> None:
-        self.estimate, self.hessian = estimate, cross_products(estimate.informed).hessian
-        inverse = estimate.inverse
-        self.active = np.array(estimate.active if inverse is None else inverse.kept)
+        self.estimate, self.hessian = estimate, estimate.hessian
+        self.active = np.array(estimate.kept)
         self.sums = self.means = np.zeros(len(self.active))
         if estimate.has_intercept:
             self.sums = self.hessian.times(np.eye(1, len(self.active))[0])
@@ -61,11 +62,11 @@ class _Moments:
 
     def diagonal(self) -> Array:
         centred = self.hessian.diagonal - self.sums * self.means
-        return np.where(centred > 1e-14 * self.hessian.diagonal, centred, 0.0)
+        return np.where(centred > _CONSTANT * self.hessian.diagonal, centred, 0.0)
 
     def with_response(self) -> Array:
         """The same moments with the working response Xβ + ψ/W, which for least squares is y."""
-        coef, inner = self.estimate.solution.coef.copy(), self.estimate.totals.inner
+        coef, inner = self.estimate.coef.copy(), self.estimate.totals.inner
         coef[0] *= not self.estimate.has_intercept
         products = self.hessian.times(coef) + inner
         return products - self.means * products[0]
@@ -79,7 +80,8 @@ class _Moments:
         mask = min(mask, self.active & ~mask, key=np.count_nonzero)
         if mask.sum() > _MOST_IN_DETERMINANT or not mask.any():
             return np.nan if mask.any() else 0.0
-        gram = self.hessian.among(mask).explicit().part(slice(None), slice(None))
+        every = np.arange(mask.sum())
+        gram = self.hessian.among(mask).explicit().part(every, every)
         gram = gram - np.outer(self.sums[mask], self.means[mask])
         gram += np.diag(self.estimate.penalty.l2[mask])
         inverse = self.estimate.inverse.matrix

@@ -9,23 +9,23 @@ import numpy as np
 import pandas as pd
 
 from statreg import limits
-from statreg.analysis.diagnostics.score import Scores
+from statreg.analysis.diagnostics.score import ScoreTests
 from statreg.arguments import rows_in_memory
 from statreg.data.frame import Frame
 from statreg.design.build import build
 from statreg.design.rows import Rows
 from statreg.errors import InputError, counted, listing, warn
+from statreg.fitted import FittedModel
 from statreg.formula.parse import parse
 from statreg.linalg import Array
 from statreg.linalg.matrix import Matrix
-from statreg.result import Fit
 from statreg.tuning.evidence.choose_bases import with_smooths
 
 # Stands for the response of the further terms' formula, and marks the rows that the fit used.
 _USED = "_residual_"
 
 
-def omitted(fit: Fit, against: str, scope: Mapping[str, Any]) -> pd.DataFrame:
+def omitted(fit: FittedModel, against: str, scope: Mapping[str, Any]) -> pd.DataFrame:
     """For each column z of further terms: zᵀψ, its size as a cosine, and the score test of z.
 
     For least squares the statistic is the t that z would have if it alone were added. It is NaN
@@ -35,20 +35,24 @@ def omitted(fit: Fit, against: str, scope: Mapping[str, Any]) -> pd.DataFrame:
         raise InputError(f"against must be terms such as 'I(x^2) + g', not {against!r}.")
     rows, estimate = rows_in_memory(fit, "orthogonality(against=)"), fit.estimate
     further = _further_rows(rows, against.strip().removeprefix("~"), scope)
-    design, scores = further.design, Scores(fit)
+    design, scores = further.design, ScoreTests(fit)
     own = np.arange(further.p) >= design.has_intercept
     if not own.any():
         raise InputError(f"against={against!r} has no terms. Name some, as in 'I(x^2) + g'.")
     present = np.zeros(len(rows.frame), bool)
     present[further.row_mask.rows] = True
     present = present[rows.row_mask.rows]
-    Z = _spread(further.whole().X.columns(own), present)
+    Z = _padded(further.whole().X.columns(own), present)
     inner = Z.inner(scores.psi)
     size = np.sqrt(Z.column_squares(rows.w) * estimate.totals.score_squares)
     gap = np.divide(np.abs(inner), size, out=np.zeros(len(size)), where=size > 0)
     statistic = p = np.full(len(gap), np.nan)
     if not estimate.has_l1 and estimate.inverse is not None:
-        _check_size(int((~scores.by_algebra(Z)).sum()), fit)
+        if (width := int((~scores.by_algebra(Z)).sum())) * fit.nobs > 4 * limits.CELLS:
+            raise InputError(
+                f"testing {width:,} columns on {fit.nobs:,} rows under this covariance "
+                f"({fit.cov_type}) is too large a job. Use fewer, or with_cov('classical')."
+            )
         statistic, p = scores.one_by_one(Z)
     inner += design.shift[own] * scores.psi[present].sum()
     columns = {"inner_product": inner, "expected": 0.0, "gap": gap, "statistic": statistic, "p": p}
@@ -77,16 +81,8 @@ def _further_rows(rows: Rows, against: str, scope: Mapping[str, Any]) -> Rows:
     return with_smooths(further, [])[0]
 
 
-def _spread(Z: Matrix, present: Array) -> Matrix:
+def _padded(Z: Matrix, present: Array) -> Matrix:
     """Z with a row of zeros in the place of each absent one."""
     if present.all():
         return Z
     return Z.rows(np.maximum(np.cumsum(present) - 1, 0)).scaled(present.astype(float))
-
-
-def _check_size(width: int, fit: Fit) -> None:
-    if width * fit.nobs > 4 * limits.CELLS:
-        raise InputError(
-            f"testing {width:,} columns on {fit.nobs:,} rows under this covariance "
-            f"({fit.cov_type}) is too large a job. Use fewer, or with_cov('classical')."
-        )

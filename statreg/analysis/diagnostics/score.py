@@ -7,25 +7,28 @@ from typing import Any
 import numpy as np
 from scipy import sparse as sp
 
-from statreg.analysis.projection import project
-from statreg.analysis.row_values import information
+from statreg.analysis.projection import information, project
+from statreg.fitted import FittedModel
 from statreg.inference import wald
-from statreg.inference.residuals import scores
 from statreg.linalg import Array
 from statreg.linalg.matrix import Matrix
-from statreg.result import Fit
 
 # With less than this share of its square left, a column is one that the model already spans.
 _SPANNED = 1e-14
-_CELLS_AT_ONCE = 8_000_000
+# The same, where it is found as a difference of cross-products, which keeps fewer digits.
+_SPANNED_BY_DIFFERENCE = 1e-9
+# An eigenvalue of the scores' correlation matrix below this adds no degree of freedom.
+_DEPENDENT = 1e-10
+# Columns are made dense in batches, which bounds their memory and their k×k covariance.
+_CELLS_AT_ONCE, _COLUMNS_AT_ONCE = 8_000_000, 200
 
 
-class Scores:
+class ScoreTests:
     """A fit's scores ψ and information weights W. With `robust`, tests use its covariance."""
 
-    def __init__(self, fit: Fit, robust: bool = True) -> None:
+    def __init__(self, fit: FittedModel, robust: bool = True) -> None:
         self.estimate = estimate = fit.estimate
-        self.psi = estimate.rows.each(lambda block: scores(estimate.solution, block))
+        self.psi = estimate.rows.each(estimate.scores)
         self.weights = information(estimate)
         self.cov = fit.spec.cov
         self.is_classical = not (robust and self.cov.is_robust)
@@ -35,26 +38,26 @@ class Scores:
         self.is_exact = self.is_classical and fit.family.is_quadratic and self.df < np.inf
 
     def moments(self, columns: Array) -> tuple[Array, Array]:
-        """Zᵀψ and its covariance, for the part of Z that the model does not span."""
+        """The efficient score Rᵀψ + BᵀPβ for Z = XB + R, and its covariance φ (RᵀWR + BᵀPB)."""
         estimate = self.estimate
-        coef, left = project(estimate, columns)
-        pulls = estimate.penalty.l2[:, None] * coef
-        prior = coef.T @ pulls
-        spread = (left.T * self.weights) @ left + prior
-        is_new = spread.diagonal() > _SPANNED * (self.weights @ columns**2)
-        spread *= estimate.dispersion
+        coef, residuals = project(estimate, columns)
+        penalised = estimate.penalty.l2[:, None] * coef
+        prior = coef.T @ penalised
+        covariance = (residuals.T * self.weights) @ residuals + prior
+        is_new = covariance.diagonal() > _SPANNED * (self.weights @ columns**2)
+        covariance *= estimate.dispersion
         if not self.is_classical:
-            spread = self.cov.of_sums(estimate, Matrix(left.T * self.psi))
-            spread += estimate.dispersion * prior
-        score = self.psi @ left + estimate.solution.coef @ pulls
-        return score, spread * np.outer(is_new, is_new)
+            covariance = self.cov.of_sums(estimate, Matrix(residuals.T * self.psi))
+            covariance += estimate.dispersion * prior
+        score = self.psi @ residuals + estimate.coef @ penalised
+        return score, covariance * np.outer(is_new, is_new)
 
     def jointly(self, columns: Array) -> wald.WaldTest:
         """Test a few columns together, on as many degrees of freedom as they add."""
-        score, spread = self.moments(columns)
-        scale = np.sqrt(np.where(spread.diagonal() > 0, spread.diagonal(), 1.0))
-        values, vectors = np.linalg.eigh(np.nan_to_num(spread) / np.outer(scale, scale))
-        kept = values > 1e-10
+        score, covariance = self.moments(columns)
+        scale = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), 1.0))
+        values, vectors = np.linalg.eigh(np.nan_to_num(covariance) / np.outer(scale, scale))
+        kept = values > _DEPENDENT
         statistic = np.square((score / scale) @ vectors[:, kept]) @ (1 / values[kept])
         count = int(kept.sum())
         return wald.from_chi_squared(self._adjusted(statistic, count), count, self._df(count))
@@ -66,11 +69,12 @@ class Scores:
         by_algebra = self.by_algebra(Z)
         if by_algebra.any():
             score[by_algebra], variance[by_algebra] = self._sparse_moments(Z.columns(by_algebra))
-        rest, step = np.flatnonzero(~by_algebra), int(np.clip(_CELLS_AT_ONCE // count, 1, 200))
+        rest = np.flatnonzero(~by_algebra)
+        step = int(np.clip(_CELLS_AT_ONCE // count, 1, _COLUMNS_AT_ONCE))
         for start in range(0, len(rest), step):
             chosen = np.isin(np.arange(width), rest[start : start + step])
-            score[chosen], spread = self.moments(Z.columns(chosen).to_array())
-            variance[chosen] = spread.diagonal()
+            score[chosen], covariance = self.moments(Z.columns(chosen).to_array())
+            variance[chosen] = covariance.diagonal()
         squared = score**2 / np.where(variance > 0, variance, np.nan)
         statistic = np.copysign(np.sqrt(self._adjusted(squared, 1)), score)
         return statistic, wald.p_value(statistic, self._df(1))
@@ -89,7 +93,8 @@ class Scores:
         cross = Matrix((weighted @ X.dense.T).T, sparse, X.is_sparse)
         squares = Z.column_squares(self.weights)
         left = squares - estimate.inverse.matrix.quadratic(cross)
-        return Z.inner(self.psi), estimate.dispersion * np.where(left > 1e-9 * squares, left, 0.0)
+        is_new = left > _SPANNED_BY_DIFFERENCE * squares
+        return Z.inner(self.psi), estimate.dispersion * np.where(is_new, left, 0.0)
 
     def _df(self, count: int) -> float:
         df = self.df - count * self.is_exact

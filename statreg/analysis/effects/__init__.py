@@ -18,11 +18,11 @@ from statreg.arguments import rows_in_memory
 from statreg.data.columns import read
 from statreg.design.rows import Rows
 from statreg.errors import InputError, check_number, listing, warn
+from statreg.fitted import FittedModel
 from statreg.inference import wald
 from statreg.inference.covariance import UNSEEN
 from statreg.linalg import Array
 from statreg.linalg.matrix import Matrix
-from statreg.result import Fit
 
 _NUMBERS = ["estimate", "se", "statistic", "p", "lower", "upper"]
 # Each level of a factor costs a pass over the rows.
@@ -31,7 +31,7 @@ _MOST_LEVELS_UNASKED = 100
 
 
 def effects(
-    fit: Fit, variables: Any = None, by: Any = None, at: Any = None, *, alpha: float = 0.05
+    fit: FittedModel, variables: Any = None, by: Any = None, at: Any = None, *, alpha: float = 0.05
 ) -> pd.DataFrame:
     """What a change in each column of the data does to the prediction, on average over the rows.
 
@@ -160,9 +160,9 @@ def _contrasts(averager: Averager, scenario: Scenario, focus: EffectVariable) ->
         yield averager.prediction(focus.set_in(scenario, value)).minus(reference)
 
 
-def _numbers(fit: Fit, average: Average, alpha: float) -> Array:
+def _numbers(fit: FittedModel, average: Average, alpha: float) -> Array:
     gradient = average.gradient
-    undetermined = fit.estimate.solution.span.undetermined(Matrix(gradient.T))
+    undetermined = fit.estimate.undetermined(Matrix(gradient.T))
     value = np.where(undetermined, np.nan, average.value)
     variance = fit.uncertainty.variances(gradient, curved=not fit.family.is_location)
     se = wald.standard_errors(variance + 0 * value)

@@ -31,7 +31,7 @@ class Averager:
     """Averages over each of `count` groups. `shares` are the rows' weights within their group."""
 
     def __init__(self, estimate: Estimate, codes: Array, count: int, weights: Array) -> None:
-        self.family, self.coef = estimate.family, estimate.solution.coef
+        self.family, self.coef = estimate.family, estimate.coef
         self.codes, self.count = codes, count
         self.shares = weights / np.bincount(codes, weights, count)[codes]
         # Families with no link give one slope for all rows.
