@@ -64,7 +64,7 @@ class Reducer:
         design.shift = np.zeros(len(design.names))
         rows = self.estimate.rows.with_design(design)
         rows.learn_shift()
-        estimate = Estimate.of(rows, self.fit.spec.family.begun())
+        estimate = Estimate.of(rows, self.fit.spec.family.for_fitting())
         return Reducer(replace(self.fit, design=design, estimate=estimate))
 
     def between(self, more: Array, fewer: Array) -> Row:

@@ -81,7 +81,7 @@ def _variance(fit: FittedModel, eta: Array) -> Check:
     few = rows.p <= n / 10 or (rows.p <= _MANY and not fit.estimate.is_map)
     if rows.has_intercept and few and not rows.wide:
         second = rows.with_response(lambda block: (squares[block.span], 1.0))
-        found = Estimate.of(second, Gaussian().begun())
+        found = Estimate.of(second, Gaussian().for_fitting())
         explained, df = total - found.ssr, int((~found.aliased).sum()) - 1
     else:
         centred, test = eta - eta.mean(), "Breusch-Pagan on the fitted values"

@@ -63,12 +63,8 @@ def _row_measures(estimate: Estimate, block: Block) -> Array:
     pearson = estimate.scores(block, eta) / np.sqrt(
         np.maximum(family.information(y, eta, w), 1e-300)
     )
-    if family.is_location:
-        residual = estimate.pearson_residuals(block, eta)
-    else:
-        residual = np.copysign(np.sqrt(np.maximum(family.deviance(y, eta, w), 0)), pearson)
-    reweights = family.is_robust and family.is_smooth
-    weight = family.robust_weight(y, eta, w) if reweights else np.ones(len(y))
+    residual = family.deviance_residuals(y, eta, w)
+    weight = family.robust_weight(y, eta, w)
     return np.array([estimate.leverage(block), residual, pearson, weight])
 
 
