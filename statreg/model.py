@@ -15,8 +15,7 @@ from statreg.data.frame import Table, as_table
 from statreg.design.build import WEIGHTS, build
 from statreg.errors import InputError, TooFewRowsError, check_choice, warn
 from statreg.families import as_family
-from statreg.formula.caller import Functions, by_name
-from statreg.formula.functions import Scope, caller_scope
+from statreg.formula.caller import Functions, Scope, by_name, caller_scope
 from statreg.formula.parse import as_text, parse
 from statreg.inference.aliasing import factors_first
 from statreg.inference.covariance import as_covariance

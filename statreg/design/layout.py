@@ -266,6 +266,12 @@ class Design:
             for level in coding.reference_level(self.contrasts(factor), factor.levels or [])
         }
 
+    def with_shift(self, shift: Array) -> Design:
+        """This design with its dense columns less `shift`."""
+        other = copy(self)
+        other.shift = shift
+        return other
+
     def with_variable(self, place: int, variable: Variable) -> Design:
         """This design with one variable changed. The terms that it is in lose their shift."""
         other = copy(self)

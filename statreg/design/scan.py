@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from operator import not_
 from typing import Any
@@ -53,6 +53,9 @@ class RowCounts:
             dict(Counter(self.missing) + Counter(other.missing)),
             self.warnings or other.warnings,
         )
+
+    def with_warnings(self, *warnings: str | None) -> RowCounts:
+        return replace(self, warnings=[*self.warnings, *filter(None, warnings)])
 
     def check(self, drop_missing: bool) -> None:
         if not self.given:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from copy import copy
 from typing import Any, Self, TypeVar
 
+import numpy as np
 import pandas as pd
 
 from statreg.bases.sample import Sample
@@ -47,6 +48,12 @@ class ModelRows(Source):
     @abstractmethod
     def with_response(self, change: NewResponse) -> Self:
         """The same rows with no offset, and the response and weights that each block yields."""
+
+    def with_learnt_shift(self) -> Self:
+        """The same rows, with the design's shift and the response's centre taken from them."""
+        other = self.with_design(self.design.with_shift(np.zeros(self.p)))
+        other.learn_shift()
+        return other
 
     @abstractmethod
     def learn_shift(self) -> None:

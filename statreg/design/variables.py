@@ -151,6 +151,10 @@ class RowMask:
     weightless: int = 0
 
     @property
+    def counts(self) -> RowMask:
+        return self
+
+    @property
     def rows(self) -> Any:
         return slice(None) if self.positions is None else self.positions
 
@@ -195,3 +199,6 @@ def _refuse_rows(frame: Frame, mask: Array, problem: str, advice: str) -> None:
     if mask.any():
         labels = listing(frame.index[mask])
         raise InputError(f"{problem} in {counted(mask.sum(), 'row')} (index {labels}).{advice}")
+
+
+usable_rows = screen

@@ -19,10 +19,9 @@ from statreg.data.hints import no_such_column
 from statreg.errors import InputError, counted
 from statreg.formula import functions
 from statreg.formula.built_in_factors import Forms
-from statreg.formula.caller import is_from_library
-from statreg.formula.chains import Chain
-from statreg.formula.factor_expr import FactorExpr, backticks_hint
-from statreg.formula.names import Names, check_settings, no_such_function
+from statreg.formula.caller import Names, Scope, is_from_library
+from statreg.formula.factor_expr import Chain, FactorExpr
+from statreg.formula.functions import check_settings, no_such_function
 from statreg.formula.nodes import (
     Arithmetic,
     Column,
@@ -38,6 +37,7 @@ from statreg.formula.nodes import (
 )
 from statreg.formula.rowwise import Watched, witness, works_row_by_row
 from statreg.formula.stateful import Stateful, is_stateful
+from statreg.formula.text import backticks_hint
 from statreg.linalg.threads import one_blas_thread
 
 _FROZEN_TYPES = (np.ndarray, pd.Series, list, tuple, pd.Timestamp, pd.Timedelta)
@@ -50,7 +50,7 @@ class Learnt:
     With this and the formula, the same nodes can be bound again with no data.
     """
 
-    scope: functions.Scope = field(default_factory=functions.Scope)
+    scope: Scope = field(default_factory=Scope)
     constants: dict[str, Any] = field(default_factory=dict)
     bases: dict[str, Basis] = field(default_factory=dict)
     # Expressions such as x.rank(), whose value in one row depends on the others.

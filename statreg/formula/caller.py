@@ -1,19 +1,25 @@
-"""The variables of the code that wrote a formula, and its functions as they were when fitting."""
+"""The variables of the code that wrote a formula, and a snapshot of those that it uses."""
 
 from __future__ import annotations
 
 import inspect
 import sys
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass
+from datetime import date, timedelta
+from importlib import import_module
 from numbers import Number
 from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from statreg.errors import InputError
+from statreg.formula.functions import BUILT_IN, CONSTANTS
 
 Functions = Mapping[str, Any] | Iterable[Callable[..., Any]] | None
 
@@ -21,6 +27,87 @@ _LIBRARIES = {"math", "cmath", "builtins", "statistics", "numpy", "scipy", "pand
 _LIBRARIES |= {"patsy", "formulaic", "statsmodels", "sympy", "statreg"}
 _COMPREHENSIONS = {"<listcomp>", "<setcomp>", "<dictcomp>"}
 _DATA = (Number, str, tuple, list, dict, np.ndarray)
+_MUTABLE = (list, dict, set, np.ndarray, pd.Series)
+_SETTINGS = (*_MUTABLE, tuple, date, timedelta, pd.Index)
+
+
+class Names:
+    """Reads the caller's names from `scope`, and keeps in `used` a snapshot of each."""
+
+    def __init__(self, scope: Mapping[str, Any], used: Scope) -> None:
+        self.scope, self.used = scope, used
+        # A refit's scope is that of the fit before it.
+        self.earlier = scope if isinstance(scope, Scope) else Scope()
+
+    def is_own(self, name: str, called: bool) -> bool:
+        """Whether the caller's `name` is meant, and not a built-in of that name."""
+        if name not in self.scope:
+            return False
+        may_be_value = name not in BUILT_IN or name in CONSTANTS or callable(BUILT_IN[name])
+        return callable(_likely(self.scope[name])) or (may_be_value and not called)
+
+    def own(self, name: str) -> Any:
+        value = self.scope[name]
+        if isinstance(value, Hidden):
+            raise value.error(name)
+        self.used[name] = _snapshot(value)
+        return self.used[name]
+
+    def setting(self, text: str, value: Any) -> Any:
+        """Keep the value of a part that reads no column, so that refits get the same."""
+        if np.isscalar(value) or isinstance(value, _SETTINGS):
+            value = self.used.settings[text] = _snapshot(value)
+        return value
+
+
+def _snapshot(value: Any) -> Any:
+    """The value as it is now, whatever is done later to it or to the variables that it reads."""
+    if isinstance(value, FunctionType) and not is_from_library(value):
+        held = Fixed(value)
+        return held if held._values else value
+    return deepcopy(value) if isinstance(value, _MUTABLE) else value
+
+
+def caller_scope() -> Mapping[str, Any]:
+    """The variables of whoever called the function that calls this."""
+    return _CallerScope(*_namespaces(sys._getframe(2)))
+
+
+class _CallerScope(ChainMap[str, Any]):
+    """The caller's variables, but for a library's functions that have a built-in's name.
+
+    `math.log` takes no arrays and scikit-learn's `scale` learns nothing, so an import of one
+    leaves ours in force. `pd.cut` works as it is.
+    """
+
+    def __getitem__(self, name: str) -> Any:
+        found = super().__getitem__(name)
+        value = _likely(found)
+        if name in BUILT_IN and value is not pd.cut and is_from_library(value, name):
+            raise KeyError(name)
+        return found
+
+    __contains__ = Mapping.__contains__  # which, unlike ChainMap's, asks `__getitem__`
+
+
+class Scope(dict[str, Any]):
+    """The caller's names that a formula used, as they were then. Modules pickle by name."""
+
+    def __init__(self, *names: Any) -> None:
+        super().__init__(*names)
+        # By their text, for refits: the values of parts such as `config.cut`, which read no
+        # column, and what the caller's functions gave.
+        self.settings: dict[str, Any] = {}
+        self.witnesses: dict[str, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        modules = {key: v.__name__ for key, v in self.items() if isinstance(v, ModuleType)}
+        values = {key: value for key, value in self.items() if key not in modules}
+        return _restored_scope, (values, modules), vars(self)
+
+
+def _restored_scope(values: dict[str, Any], modules: dict[str, str]) -> Scope:
+    return Scope(values | {key: import_module(name) for key, name in modules.items()})
 
 
 def by_name(functions: Any) -> dict[str, Any]:
@@ -67,7 +154,11 @@ class Hidden:
         )
 
 
-def variables(frame: FrameType) -> list[Any]:
+def _likely(value: Any) -> Any:
+    return value.likely if isinstance(value, Hidden) else value
+
+
+def _namespaces(frame: FrameType) -> list[Any]:
     """The namespaces in which Python would look a name up, innermost first."""
     found = [frame.f_locals]
     # Before Python 3.12 a comprehension has a frame of its own, which its owner calls at once.
@@ -148,11 +239,3 @@ class Fixed:
 
 def _cells(function: FunctionType) -> Iterator[tuple[str, CellType]]:
     return zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-
-
-def fixed(function: Any) -> Any:
-    """The function as it behaves now, whatever its outer variables are rebound to."""
-    if not isinstance(function, FunctionType) or is_from_library(function):
-        return function
-    held = Fixed(function)
-    return held if held._values else function

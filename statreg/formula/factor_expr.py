@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
-from keyword import iskeyword
+from typing import Any
 
 from statreg.data.hints import no_such_column
 from statreg.errors import InputError
-from statreg.formula import chains
+from statreg.formula.text import STRING, quote
 
 # The version of the formula language. A saved fit is read again by the one that it was fitted
 # under. Version 1 had formulaic's precedence between terms, and `as.numeric` changed nothing.
 GRAMMAR = 2
 
-_STRING = r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
-QUOTED = re.compile(rf"`[^`]*`|{_STRING}")
+# Old form.
+QUOTED = re.compile(rf"`[^`]*`|{STRING}")
 _PIECE = re.compile(
-    rf"""`(?P<ticked>[^`]*)` | \bQ\(\s*(?P<quoted>{_STRING})\s*\) | {_STRING}
+    rf"""`(?P<ticked>[^`]*)` | \bQ\(\s*(?P<quoted>{STRING})\s*\) | {STRING}
     | (?<![\w.)\]`])(?P<name>[^\W\d][\w.]*)(?P<after>\s*(?:\(|=(?!=)))?
     | (?P<operator>\^|&&?|\|\|?|!(?!=)|%%|%/%|%in%)""",
     re.VERBOSE,
@@ -32,6 +32,52 @@ _R_FUNCTIONS = {1: {"as.factor": "factor", "as.numeric": "I", "is.na": "isna"}}
 _R_FUNCTIONS[2] = _R_FUNCTIONS[1] | {"as.numeric": "as_numeric", "as.integer": "as_integer"}
 _KEYWORDS = {"and", "or", "not", "if", "else", "None", "True", "False"}
 _PLACEHOLDER = re.compile(r"_column_(\d+)_")
+# Sums and products of this many links become a `Chain`.
+_KINDS = ((ast.Add, ast.Sub), (ast.Mult, ast.Div))
+_LEAST_FLATTENED = 30
+
+
+class Chain(ast.expr):
+    """A long `a + b - c + ...` as one node. As Python parses it, it nests too deep to walk."""
+
+    _fields = ("operands", "ops")
+    operands: list[ast.expr]
+    ops: list[ast.operator]
+
+
+class _Flatten(ast.NodeTransformer):
+    def visit_BinOp(self, node: ast.BinOp) -> Any:
+        kind = next((kind for kind in _KINDS if isinstance(node.op, kind)), ())
+        links: list[ast.BinOp] = []
+        first: ast.expr = node
+        while isinstance(first, ast.BinOp) and isinstance(first.op, kind):
+            links.append(first)
+            first = first.left
+        if len(links) < _LEAST_FLATTENED:
+            return self.generic_visit(node)
+        links.reverse()
+        chain = Chain()
+        chain.operands = [self.visit(part) for part in (first, *(link.right for link in links))]
+        chain.ops = [link.op for link in links]
+        return chain
+
+
+class _Write(ast.NodeTransformer):
+    def visit_Chain(self, chain: Chain) -> ast.expr:
+        left, *rest = map(self.visit, chain.operands)
+        for op, right in zip(chain.ops[:-1], rest, strict=False):
+            left = ast.Name(ast.unparse(ast.BinOp(left, op, right)))
+        # The last link stays an operation, so that it gets the brackets that it needs.
+        return ast.BinOp(left, chain.ops[-1], rest[-1])
+
+
+def _has_chain(tree: ast.AST) -> bool:
+    return any(isinstance(node, Chain) for node in ast.walk(tree))
+
+
+def _unparse(tree: ast.AST) -> str:
+    """`ast.unparse` for a tree that may hold chains."""
+    return ast.unparse(_Write().visit(deepcopy(tree)) if _has_chain(tree) else tree)
 
 
 @dataclass(frozen=True)
@@ -51,12 +97,12 @@ class FactorExpr:
 
     def text(self, node: ast.AST) -> str:
         """Part of the tree as the user would write it."""
-        written = chains.unparse(node) if self._has_chain else ast.unparse(node)
+        written = _unparse(node) if self._has_chain else ast.unparse(node)
         return _PLACEHOLDER.sub(lambda m: quote(self.columns[int(m[1])]), written)
 
     @cached_property
     def _has_chain(self) -> bool:
-        return self.tree is not None and chains.has_chain(self.tree)
+        return self.tree is not None and _has_chain(self.tree)
 
     @cached_property
     def free_names(self) -> tuple[str, ...]:
@@ -69,30 +115,6 @@ class FactorExpr:
     @property
     def is_offset(self) -> bool:
         return self.bare is None and self.label.startswith("offset(")
-
-
-def quote(name: str) -> str:
-    """A column's name as it is written in a formula."""
-    return name if name.isidentifier() and not iskeyword(name) else f"`{name}`"
-
-
-def backticks_hint(text: str, columns: Iterable[str]) -> str:
-    """Advice for a failed formula, if it has a column such as `pre-test` without its backticks."""
-    bare = QUOTED.sub("", text)
-    for name in sorted(columns, key=len, reverse=True):
-        pieces = re.findall(r"[\w.]+|\S", name)
-        if len(pieces) < 2 or not all(piece in bare for piece in pieces):
-            continue
-        # A label is spaced as Python would write it.
-        if re.search(r"\s*".join(map(_as_whole_word, pieces)), bare):
-            return f"to use the column {name!r}, put it in backticks: `{name}`. Without them, "
-    return ""
-
-
-def _as_whole_word(piece: str) -> str:
-    return (
-        rf"(?<![\w.]){re.escape(piece)}(?![\w.])" if re.match(r"[\w.]", piece) else re.escape(piece)
-    )
 
 
 def column_code(name: str) -> FactorExpr:
@@ -153,7 +175,7 @@ def parse_code(source: str, known: frozenset[str], grammar: int = GRAMMAR) -> Fa
         )
     shown = tree if as_python == as_written else _tree(as_written, grammar)
     if shown is not None:
-        source = _PLACEHOLDER.sub(lambda m: spellings[int(m[1])], chains.unparse(shown))
+        source = _PLACEHOLDER.sub(lambda m: spellings[int(m[1])], _unparse(shown))
     return FactorExpr(source, None, tuple(columns), tree)
 
 
@@ -163,4 +185,4 @@ def _tree(source: str, grammar: int) -> ast.expr | None:
     except (SyntaxError, ValueError, MemoryError):
         return None
     # A file of version 1 may hold the value of the first few links of a chain.
-    return tree if grammar == 1 else chains.flattened(tree)
+    return tree if grammar == 1 else _Flatten().visit(tree)

@@ -1,15 +1,13 @@
-"""The names that a formula can use, and the caller's own."""
+"""The built-in names and operators of a formula."""
 
 from __future__ import annotations
 
 import ast
-import sys
-from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping
+import inspect
+from collections.abc import Callable, Collection
 from enum import Enum
 from functools import reduce
 from importlib import import_module
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -21,8 +19,7 @@ from statreg.bases.polynomial import Center, Polynomial, Scale
 from statreg.bases.radial import Radial
 from statreg.bases.splines import BSpline, CubicSpline, CyclicSpline, NaturalSpline
 from statreg.bases.words import Words
-from statreg.errors import InputError
-from statreg.formula import caller
+from statreg.errors import InputError, listing
 from statreg.formula.contrasts import Contr
 from statreg.linalg import Array
 
@@ -187,65 +184,53 @@ LOGICAL = {*COMPARISONS, all_of, any_of, np.logical_not, is_in}
 # Their true or false is an answer even where the input is missing.
 ASK_IF_MISSING = {"isnan", "isfinite", "isna", "isnull", "notna", "notnull", "is_missing"}
 
+_SMOOTH = "For a smooth curve or surface, use rbf(x) or rbf(x, z)."
+_ADVICE = dict.fromkeys(["s", "te", "ti", "t2", "lo"], _SMOOTH)
+_ADVICE["cbind"] = (
+    "A fit has one response, so fit each of several by itself. If they are binomial successes "
+    "and failures, use the proportion as the response, with the trials as weights=."
+)
+
 
 def is_row_wise(function: Any) -> bool:
     known = (*ROW_WISE.values(), all_of, any_of)
     return isinstance(function, np.ufunc | Fold) or any(function is other for other in known)
 
 
-def overrides(name: str, value: Any, called: bool) -> bool:
-    """Whether the caller's `name` is meant, and not a built-in of that name."""
-    if isinstance(value, caller.Hidden):
-        value = value.likely
-    if callable(value):
-        return True
-    return not called and (name not in BUILT_IN or name in CONSTANTS or callable(BUILT_IN[name]))
+def no_such_function(name: str) -> InputError:
+    advice = _ADVICE.get(name, "If it is yours, pass it in functions=.")
+    return InputError(
+        f"there is no function {name!r}, in statreg or where the formula was written. {advice}"
+    )
 
 
-def caller_scope() -> Mapping[str, Any]:
-    """The variables of whoever called the function that calls this."""
-    return _CallerScope(ChainMap(*caller.variables(sys._getframe(2))))
+def check_settings(
+    text: str, target: Callable[..., Any], count: int, keywords: Collection[str]
+) -> None:
+    """Refuse `count` arguments and these keywords if a basis or a built-in cannot take them."""
+    # A basis may hand the keywords that it does not know to its parent.
+    owners: Any = target.__mro__[:-1] if isinstance(target, type) else [target]
+    valid: list[str] = []
+    for owner in owners:
+        parameters = inspect.signature(owner).parameters.values()
+        valid += [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+        if all(p.kind is not p.VAR_KEYWORD for p in parameters):
+            break
+    settings = f"Its settings are {listing(dict.fromkeys(valid), 12)}." if valid else "It has none."
+    if unknown := [key for key in keywords if key not in valid]:
+        raise InputError(f"{text} has no setting {listing(unknown, last='or')}. {settings}")
+    try:
+        inspect.signature(target).bind(*range(count), **dict.fromkeys(keywords))
+    except TypeError as error:
+        raise InputError(f"cannot read the settings of {text}: {error}. {settings}") from None
 
 
-class _CallerScope(Mapping[str, Any]):
-    """The caller's variables, but for a library's functions that have a built-in's name.
-
-    `math.log` takes no arrays and scikit-learn's `scale` learns nothing, so an import of one
-    leaves ours in force. `pd.cut` works as it is.
-    """
-
-    def __init__(self, variables: Mapping[str, Any]) -> None:
-        self._variables = variables
-
-    def __getitem__(self, name: str) -> Any:
-        found = self._variables[name]
-        value = found.likely if isinstance(found, caller.Hidden) else found
-        if name in BUILT_IN and value is not pd.cut and caller.is_from_library(value, name):
-            raise KeyError(name)
-        return found
-
-    def __iter__(self) -> Iterator[str]:
-        return (name for name in self._variables if name in self)
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
+Scope: Any
+caller_scope: Any
 
 
-class Scope(dict[str, Any]):
-    """The caller's names that a formula used, as they were then. Modules pickle by name."""
-
-    def __init__(self, *names: Any) -> None:
-        super().__init__(*names)
-        # By their text, for refits: the values of parts such as `config.cut`, which read no
-        # column, and what the caller's functions gave.
-        self.settings: dict[str, Any] = {}
-        self.witnesses: dict[str, Any] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        modules = {key: v.__name__ for key, v in self.items() if isinstance(v, ModuleType)}
-        values = {key: value for key, value in self.items() if key not in modules}
-        return _restored_scope, (values, modules), vars(self)
-
-
-def _restored_scope(values: dict[str, Any], modules: dict[str, str]) -> Scope:
-    return Scope(values | {key: import_module(name) for key, name in modules.items()})
+def __getattr__(name: str) -> Any:
+    """Old home of `Scope` and `caller_scope`."""
+    if name not in ("Scope", "caller_scope"):
+        raise AttributeError(name)
+    return getattr(import_module("statreg.formula.caller"), name)

@@ -23,13 +23,11 @@ from statreg.errors import InputError
 from statreg.formula import operators
 from statreg.formula.factor_expr import (
     GRAMMAR,
-    QUOTED,
     FactorExpr,
-    backticks_hint,
     column_code,
     parse_code,
-    quote,
 )
+from statreg.formula.text import backticks_hint, check_length, masked, quote
 
 # Terms in order, each keyed by a bit for each of its factors, as a:b and b:a are one term.
 Terms = dict[int, tuple[FactorExpr, ...]]
@@ -81,7 +79,7 @@ def _written(factor: Factor) -> str:
     if factor.eval_method is Factor.EvalMethod.LOOKUP:
         return quote(factor.expr)
     # formulaic keeps `{x + 1}` without its braces. A single call needs none.
-    outline = QUOTED.sub("_", factor.expr)
+    outline = masked(factor.expr)
     while (shorter := re.sub(r"\([^()]*\)", "@", outline)) != outline:
         outline = shorter
     return factor.expr if re.fullmatch(r"[\w.]+@?", outline) else f"I({factor.expr})"
@@ -100,24 +98,15 @@ def parse(text: Any, columns: tuple[str, ...], grammar: int = GRAMMAR) -> Formul
         raise InputError(f"{backticks_hint(text, columns)}{error}") from None
 
 
-def check_length(text: str) -> None:
-    if len(text) > limits.FORMULA_LENGTH:
-        raise InputError(
-            f"the formula has {len(text):,} characters, and the limit is "
-            f"{limits.FORMULA_LENGTH:,}. Use '.' for all the other columns."
-        )
-
-
 @lru_cache(maxsize=256)
 def _parse(text: str, columns: tuple[str, ...], grammar: int) -> Formula:
     # formulaic's tokenizer misreads brackets inside quotes, so it sees blanks in their place.
-    masked = QUOTED.sub(lambda match: "_" * len(match[0]), text)
-    tilde = masked.find("~")
+    tilde = masked(text).find("~")
     if tilde < 0 or not text[:tilde].strip() or not text[tilde + 1 :].strip():
         raise InputError(f"the formula {text!r} needs a response, '~' and terms, as in 'y ~ x'.")
     response = parse_code(text[:tilde].strip(), frozenset(columns), grammar)
     algebra = _Algebra(text, columns, response, grammar)
-    expanded = algebra.expand(algebra.tree(masked, tilde + 1))
+    expanded = algebra.expand(algebra.tree(masked(text), tilde + 1))
     terms = sorted(expanded.values(), key=len)
     offsets = tuple(term[0] for term in terms if len(term) == 1 and term[0].is_offset)
     terms = [term for term in terms if not (len(term) == 1 and term[0].is_offset)]
