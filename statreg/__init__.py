@@ -7,10 +7,9 @@ Examples
 >>> print(fit.summary())  # doctest: +SKIP
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
-from statreg import datasets
+from statreg import datasets, plot
+from statreg.analysis.anova import anova
+from statreg.analysis.effects import effects
 from statreg.bases import Basis
 from statreg.errors import InputError, StatregError, StatregWarning
 from statreg.families import Binomial, Family, Gaussian, Huber, Laplace, Poisson, Quantile, StudentT
@@ -18,17 +17,12 @@ from statreg.inference.covariance import HAC, Cluster
 from statreg.model import fit
 from statreg.priors import ElasticNet, Flat, Lasso, Ridge
 from statreg.result import Fit, load
+from statreg.selection.compare import compare
+from statreg.selection.cross_validation import cross_validate
+from statreg.selection.learning import learning_curve
+from statreg.selection.select import select
+from statreg.summary.regression_table import table
 from statreg.version import __version__ as __version__
-
-if TYPE_CHECKING:
-    from statreg import plot
-    from statreg.analysis.anova import anova
-    from statreg.analysis.effects import effects
-    from statreg.selection.compare import compare
-    from statreg.selection.cross_validation import cross_validate
-    from statreg.selection.learning import learning_curve
-    from statreg.selection.select import select
-    from statreg.summary.regression_table import table
 
 __all__ = [
     "fit", "Fit", "load", "datasets",
@@ -37,26 +31,3 @@ __all__ = [
     "cross_validate", "select", "compare", "learning_curve", "anova", "effects", "table", "plot",
     "StatregError", "InputError", "StatregWarning",
 ]  # fmt: skip
-
-# Imported when first used, so that a script that only fits does not wait for them.
-_HOMES = {
-    "anova": "analysis.anova",
-    "effects": "analysis.effects",
-    "table": "summary.regression_table",
-    "compare": "selection.compare",
-    "cross_validate": "selection.cross_validation",
-    "learning_curve": "selection.learning",
-    "select": "selection.select",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name == "plot":
-        return import_module("statreg.plot")
-    if name in _HOMES:
-        return getattr(import_module(f"statreg.{_HOMES[name]}"), name)
-    raise AttributeError(f"module 'statreg' has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return sorted(__all__)

@@ -23,7 +23,7 @@ from statreg.inference.estimate import Estimate
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, at
 from statreg.linalg.matrix import Matrix
-from statreg.tuning.folds import out_of_fold_residuals
+from statreg.tuning.fold_paths import out_of_fold_residuals
 
 # Held-out residuals are thinned to this many quantiles, which keeps a saved fit small.
 _STORED_QUANTILES = 2_000

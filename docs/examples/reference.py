@@ -4,9 +4,11 @@ from pathlib import Path
 
 import pdoc
 
-import statreg
-
-# pdoc reads a module's namespace, which holds these names only once they have been imported.
-vars(statreg).update({name: getattr(statreg, name) for name in statreg.__all__})
 pdoc.render.configure(docformat="numpy")
+
+# pdoc leaves out what a class inherits from an undocumented one, which is most of `Fit`.
+fit = pdoc.doc.Module.from_name("statreg").members["Fit"]
+for member in fit.members.values():
+    member.taken_from = fit.modulename, f"Fit.{member.name}"
+
 pdoc.pdoc("statreg", "statreg.sklearn", output_directory=Path("site"))
