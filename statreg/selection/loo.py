@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -18,6 +19,7 @@ from statreg.linalg.blocks import Block, at, total
 from statreg.linalg.factored import Factored
 from statreg.progress import progress
 from statreg.result import Fit
+from statreg.selection.candidates import Candidate, Figures
 from statreg.selection.losses import Loss
 from statreg.selection.refit import Refitter
 from statreg.selection.scores import Scores, Unseen, factors
@@ -79,16 +81,8 @@ def _in_closed_form(estimate: Estimate, loss: Loss, unseen: Unseen) -> tuple[Arr
     return predictions, losses, imprecise[~np.isnan(losses[imprecise])][:_MOST_REFITS]
 
 
-class NestedFit(NamedTuple):
-    """A model that was scored from a larger one's factor. Its scores keep no predictions."""
-
-    scores: Scores
-    train_error: float
-    coef: Array
-
-
-def score_nested(fit: Fit, models: Sequence[Rows], loss: Loss) -> dict[int, NestedFit]:
-    """Those least-squares models, widest first, that one pass of `fit` can score, by their places.
+def score_nested(fit: Fit, models: Sequence[Candidate], loss: Loss) -> dict[Candidate, Candidate]:
+    """Assess those least-squares models, which come widest first, that one pass of `fit` can.
 
     With the columns in the order in which the chain gains them, and S the triangular root of
     (XᵀWX)⁻¹, the leading columns of XS are an orthonormal basis of each smaller model. So its
@@ -97,7 +91,7 @@ def score_nested(fit: Fit, models: Sequence[Rows], loss: Loss) -> dict[int, Nest
     estimate, inverse = fit.estimate, fit.estimate.inverse
     if inverse is None or not inverse.kept.all() or inverse.inflation > _MOST_INFLATION:
         return {}
-    chain = _chain(fit.design, [model.design for model in models])
+    chain = _chain(fit.design, models)
     if len(chain) < 2 or loss.is_density:
         return {}
     masks, base = np.array([*chain.values()]), inverse.matrix.base
@@ -110,7 +104,7 @@ def score_nested(fit: Fit, models: Sequence[Rows], loss: Loss) -> dict[int, Nest
     coefs = (estimate.coef - (~leading * effects) @ root.T) * masks
     rows, levels = estimate.local_rows, Factored(root[:, :0], root[:, :0], base)
     family, losses = estimate.family, np.empty((len(chain), rows.n))
-    unseen = [_single_levels(models[place]) for place in chain]
+    unseen = [_single_levels(model.rows) for model in chain]
 
     def of_block(block: Block) -> Array:
         """Fill in the block's losses; sum each model's training loss and its imprecise rows."""
@@ -131,21 +125,22 @@ def score_nested(fit: Fit, models: Sequence[Rows], loss: Loss) -> dict[int, Nest
         return sums
 
     errors, imprecise = rows.sum(of_block).T
-    errors, predictions = errors / total(rows.w, rows.n), np.broadcast_to(np.nan, rows.n)
-    return {
-        place: NestedFit(
-            _scores(rows, loss, predictions, losses[k], unseen[k]), errors[k], coefs[k]
-        )
-        for k, place in enumerate(chain)
-        if not imprecise[k]
-    }
+    done, no_predictions = {}, np.broadcast_to(np.nan, rows.n)
+    for k, model in enumerate(chain):
+        if not imprecise[k]:
+            norm = float(np.linalg.norm(coefs[k, rows.has_intercept :]))
+            figures = Figures(errors[k] / total(rows.w, rows.n), edf=model.rows.p, norm=norm)
+            scores = _scores(rows, loss, no_predictions, losses[k], unseen[k])
+            done[model] = replace(model, figures=figures, scores=scores)
+    return done
 
 
-def _chain(head: Design, designs: Sequence[Design]) -> dict[int, Array]:
+def _chain(head: Design, models: Sequence[Candidate]) -> dict[Candidate, Array]:
     """Models that each lie within the one before, with their masks of the head's columns."""
     places = {key: place for place, key in enumerate(column_keys(head))}
     chain, last = {}, np.ones(len(head.names), bool)
-    for position, design in enumerate(designs):
+    for model in models:
+        design = model.rows.design
         same_offsets = [v.label for v in design.offsets] == [v.label for v in head.offsets]
         if design.has_intercept != head.has_intercept or not same_offsets:
             continue
@@ -153,7 +148,7 @@ def _chain(head: Design, designs: Sequence[Design]) -> dict[int, Array]:
         mask[[places[key] for key in keys if key in places]] = True
         has_factor = head.absorbed is None or mask[head.absorbed].all()
         if mask.sum() == len(keys) and last[mask].all() and has_factor:
-            chain[position] = last = mask
+            chain[model] = last = mask
     return chain
 
 

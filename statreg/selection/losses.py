@@ -18,7 +18,7 @@ class Loss(NamedTuple):
 
     name: str
     title: str
-    of: Callable[[Any, Array, Array, PerRow], Array]
+    of: Callable[[Family, Array, Array, PerRow], Array]
     # A density holds the weight and the noise's scale already, so its mean is over rows.
     is_density: bool = False
     # It grows as this power of a small error; 0 if it does not, or that is not known.

@@ -13,7 +13,7 @@ from statreg.data.partitions import refuse_dask
 from statreg.errors import InputError, check_choice, listing, warn
 from statreg.formula.caller import Functions
 from statreg.formula.functions import caller_scope
-from statreg.linalg import EPSILON, Array
+from statreg.linalg import EPSILON
 from statreg.linalg.threads import blas_threads_for
 from statreg.model import fit_spec, prepare
 from statreg.progress import progress
@@ -105,8 +105,7 @@ def select(
         splits, criterion, validation = None, "validation", _in_memory(validation)
     scorer = _Scorer(str(criterion), as_loss(loss, families), splits, validation, frame, required)
     with blas_threads_for(len(frame), max(candidate.rows.p for candidate in alive)):
-        found = scorer.assess(found)
-        found, left_out = scorer.on_common_rows(found)
+        found, left_out = scorer.on_common_rows(scorer.assess(found))
         notes += left_out
         chosen = _chosen(standing(found), scorer, one_se)
         best = scorer.fitted(chosen)
@@ -190,24 +189,17 @@ class _Scorer:
             try:
                 fit = self.fitted(candidate)
                 if candidate in chained:
-                    done |= self._nested(fit, [c for c in chained if c not in done])
+                    done |= score_nested(fit, [c for c in chained if c not in done], self.loss)
                 if candidate not in done:
                     done[candidate] = self._alone(fit, candidate)
             except InputError as error:
                 done[candidate] = replace(candidate, reason=str(error))
         return [done.get(candidate, candidate) for candidate in found]
 
-    def _nested(self, fit: Fit, chained: list[Candidate]) -> dict[Candidate, Candidate]:
-        done = {}
-        for place, nested in score_nested(fit, [c.rows for c in chained], self.loss).items():
-            candidate, norm = chained[place], _norm(fit, nested.coef)
-            figures = Figures(nested.train_error, edf=candidate.rows.p, norm=norm)
-            done[candidate] = replace(candidate, figures=figures, scores=nested.scores)
-        return done
-
     def _alone(self, fit: Fit, candidate: Candidate) -> Candidate:
-        estimate, scores, free = fit.estimate, None, frozenset[str]()
-        figures = Figures(edf=fit.edf, norm=_norm(fit, estimate.params))
+        estimate, free = fit.estimate, frozenset[str]()
+        slopes = np.nan_to_num(estimate.params[fit.design.has_intercept :])
+        figures = Figures(edf=fit.edf, norm=float(np.linalg.norm(slopes)))
         try:
             figures = figures._replace(train_error=training_error(estimate, self.loss))
             scores = self._held_out(fit)
@@ -252,11 +244,6 @@ class _Scorer:
                 reason = reason or (None if common.any() else "No row suits all models.")
             done[candidate] = replace(candidate, figures=figures, reason=reason)
         return [done.get(candidate, candidate) for candidate in found], notes
-
-
-def _norm(fit: Fit, coef: Array) -> float:
-    """The length of the coefficients but the intercept."""
-    return float(np.linalg.norm(np.nan_to_num(coef[fit.design.has_intercept :])))
 
 
 def _by_likelihood(fit: Fit, criterion: str) -> float:

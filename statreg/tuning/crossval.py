@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 
@@ -24,7 +26,7 @@ from statreg.tuning.path import Path
 # Leave-one-out with no closed form keeps a fit for each row.
 _MOST_REFITS = 500
 # A lasso's error turns each time a column enters, so it needs a finer grid than a ridge's.
-_PER_DECADE_L1, _PER_DECADE_L2 = 12, 4
+_PER_DECADE = {"lasso": 12, "ridge": 4}
 # A ridge this many times every column's curvature leaves about 1% of each coefficient.
 _STRONGEST_RIDGE = 100
 # Further down than this, a penalty is lost in the rounding of XᵀWX.
@@ -43,7 +45,7 @@ _STEADY_RISE_DECADES = 0.65
 _LEVEL_SE, _PATIENCE_DECADES = 0.01, 1.5
 # The error is level at the start too. So those two rules wait until it has fallen by this many
 # standard errors, or for the decades in which a lasso or a ridge would have let columns in.
-_FALL_SE, _ONSET_DECADES_L1, _ONSET_DECADES_L2 = 0.2, 2, 6
+_FALL_SE, _ONSET_DECADES = 0.2, {"lasso": 2, "ridge": 6}
 # Below this share of the held-out error, residuals are too small to give a robust scale.
 _LEAST_TRAINING_SHARE = 0.35
 # The choice of λ is insensitive to a robust loss's scale within this factor, soon reached.
@@ -64,25 +66,23 @@ def by_cross_validation(
             "rows. Use by='cv'."
         )
     folds = tuning_folds(rows.n, rows.n if by == "loo" else FOLDS)
+    search = partial(_path, rows, unit, others, by, folds)
     # A path is many small products, however many columns there are to choose from.
     with one_blas_thread() if rows.wide else nullcontext():
-        return _for_family(rows, family, unit, others, by, folds)
+        if family.is_quadratic:
+            return search(rows.origin, family)
+        search = partial(search, _pilot_fit(rows, family, unit, others, np.inf))
+        return _with_scale(rows, family, unit, others, search) if family.noise else search(family)
 
 
-def _for_family(
-    rows: Source, family: Family, unit: Penalty, others: Penalty, by: str, folds: Folds
+def _with_scale(
+    rows: Source, family: Family, unit: Penalty, others: Penalty, search: Callable[[Family], Path]
 ) -> Path:
-    if family.is_quadratic:
-        return _path(rows, family, unit, others, by, folds, rows.origin)
-    start = _pilot_fit(rows, family, ~unit.free, others, np.inf)
-    if not family.noise:
-        return _path(rows, family, unit, others, by, folds, start)
-    # The loss depends on the noise's scale, which depends on the fit: alternate until they agree.
-    fitted = noise.estimate_noise(
-        rows, family, _pilot_fit(rows, family, ~unit.free, others, rows.p / rows.n)
-    )
+    """The loss depends on the noise's scale, which depends on the fit: alternate until settled."""
+    pilot = _pilot_fit(rows, family, unit, others, rows.p / rows.n)
+    fitted = noise.estimate_noise(rows, family, pilot)
     for _ in range(_MOST_SCALE_ROUNDS):
-        path = _path(rows, fitted.for_tuning(), unit, others, by, folds, start)
+        path = search(fitted.for_tuning())
         scale = fitted.for_tuning().loss_scale
         if family.is_smooth:
             penalty = combined([others, unit.times(path.lam)], rows.p)
@@ -96,14 +96,14 @@ def _for_family(
     return path
 
 
-def _pilot_fit(rows: Source, family: Family, tuned: Array, others: Penalty, shrink: float) -> Array:
-    """Rough least squares, with a ridge of `shrink` times its own curvature on each tuned column.
+def _pilot_fit(rows: Source, family: Family, unit: Penalty, others: Penalty, ridge: float) -> Array:
+    """Rough least squares, with a ridge of `ridge` times its own curvature on each tuned column.
 
     The other penalised columns are shrunk too, by the ratio of columns to rows: their own
     strengths are in the family's units, not those of least squares.
     """
     sums = first_guess_squares(rows, family)
-    share = np.where(tuned, min(shrink, _EXCLUDING_RIDGE), ~others.free * (rows.p / rows.n))
+    share = np.where(unit.free, ~others.free * (rows.p / rows.n), min(ridge, _EXCLUDING_RIDGE))
     l2, tolerance = share * sums.hessian.diagonal, _PILOT_TOLERANCE * sums.total**0.5
     coef = solve_ridge(sums.hessian, l2, sums.gradient, tolerance, rows.absorbed, rough=True)
     return np.where(share >= _EXCLUDING_RIDGE, 0.0, coef)
@@ -111,16 +111,16 @@ def _pilot_fit(rows: Source, family: Family, tuned: Array, others: Penalty, shri
 
 def _path(
     rows: Source,
-    family: Family,
     unit: Penalty,
     others: Penalty,
     by: str,
     folds: Folds,
     start: Array,
+    family: Family,
 ) -> Path:
     """Weaken the penalty from the strongest that matters, until the error has passed its least."""
-    fits, is_l1 = FoldPaths(rows, family, folds, start), bool(unit.l1.any())
-    top, per_decade = _strongest(fits.whole, unit, others), _per_decade(is_l1)
+    fits, kind = FoldPaths(rows, family, folds, start), "lasso" if unit.l1.any() else "ridge"
+    top, per_decade = _strongest(fits.whole, unit, others), _PER_DECADE[kind]
     shares = fits.weights / fits.weights.sum()
     is_cheap = family.is_quadratic and not rows.wide and rows.p < min(rows.n / 2, _CHEAP_COLUMNS)
     may_overfit_scale = family.is_robust and 2 * rows.p > rows.n
@@ -136,22 +136,19 @@ def _path(
         least = _LEAST_TRAINING_SHARE * scores[-1] * fits.weights.sum()
         if may_overfit_scale and fits.whole.held_out() < least:
             break
-        if _has_passed_the_best(scores, errors[best], is_cheap, is_l1):
+        if _has_passed_the_best(scores, errors[best], is_cheap, kind):
             break
     if by == "1se":
         best = int(np.argmax(np.array(scores) <= scores[best] + errors[best]))
     return Path(by, np.array(lams), np.array(scores), np.array(errors), np.array(coefs), best)
 
 
-def _per_decade(is_l1: bool) -> int:
-    return _PER_DECADE_L1 if is_l1 else _PER_DECADE_L2
-
-
 def _strongest(whole: FoldPath, unit: Penalty, others: Penalty) -> float:
     """The λ at which the tuned columns begin to matter."""
     tuned = ~unit.free
     if not unit.l1.any():
-        return _STRONGEST_RIDGE * float((whole.curvature[tuned] / unit.l2[tuned]).max()) or 1.0
+        curvature = whole.hessian.diagonal[tuned]
+        return _STRONGEST_RIDGE * float((curvature / unit.l2[tuned]).max()) or 1.0
     # λ_max = max |Xⱼᵀψ| / l1ⱼ, at the fit in which a vast penalty holds those columns at zero.
     whole.advance(Penalty(np.where(tuned, 1e200, others.l1), others.l2))
     top = float((np.abs(whole.gradient[tuned]) / unit.l1[tuned]).max())
@@ -159,9 +156,9 @@ def _strongest(whole: FoldPath, unit: Penalty, others: Penalty) -> float:
     return top * (1 + 1e-6) or 1.0
 
 
-def _has_passed_the_best(scores: list[float], se: float, is_cheap: bool, is_l1: bool) -> bool:
+def _has_passed_the_best(scores: list[float], se: float, is_cheap: bool, kind: str) -> bool:
     """The stopping rules. `se` is the standard error of the least score so far."""
-    best, per_decade = int(np.argmin(scores)), _per_decade(is_l1)
+    best, per_decade = int(np.argmin(scores)), _PER_DECADE[kind]
     decades, since = len(scores) / per_decade, (len(scores) - 1 - best) / per_decade
     if decades < (_LEAST_DECADES_IF_CHEAP if is_cheap else _LEAST_DECADES):
         return False
@@ -171,6 +168,5 @@ def _has_passed_the_best(scores: list[float], se: float, is_cheap: bool, is_l1: 
     if best and since >= _STEADY_RISE_DECADES and np.all(np.diff(scores[best:]) > 0):
         return True
     is_level = np.ptp(scores[-per_decade // 2 :]) <= _LEVEL_SE * se
-    onset = _ONSET_DECADES_L1 if is_l1 else _ONSET_DECADES_L2
-    under_way = decades >= onset or scores[0] - scores[best] > _FALL_SE * se
+    under_way = decades >= _ONSET_DECADES[kind] or scores[0] - scores[best] > _FALL_SE * se
     return bool(under_way and (is_level or since >= _PATIENCE_DECADES))

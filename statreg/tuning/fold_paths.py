@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import reduce
-from typing import Protocol
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from statreg.errors import InputError
 from statreg.families import Family
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, Held, Source, add, mixed, total
-from statreg.linalg.hessian import CrossProducts, ImplicitHessian
+from statreg.linalg.hessian import CrossProducts, Hessian, ImplicitHessian
 from statreg.linalg.threads import in_threads
 from statreg.priors import Penalty
 from statreg.solvers.newton import descend, expand
@@ -38,26 +38,6 @@ _SPARSE_WIDTH = 10
 _RESIDUALS = 20_000
 
 
-class FoldPath(Protocol):
-    """One training set's fit along a path."""
-
-    @property
-    def coef(self) -> Array: ...
-
-    @property
-    def gradient(self) -> Array:
-        """Xᵀψ at `coef`."""
-
-    @property
-    def curvature(self) -> Array:
-        """The diagonal of XᵀWX."""
-
-    def advance(self, penalty: Penalty) -> None: ...
-
-    def held_out(self) -> float:
-        """The summed error of the rows that were left out."""
-
-
 class FoldPaths:
     """The path of all the rows, and one for each fold with the weight of its test rows."""
 
@@ -71,7 +51,7 @@ class FoldPaths:
         reads_rows = rows.wide or not family.is_quadratic
         self._in_threads = reads_rows and rows.n * width > _THREADED_CELLS
         make = _quadratic_paths if family.is_quadratic else _newton_paths
-        self.whole, self.paths, self.weights = make(rows, family, folds, start)
+        (self.whole, *self.paths), self.weights = make(rows, family, folds, start)
 
     def advance(self, penalty: Penalty) -> Array:
         """Move every path to this penalty, and return the folds' mean held-out errors."""
@@ -96,11 +76,8 @@ class _QuadraticPath:
     ) -> None:
         self._rows, self._train, self._test, self._origin = rows, train, test, rows.origin
         self._step = start - self._origin
+        self.hessian = train.hessian
         self.gradient = train.gradient - train.hessian.times(self._step)
-
-    @property
-    def curvature(self) -> Array:
-        return self._train.hessian.diagonal
 
     @property
     def coef(self) -> Array:
@@ -125,7 +102,7 @@ class _QuadraticPath:
 
 def _quadratic_paths(
     rows: Source, family: Family, folds: Folds, start: Array
-) -> tuple[FoldPath, list[FoldPath], Array]:
+) -> tuple[Sequence[FoldPath], Array]:
     centre, wide = rows.origin[0], rows.wide
 
     def by_fold(block: Block) -> tuple[tuple[CrossProducts, float], ...]:
@@ -143,22 +120,24 @@ def _quadratic_paths(
         hessian = ImplicitHessian(block.X, block.w * (folds.of(block) != k))
         return CrossProducts(hessian, whole.gradient - test.gradient, whole.total - test.total)
 
-    paths: list[FoldPath] = [_QuadraticPath(rows, train(k), t, start) for k, t in enumerate(tests)]
-    return _QuadraticPath(rows, whole, None, start), paths, np.array(weights)
+    paths = [_QuadraticPath(rows, train(k), t, start) for k, t in enumerate(tests)]
+    return [_QuadraticPath(rows, whole, None, start), *paths], np.array(weights)
 
 
 class _NewtonPath:
+    """Any other noise needs passes over the rows, and keeps its last quadratic expansion."""
+
     def __init__(self, train: Source, test: Source, family: Family, start: Array) -> None:
         self._train, self._test, self._family = train, test, family
         self._state, self.coef = expand(train, family, start), start
 
     @property
-    def curvature(self) -> Array:
-        return self._state.hessian.diagonal
+    def hessian(self) -> Hessian:
+        return self._state.hessian
 
     @property
     def gradient(self) -> Array:
-        return self._state.gradient - self._state.hessian.times(self.coef - self._state.coef)
+        return self._state.gradient - self.hessian.times(self.coef - self._state.coef)
 
     def advance(self, penalty: Penalty) -> None:
         train = self._train
@@ -175,7 +154,7 @@ class _NewtonPath:
 
 def _newton_paths(
     rows: Source, family: Family, folds: Folds, start: Array
-) -> tuple[FoldPath, list[FoldPath], Array]:
+) -> tuple[Sequence[FoldPath], Array]:
     rows, count = rows.held(), folds.count
     room = rows.n * int((~rows.is_sparse).sum()) * count < _HELD_CELLS
 
@@ -184,11 +163,14 @@ def _newton_paths(
         return Held(some, some.sum(lambda block: [block])) if inside or room else some
 
     tests = [part(k, True) for k in range(count)]
-    paths: list[FoldPath] = [
-        _NewtonPath(part(k, False), tests[k], family, start) for k in range(count)
-    ]
+    paths = [_NewtonPath(part(k, False), tests[k], family, start) for k in range(count)]
     weights = [test.sum(lambda block: total(block.w, len(block.y))) for test in tests]
-    return _NewtonPath(rows, rows, family, start), paths, np.array(weights)
+    return [_NewtonPath(rows, rows, family, start), *paths], np.array(weights)
+
+
+# One training set's fit. It has `coef`, the `gradient` Xᵀψ there and the `hessian` XᵀWX; `advance`
+# moves it to another penalty, and `held_out` sums the error of the rows that were left out.
+FoldPath = _QuadraticPath | _NewtonPath
 
 
 def out_of_fold_residuals(rows: Source, family: Family, penalty: Penalty, start: Array) -> Array:

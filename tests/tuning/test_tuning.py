@@ -8,6 +8,8 @@ from scipy import integrate, stats
 
 import statreg as sr
 from statreg.tuning import ridge
+from statreg.tuning.fold_paths import FoldPaths
+from statreg.tuning.folds import as_folds
 
 
 def data(n=40, p=6, seed=0, used=3):
@@ -160,3 +162,17 @@ def test_a_ridge_that_could_fit_every_row_has_honest_intervals(family, prior):
         assert (bounds.upper - bounds.lower).mean() < 2 * 4 * error
         covered.append(df.y[60:].between(bounds.lower, bounds.upper).mean())
     assert np.mean(covered) > 0.85
+
+
+@pytest.mark.parametrize("outlier", [1.0, 1e8])
+def test_a_path_takes_grouped_folds_and_loses_no_digits_to_one(outlier):
+    rng = np.random.default_rng(0)
+    df = pd.DataFrame({"x": rng.normal(size=60), "firm": np.arange(60) // 5})
+    df["y"] = df.x + rng.normal(size=60)
+    df.loc[0, "x"] *= outlier
+    fit = sr.fit("y ~ 0 + x", df)
+    rows = fit.estimate.rows
+    paths = FoldPaths(rows, fit.family, as_folds(rows, 4, "firm", 0), rows.origin)
+    found = sr.cross_validate(fit, 4, groups="firm")
+    expected = found.losses.groupby(found.folds).mean()
+    np.testing.assert_allclose(paths.advance(fit.estimate.penalty), expected, rtol=1e-6)
