@@ -11,8 +11,7 @@ import pandas as pd
 from statreg.data.frame import Frame, as_table
 from statreg.data.partitions import refuse_dask
 from statreg.errors import InputError, check_choice, listing, warn
-from statreg.formula.caller import Functions
-from statreg.formula.functions import caller_scope
+from statreg.formula.caller import Functions, caller_scope
 from statreg.linalg import EPSILON
 from statreg.linalg.threads import blas_threads_for
 from statreg.model import fit_spec, prepare
