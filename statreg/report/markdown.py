@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from statreg.report.cells import align, width_of
+from statreg.report.cells import lay_out, width_of
 from statreg.report.table import Table
 
 # An underscore inside a word is never emphasis, and most names read better without the backslash.
@@ -41,4 +41,5 @@ def _grid(table: Table) -> str:
         {"left": f":{line}", "center": f":{line[1:]}:", "right": f"{line}:"}[side]
         for line, side in zip(dashes, table.sides, strict=True)
     ]
-    return "\n".join(f"| {' | '.join(row)} |" for row in align([header, rule, *body], table.sides))
+    lines = lay_out([header, rule, *body], table.sides, lambda row: f"| {' | '.join(row)} |")
+    return "\n".join(lines)

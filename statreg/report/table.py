@@ -14,7 +14,7 @@ from statreg.report.cells import (
     PANEL_GAP,
     WIDEST_NAMES,
     Row,
-    align,
+    lay_out,
     printable,
     width_of,
     wrap,
@@ -98,8 +98,10 @@ class Table:
         """Whether a row has a rule above it."""
         return position in self.rules or (position == 0 and bool(self.heading))
 
-    def folded(self, write: Callable[[Row], Row] = list) -> Iterator[tuple[bool, str, list[Row]]]:
-        """Each header line and row, wrapped to `widths`, rewritten by `write`, and padded.
+    def folded(
+        self, join: Callable[[Row], str], write: Callable[[Row], Row] = list
+    ) -> Iterator[tuple[bool, str, list[str]]]:
+        """Each header line and row: wrapped to `widths`, rewritten by `write`, padded and joined.
 
         Yields whether it is ruled, its name if that needs a line of its own, and its lines.
         """
@@ -108,11 +110,9 @@ class Table:
             lifted.append(name if width_of(name) > self.widths[0] else "")
             columns = [["" if lifted[-1] else name], *map(wrap, cells, self.widths[1:])]
             rows.append([write(line) for line in zip_longest(*columns, fillvalue="")])
-        aligned = iter(align([line for lines in rows for line in lines], self.sides))
-        for position, (name, lines) in enumerate(
-            zip(lifted, rows, strict=True), -len(self.heading)
-        ):
-            yield self.is_ruled(position), name, [next(aligned) for _ in lines]
+        laid_out = iter(lay_out([line for lines in rows for line in lines], self.sides, join))
+        for at, (name, lines) in enumerate(zip(lifted, rows, strict=True), -len(self.heading)):
+            yield self.is_ruled(at), name, [next(laid_out) for _ in lines]
 
 
 def facts(pairs: Sequence[tuple[str, str]], wide: Sequence[tuple[str, str]] = ()) -> Table:

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from wcwidth import ljust, rjust
+
 from statreg.report.cells import GAP, PAGE, PANEL_GAP, Row, total_width, width_of, wrap
 from statreg.report.table import Table
 
@@ -35,16 +37,14 @@ def _hanging(label: str, text: str, indent: int, page: int) -> list[str]:
     lines = [" " * indent + line for line in wrap(text, page - indent)]
     if width_of(label) >= indent:
         return wrap(label, page) + lines
-    return [label + lines[0][width_of(label) :], *lines[1:]]
+    return [ljust(label, indent) + lines[0][indent:], *lines[1:]]
 
 
 def _panel(row: Row, page: int) -> str:
     left = (page - PANEL_GAP) // 2
     halves = ((row[0], row[1], left), (row[2], row[3], page - PANEL_GAP - left))
-    return (" " * PANEL_GAP).join(
-        label + " " * (width - width_of(label) - width_of(value)) + value
-        for label, value, width in halves
-    )
+    pairs = (label + rjust(value, width - width_of(label)) for label, value, width in halves)
+    return (" " * PANEL_GAP).join(pairs)
 
 
 def _grid(table: Table, page: int) -> list[str]:
@@ -55,11 +55,12 @@ def _grid(table: Table, page: int) -> list[str]:
         )
 
     result = []
-    for is_ruled, name, lines in table.folded():
-        result += ["-" * page] * is_ruled
+    for is_ruled, name, lines in table.folded(spread):
+        if is_ruled:
+            result.append("-" * page)
         if name:
             first, *rest = wrap(name, page - GAP) if width_of(name) > page else [name]
             # Indented, so that the rest of a name is not read as another name.
             result += [first, *(" " * GAP + line for line in rest)]
-        result += map(spread, lines)
+        result += lines
     return result

@@ -11,7 +11,7 @@ import pytest
 
 from statreg.report import Report, Table, facts, format_number, format_p
 from statreg.report.cells import width_of, wrap
-from statreg.report.latex_escape import escape as escape_latex
+from statreg.report.latex import escape as escape_latex
 
 LONG_NAME = "flipper_length_mm:species[T.Chinstrap]"
 HEADER = ["", "coef", "std err", "t", "P>|t|", "[0.025", "0.975]"]
