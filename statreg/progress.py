@@ -4,8 +4,10 @@ import sys
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
-from time import monotonic
-from typing import Any, TypeVar
+from threading import RLock
+from typing import TypeVar
+
+from tqdm import tqdm
 
 T = TypeVar("T")
 
@@ -14,37 +16,12 @@ DELAY = 2.0
 _LAYOUT = "{l_bar}{bar:20}| {n}/{total} [{elapsed}<{remaining}]"
 
 
-class _Bar:
-    """Stays hidden until the work has lasted `DELAY` seconds."""
-
-    def __init__(self, label: str, total: int | None) -> None:
-        self._label, self._total, self._start = label, total, monotonic()
-        self._shown: Any = None
-        self.done = 0
-
-    def tick(self) -> None:
-        if self._shown is not None:
-            self._shown.update(self.done - self._shown.n)
-        elif monotonic() - self._start >= DELAY:
-            from tqdm import tqdm
-
-            self._shown = tqdm(
-                desc=self._label,
-                total=self._total,
-                initial=self.done,
-                bar_format=_LAYOUT if self._total else None,
-                unit=" step",
-                ascii=True,
-                leave=False,
-                miniters=0,  # The clock moves on even while the count does not.
-                smoothing=0,
-            )
-
-    def close(self) -> None:
-        if self._shown is not None:
-            self._shown.close()
+class _Bar(tqdm):
+    # Even a quick fit makes a hidden bar, which must start no thread and take no process lock.
+    monitor_interval = 0
 
 
+_Bar.set_lock(RLock())
 _outermost: ContextVar[_Bar | None] = ContextVar("outermost", default=None)
 
 
@@ -61,21 +38,31 @@ def progress(items: Collection[T], label: str, *, counted: bool = True) -> Itera
     With `counted=False` the loop is expected to end early, so no total is shown. Only the
     outermost loop has a bar; those inside it keep that one alive through a long step.
     """
-    if outer := _outermost.get():
+    if (outer := _outermost.get()) is not None:
         for item in items:
-            outer.tick()
+            outer.update(0)
             yield item
         return
     if not _is_watched():
         yield from items
         return
-    bar = _Bar(label, len(items) if counted else None)
+    total = len(items) if counted else None
+    bar = _Bar(
+        desc=label,
+        total=total,
+        delay=DELAY,
+        bar_format=_LAYOUT if total else None,
+        unit=" step",
+        ascii=True,
+        leave=False,
+        miniters=0,  # The clock moves on even while the count does not.
+        smoothing=0,
+    )
     _outermost.set(bar)
     try:
         for item in items:
-            bar.tick()
             yield item
-            bar.done += 1
+            bar.update()
     finally:
         _outermost.set(None)
         bar.close()

@@ -2,10 +2,10 @@
 
 import io
 import sys
+import time
 from functools import partial
 
 import pytest
-import tqdm
 
 import statreg as sr
 from statreg import progress as bars
@@ -56,10 +56,11 @@ def test_a_notebook_sees_the_bar(monkeypatch):
 
 
 def test_an_inner_loop_brings_up_the_outer_bar(monkeypatch):
-    stream = shown(monkeypatch, Terminal(), 1e9)
+    stream = shown(monkeypatch, Terminal(), 0.05)
     for _ in progress([1], "Outer"):
-        monkeypatch.setattr(bars, "DELAY", 0.0)
+        time.sleep(0.15)
         list(progress(range(3), "Inner"))
+        assert "Outer" in stream.getvalue()
     assert "Outer" in stream.getvalue() and "Inner" not in stream.getvalue()
 
 
@@ -77,7 +78,7 @@ def test_an_interrupt_clears_the_bar_and_stops_the_work(monkeypatch, T):
 
 def test_the_bar_leaves_room_for_the_echo_of_ctrl_c(monkeypatch):
     stream = shown(monkeypatch, Terminal())
-    monkeypatch.setattr(tqdm, "tqdm", partial(tqdm.tqdm, ncols=79))
+    monkeypatch.setattr(bars, "_Bar", partial(bars._Bar, ncols=79))
     bar = progress(range(100_000), "Reading the formulas")
     next(bar)
     assert 0 < len(stream.getvalue().strip() + "^C") < 80

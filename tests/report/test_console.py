@@ -4,6 +4,7 @@ import ast
 import io
 import pickle
 import sys
+import time
 import warnings
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from statreg.notation import notation
 
 PACKAGE = Path(sr.__file__).parent
 # These draw, write LaTeX or read a user's text.
-NOT_FOR_CONSOLES = ("plot/", "notation.py", "report/latex_escape.py", "data/hints.py")
+NOT_FOR_CONSOLES = ("plot/", "notation.py", "report/latex.py", "data/hints.py")
 # Characters that are looked for, and never written.
 SOUGHT = {"’", "⧛", "\u200c\u200d"}
 FAMILIES = [
@@ -137,6 +138,6 @@ def test_a_progress_bar_is_ascii_even_where_the_terminal_takes_more(monkeypatch)
 
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
     monkeypatch.setattr(progress, "DELAY", 0.0)
-    monkeypatch.setattr(progress, "monotonic", iter([0, -1, -1, 1]).__next__)
-    list(progress.progress(range(4), "folds"))
+    for seconds in progress.progress([0, 0.15, 0, 0], "folds"):
+        time.sleep(seconds)
     assert "2/4" in terminal.getvalue() and terminal.getvalue().isascii()
