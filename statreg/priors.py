@@ -48,6 +48,7 @@ class Penalty(NamedTuple):
         """The log of the normalised prior ∝ exp(−penalty / loss_scale). Flat columns add 0."""
         l1, l2 = self.among(~self.free).times(1 / loss_scale)
         with np.errstate(divide="ignore", invalid="ignore"):
+            # ∫ exp(−l1 |β| − l2 β²/2) dβ, with and without the square.
             curved = np.sqrt(2 * np.pi / l2) * special.erfcx(l1 / np.sqrt(2 * l2))
             mass = np.where(l2 > 0, curved, 2 / l1)
         return -self.value(coef) / loss_scale - float(np.log(mass).sum())
@@ -85,7 +86,8 @@ class Prior(Settings):
         if scale_name in given:
             check_number(scale_name, getattr(self, scale_name))
         if self.by is not None:
-            check_choice("by", self.by, ["loo", "cv", "1se"] + ["evidence"] * (not self.l1_ratio))
+            methods = ["loo", "cv", "1se"] if self.l1_ratio else ["loo", "cv", "1se", "evidence"]
+            check_choice("by", self.by, methods)
         check_choice("standardize", self.standardize, [True, False])
 
 

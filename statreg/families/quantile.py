@@ -15,6 +15,14 @@ from statreg.families.robust import median
 from statreg.linalg import Array, PerRow
 from statreg.notation import notation
 
+# Two sample quantiles closer than this share of the scale are a tie, and give no density.
+_TIE = 1e-9
+# The kink is rounded over (log n / n)^0.4 of the median residual, but over at least the first
+# share of it; or over the second share of y's spread, if most residuals are zero.
+_LEAST_SMOOTHING, _SMOOTHING_OF_SPREAD = 0.1, 0.05
+# Far from the kink the curvature vanishes; this share of the IRLS weight keeps a step finite.
+_LEAST_CURVATURE = 0.1
+
 
 @dataclass(frozen=True)
 class Quantile(Location):
@@ -86,12 +94,14 @@ class Quantile(Location):
         count, scale = len(residuals), float(self.loss(residuals, 0 * residuals, 1.0).mean())
         # The rows that the fit passes through say nothing about the noise.
         noisy = residuals[residuals != 0]
-        density, smoothing = 1 / (scale or response_spread), 0.05 * response_spread
+        density, smoothing = 1 / (scale or response_spread), _SMOOTHING_OF_SPREAD * response_spread
         if 4 * len(noisy) > count and len(noisy) > 1:
             step = self.bandwidth(len(noisy))
             low, high = np.quantile(noisy, [self.tau - step, self.tau + step])
-            density = 2 * step / (high - low) if high - low > 1e-9 * scale else density
-            smoothing = median(np.abs(noisy)) * max((np.log(count) / count) ** 0.4, 0.1)
+            density = 2 * step / (high - low) if high - low > _TIE * scale else density
+            smoothing = median(np.abs(noisy)) * max(
+                (np.log(count) / count) ** 0.4, _LEAST_SMOOTHING
+            )
         found = {"density": float(density), "smoothing": float(smoothing)}
         return self.with_values(scale=scale, exact_rows=count - len(noisy), **found)
 
@@ -105,7 +115,7 @@ class Quantile(Location):
         return step
 
     def for_tuning(self) -> Family:
-        return _Rounded(self)
+        return _SmoothedQuantile(self)
 
     @property
     def loss_scale(self) -> float:
@@ -116,6 +126,7 @@ class Quantile(Location):
         return (self.scale / 2) ** 2 * (self.tau**-2 + (1 - self.tau) ** -2)
 
     def dispersion(self, nobs: int, edf: float) -> float:
+        # Koenker and Bassett: cov = τ(1 − τ)/f² (XᵀX)⁻¹, where the information is 2f.
         return 2 * self.tau * (1 - self.tau) / self.density if self.scale else np.nan
 
     def describe(self) -> str:
@@ -143,7 +154,7 @@ class Laplace(Quantile):
         return "Laplace (median)"
 
 
-class _Rounded(Location):
+class _SmoothedQuantile(Location):
     """A quantile's loss with √(r² + h²) for |r|, so that Newton's method can follow a path."""
 
     def __init__(self, exact: Quantile) -> None:
@@ -156,7 +167,7 @@ class _Rounded(Location):
     def newton_terms(self, y: Array, eta: Array, w: PerRow) -> tuple[float, Array, PerRow]:
         residual, width, tilt = y - eta, self.exact.smoothing, 2 * self.exact.tau - 1
         size = np.sqrt(residual**2 + width**2)
-        curvature = w / size * np.maximum((width / size) ** 2, 0.1)
+        curvature = w / size * np.maximum((width / size) ** 2, _LEAST_CURVATURE)
         return float(np.sum(w * (size + tilt * residual))), w * (residual / size + tilt), curvature
 
     def error(self, y: Array, eta: Array, w: PerRow) -> Array:

@@ -6,19 +6,24 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 
 from statreg.errors import InputError, check_number
 from statreg.families.base import Goodness, unbiasing
 from statreg.families.location import Location
-from statreg.linalg import Array, PerRow
+from statreg.linalg import EPSILON, Array, PerRow
 from statreg.notation import notation
 
 MAD_OF_GAUSSIAN = float(special.ndtri(0.75))
 # Outliers have no curvature, or less; this share of their weight keeps a Newton step finite.
 _LEAST_CURVATURE = 0.02
-_MOST_DF = 1000.0
-_ROOMY, _DF_FOR_CROWDING = 0.1, 40
+# Student's ν starts from a usual choice, and stops where the law is as good as Gaussian.
+_FIRST_DF, _MOST_DF = 4.0, 1000.0
+# The least ν is 1 up to 10 + n/10 columns, then rises by 40 for each column per row, to 21.
+_FREE_COLUMNS, _FREE_SHARE, _DF_PER_SHARE, _MOST_SHARE = 10, 0.1, 40, 0.5
+# A scale is as good as zero below this share of |y|, or of the step between coarse values, which
+# are those that repeat five times on average in a sample of about 256.
+_ROUNDING, _SHARE_OF_STEP, _REPEATS, _SAMPLE = 1e-14, 0.02, 5, 256
 
 
 class MEstimator(Location):
@@ -105,14 +110,9 @@ class Huber(MEstimator):
         sizes, threshold = np.concatenate(statistics[0]), self.k * self.sigma
         inner = np.minimum(sizes, threshold)
         mean_loss = float(np.mean(inner * (sizes - 0.5 * inner)))
-        # At the maximum, the law's own mean loss equals the sample's; it rises with the spread.
-        low, high = np.log(mean_loss) / 2 - 1, np.log(max(mean_loss, 1e-300)) / 2 + 1
-        for _ in range(55):
-            spread = np.exp(middle := (low + high) / 2)
-            too_wide = spread**2 * _huber_moments(threshold / spread)[1] > mean_loss
-            low, high = (low, middle) if too_wide else (middle, high)
+        spread = _huber_spread(threshold, mean_loss)
         inside, score_square = float(np.mean(sizes <= threshold)), float(np.mean(inner**2))
-        return self.with_values(spread=float(spread), inside=inside, score_square=score_square)
+        return self.with_values(spread=spread, inside=inside, score_square=score_square)
 
     @property
     def parameters(self) -> int:
@@ -160,11 +160,11 @@ class Huber(MEstimator):
 
 def _negligible(y: Array, w: PerRow) -> float:
     """A scale that is as good as zero for this response, times the number of rows."""
-    some = y[:: len(y) // 256 + 1]
+    some = y[:: len(y) // _SAMPLE + 1]
     values = np.unique(some)
     # Ratings and other coarse values have noise of a fair share of their step, unless it is ties.
-    step = np.diff(values).min() if 1 < len(values) <= len(some) / 5 else 0.0
-    return float(np.sum(np.maximum(1e-14 * np.abs(y), 0.02 * step) * w**0.5))
+    step = np.diff(values).min() if 1 < len(values) <= len(some) / _REPEATS else 0.0
+    return float(np.sum(np.maximum(_ROUNDING * np.abs(y), _SHARE_OF_STEP * step) * w**0.5))
 
 
 def median(values: Array) -> float:
@@ -176,6 +176,19 @@ def median(values: Array) -> float:
 
 def _tail(corner: float) -> float:
     return np.exp(-(corner**2) / 2) / corner
+
+
+def _huber_spread(threshold: float, mean_loss: float) -> float:
+    """The maximum-likelihood spread, at which the law's own mean loss equals the sample's."""
+    if not 0 < mean_loss < np.inf:
+        return mean_loss
+    size = mean_loss**0.5
+
+    def excess(ratio: float) -> float:
+        return ratio**2 * _huber_moments(threshold / (ratio * size))[1] - 1
+
+    # The law's mean ρ lies between ½ and 1, so the ratio lies between 1 and √2.
+    return float(size * optimize.brentq(excess, 0.5, 2, xtol=EPSILON))
 
 
 def _huber_moments(corner: float) -> tuple[float, float, float]:
@@ -215,9 +228,10 @@ class StudentT(MEstimator):
     def bound_df(self, columns: float, nobs: int) -> Self:
         # Heavy tails let a fit pass through some rows and call the rest outliers: the likelihood
         # has no maximum once columns / rows reaches ν / (ν + 1), and leans that way long before.
-        least = 1 + _DF_FOR_CROWDING * float(np.clip((columns - 10) / nobs - _ROOMY, 0, 0.5))
         if "df" not in self.learnt:
             return self
+        share = np.clip((columns - _FREE_COLUMNS) / nobs - _FREE_SHARE, 0, _MOST_SHARE)
+        least = 1 + _DF_PER_SHARE * float(share)
         return self.with_values(least_df=least, df=max(self.df, least))
 
     def _ratio(self, y: Array, eta: Array, w: PerRow) -> Array:
@@ -246,13 +260,13 @@ class StudentT(MEstimator):
         if self.sigma is None or self.df is None:
             return np.array([len(y), size, np.abs((y - eta) * w**0.5).sum()])
         ratio = self._ratio(y, eta, w)
-        lost = ratio / (1 + ratio)
+        lost = ratio / (1 + ratio)  # 1 less the robust weight
         return np.array([len(y), size, np.log1p(ratio).sum(), lost.sum(), lost @ lost])
 
     def updated(self, statistics: Any) -> Self:
         size, *means = statistics[1:] / statistics[0]
         if len(means) == 1:
-            return self._with_scale(self.sigma or means[0], size, df=self.df or 4.0)
+            return self._with_scale(self.sigma or means[0], size, df=self.df or _FIRST_DF)
         (log_term, lost, lost_square), df = means, self.df
         ratio = lost * df / (1 - lost)
         if "sigma" in self.learnt and not 0.5 < ratio < 2:
@@ -307,16 +321,15 @@ def _t_noise_step(
     bounds: tuple[float, float],
 ) -> Array:
     """A Newton step in (log σ, log ν) on the mean log-likelihood, from three row means."""
+    # With u = r²/νσ², the means are of log(1 + u), u/(1 + u) and the square of that.
     halves = np.array([(df + 1) / 2, df / 2])
     digammas, trigammas = special.digamma(halves) @ [1, -1], special.polygamma(1, halves) @ [1, -1]
     by_sigma, bend = (df + 1) * lost - 1, (df + 1) * (lost - lost_square)
     by_df = df * (digammas - log_term) / 2 + by_sigma / 2
     across = bend - df * lost
     df_bend = bend / 2 - df * lost - df * (digammas - log_term) / 2 - df**2 * trigammas / 4
-    gradient, hessian = (
-        np.array([by_sigma, by_df]),
-        np.array([[2 * bend, across], [across, df_bend]]),
-    )
+    gradient = np.array([by_sigma, by_df])
+    hessian = np.array([[2 * bend, across], [across, df_bend]])
     at_bound = df == bounds[int(by_df > 0)]
     moving = np.array([learnt[0], learnt[1] and not at_bound])
     values, vectors = np.linalg.eigh(hessian[moving][:, moving])
