@@ -15,6 +15,7 @@ from statreg.design.layout import Design
 from statreg.design.source import Ranges
 from statreg.errors import warn
 from statreg.families import Family
+from statreg.formula.text import backticked
 from statreg.inference import hypotheses, wald
 from statreg.inference.covariance import Uncertainty, as_covariance, unless_unseen
 from statreg.inference.estimate import Estimate
@@ -88,7 +89,7 @@ class FittedModel:
         The score is the held-out error, or the log evidence. None if no strength was learnt.
         """
         own = ("term", "lam", "score", "se")
-        names = [f"`{name}`" if name in own else name for name in self.design.names]
+        names = [backticked(name) if name in own else name for name in self.design.names]
         frames = []
         for term, path in self.paths.items():
             scores = pd.DataFrame(dict(zip(own, (term, *path[1:4]), strict=True)))

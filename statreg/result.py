@@ -11,8 +11,7 @@ import pandas as pd
 
 from statreg import storage
 from statreg.fitted import FittedModel
-from statreg.formula.caller import Functions
-from statreg.formula.functions import caller_scope
+from statreg.formula.caller import Functions, caller_scope
 from statreg.report import Report
 from statreg.summary import notes, summarise
 

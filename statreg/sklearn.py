@@ -12,8 +12,8 @@ import pandas as pd
 from statreg.data.frame import Frame
 from statreg.design.rows import Rows
 from statreg.errors import InputError, TooFewRowsError, import_extra, listing, warn
-from statreg.formula.factor_expr import QUOTED, quote
 from statreg.formula.parse import as_text
+from statreg.formula.text import backticked, quote, sides
 from statreg.linalg import Array
 from statreg.model import fit_spec, prepare
 from statreg.priors import Ridge
@@ -122,7 +122,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         frame, design = Frame(self._frame(X, fitting=False)), self.fit_.design
         predicted = self.fit_.predict(frame).to_numpy(copy=True)
         suspect = self.missing == "raise" and np.isnan(predicted).any()
-        if suspect and (gaps := Rows.of(design, frame).row_mask.missing):
+        if suspect and (gaps := Rows.of(design, frame).row_mask.counts.missing):
             raise InputError(
                 f"values are missing (NaN) in {listing(gaps)}. Fill them in, or use "
                 "missing='drop' to predict NaN for those rows."
@@ -175,7 +175,11 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
                 "name a column of X on the formula's left side."
             )
         name = left.strip("`") or "y"
-        if left and left not in (quote(name), f"`{name}`") and not name.replace(".", "").isalnum():
+        if (
+            left
+            and left not in (quote(name), backticked(name))
+            and not name.replace(".", "").isalnum()
+        ):
             raise InputError(
                 f"with y given, the left side can only name it, and {left!r} does more: the "
                 "predictions would not be on y's scale. Use TransformedTargetRegressor, or leave "
@@ -194,8 +198,8 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
 def _sides(formula: Any) -> tuple[str, str]:
     if not isinstance(formula, str):
         raise InputError(f"the formula must be text such as 'x0 + x1', not {formula!r}.")
-    tilde = QUOTED.sub(lambda match: "_" * len(match[0]), formula).find("~")
-    return formula[: max(tilde, 0)].strip(), formula[tilde + 1 :].strip()
+    left, right = sides(formula)
+    return left.strip(), right.strip()
 
 
 def _as_pandas(frame: Frame) -> pd.DataFrame:
@@ -211,7 +215,7 @@ def _fit_any_shape(spec: FitSpec, table: Any) -> Fit:
         if spec.prior is not None:
             raise
     fit = fit_spec(replace(spec, prior=Ridge(1.0)), table)
-    fit.row_counts.warnings.append(
+    warning = (
         "There are more columns than rows, so the prior is Ridge(1.0). Set prior= to choose one."
     )
-    return fit
+    return replace(fit, row_counts=fit.row_counts.with_warnings(warning))

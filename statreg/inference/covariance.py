@@ -16,14 +16,15 @@ from statreg.inference.estimate import Estimate
 from statreg.inference.sandwich import (
     TOO_EXTREME,
     Meat,
+    joined,
     meat_of,
     observed_bread,
     robust_bread,
     rows_beyond,
     sandwich,
+    unseen_variance,
     why_no_inverse,
 )
-from statreg.inference.unseen import joined, unseen_variance
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, add
 from statreg.linalg.factored import LEVERAGE_TOLERANCE, Factored, one_minus_leverage
@@ -51,7 +52,7 @@ class Uncertainty(NamedTuple):
     label: str
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
-    # The part of the classical covariance that a sandwich cannot show; see `unseen.py`.
+    # The part of the classical covariance that a sandwich cannot show; see `unseen_variance`.
     unseen: Factored | None = None
 
     def variances(

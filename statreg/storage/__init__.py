@@ -1,15 +1,42 @@
-"""Fits in files that hold no code and no training rows, and that every later release opens."""
+"""Fits in files that hold no code and no training rows, and that every later release opens.
+
+Every statistic that needs the rows is worked out when the file is written.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from os import PathLike, fspath
+from typing import Any
 
+import numpy as np
+from scipy import sparse as sp
+
+from statreg.design.build import RowCounts
+from statreg.design.layout import Design
+from statreg.design.variables import numeric_inputs
 from statreg.errors import InputError, StatregError
-from statreg.fitted import FittedModel
+from statreg.families import Huber
+from statreg.fitted import FittedModel, SavedResults
 from statreg.formula.caller import Functions, by_name
-from statreg.storage import archive
-from statreg.storage.fits import read_fit, write_fit
+from statreg.formula.factors import LevelNumbers
+from statreg.formula.nodes import Expansion
+from statreg.inference.covariance import Uncertainty
+from statreg.inference.estimate import Estimate
+from statreg.inference.residuals import Totals
+from statreg.inference.wald import LikelihoodRatio, WaldTest
+from statreg.linalg.factored import Factored
+from statreg.priors import Penalty, as_prior
+from statreg.solvers import Solution
+from statreg.solvers.rank import Aliasing
+from statreg.spec import FitSpec
+from statreg.storage import archive, records
+from statreg.storage.designs import nodes_of, read_design, write_design
+from statreg.storage.settings import BASES, COVARIANCES, FAMILIES, PRIORS
 from statreg.storage.values import Reader, Writer
+from statreg.tuning.groups import Group
+from statreg.tuning.path import Path
 
 __all__ = ["read_file", "save"]
 
@@ -18,9 +45,9 @@ def save(fit: FittedModel, path: str | PathLike[str]) -> None:
     """Write a fit to one file. If that fails, whatever was at `path` is left as it was."""
     writer = Writer()
     try:
-        document = write_fit(fit, writer)
+        document = _write_fit(fit, writer)
         # Better refused now, while the data are at hand, than when the file is needed.
-        read_fit(document, Reader(writer.arrays, writer.own))
+        _read_fit(document, Reader(writer.arrays, writer.own))
     except (InputError, ValueError) as error:
         raise InputError(f"cannot save this fit: {error}") from None
     archive.write(path, document, writer.arrays)
@@ -32,7 +59,7 @@ def read_file(path: str | PathLike[str], functions: Functions) -> FittedModel:
     with open(fspath(path), "rb") as file:
         try:
             document, arrays = archive.read(file)
-            return read_fit(archive.upgraded(document), Reader(arrays, own))
+            return _read_fit(archive.upgraded(document), Reader(arrays, own))
         except StatregError as error:
             raise InputError(f"cannot load {file.name!r}: {error}") from None
         except MemoryError:
@@ -43,3 +70,221 @@ def read_file(path: str | PathLike[str], functions: Functions) -> FittedModel:
                 f"cannot load {file.name!r}: the file is damaged or cut off "
                 f"({type(error).__name__}: {str(error)[:200]}). Copy it or save it again."
             ) from error
+
+
+def _write_fit(fit: FittedModel, writer: Writer) -> dict[str, Any]:
+    estimate = fit.estimate
+    solution = estimate._solution  # noqa: SLF001 (the file holds its fields)
+    document = {
+        "design": write_design(fit.design, writer),
+        "recipe": _write_spec(fit.spec, writer),
+        "census": records.ROW_COUNTS.write(fit.row_counts, writer),
+        "nobs": int(fit.nobs),
+        "family": FAMILIES.write(fit.family, writer),
+        "groups": [
+            records.GROUP.write(group, writer) | {"prior": PRIORS.write(group.prior, writer)}
+            for group in fit.groups
+        ],
+        "paths": {term: records.PATH.write(path, writer) for term, path in fit.paths.items()},
+        "solution": records.SOLUTION.write(solution, writer),
+        "penalty": records.PENALTY.write(estimate.penalty, writer),
+        "span": records.ALIASING.write(estimate.aliasing, writer),
+        "statistics": records.STATISTICS.write(estimate, writer),
+        "totals": records.TOTALS.write(estimate.totals, writer),
+        "uncertainty": records.UNCERTAINTY.write(fit.uncertainty, writer),
+        "covariance": _write_matrix(fit.uncertainty.matrix, writer),
+        "unseen": _write_matrix(fit.uncertainty.unseen, writer),
+        "bse": writer.value(fit.bse.to_numpy()),
+        "overall_test": records.TEST.write(fit.overall_test, writer),
+        "likelihood_ratio": isinstance(fit.overall_test, LikelihoodRatio),
+        "smooth_tests": {
+            name: records.TEST.write(t, writer) for name, t in fit.smooth_tests.items()
+        },
+        "ranges": writer.value(fit.predictor.ranges),
+        "held_out_noise": writer.value(_held_out_noise(fit)),
+    }
+    return {"own": list(writer.own)} | document
+
+
+def _read_fit(stored: dict[str, Any], reader: Reader) -> FittedModel:
+    reader.require(stored["own"])
+    design = read_design(stored["design"], reader)
+    values = records.FIT.read(stored, reader)
+    groups = [
+        Group(**records.GROUP.read(group, reader), prior=PRIORS.read(group["prior"], reader))
+        for group in stored["groups"]
+    ]
+    uncertainty = Uncertainty(
+        _read_matrix(stored["covariance"], len(design.names), reader),
+        unseen=_read_matrix(stored["unseen"], len(design.names), reader),
+        **records.UNCERTAINTY.read(stored["uncertainty"], reader),
+    )
+    test = LikelihoodRatio if values["likelihood_ratio"] else WaldTest
+    saved = SavedResults(
+        uncertainty,
+        values["bse"],
+        test(**records.TEST.read(stored["overall_test"], reader)),
+        {n: WaldTest(**records.TEST.read(t, reader)) for n, t in stored["smooth_tests"].items()},
+        values["ranges"],
+        values["held_out_noise"],
+    )
+    fit = FittedModel(
+        _read_spec(stored["recipe"], design, reader),
+        design,
+        _SavedEstimate(stored, design, values["nobs"], reader),
+        RowCounts(**records.ROW_COUNTS.read(stored["census"], reader)),
+        groups,
+        {term: Path(**records.PATH.read(path, reader)) for term, path in stored["paths"].items()},
+        saved,
+    )
+    for conflict in _conflicts(fit):
+        raise ValueError(conflict)
+    return fit
+
+
+def _held_out_noise(fit: FittedModel) -> Any:
+    if fit.predictor.needs_held_out_noise(fit.uncertainty):
+        # A fit that can give no intervals is still worth saving.
+        with suppress(InputError):
+            return fit.predictor.held_out_noise
+    return None
+
+
+class _SavedEstimate(Estimate):
+    """An estimate with no rows, whose statistics come from the file in place of a pass."""
+
+    def __init__(self, stored: dict[str, Any], design: Design, nobs: int, reader: Reader) -> None:
+        solution = Solution(
+            family=FAMILIES.read(stored["family"], reader),
+            penalty=Penalty(**records.PENALTY.read(stored["penalty"], reader)),
+            span=Aliasing(**records.ALIASING.read(stored["span"], reader)),
+            **records.SOLUTION.read(stored["solution"], reader),
+        )
+        super().__init__(None, solution, nobs, design.shift, design.has_intercept)
+        self.totals = Totals(**records.TOTALS.read(stored["totals"], reader))
+        for name, value in records.STATISTICS.read(stored["statistics"], reader).items():
+            setattr(self, name, value)
+
+
+def _write_spec(spec: FitSpec, writer: Writer) -> dict[str, Any]:
+    def prior(setting: Any) -> Any:
+        if isinstance(setting, Mapping):
+            return {"by_term": {str(term): prior(value) for term, value in setting.items()}}
+        return None if setting is None else PRIORS.write(as_prior(setting), writer)
+
+    return {
+        "family": FAMILIES.write(spec.family, writer),
+        "prior": prior(spec.prior),
+        "cov": COVARIANCES.write(spec.cov, writer),
+        **records.SPEC.write(spec, writer),
+    }
+
+
+def _read_spec(stored: dict[str, Any], design: Design, reader: Reader) -> FitSpec:
+    def prior(setting: Any) -> Any:
+        if setting is not None and "by_term" in setting:
+            return {term: prior(value) for term, value in setting["by_term"].items()}
+        return None if setting is None else PRIORS.read(setting, reader)
+
+    return FitSpec(
+        formula=design.formula.text,
+        scope=design.learnt.scope,
+        family=FAMILIES.read(stored["family"], reader),
+        prior=prior(stored["prior"]),
+        cov=COVARIANCES.read(stored["cov"], reader),
+        **records.SPEC.read(stored, reader),
+    )
+
+
+def _write_matrix(matrix: Factored | None, writer: Writer) -> dict[str, Any] | None:
+    if matrix is None:
+        return None
+    stored = {"left": writer.value(matrix.left), "scale": writer.value(matrix.scale)}
+    stored |= {"right": None, "signs": None, "base": None}
+    if matrix.right is not matrix.left:
+        # With more columns than rows, the two factors differ only in their columns' signs.
+        signs = np.where((matrix.right == matrix.left).all(axis=0), 1.0, -1.0)
+        if np.array_equal(matrix.left * signs, matrix.right):
+            stored["signs"] = writer.value(signs)
+        else:
+            stored["right"] = writer.value(matrix.right)
+    if matrix.base is not None:
+        stored["base"] = records.CSR.write(sp.csr_array(matrix.base), writer)
+    return stored
+
+
+def _read_matrix(stored: dict[str, Any] | None, width: int, reader: Reader) -> Factored | None:
+    if stored is None:
+        return None
+    left, right, signs, scale = records.MATRIX.read(stored, reader).values()
+    if right is None:
+        right = left if signs is None else left * signs
+    base = None
+    if stored["base"] is not None:
+        parts = records.CSR.read(stored["base"], reader)
+        base = sp.csr_array(tuple(parts.values()), shape=(width, width))
+        # SciPy's compiled loops trust the indices, and its own check skips an empty matrix.
+        base.check_format(full_check=True)
+        if (np.diff(base.indptr) < 0).any():
+            raise ValueError("the covariance's rows overlap")
+    return Factored(left, right, base, scale)
+
+
+def _conflicts(fit: FittedModel) -> Iterator[str]:
+    """What the keys must agree on, beyond each one's own type and shape."""
+    design, family = fit.design, fit.family
+    if fit.row_counts.used != fit.nobs:
+        yield "the census does not add up to the rows used"
+    if any(getattr(family, name) is None for name in family.noise):
+        yield "the family lacks a fitted value"
+    if not set(family.learnt) <= set(family.noise):
+        yield "the family has learnt a value that it does not have"
+    if isinstance(family, Huber) and not 0 <= family.inside <= 1:
+        yield "the family lacks its share of rows inside the threshold"
+    if design.response.levels is not None and len(design.response.levels) != 2:
+        yield "the response does not have two levels"
+    for group in fit.groups:
+        if max(group.terms) >= len(design.terms) or not set(group.scaled) <= set(group.terms):
+            yield f"the prior on {group.name} covers terms that are not there"
+        if np.shape(group.scales) not in ((), (design.columns_of(group.scaled).sum(),)):
+            yield f"the prior on {group.name} does not have a scale for each column"
+        if group.prior.lam is None or (group.name in fit.paths and group.prior.by is None):
+            yield f"the prior on {group.name} lacks its strength, or how that was learnt"
+    if any(path.chosen >= len(path.lams) for path in fit.paths.values()):
+        yield "a path's chosen strength is not on it"
+    if {*fit.smooth_tests} != {group.name for group in fit.smooths if fit.has_tests}:
+        yield "the tests are not those of the smooths"
+    if fit.uncertainty.matrix is None and (fit.uncertainty.unseen or not fit.uncertainty.notes):
+        yield "the covariance is missing"
+    yield from _conflicts_in_columns(design, fit)
+
+
+def _conflicts_in_columns(design: Design, fit: FittedModel) -> Iterator[str]:
+    """Make one made-up row's columns, which tries each basis's state as a whole."""
+    inputs = []
+    for variable in design.variables:
+        node = variable.node
+        if isinstance(node, Expansion):
+            value = "a" if node.basis.reads_text else 1.0
+            inputs.append((np.array([value]),) * len(node.args))
+        else:
+            inputs.append((np.zeros(1, np.intp),))
+    for name, _, _ in numeric_inputs(design.variables, inputs, slice(None)):
+        if name not in fit.predictor.ranges:
+            yield f"the range of {name} is missing"
+    for variable, values in zip(design.variables, inputs, strict=True):
+        # The user's own bases are not run on a row that they were never meant for.
+        if variable.basis and BASES.has(variable.basis):
+            with np.errstate(all="ignore"):
+                shape = variable.basis.apply(*values).shape
+            variable.basis.describe()
+            if shape != ((1,) if variable.fields is None else (1, len(variable.fields))):
+                yield f"{variable.label} does not give the columns that were saved"
+    for node in nodes_of(design):
+        if isinstance(node, LevelNumbers) and not isinstance(node.levels, list | None):
+            yield f"the levels of {node.text} are not a list"
+    for run in design.runs:
+        if run.mixing:
+            own = len(run.parts[0].names)
+            if [b.shape for b in run.mixing.blocks] != [(own, len(f)) for f in run.mixing.fields]:
+                yield "a smooth's mixing does not have the shape of its columns"

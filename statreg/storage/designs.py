@@ -18,7 +18,7 @@ from statreg.design.build import rebuild
 from statreg.design.layout import Design, Mixing
 from statreg.errors import InputError
 from statreg.formula.binding import Binder, Learnt
-from statreg.formula.functions import Scope
+from statreg.formula.caller import Scope
 from statreg.formula.nodes import Call, Categories, Constant, Expansion, Node
 from statreg.formula.parse import Formula, parse
 from statreg.storage import records
@@ -205,8 +205,7 @@ def read_design(stored: dict[str, Any], reader: Reader) -> Design:
     design = design.with_mixings(mixings) if mixings else design
     if design.names != values["names"]:
         raise ValueError("the formula does not give the columns that were saved")
-    design.shift = values["shift"]
-    return design
+    return design.with_shift(values["shift"])
 
 
 def _provide(learnt: Learnt, part: Part, function: Any) -> None:

@@ -12,10 +12,10 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from statreg.errors import InputError, check_choice
-from statreg.formula.chains import Chain
-from statreg.formula.factor_expr import GRAMMAR, QUOTED, FactorExpr, parse_code
+from statreg.formula.factor_expr import GRAMMAR, Chain, FactorExpr, parse_code
 from statreg.formula.functions import BUILT_IN, OPERATORS
-from statreg.formula.parse import Formula, check_length, parse
+from statreg.formula.parse import Formula, parse
+from statreg.formula.text import check_length, masked
 from statreg.storage.allowed import METHODS, WRITING_KEYWORDS, ufunc_inputs
 
 _SYNTAX: set[type] = {ast.Attribute, ast.Subscript, ast.Slice, ast.List, ast.Tuple, ast.Dict}
@@ -141,10 +141,10 @@ def written_factors(
 
 
 def _sources(text: str) -> Iterator[str]:
-    masked = QUOTED.sub(lambda match: "_" * len(match[0]), text).replace("%in%", "++++")
-    start, depth, begun = masked.find("~") + 1, 0, False
+    plain = masked(text).replace("%in%", "++++")
+    start, depth, begun = plain.find("~") + 1, 0, False
     yield text[: max(start - 1, 0)]
-    for at, character in enumerate(masked[start:], start):
+    for at, character in enumerate(plain[start:], start):
         if not depth and (character in "+-*/:^)" or (character == "(" and not begun)):
             yield text[start:at]
             start, begun = at + 1, False

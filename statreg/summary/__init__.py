@@ -1,17 +1,21 @@
-"""A fit's summary: the model, its `coefficients`, its residuals and `remarks`."""
+"""A fit's summary: the model, its `coefficients`, its residuals, and the notes below them."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
+from statreg.bases.smooth import Smooth
 from statreg.design.build import WEIGHTS
+from statreg.errors import counted, listing
 from statreg.fitted import FittedModel
 from statreg.inference.residuals import Shape, shape
 from statreg.inference.wald import LikelihoodRatio, WaldTest
 from statreg.notation import joined, notation
 from statreg.report import Report, Table, facts, format_number, format_p
 from statreg.summary import coefficients
-from statreg.summary.remarks import notes
+from statreg.summary.coefficients import listed
 from statreg.tuning.groups import Group
 
 _METHODS = {
@@ -20,6 +24,14 @@ _METHODS = {
     "1se": "by the one-standard-error rule",
     "evidence": "by the evidence",
 }
+# Residuals round more coarsely than a solver's own sums.
+_WORST_ACCEPTABLE_GAP = 1e-6
+# A factor with this many levels is taken for the units of a panel.
+_LEAST_UNITS = 10
+# Past this, the coefficients have lost about half their digits.
+_ILL_CONDITIONED = 1e7
+# An edf that prints as 0.00.
+_NO_EDF = 0.005
 
 
 def summarise(fit: FittedModel, alpha: float) -> Report:
@@ -102,3 +114,111 @@ def _residuals(fit: FittedModel) -> Table:
         }
         pairs |= {"Skew": _number(found.skew, 4), "Kurtosis": _number(found.kurtosis, 4)}
     return facts([*pairs.items()])
+
+
+def notes(fit: FittedModel) -> tuple[str, ...]:
+    return (
+        *fit.warnings,
+        *_on_rows(fit),
+        *_on_columns(fit),
+        *listed(fit)[1],
+        *fit.uncertainty.notes,
+        *fit.family.notes(fit.estimate.goodness),
+        *_on_the_optimum(fit),
+    )
+
+
+def _first(texts: list[str], most: int) -> str:
+    return ", ".join(texts if len(texts) <= most else [*texts[:most], "..."])
+
+
+def _on_rows(fit: FittedModel) -> Iterator[str]:
+    row_counts, estimate = fit.row_counts, fit.estimate
+    if row_counts.incomplete:
+        worst = sorted(row_counts.missing.items(), key=lambda item: -item[1])
+        where = _first([f"{name} ({count:,})" for name, count in worst], 6)
+        yield f"{counted(row_counts.incomplete, 'row')} dropped for missing values: {where}."
+    if row_counts.weightless:
+        yield f"{counted(row_counts.weightless, 'row')} dropped for a weight of zero."
+    if not fit.df_resid:
+        yield (
+            "The fit is saturated: it has as many coefficients as rows, and passes through them "
+            "all. The noise, standard errors, tests and intervals are undefined."
+        )
+    elif not estimate.null_deviance:
+        yield notation("The response is constant, so R² and the tests are undefined.")
+    elif estimate.is_exact:
+        yield "The fit is exact to rounding, so standard errors and tests mean nothing."
+    elif (rows := _rows_a_parameter(fit)) < 10:
+        yield (
+            f"Fewer than ten rows a parameter ({rows:.2g}): the fit may be "
+            "overfitted. sr.cross_validate shows how well it predicts."
+        )
+    if far := estimate.high_leverage:
+        yield (
+            f"High leverage in {counted(len(far), 'row')} (index {_first(far, 5)}): a robust loss "
+            "resists outliers in the response, not in the predictors."
+        )
+
+
+def _rows_a_parameter(fit: FittedModel) -> float:
+    """Within the units of a panel, whose own effects are noisy by design and harm no others."""
+    design = fit.design
+    widths = [
+        float(fit.estimate.column_edf[term.columns].sum())
+        for term in design.terms
+        if len(term.variables) == 1 and design.variables[term.variables[0]].levels
+    ]
+    units = max((width for width in widths if width >= _LEAST_UNITS - 1), default=0.0)
+    others = fit.edf - units
+    return (fit.nobs - units) / others if others > 0 else np.inf
+
+
+def _on_columns(fit: FittedModel) -> Iterator[str]:
+    design, estimate = fit.design, fit.estimate
+    if aliased := [design.names[at] for at in np.flatnonzero(estimate.aliased)]:
+        yield f"Aliased with other columns, and so not estimated: {listing(aliased, 10)}."
+    if references := design.references():
+        yield f"Reference levels: {', '.join(f'{k} = {v}' for k, v in references.items())}."
+    if design.response.levels:
+        failure, success = design.response.levels
+        yield f"The model gives the chance that {design.response.name} is {success}, not {failure}."
+    if not design.has_intercept:
+        yield notation(
+            "There is no intercept, so R² and F are measured from zero, not from the mean."
+        )
+    if not estimate.is_map and estimate.condition_number > _ILL_CONDITIONED:
+        yield (
+            "The condition number is large: columns are nearly collinear or far from zero, so "
+            "single coefficients are sensitive to small changes in the data."
+        )
+    smooths = []
+    for term in design.terms:
+        if isinstance(term.basis, Smooth):
+            continue
+        if term.basis and estimate.is_map and estimate.column_edf[term.columns].sum() < _NO_EDF:
+            yield f"{term.name} is shrunk to zero: it adds nothing to the other terms."
+        elif term.basis and not term.basis.sparse:
+            smooths.append(term.name)
+    if smooths:
+        yield (
+            f"The columns of {listing(smooths)} overlap the intercept and any other term in the "
+            "same variables, whose rows are then not effects. sr.effects gives those."
+        )
+
+
+def _on_the_optimum(fit: FittedModel) -> Iterator[str]:
+    estimate = fit.estimate
+    if fit.smooths and fit.has_tests:
+        yield (
+            "Each smooth is centred, and is tested as a whole against no effect, less any straight "
+            "line that another term holds. Its intervals are credible intervals."
+        )
+    elif estimate.is_map and fit.uncertainty.matrix is not None:
+        yield notation(
+            "Under a Gaussian prior, the spreads are posterior SDs and the intervals are credible "
+            "intervals, at the λ shown. There are no p-values."
+        )
+    gap = estimate.orthogonality().gap.max()
+    if gap > _WORST_ACCEPTABLE_GAP and not estimate.separates:
+        yield f"The residuals are not orthogonal as the optimum requires: the gap is {gap:.1e}."
