@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from statreg.errors import InputError, import_extra
 from statreg.linalg import Array
@@ -15,8 +16,8 @@ from statreg.report.cells import printable, wrap
 
 # Readable on a light background and on a dark one.
 GREY = "0.5"
-_SAMPLED_POINTS = 4000
-_CELLS_A_SIDE = 120
+# More points than this only overprint. A cell of the thinning grid is about the size of a mark.
+_SAMPLED_POINTS, _CELLS_A_SIDE = 4000, 120
 _MOST_TICKS = 30
 
 
@@ -51,6 +52,14 @@ def literal(value: Any, width: int = 60) -> str:
     return "\n".join(lines).replace("$", r"\$" if settings["text.parse_math"] else "$")
 
 
+def value_text(value: Any) -> str:
+    if isinstance(value, pd.Timestamp) and value == value.normalize():
+        return str(value.date())
+    if isinstance(value, float | np.floating):
+        return f"{value:.0f}" if 1e3 <= abs(float(value)) < 1e9 else f"{value:.4g}"
+    return str(value) or "(no words)"
+
+
 def _inches(ax: Any) -> float:
     return float(ax.bbox.width / ax.figure.dpi)
 
@@ -64,9 +73,9 @@ def name_places(ax: Any, names: Sequence[Any]) -> None:
     """Write names at 0, 1, 2, ... of the x axis, or at some of them if they are many."""
     places = range(0, len(names), 1 if len(names) <= _MOST_TICKS else len(names) // 10)
     room = int(13 * _inches(ax) / len(places))
-    bound_df = any(len(word) > room for place in places for word in str(names[place]).split())
-    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if bound_df else {}
-    width = 36 if bound_df else max(room, 1)
+    crowded = any(len(word) > room for place in places for word in str(names[place]).split())
+    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    width = 36 if crowded else max(room, 1)
     ax.set_xticks(places, [literal(names[place], width) for place in places], **slant)
     ax.set_xlim(-0.5, len(names) - 0.5)
 
@@ -135,7 +144,8 @@ def thinned(x: Array, y: Array) -> Array:
 
 
 def thinning_note(drawn: int, count: int) -> str:
-    return f"{drawn:,} of {count:,} rows drawn, the outlying ones included." * (drawn < count)
+    note = f"{drawn:,} of {count:,} rows drawn, the outlying ones included."
+    return note if drawn < count else ""
 
 
 def scatter(ax: Any, x: Array, y: Array, colour: Any = GREY, sizes: Any = 1.0) -> None:

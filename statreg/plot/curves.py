@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
+from statreg.analysis.grid import PredictionGrid
 from statreg.arguments import check_fit
-from statreg.data.frame import Frame
 from statreg.design.layout import Term
 from statreg.design.rows import Rows
 from statreg.errors import InputError, check_choice, check_number, listing
 from statreg.inference import wald
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block
+from statreg.linalg.matrix import Matrix
 from statreg.notation import typeset
 from statreg.plot import canvas
+from statreg.plot.conditioning import Conditioning
 from statreg.plot.drawing import Trace, draw
-from statreg.plot.inputs import spelt
-from statreg.plot.scene import Scene
 from statreg.result import Fit
 from statreg.summary.alignment import as_names
 
@@ -72,39 +72,40 @@ def fit(
     """
     check_fit(fit)
     check_number("alpha", alpha, 0, 1)
-    scene = Scene(fit, x, by, at, data)
-    kinds = _apt_bands(scene) if bands is None else as_names(bands)
+    plan = Conditioning(fit, x, by, at, data)
+    kinds = _apt_bands(plan) if bands is None else as_names(bands)
     for kind in kinds:
         check_choice("each of bands", kind, ["mean", "prediction"])
-    weight, notes = None, [scene.held_note()]
+    weight, notes = None, [plan.held_note()]
     if fit.spec.weights and "prediction" in kinds:
-        weight = 1.0 if scene.rows is None else float(np.median(scene.rows.w))
-        notes.append(f"Prediction band for a weight of {spelt(weight)}.")
-    traces = [_predicted(fit, curve.frame, kinds, alpha, weight) for curve in scene.curves]
+        weight = 1.0 if plan.rows is None else float(np.median(plan.rows.w))
+        notes.append(f"Prediction band for a weight of {canvas.value_text(weight)}.")
+    traces = [_predicted(fit, curve.frame, kinds, alpha, weight) for curve in plan.curves]
     # An aliased column leaves only the point where it agrees with the held ones.
-    least = 1 if scene.x.levels else min(2, len(traces[0].middle))
+    least = 1 if plan.x.levels else min(2, len(traces[0].middle))
     if all(np.isfinite(trace.middle).sum() < least for trace in traces):
         raise InputError(
-            f"the data cannot determine the fit along {scene.x.name!r}, as columns are aliased. "
-            f"{scene.held_note()} Choose other values with at=, or drop the aliased terms."
+            f"the data cannot determine the fit along {plan.x.name!r}, as columns are aliased. "
+            f"{plan.held_note()} Choose other values with at=, or drop the aliased terms."
         )
     response = fit.design.response
     title = f"P({response.name} = {response.levels[1]})" if response.levels else response.label
-    y = scene.rows.y if points and scene.rows is not None else None
-    notes.insert(1, "Points are as observed." * bool(notes[0] and y is not None))
+    y = plan.rows.y if points and plan.rows is not None else None
+    if notes[0] and y is not None:
+        notes.insert(1, "Points are as observed.")
     if not fit.family.is_smooth:
         notes.insert(0, f"Noise: {typeset(fit.family.describe())}.")
-    return draw(canvas.axes(ax), scene, traces, y, title, alpha, notes)
+    return draw(canvas.axes(ax), plan, traces, y, title, alpha, notes)
 
 
-def _apt_bands(scene: Scene) -> list[str]:
-    model, family = scene.fit, scene.fit.family
-    few = len(scene.curves) <= _MOST_GROUPS_WITH_PREDICTIONS
+def _apt_bands(plan: Conditioning) -> list[str]:
+    model, family = plan.fit, plan.fit.family
+    few = len(plan.curves) <= _MOST_GROUPS_WITH_PREDICTIONS
     has_errors = model.uncertainty.matrix is not None
     # A 0/1 response's band says nothing, and a fit of one quantile claims nothing of the others.
     predicts = family.has_quantiles and not model.estimate.is_binary
     predicts &= family.target_quantile in (None, 0.5)
-    return ["mean"] * has_errors + ["prediction"] * (predicts and few)
+    return [kind for kind, apt in (("mean", has_errors), ("prediction", predicts and few)) if apt]
 
 
 def _predicted(fit: Fit, new: Any, kinds: list[str], alpha: float, weight: float | None) -> Trace:
@@ -151,25 +152,28 @@ def partial(
     """
     check_fit(fit)
     check_number("alpha", alpha, 0, 1)
-    term = Scene(fit, None, False, None, data).x.name if term is None else str(term)
+    term = Conditioning(fit, None, False, None, data).x.name if term is None else str(term)
     terms = _terms_named(fit, term)
     among = list(dict.fromkeys(name for found in terms for name in _reads(fit, found)))
-    scene = Scene(fit, term if term in among else None, by, at, data, among)
-    grids = [Rows.of(fit.design, Frame(curve.frame)) for curve in scene.curves]
-    share = _share(fit, terms, grids if scene.rows is None else [scene.rows])
+    plan = Conditioning(fit, term if term in among else None, by, at, data, among)
+    grids = [PredictionGrid.of(fit.design, curve.frame).block()[0] for curve in plan.curves]
+    effect = _PartialEffect.of(fit, terms, plan.rows, grids)
     y = None
-    if scene.rows is not None and (fit.family.is_location if points is None else points):
-        y = scene.rows.each(share.with_residuals)
-    notes = [f"Sum of {', '.join(found.name for found in terms)}." * (len(terms) > 1)]
-    notes += [scene.held_note(), "Points are partial residuals." * (y is not None)]
-    notes.append("Centred on the curve's own average." * (scene.rows is None))
-    notes.append("Aliased columns count as zero." * bool(fit.estimate.aliased.any()))
-    traces = [share.trace(grid.whole(), alpha) for grid in grids]
+    if plan.rows is not None and (fit.family.is_location if points is None else points):
+        y = plan.rows.each(effect.partial_residuals)
+    traces = [effect.trace(X, alpha) for X in grids]
+    notes = [
+        f"Sum of {', '.join(found.name for found in terms)}." if len(terms) > 1 else "",
+        plan.held_note(),
+        "" if y is None else "Points are partial residuals.",
+        "Centred on the curve's own average." if plan.rows is None else "",
+        "Aliased columns count as zero." if fit.estimate.aliased.any() else "",
+    ]
     scale = "" if fit.family.is_location else " (link scale)"
     title = f"Partial effect on {fit.design.response.name}{scale}"
     ax = canvas.axes(ax)
     ax.axhline(0, color=canvas.GREY, linewidth=0.6, zorder=0)
-    return draw(ax, scene, traces, y, title, alpha, notes)
+    return draw(ax, plan, traces, y, title, alpha, notes)
 
 
 def _reads(fit: Fit, term: Term) -> list[str]:
@@ -195,38 +199,38 @@ def _terms_named(fit: Fit, name: str) -> list[Term]:
     return found
 
 
-class _Share(NamedTuple):
-    """Some columns' part of the linear predictor. `centre` is zero in the other columns."""
+class _PartialEffect(NamedTuple):
+    """(x − centre)ᵀβ over the `chosen` columns. `centre` is zero in the others."""
 
     fit: Fit
     chosen: Array
     centre: Array
 
-    def value(self, block: Block) -> Array:
+    @classmethod
+    def of(cls, fit: Fit, terms: list[Term], rows: Rows | None, grids: list[Matrix]) -> Self:
+        """Centred on the rows, or with none on the curves."""
+        chosen = fit.design.columns_of([fit.design.terms.index(t) for t in terms]).astype(float)
+        if rows is None:
+            count = sum(X.shape[0] for X in grids)
+            means = sum(X.inner(np.ones(X.shape[0])) for X in grids) / count
+        else:
+            means = rows.sum(lambda block: block.X.inner(np.ones(len(block.y)))) / rows.n
+        # With no intercept to take up the difference, the term's own level is its effect.
+        return cls(fit, chosen, chosen * means * fit.design.has_intercept)
+
+    def value(self, X: Matrix) -> Array:
         coef = self.fit.estimate.coef * self.chosen
-        return block.X.times(coef) - self.centre @ coef
+        return X.times(coef) - self.centre @ coef
 
-    def with_residuals(self, block: Block) -> Array:
-        family, eta = self.fit.family, block.eta(self.fit.estimate.coef)
+    def partial_residuals(self, block: Block) -> Array:
+        family, eta = self.fit.family, self.fit.estimate.eta(block)
         with np.errstate(divide="ignore", invalid="ignore"):
-            return self.value(block) + (block.y - family.mean(eta)) / family.mean_slope(eta)
+            return self.value(block.X) + (block.y - family.mean(eta)) / family.mean_slope(eta)
 
-    def trace(self, block: Block, alpha: float) -> Trace:
-        middle, (matrix, df, *_) = self.value(block), self.fit.uncertainty
-        if matrix is None:
+    def trace(self, X: Matrix, alpha: float) -> Trace:
+        middle, uncertainty = self.value(X), self.fit.uncertainty
+        if uncertainty.matrix is None:
             return Trace(middle, None, None)
-        # (x − c)ᵀV(x − c), multiplied out so that a large factor's rows stay sparse.
-        X, pull = block.X.scaled_columns(self.chosen), matrix.times(self.centre)
-        variances = matrix.quadratic(X) - 2 * X.times(pull) + self.centre @ pull
-        half = wald.critical_value(alpha, df) * np.sqrt(np.maximum(variances, 0))
+        variances = uncertainty.variances(X.scaled_columns(self.chosen), self.centre)
+        half = wald.critical_value(alpha, uncertainty.df) * np.sqrt(np.maximum(variances, 0))
         return Trace(middle, np.array([middle - half, middle + half]), None)
-
-
-def _share(fit: Fit, terms: list[Term], sources: list[Rows]) -> _Share:
-    chosen = np.zeros(len(fit.design.names))
-    for term in terms:
-        chosen[term.columns] = 1.0
-    sums = sum(rows.sum(lambda block: block.X.inner(np.ones(len(block.y)))) for rows in sources)
-    # With no intercept to take up the difference, the term's own level is its effect.
-    centre = chosen * sums / sum(rows.n for rows in sources) * fit.design.has_intercept
-    return _Share(fit, chosen, centre)

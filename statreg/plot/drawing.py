@@ -1,4 +1,4 @@
-"""A scene's curves, bands and points, put on the axes."""
+"""A conditional plot's curves, bands and points, put on the axes."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from statreg.analysis.covariates import Covariate
 from statreg.linalg import Array
 from statreg.plot import canvas
-from statreg.plot.inputs import Input
-from statreg.plot.scene import Scene
+from statreg.plot.conditioning import Conditioning
 
 _BAND_OPACITY = 0.25
 
@@ -24,41 +24,41 @@ class Trace(NamedTuple):
 
 def draw(
     ax: Any,
-    scene: Scene,
+    plan: Conditioning,
     traces: list[Trace],
     y: Array | None,
     title: str,
     alpha: float,
     notes: list[str],
 ) -> Any:
-    x, colours = scene.x, canvas.colours(len(traces))
+    x, colours = plan.x, canvas.colours(len(traces))
     dodges = canvas.dodges(len(traces), 0.35) * (x.levels is not None)
     if y is not None:
-        notes = [*notes, *_points(ax, scene, y, colours, dodges)]
+        notes = [*notes, *_points(ax, plan, y, colours, dodges)]
     entries = []
-    for curve, trace, colour, dodge in zip(scene.curves, traces, colours, dodges, strict=True):
+    for curve, trace, colour, dodge in zip(plan.curves, traces, colours, dodges, strict=True):
         mark = _line if x.levels is None else _marks
         entries.append((mark(ax, _on_axis(x, curve.places + dodge), trace, colour), curve.label))
-    key = _key(scene, traces[0], colours[0] if scene.by is None else canvas.GREY, alpha)
-    canvas.legend(ax, entries * (scene.by is not None) + key)
+    key = _key(plan, traces[0], colours[0] if plan.by is None else canvas.GREY, alpha)
+    canvas.legend(ax, key if plan.by is None else entries + key)
     if x.levels is not None:
         canvas.name_places(ax, x.levels)
     elif x.is_time:
         dates, zone = canvas.matplotlib("dates"), getattr(x.series.iloc[0], "tzinfo", None)
         ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(zone))
         ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, zone))
-    canvas.name_axes(ax, x.name + " (days)" * (x.series.dtype.kind == "m"), title)
+    canvas.name_axes(ax, f"{x.name} (days)" if x.series.dtype.kind == "m" else x.name, title)
     canvas.caption(ax, notes)
     return ax
 
 
-def _on_axis(x: Input, places: Array) -> Array:
+def _on_axis(x: Covariate, places: Array) -> Array:
     return np.round(places * 86_400e6).astype("datetime64[us]") if x.is_time else places
 
 
-def _points(ax: Any, scene: Scene, y: Array, colours: list[Any], dodges: Array) -> list[str]:
-    assert scene.rows is not None
-    x, groups, w = scene.x, scene.membership, scene.rows.w
+def _points(ax: Any, plan: Conditioning, y: Array, colours: list[Any], dodges: Array) -> list[str]:
+    assert plan.rows is not None
+    x, groups, w = plan.x, plan.membership, plan.rows.w
     places = np.where(groups >= 0, x.places + dodges[groups], np.nan)
     drawn = canvas.thinned(places, y)
     places = places[drawn]
@@ -69,10 +69,10 @@ def _points(ax: Any, scene: Scene, y: Array, colours: list[Any], dodges: Array) 
     weighted = np.ndim(w) and np.ptp(w) > 0
     sizes = np.clip(np.asarray(w)[drawn] / np.mean(w), 0.15, 8) if weighted else 1.0
     palette = canvas.matplotlib("colors").to_rgba_array(colours)
-    colour = canvas.GREY if scene.by is None else palette[groups[drawn]]
+    colour = canvas.GREY if plan.by is None else palette[groups[drawn]]
     canvas.scatter(ax, _on_axis(x, places), y[drawn], colour, sizes)
     thinning = canvas.thinning_note(len(drawn), int((groups >= 0).sum()))
-    return ["Areas show weights." * bool(weighted), thinning]
+    return ["Areas show weights." if weighted else "", thinning]
 
 
 def _line(ax: Any, places: Array, trace: Trace, colour: Any) -> Any:
@@ -94,16 +94,15 @@ def _marks(ax: Any, places: Array, trace: Trace, colour: Any) -> Any:
     return marks
 
 
-def _key(scene: Scene, trace: Trace, colour: Any, alpha: float) -> list[tuple[Any, str]]:
+def _key(plan: Conditioning, trace: Trace, colour: Any, alpha: float) -> list[tuple[Any, str]]:
     """The legend's entries for the bands."""
     line, level = canvas.matplotlib("lines").Line2D, f"{100 * (1 - alpha):g}%"
     entries = []
     if trace.mean is not None:
-        width, opacity = (7, _BAND_OPACITY) if scene.x.levels is None else (3, 0.8)
+        width, opacity = (7, _BAND_OPACITY) if plan.x.levels is None else (3, 0.8)
         band = line([], [], color=colour, linewidth=width, alpha=opacity, solid_capstyle="butt")
-        entries.append(
-            (band, f"{level} {'credible' if scene.fit.estimate.is_map else 'confidence'}")
-        )
+        kind = "credible" if plan.fit.estimate.is_map else "confidence"
+        entries.append((band, f"{level} {kind}"))
     if trace.prediction is not None:
         entries.append((line([], [], color=colour, linewidth=0.9, ls="--"), f"{level} prediction"))
     return entries

@@ -12,9 +12,9 @@ from statreg.errors import InputError, check_choice, check_count, counted, listi
 from statreg.linalg import Array
 from statreg.notation import typeset
 from statreg.plot import canvas
-from statreg.plot.inputs import spelt
+from statreg.plot.canvas import value_text
 from statreg.result import Fit
-from statreg.summary import alignment as lineup
+from statreg.summary import alignment
 from statreg.summary.alignment import Line
 from statreg.tuning.path import Path
 
@@ -58,8 +58,8 @@ def coefficients(
     >>> [label.get_text() for label in ax.get_yticklabels()]
     ['airflow', 'watertemp', 'acidconc']
     """
-    models, titles = lineup.named_fits(fits, names)
-    lines, notes = _lines(models, lineup.as_labels(labels), keep, drop)
+    models, titles = alignment.named_fits(fits, names)
+    lines, notes = _lines(models, alignment.as_labels(labels), keep, drop)
     # By fit, then coefficient: estimate, SE, lower and upper.
     numbers = np.array([_numbers(fit, model, lines, alpha) for model, fit in enumerate(models)])
     shown, omissions = _strongest(numbers, check_count("most", most))
@@ -74,25 +74,25 @@ def coefficients(
         entries.append((marks, titles[model]))
     ax.set_yticks(range(len(shown)), [canvas.literal(typeset(lines[at].label), 44) for at in shown])
     ax.set_ylim(len(shown) - 0.5, -0.5)
-    canvas.legend(ax, entries * (len(models) > 1), outside=True)
+    canvas.legend(ax, entries if len(models) > 1 else [], outside=True)
     with_errors = [fit for fit in models if fit.uncertainty.matrix is not None]
     kinds = sorted({"confidence" if fit.has_tests else "credible" for fit in with_errors})
-    interval = f", with {100 * (1 - alpha):g}% {' or '.join(kinds)} interval" * bool(kinds)
+    interval = f", with {100 * (1 - alpha):g}% {' or '.join(kinds)} interval" if kinds else ""
     ax.set_xlabel(canvas.literal(f"Estimate{interval}"))
-    no_errors = "An L1 prior gives no intervals." * any(fit.estimate.has_l1 for fit in models)
+    no_errors = "An L1 prior gives no intervals." if any(f.estimate.has_l1 for f in models) else ""
     canvas.caption(ax, [*omissions, *notes, no_errors])
     return ax
 
 
 def _lines(fits: list[Fit], labels: Any, keep: Any, drop: Any) -> tuple[list[Line], list[str]]:
-    lines, hidden = lineup.chosen(lineup.line_up(fits, labels), keep, drop), []
+    lines, hidden = alignment.chosen(alignment.line_up(fits, labels), keep, drop), []
     if keep is None:
         lines = [line for line in lines if line.name != "Intercept"] or lines
         if not all(line.is_bulky for line in lines):
             hidden = [line.label for line in lines if line.is_bulky]
             lines = [line for line in lines if not line.is_bulky]
     columns = [column for line in lines for column in line.columns.values() or [line]]
-    return columns, [f"Not drawn: {', '.join(hidden)}."] * bool(hidden)
+    return columns, [f"Not drawn: {', '.join(hidden)}."] if hidden else []
 
 
 def _numbers(fit: Fit, model: int, lines: list[Line], alpha: float) -> Array:
@@ -171,10 +171,12 @@ def path(
         title, entries, note = _coefficient_paths(ax, fit, term, named)
     mark = ax.axvline(tried.lam, color=canvas.GREY, linestyle=":")
     ax.set_xscale("log")
-    canvas.legend(ax, [*entries, (mark, f"chosen λ = {spelt(tried.lam)}")], outside=bool(entries))
-    canvas.name_axes(ax, "Strength λ" + f" on {term}" * (term != "all terms"), title)
+    canvas.legend(
+        ax, [*entries, (mark, f"chosen λ = {value_text(tried.lam)}")], outside=bool(entries)
+    )
+    canvas.name_axes(ax, "Strength λ" if term == "all terms" else f"Strength λ on {term}", title)
     others = [name for name in fit.paths if name != term]
-    canvas.caption(ax, [note, f"Other paths: {listing(others)}." * bool(others)])
+    canvas.caption(ax, [note, f"Other paths: {listing(others)}." if others else ""])
     return ax
 
 
@@ -204,5 +206,5 @@ def _coefficient_paths(ax: Any, fit: Fit, term: str, named: int) -> tuple[str, A
         for place, colour in enumerate(canvas.colours(min(named, len(drawn))))
     ]
     ax.axhline(0, color=canvas.GREY, linewidth=0.6)
-    note = f"The {len(drawn)} largest of {len(order):,} paths." * (len(drawn) < len(order))
+    note = f"The {len(drawn)} largest of {len(order):,} paths." if len(drawn) < len(order) else ""
     return "Standardised coefficient" if group.scaled else "Coefficient", entries, note

@@ -16,8 +16,8 @@ from statreg.result import Fit
 
 _PANELS = ("fitted", "qq", "scale", "leverage")
 _STANDARDISED = "Standardised residual"
-_TREND_BINS = 200
-_TREND_SPAN = 2 / 3
+# The trend is a lowess of the means of bins, with R's default span.
+_TREND_BINS, _TREND_SPAN = 200, 2 / 3
 
 
 class Cloud(NamedTuple):
@@ -100,7 +100,7 @@ def _draw(ax: Any, panel: str, fit: Fit, measures: pd.DataFrame, named: int) -> 
     ranked = np.flatnonzero(usable & np.isfinite(interest))
     _label(ax, cloud, ranked[np.argsort(-interest[ranked])[:named]], measures.index)
     lost = f"{counted(int((~usable).sum()), 'row')} with no standardised residual."
-    return [canvas.thinning_note(len(drawn), int(usable.sum())), lost * (not usable.all())]
+    return [canvas.thinning_note(len(drawn), int(usable.sum())), "" if usable.all() else lost]
 
 
 def _cloud(panel: str, fit: Fit, measures: pd.DataFrame) -> Cloud:
@@ -117,9 +117,8 @@ def _cloud(panel: str, fit: Fit, measures: pd.DataFrame) -> Cloud:
         return Cloud(_normal_scores(y), y, np.abs(y), titles)
     if panel == "scale":
         root = np.sqrt(np.abs(y))
-        return Cloud(
-            fitted, root, root, ("Scale and location", along, f"√|{_STANDARDISED.lower()}|")
-        )
+        titles = ("Scale and location", along, f"√|{_STANDARDISED.lower()}|")
+        return Cloud(fitted, root, root, titles)
     return Cloud(leverage, y, cooks, ("Influence", "Leverage", _STANDARDISED))
 
 

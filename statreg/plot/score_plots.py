@@ -10,7 +10,7 @@ import pandas as pd
 from statreg.errors import InputError, check_choice
 from statreg.linalg import Array
 from statreg.plot import canvas
-from statreg.plot.inputs import spelt
+from statreg.plot.canvas import value_text
 from statreg.selection.outcome import Selection
 
 if TYPE_CHECKING:
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 # Positive values that span more than this ratio get a logarithmic axis.
 _WIDEST_LINEAR_SPAN = 30
+# An error below this share of the median is an exact fit's rounding, and would stretch the axis.
+_ROUNDING = 1e-10
 _DESCRIPTIONS = ("formula", "family", "prior")
 _LEARNING_CURVES = {
     "test_error": ("test error", "o-"),
@@ -63,7 +65,7 @@ def selection(result: Selection, x: str | None = None, *, ax: Axes | None = None
     _error_axis(ax, errors)
     canvas.name_axes(ax, x, f"Mean {result.loss} loss")
     failed = int(table["score"].isna().sum())
-    unscored = f"No score for {failed} of the {len(table)} candidates." * bool(failed)
+    unscored = f"No score for {failed} of the {len(table)} candidates." if failed else ""
     canvas.caption(ax, [f"Chosen by {result.method}.", unscored])
     return ax
 
@@ -71,7 +73,7 @@ def selection(result: Selection, x: str | None = None, *, ax: Axes | None = None
 def _candidate_axis(ax: Any, values: pd.Series) -> tuple[Array, bool]:
     """The candidates' places on the x axis, and whether those are numbers."""
     if values.dtype.kind not in "iuf":
-        places, names = pd.factorize(values.map(spelt))
+        places, names = pd.factorize(values.map(value_text))
         # A response that all candidates share would only take up room.
         left, _, right = zip(*(name.partition("~") for name in names), strict=True)
         shared = values.name == "formula" and len({side.strip() for side in left}) == 1
@@ -91,7 +93,8 @@ def _line_labels(table: pd.DataFrame, x: str, keys: list[str], grid: Any) -> Arr
         wider = known.assign(**{key: table[key].astype(str)})
         if len(wider.drop_duplicates()) > len(known.drop_duplicates()):
             known = wider
-            parts.append([f"{key} = " * (key in grid) + spelt(value) for value in table[key]])
+            prefix = f"{key} = " if key in grid else ""
+            parts.append([prefix + value_text(value) for value in table[key]])
     return np.array([", ".join(part[row] for part in parts) for row in range(len(table))])
 
 
@@ -112,9 +115,10 @@ def _error_lines(
         ax.vlines(x, (held_out - se)[rows], (held_out + se)[rows], color=colour, linewidth=1)
     line = canvas.matplotlib("lines").Line2D
     first, second = colours if alone else [canvas.GREY] * 2
-    key = [(line([], [], color=first, **solid), "held out ± 1 SE")]
-    key = key * bool(np.isfinite(held_out).any())
-    return entries * (not alone) + key + [(line([], [], color=second, **dashed), "training")]
+    entries = [] if alone else entries
+    if np.isfinite(held_out).any():
+        entries.append((line([], [], color=first, **solid), "held out ± 1 SE"))
+    return [*entries, (line([], [], color=second, **dashed), "training")]
 
 
 def _error_axis(ax: Any, errors: Array) -> None:
@@ -122,8 +126,7 @@ def _error_axis(ax: Any, errors: Array) -> None:
     errors = errors[np.isfinite(errors)]
     if not len(errors) or errors.min() < 0:
         return
-    # An exact fit's error is rounding, which would stretch the axis to 1e-30.
-    real = errors[errors > 1e-10 * np.median(errors)]
+    real = errors[errors > _ROUNDING * np.median(errors)]
     if len(real) and real.max() > _WIDEST_LINEAR_SPAN * real.min():
         ax.set_yscale("log")
         ax.set_ylim(real.min() / 1.5, real.max() * 2.5)

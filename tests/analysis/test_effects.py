@@ -229,3 +229,11 @@ def test_what_rests_on_a_single_cluster_has_no_standard_error(family):
     new = data.iloc[[0, -1]]
     assert fit.predict_interval(new, kind="mean").lower.isna().tolist() == [True, False]
     assert fit.predict_interval(new).lower.notna().all()
+
+
+@pytest.mark.parametrize(("beyond", "warns"), [(0.5, False), (1.5, True)])
+def test_effects_warn_of_extrapolation_where_predict_does(beyond, warns, recwarn):
+    fit, x = sr.fit("y ~ x + z", PANEL), PANEL.x.max() + beyond * np.ptp(PANEL.x)
+    fit.predict(PANEL.assign(x=x))
+    sr.effects(fit, at={"x": [x, x + 1e-3]})
+    assert sum("Extrapolating" in str(warning.message) for warning in recwarn) == 2 * warns

@@ -337,3 +337,14 @@ def test_a_loaded_fit_draws_its_times_as_times(data, tmp_path, zone):
     intercept, slope = least_squares(data.y, np.arange(len(data)))
     assert_close([x[-1] - x[0], y[0], y[-1]], [100, intercept, intercept + 100 * slope])
     assert isinstance(ax.xaxis.get_major_locator(), matplotlib.dates.DateLocator)
+
+
+@pytest.mark.filterwarnings("ignore:.*single cluster")
+def test_a_partial_effect_that_rests_on_a_single_cluster_has_no_band(data):
+    data = data.assign(dose=data.x * (data.w == 1))
+    model = sr.fit("y ~ z + dose", data, cov=sr.Cluster("w"))
+    assert np.isnan(model.bse["dose"])
+    assert not sr.plot.partial(model, "dose").collections[-1].get_paths()
+    ax = sr.plot.partial(model, "z")
+    half = stats.t.ppf(0.975, 7) * model.bse["z"] * (data.z.max() - data.z.mean())
+    assert_close(np.ptp(band(ax, data.z.max())), 2 * half)

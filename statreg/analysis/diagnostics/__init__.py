@@ -12,6 +12,7 @@ from statreg.analysis.diagnostics.score import ScoreTests
 from statreg.analysis.projection import combination
 from statreg.arguments import rows_in_memory
 from statreg.families import Gaussian
+from statreg.families.base import LEAST_INFORMATION
 from statreg.fitted import FittedModel
 from statreg.inference import residuals, wald
 from statreg.inference.estimate import Estimate
@@ -106,7 +107,7 @@ def _dispersion(fit: FittedModel) -> Check:
 
 def _autocorrelation(fit: FittedModel) -> Check:
     estimate, scores = fit.estimate, ScoreTests(fit, robust=False)
-    root = np.sqrt(np.maximum(scores.weights, 1e-300))
+    root = np.sqrt(np.maximum(scores.weights, LEAST_INFORMATION))
     e = scores.psi / root
     correlation, test = (e[1:] @ e[:-1]) / (e @ e), "Breusch-Godfrey"
     if estimate.inverse is None:

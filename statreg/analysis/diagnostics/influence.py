@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from statreg.arguments import rows_in_memory
 from statreg.errors import InputError
+from statreg.families.base import LEAST_INFORMATION
 from statreg.families.robust import MAD_OF_GAUSSIAN, median
 from statreg.fitted import FittedModel
 from statreg.inference.estimate import Estimate
@@ -58,11 +57,9 @@ def influence(fit: FittedModel) -> pd.DataFrame:
 
 def _row_measures(estimate: Estimate, block: Block) -> Array:
     """Leverage; the residual at weight 1, or deviance residual; ψ/√W; and the robust weight."""
-    family: Any = estimate.family
-    y, w, eta = block.y, block.w, estimate.eta(block)
-    pearson = estimate.scores(block, eta) / np.sqrt(
-        np.maximum(family.information(y, eta, w), 1e-300)
-    )
+    family, y, w, eta = estimate.family, block.y, block.w, estimate.eta(block)
+    information = np.maximum(family.information(y, eta, w), LEAST_INFORMATION)
+    pearson = estimate.scores(block, eta) / np.sqrt(information)
     residual = family.deviance_residuals(y, eta, w)
     weight = family.robust_weight(y, eta, w)
     return np.array([estimate.leverage(block), residual, pearson, weight])

@@ -10,19 +10,21 @@ import numpy as np
 import pandas as pd
 
 from statreg import limits
-from statreg.analysis.effects.at_values import as_settings, as_values
+from statreg.analysis.covariates import Covariate, as_settings, covariates_of
 from statreg.analysis.effects.averages import Average, Averager
-from statreg.analysis.effects.focus import EffectVariable, check_columns, find_foci
-from statreg.analysis.effects.scenario import Scenario
+from statreg.analysis.effects.derivative import ChainRule
+from statreg.analysis.effects.variables import EffectVariable, check_columns, effect_variables
+from statreg.analysis.grid import PredictionGrid
 from statreg.arguments import rows_in_memory
-from statreg.data.columns import read
 from statreg.design.rows import Rows
+from statreg.design.variables import numeric_inputs
 from statreg.errors import InputError, check_number, listing, warn
 from statreg.fitted import FittedModel
 from statreg.inference import wald
 from statreg.inference.covariance import UNSEEN
 from statreg.linalg import Array
 from statreg.linalg.matrix import Matrix
+from statreg.prediction import far_inputs
 
 _NUMBERS = ["estimate", "se", "statistic", "p", "lower", "upper"]
 # Each level of a factor costs a pass over the rows.
@@ -71,23 +73,28 @@ def effects(
     """
     rows = rows_in_memory(fit, "effects()")
     check_number("alpha", alpha, 0, 1)
-    observed = Scenario.of(fit.design, rows.frame, rows.positions)
-    foci = find_foci(observed, None if variables is None else _names("variables", variables))
+    covariates, observed = covariates_of(fit, rows), PredictionGrid.observed(rows)
+    as_observed = ChainRule(observed, observed)
+    names = None if variables is None else _names("variables", variables)
+    chosen = effect_variables(as_observed, covariates, names)
     if variables is None:
-        foci = [focus for focus in foci if len(focus.values) <= _MOST_LEVELS_UNASKED]
+        chosen = [effect for effect in chosen if len(effect.values) <= _MOST_LEVELS_UNASKED]
     by = [] if by is None else _names("by", by)
-    settings, (codes, groups) = _settings(observed, at, by), _groups(rows, by)
-    if len(groups) * rows.p * max(len(foci), 1) > limits.CELLS:
+    settings, (codes, groups) = _settings(covariates, at, by), _groups(rows, by)
+    if len(groups) * rows.p * max(len(chosen), 1) > limits.CELLS:
         raise InputError(f"by={listing(by)} makes {len(groups):,} groups: too many. Bin it.")
     # Trials and counts' weights stand for repeated rows; precisions do not.
     weights = np.broadcast_to(1.0 if fit.family.is_location else rows.w, rows.n)
     averager = Averager(fit.estimate, codes, len(groups), weights)
-    parts = []
+    parts, far = [], set()
     for setting in settings:
-        scenario = observed.setting(setting)
-        for at_focus, averages in enumerate(_averages(averager, scenario, foci)):
+        chain = ChainRule(observed.setting(setting), observed) if setting else as_observed
+        for name in [n for n in setting if n not in far and _is_far(chain.grid, covariates[n])]:
+            far.add(name)
+            warn(f"Extrapolating: at= sets {name!r} far outside the range that it was fitted on.")
+        for order, averages in enumerate(_averages(averager, chain, chosen)):
             numbers = np.vstack([_numbers(fit, average, alpha) for average in averages])
-            parts.append((at_focus, _labelled(foci[at_focus], setting, groups, numbers)))
+            parts.append((order, _labelled(chosen[order], setting, groups, numbers)))
     if not parts:
         return pd.DataFrame(columns=["contrast", *_NUMBERS], index=pd.Index([], name="variable"))
     table = pd.concat([part for _, part in sorted(parts, key=lambda part: part[0])])
@@ -110,22 +117,21 @@ def _names(option: str, value: Any) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _settings(observed: Scenario, at: Any, by: list[str]) -> list[dict[str, Any]]:
-    check_columns(observed, list(as_settings(at)))
-    grid = {}
+def _settings(covariates: dict[str, Covariate], at: Any, by: list[str]) -> list[dict[str, Any]]:
+    check_columns(covariates, list(as_settings(at)))
+    values = {}
     for name, given in as_settings(at).items():
         if name in by:
             raise InputError(f"{name!r} is in both by= and at=. Leave it out of one.")
-        grid[name] = as_values(name, given, observed.frame.series(name).iloc[0])
-        _warn_if_far(name, observed.frame.values(name), read(pd.Series(grid[name]), name))
-    return [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+        values[name] = covariates[name].parsed(given)
+    return [dict(zip(values, each, strict=True)) for each in product(*values.values())]
 
 
-def _warn_if_far(name: str, fitted: Any, given: Any) -> None:
-    if isinstance(fitted, np.ndarray) and isinstance(given, np.ndarray):
-        margin = np.ptp(fitted) / 4
-        if given.min() < fitted.min() - margin or given.max() > fitted.max() + margin:
-            warn(f"Extrapolating: at= sets {name!r} far outside the range that it was fitted on.")
+def _is_far(grid: PredictionGrid, covariate: Covariate) -> bool:
+    """Whether `predict` would warn of an input that the covariate is in."""
+    readers = {at: v for at, v in covariate.readers.items() if at < len(grid.design.variables)}
+    inputs = numeric_inputs([*readers.values()], [grid.inputs[at] for at in readers], slice(None))
+    return bool(far_inputs(inputs, covariate.fit.predictor.ranges))
 
 
 def _groups(rows: Rows, by: list[str]) -> tuple[Array, pd.DataFrame]:
@@ -137,27 +143,29 @@ def _groups(rows: Rows, by: list[str]) -> tuple[Array, pd.DataFrame]:
     return grouped.ngroup().to_numpy(), grouped.size().index.to_frame(index=False)
 
 
-def _averages(averager: Averager, scenario: Scenario, foci: list[EffectVariable]) -> Iterator[Any]:
-    """For each focus, its averages: one slope, or its contrasts in order."""
-    rates = [focus.rates(scenario) for focus in foci if not focus.values]
-    slopes = iter(averager.slopes(scenario, rates))
-    for focus in foci:
-        yield _contrasts(averager, scenario, focus) if focus.values else [next(slopes)]
+def _averages(averager: Averager, chain: ChainRule, chosen: list[EffectVariable]) -> Iterator[Any]:
+    """For each effect, its averages: one slope, or its contrasts in order."""
+    rates = [effect.rates(chain) for effect in chosen if not effect.values]
+    slopes = iter(averager.slopes(chain, rates))
+    for effect in chosen:
+        yield _contrasts(averager, chain.grid, effect) if effect.values else [next(slopes)]
 
 
-def _contrasts(averager: Averager, scenario: Scenario, focus: EffectVariable) -> Iterator[Average]:
-    place = focus.place
-    if place is not None and focus.is_coded and averager.adds_a_constant(scenario, place):
-        yield from averager.constant_contrasts(scenario, place, focus.values)
+def _contrasts(
+    averager: Averager, grid: PredictionGrid, effect: EffectVariable
+) -> Iterator[Average]:
+    place = effect.place
+    if place is not None and effect.is_coded and averager.adds_a_constant(grid, place):
+        yield from averager.constant_contrasts(grid, place, effect.values)
         return
-    if (len(focus.values) - 2) * len(scenario) > _MOST_LEVEL_ROWS:
+    if (len(effect.values) - 2) * len(grid) > _MOST_LEVEL_ROWS:
         raise InputError(
-            f"{focus.name!r} has {len(focus.values):,} levels, and each needs a pass over "
-            f"{len(scenario):,} rows, which is too large a job. Leave it out of variables=."
+            f"{effect.name!r} has {len(effect.values):,} levels, and each needs a pass over "
+            f"{len(grid):,} rows, which is too large a job. Leave it out of variables=."
         )
-    reference = averager.prediction(focus.set_in(scenario, focus.values[0]))
-    for value in focus.values[1:]:
-        yield averager.prediction(focus.set_in(scenario, value)).minus(reference)
+    reference = averager.prediction(effect.set_in(grid, effect.values[0]))
+    for value in effect.values[1:]:
+        yield averager.prediction(effect.set_in(grid, value)).minus(reference)
 
 
 def _numbers(fit: FittedModel, average: Average, alpha: float) -> Array:
@@ -170,13 +178,13 @@ def _numbers(fit: FittedModel, average: Average, alpha: float) -> Array:
 
 
 def _labelled(
-    focus: EffectVariable, setting: dict[str, Any], groups: pd.DataFrame, numbers: Array
+    effect: EffectVariable, setting: dict[str, Any], groups: pd.DataFrame, numbers: Array
 ) -> pd.DataFrame:
-    contrasts = np.array(focus.contrasts, object)
+    contrasts = np.array(effect.contrasts, object)
     groups = groups.take(np.tile(np.arange(len(groups)), len(contrasts)))
     labels = {**setting, **{name: groups[name].array for name in groups}}
     own = ("contrast", *_NUMBERS)
     columns = {"contrast": contrasts.repeat(len(numbers) // len(contrasts))}
     columns |= {f"`{name}`" if name in own else name: label for name, label in labels.items()}
     columns |= dict(zip(_NUMBERS, numbers.T, strict=True))
-    return pd.DataFrame(columns, pd.Index([focus.name] * len(numbers), name="variable"))
+    return pd.DataFrame(columns, pd.Index([effect.name] * len(numbers), name="variable"))

@@ -7,14 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from statreg.analysis.effects.scenario import Scenario, Tangent, columns_with
+from statreg.analysis.effects.derivative import ChainRule, Tangent, columns_with
+from statreg.analysis.grid import PredictionGrid
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
 from statreg.linalg.blocks import spans
 from statreg.linalg.matrix import Matrix
 
-_BLOCK_CELLS = 500_000
+# A block stays in the processor's cache, but has enough rows to outweigh the cost of a call.
+_BLOCK_CELLS, _LEAST_BLOCK_ROWS = 500_000, 4096
+# The gradients of a large factor's contrasts are dense, so they are made a batch at a time.
 _GRADIENT_CELLS = 4_000_000
+# The step in η of the central difference for μ″, which only the standard errors use.
+_ETA_STEP = 1e-4
 
 
 class Average(NamedTuple):
@@ -37,7 +42,7 @@ class Averager:
         # Families with no link give one slope for all rows.
         self.is_linear = not np.ndim(self.family.mean_slope(np.zeros(1)))
         dense_width = max(int((~estimate.rows.is_sparse).sum()), 1)
-        size = max(_BLOCK_CELLS // dense_width, 4096, count, len(self.coef))
+        size = max(_BLOCK_CELLS // dense_width, _LEAST_BLOCK_ROWS, count, len(self.coef))
         self.blocks = [*spans(len(codes), size)]
 
     def _zero(self) -> Average:
@@ -54,27 +59,27 @@ class Averager:
             return X.inner(weights)[None]
         return X.grouped(self.codes[rows], self.count, weights).to_array()
 
-    def prediction(self, scenario: Scenario) -> Average:
+    def prediction(self, grid: PredictionGrid) -> Average:
         """The average prediction, up to a constant."""
         value, gradient = self._zero()
         # The intercept cancels from a linear contrast, and would take digits with it.
-        constant = self.is_linear and scenario.design.has_intercept
+        constant = self.is_linear and grid.design.has_intercept
         coef = np.append(0.0, self.coef[1:]) if constant else self.coef
         for rows in self.blocks:
-            X, offset = scenario.block(rows)
+            X, offset = grid.block(rows)
             eta = X.times(coef) + offset
             value += self._means(self.family.mean(eta), rows)
             gradient += self._column_means(X, self.family.mean_slope(eta), rows)
         return Average(value, gradient)
 
-    def adds_a_constant(self, scenario: Scenario, place: int) -> bool:
+    def adds_a_constant(self, grid: PredictionGrid, place: int) -> bool:
         """Whether a change of this factor's level moves every prediction by the same amount."""
-        runs = columns_with(scenario.design, place)[0].runs
+        runs = columns_with(grid.design, place)[0].runs
         return self.is_linear and all(len(run.parts) == 1 for run in runs)
 
-    def constant_contrasts(self, scenario: Scenario, place: int, codes: Any) -> Iterator[Average]:
+    def constant_contrasts(self, grid: PredictionGrid, place: int, codes: Any) -> Iterator[Average]:
         """Each later level against the first, where that needs no pass over the rows."""
-        design, mask = columns_with(scenario.design, place)
+        design, mask = columns_with(grid.design, place)
         inputs: Any = {place: (np.array(codes),)}
         first = design.matrix(inputs, slice(0, 1), 1).to_array()
         for some in spans(len(codes) - 1, max(_GRADIENT_CELLS // (len(mask) * self.count), 1)):
@@ -84,12 +89,12 @@ class Averager:
             gradient = gradient if self.count == 1 else gradient.repeat(self.count, axis=0)
             yield Average(gradient @ self.coef, gradient)
 
-    def slopes(self, scenario: Scenario, rates: list[dict[int, list[Array]]]) -> list[Average]:
-        """Average slopes, each from the rates at which some variables' inputs move."""
-        first_offset = len(scenario.design.variables)
+    def slopes(self, chain: ChainRule, rates: list[dict[int, list[Array]]]) -> list[Average]:
+        """Averages of μ′ η̇, with gradient μ′ ẋ + μ″ η̇ x, as some inputs move at these rates."""
+        first_offset = len(chain.grid.design.variables)
         tangents = [
             [
-                Tangent(scenario, place, input, rate)
+                Tangent(chain, place, input, rate)
                 for place, moving in each.items()
                 for input, rate in enumerate(moving)
                 if place < first_offset and rate.any()
@@ -99,7 +104,7 @@ class Averager:
         offsets = [[r[0] for place, r in each.items() if place >= first_offset] for each in rates]
         averages = [self._zero() for _ in rates]
         for rows in self.blocks if rates else ():
-            X, first, second = self._link(scenario, rows)
+            X, first, second = self._link(chain.grid, rows)
             for (value, gradient), parts, moving in zip(averages, tangents, offsets, strict=True):
                 rise = sum((rate[rows] for rate in moving), np.zeros(rows.stop - rows.start))
                 for tangent in parts:
@@ -111,10 +116,10 @@ class Averager:
                     gradient += self._column_means(X, second * rise, rows)
         return averages
 
-    def _link(self, scenario: Scenario, rows: slice) -> tuple[Matrix | None, Any, Any]:
+    def _link(self, grid: PredictionGrid, rows: slice) -> tuple[Matrix | None, Any, Any]:
         """The model matrix, and the mean's first and second derivatives by η."""
         if self.is_linear:
             return None, 1.0, 0.0
-        X, offset = scenario.block(rows)
-        eta, slope, step = X.times(self.coef) + offset, self.family.mean_slope, 1e-4
-        return X, slope(eta), (slope(eta + step) - slope(eta - step)) / (2 * step)
+        X, offset = grid.block(rows)
+        eta, slope = X.times(self.coef) + offset, self.family.mean_slope
+        return X, slope(eta), (slope(eta + _ETA_STEP) - slope(eta - _ETA_STEP)) / (2 * _ETA_STEP)

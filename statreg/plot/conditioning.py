@@ -1,0 +1,163 @@
+"""A conditional plot's reference grid: one covariate runs, one makes groups, the rest are held."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from statreg.analysis.covariates import Covariate, as_settings, covariates_of
+from statreg.analysis.grid import crossed, reference_values
+from statreg.data.frame import Frame, as_table
+from statreg.design.rows import Rows
+from statreg.design.variables import Variable
+from statreg.errors import InputError, listing
+from statreg.linalg import Array
+from statreg.plot.canvas import value_text
+from statreg.result import Fit
+
+# Enough points for a curve to look smooth.
+_STEPS = 200
+# A numeric `by` is drawn at a low, a middle and a high value.
+_GROUP_QUANTILES = (0.1, 0.5, 0.9)
+# Past these counts, a legend or a caption is no longer read.
+_MOST_GROUPS_UNASKED = 6
+_MOST_GROUPS = 20
+_MOST_HELD_NAMED = 8
+
+
+class GroupGrid(NamedTuple):
+    """One group: its label, the new rows along it, and their places on the x axis."""
+
+    label: str
+    frame: pd.DataFrame
+    places: Array
+
+
+class Conditioning:
+    """The curves of one plot. `among` names the covariates that can change what is drawn."""
+
+    def __init__(
+        self, fit: Fit, x: Any, by: Any, at: Any, data: Any, among: Sequence[str] | None = None
+    ) -> None:
+        self.fit, self.rows = fit, _shown_rows(fit, data)
+        self._covariates = covariates_of(fit, self.rows)
+        self._among = list(self._covariates if among is None else among)
+        self._at = {self._named("at", name).name: value for name, value in as_settings(at).items()}
+        self.x = self._obvious_x(by) if x is None else self._named("x", x)
+        self.by: Covariate | None = None
+        if by is not False:
+            self.by = self._obvious_by() if by is None else self._named("by", by)
+        if self.by is self.x or self.x.is_text or (self.by and self.by.is_text):
+            raise InputError("x= and by= must be two different columns, and neither free text.")
+        held = [c for c in self._covariates.values() if c not in (self.x, self.by)]
+        if name := next((c.name for c in held if np.ndim(self._at.get(c.name, 0))), None):
+            raise InputError(f"at= has several values of {name!r}. Give one, or by={name!r}.")
+        self._held = reference_values(held, self._at)
+        self.curves, self.membership = self._curves()
+
+    def _named(self, option: str, name: Any) -> Covariate:
+        if str(name) not in self._among:
+            valid = listing(self._among, 12, "or")
+            raise InputError(f"{option}= names {name!r}, but must be a column among {valid}.")
+        return self._covariates[str(name)]
+
+    def _free(self) -> list[Covariate]:
+        """The predictors that are not held at one value by `at`."""
+        covariates = (
+            self._covariates[name] for name in self._among if np.ndim(self._at.get(name, []))
+        )
+        first_offset = len(self.fit.design.variables)
+        return [c for c in covariates if not c.is_text and min(c.readers) < first_offset]
+
+    def _obvious_x(self, by: Any) -> Covariate:
+        free = [c for c in self._free() if c.name != by]
+        if not free:
+            raise InputError(
+                "the model has no number or factor left for the x axis. "
+                "sr.plot.coefficients and sr.plot.residuals work for any model."
+            )
+        return min(free, key=lambda c: (c.name in self._at, c.levels is not None))
+
+    def _obvious_by(self) -> Covariate | None:
+        others = [c for c in self._free() if c is not self.x]
+        if listed := [c for c in others if c.name in self._at]:
+            return listed[0]
+        design, interacting = self.fit.design, set()
+        for term in design.terms:
+            columns = {name for v in term.variables for name in design.variables[v].columns}
+            interacting |= columns if self.x.name in columns else set()
+        few = [c for c in others if c.levels is None or len(c.levels) <= _MOST_GROUPS_UNASKED]
+        candidates = [c for c in few if c.name in interacting]
+        # With aliased columns, a group may have no estimate at the others' typical values.
+        if not candidates and not self.fit.estimate.aliased.any():
+            candidates = [c for c in few if c.levels is not None]
+        return candidates[0] if len(candidates) == 1 else None
+
+    def _curves(self) -> tuple[list[GroupGrid], Array]:
+        """The curves, and the curve of each row: -1 for none."""
+        x, by = self.x, self.by
+        if by is None:
+            return [self._curve("", {}, None)], np.zeros(len(x.places), int)
+        if by.name in self._at:
+            values = by.checked(self._at[by.name])
+        else:
+            values = by.levels or by.quantiles(_GROUP_QUANTILES).tolist()
+        if len(values) > _MOST_GROUPS:
+            raise InputError(
+                f"by={by.name!r} makes {len(values):,} curves, and {_MOST_GROUPS} is the most. "
+                f"Choose some with at={{{by.name!r}: [...]}}, from {listing(values, 3)}."
+            )
+        membership, curves = by.nearest(values), []
+        for group, value in enumerate(values):
+            own = membership == group if self.rows is not None and by.levels is not None else None
+            curves.append(self._curve(f"{by.name} = {value_text(value)}", {by.name: value}, own))
+        return curves, membership
+
+    def _curve(self, label: str, group: dict[str, Any], own: Array | None) -> GroupGrid:
+        x = self.x
+        values = pd.Series(x.checked(self._at[x.name])) if x.name in self._at else _sweep(x, own)
+        frame = crossed({x.name: values}, self._held | group)
+        places = x.place(frame[x.name])
+        order = np.argsort(places, kind="stable")
+        return GroupGrid(label, frame.iloc[order], places[order])
+
+    def held_note(self) -> str:
+        held = [f"{k} = {value_text(v)}" for k, v in self._held.items() if k in self._among]
+        more = len(held) - _MOST_HELD_NAMED
+        rest = f", and {more:,} more at typical values" if more > 0 else ""
+        return f"Held at {', '.join(held[:_MOST_HELD_NAMED])}{rest}." if held else ""
+
+
+def _sweep(x: Covariate, among: Array | None) -> pd.Series:
+    """Values that cover some rows' range, closer together where the rows are."""
+    if x.levels is not None:
+        return pd.Series(x.levels)
+    varied = among is not None and among.any() and np.ptp(x.places[among]) > 0
+    rows = among if varied else slice(None)
+    seen = x.quantiles(np.linspace(0, 1, _STEPS), rows)
+    low, high = seen.iloc[0], seen.iloc[-1]
+    # Where a factor is computed from x, values between the observed ones may have no level.
+    is_stepped = any(variable.levels for variable in x.readers.values())
+    if is_stepped or not (seen.dtype.kind in "iuf" or isinstance(low, pd.Timestamp)):
+        return seen
+    if isinstance(low, pd.Timestamp):
+        return pd.Series(pd.date_range(low, high, _STEPS, unit="ns" if low.unit == "ns" else "us"))
+    return pd.Series(np.union1d(np.linspace(low, high, _STEPS), seen.to_numpy(float)))
+
+
+def _shown_rows(fit: Fit, data: Any) -> Rows | None:
+    """The rows to draw: the complete ones of `data`, or else the fit's own, if it has them."""
+    if data is None:
+        estimate = fit.estimate
+        return estimate.rows if estimate.has_rows and estimate.rows.in_memory else None
+    frame, name = as_table(data), fit.spec.weights
+    if not isinstance(frame, Frame):
+        raise InputError("data= must be in memory. Pass a sample: frame.sample(...).compute().")
+    weights = Variable.of_column(name) if name and name in frame.names else None
+    rows = Rows.of(fit.design, frame, response=True, weights=weights)
+    if not rows.n:
+        raise InputError("data= has no complete rows.")
+    return rows
