@@ -198,10 +198,3 @@ def _check_groups(folds: Folds) -> Folds:
             "groups=."
         )
     return folds
-
-
-def out_of_fold_residuals(*arguments: Any) -> Array:
-    """The former home of this function, until its last caller has moved."""
-    from statreg.tuning import fold_paths
-
-    return fold_paths.out_of_fold_residuals(*arguments)
