@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from statreg.families import Family
+from statreg.families import Family, Gaussian, Quantile
 from statreg.linalg import Array
 from statreg.linalg.blocks import Source
 from statreg.priors import Penalty
@@ -19,19 +19,27 @@ __all__ = ["Solution", "solve"]
 
 def solve(rows: Source, family: Family, penalty: Penalty, start: Array | None = None) -> Solution:
     """Minimise the family's loss plus the penalty. `start` is a nearby solution's `coef`."""
-    if family.is_quadratic and not rows.wide and not penalty.l1.any():
+    if isinstance(family, Gaussian) and not rows.wide and not penalty.l1.any():
         return least_squares.directly(rows, family, penalty)
-    span, turn = free_span(rows, penalty.free)
-    kept = ~span.aliased
-    solver = newton.solve if family.is_smooth else quantile.solve
-    solver = least_squares.iteratively if family.is_quadratic else solver
-    if turn is None and kept.all():
-        return replace(solver(rows, family, penalty, start), span=span)
+    aliasing, change = free_span(rows, penalty.free)
+    kept = ~aliasing.aliased
+    if change is None and kept.all():
+        return replace(_iterated(rows, family, penalty, start), span=aliasing)
     # The iterative solvers see only independent, well-conditioned columns.
-    turn = turn or Reparametrisation.none(rows.p)
-    start = None if start is None else turn.undo(start)[kept]
-    found = solver(turn.rows(rows).columns(kept), family, penalty.among(kept), start)
+    change = change or Reparametrisation.none(rows.p)
+    start = None if start is None else change.undo(start)[kept]
+    found = _iterated(change.rows(rows).columns(kept), family, penalty.among(kept), start)
     coef, drift = np.zeros((2, rows.p))
     coef[kept], drift[kept] = found.coef, 0.0 if found.drift is None else found.drift
-    drift_or_none = None if found.drift is None else turn.apply(drift)
-    return replace(found, coef=turn.apply(coef), penalty=penalty, span=span, drift=drift_or_none)
+    drift_or_none = None if found.drift is None else change.apply(drift)
+    return replace(
+        found, coef=change.apply(coef), penalty=penalty, span=aliasing, drift=drift_or_none
+    )
+
+
+def _iterated(rows: Source, family: Family, penalty: Penalty, start: Array | None) -> Solution:
+    if isinstance(family, Gaussian):
+        return least_squares.iteratively(rows, family, penalty, start)
+    if isinstance(family, Quantile):
+        return quantile.solve(rows, family, penalty, start)
+    return newton.solve(rows, family, penalty, start)

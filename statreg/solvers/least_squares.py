@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from statreg.families import Gaussian
 from statreg.linalg import EPSILON, TINY, Array, compensated, triangular
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import Factored
@@ -27,7 +28,7 @@ _MOST_COMPENSATED_COLUMNS = 300
 _LEAST_RSS = 1e-4
 
 
-def directly(rows: Source, family: Any, penalty: Penalty) -> Solution:
+def directly(rows: Source, family: Gaussian, penalty: Penalty) -> Solution:
     """Minimise ½ Σ w r² + ½ βᵀPβ."""
     sums, l2 = rows.cross_products, penalty.l2
     inverse = reliable_inverse(rows, sums.hessian, l2, trust=_CORRECTABLE)
@@ -53,7 +54,7 @@ def directly(rows: Source, family: Any, penalty: Penalty) -> Solution:
 
 
 def iteratively(
-    rows: Source, family: Any, penalty: Penalty, start: Array | None = None
+    rows: Source, family: Gaussian, penalty: Penalty, start: Array | None = None
 ) -> Solution:
     """With an L1 penalty or very many columns. One pass serves however many steps it takes."""
     sums, base = rows.cross_products, rows.origin
@@ -64,7 +65,7 @@ def iteratively(
     for _ in range(3):
         step, _ = minimise(sums.hessian, gradient, penalty, step, accuracy, rows.absorbed)
         gradient = sums.gradient - sums.hessian.times(step)
-        violation = np.abs(gradient - penalty.balance(step, gradient))
+        violation = np.abs(gradient - penalty.subgradient(step, gradient))
         scale = size + 1e-3 * float(np.linalg.norm(norms * step))
         gap = float((violation / np.where(norms > 0, norms, 1)).max() / (scale or 1))
         if gap <= TOLERANCE:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from statreg.families import Family, Gaussian
-from statreg.families.robust import zero_scale
+from statreg.families.robust import MEstimator, zero_scale
 from statreg.linalg import EPSILON, Array
 from statreg.linalg.blocks import Block, Source
 from statreg.priors import Penalty
@@ -37,9 +37,9 @@ def change(old: Family, new: Family) -> float:
     return max((abs(getattr(new, n) / getattr(old, n) - 1) for n in old.learnt), default=0.0)
 
 
-def refuse_zero_scale(rows: Source, family: Any, coef: Array) -> None:
+def refuse_zero_scale(rows: Source, family: Family, coef: Array) -> None:
     """Refuse a robust scale if least squares passes through all the rows that lie within it."""
-    if not (family.is_robust and "sigma" in family.learnt) or rows.wide:
+    if not (isinstance(family, MEstimator) and "sigma" in family.learnt) or rows.wide:
         return
 
     def inliers(block: Block) -> Block:

@@ -115,7 +115,7 @@ def _with_l1(
     norms[~usable] = np.inf
     worst, inside = np.inf, None
     for _ in range(_MOST_ROUNDS):
-        violation = np.abs(gradient - penalty.balance(coef, gradient)) / norms
+        violation = np.abs(gradient - penalty.subgradient(coef, gradient)) / norms
         before, worst = worst, violation.max()
         # Rounding sets a floor: stop when only solved columns are left, and they gain nothing.
         stalled = inside is not None and inside[violation.argmax()] and worst > before / 2
@@ -237,7 +237,7 @@ def _proximal(
             continue
         if (
             not count % 4
-            and np.abs(new_slope - penalty.balance(new, new_slope)).max() <= tolerance / 2
+            and np.abs(new_slope - penalty.subgradient(new, new_slope)).max() <= tolerance / 2
         ):
             return new, True
         momentum = 0 if move @ (new - point) < 0 else momentum + 1

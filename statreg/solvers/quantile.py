@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from statreg import limits
 from statreg.errors import InputError
+from statreg.families import Quantile
 from statreg.linalg import EPSILON, TINY, Array
 from statreg.linalg.blocks import Source, row_hashes, spread
 from statreg.linalg.hessian import ExplicitHessian
@@ -25,7 +24,7 @@ _SAMPLE_GAP = 1e-2
 _BETWEEN_SLOPES, _WITHIN_BOUND = 1e-6, 1e-9
 
 
-def solve(rows: Source, family: Any, penalty: Penalty, start: Array | None = None) -> Solution:
+def solve(rows: Source, family: Quantile, penalty: Penalty, start: Array | None = None) -> Solution:
     """The exact optimum of the linear (or, with a ridge, quadratic) programme."""
     block, base = rows.whole(), rows.origin
     y, w = (block.y - base[0]) - block.offset, np.broadcast_to(block.w, rows.n)

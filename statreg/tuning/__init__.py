@@ -15,6 +15,7 @@ from statreg.solvers.inverse import can_invert
 from statreg.tuning import ridge
 from statreg.tuning.crossval import by_cross_validation
 from statreg.tuning.evidence.choose_bases import with_smooths
+from statreg.tuning.evidence.dependence import Declared
 from statreg.tuning.evidence.surrogates import settle_by_evidence
 from statreg.tuning.groups import Group, combined, penalty_of, standardised
 from statreg.tuning.path import Path
@@ -37,7 +38,7 @@ _NOT_CONVERGED = (
 )
 
 
-def tune(rows: ModelRows, family: Family, groups: list[Group], cov: Any) -> Tuned:
+def tune(rows: ModelRows, family: Family, groups: list[Group], cov: Declared) -> Tuned:
     """Choose the bases, then the strengths, and solve at those. `cov` may declare dependence."""
     if not groups:
         return Tuned(rows, solve(rows, family, Penalty.none(rows.p)), [], {})
@@ -53,7 +54,7 @@ def tune(rows: ModelRows, family: Family, groups: list[Group], cov: Any) -> Tune
         path = paths[groups[k].name]
         groups[k] = groups[k].with_prior(lam=path.lam, by=path.by)
     penalty = penalty_of(groups, rows.design)
-    if any(group.prior.spread for group in groups):
+    if any(group.prior.given_scale for group in groups):
         solution, groups = solve_with_the_noise(rows, family, groups)
     elif learnt.solution and all(map(np.array_equal, penalty, learnt.solution.penalty)):
         solution = learnt.solution

@@ -13,6 +13,7 @@ from statreg.design.layout import Design
 from statreg.design.source import ModelRows
 from statreg.errors import InputError, listing
 from statreg.formula.parse import parse
+from statreg.formula.text import sides
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, Source, total
 from statreg.linalg.matrix import Matrix
@@ -127,7 +128,7 @@ def _named_terms(design: Design, key: Any) -> list[int]:
     formula = design.formula
     places = {frozenset(term): at for at, term in enumerate(formula.terms)}
     try:
-        named = parse(f"{formula.text.partition('~')[0]} ~ 0 + {key}", formula.columns).terms
+        named = parse(f"{sides(formula.text)[0]} ~ 0 + {key}", formula.columns).terms
         return [places[frozenset(term)] for term in named]
     except (InputError, KeyError):
         valid = listing([name for name in names if name != "Intercept"], 12)
@@ -138,7 +139,7 @@ def standardised(groups: list[Group], rows: ModelRows) -> list[Group]:
     """The groups with their columns' scales, where their priors ask for them."""
 
     def wanted(group: Group) -> list[int]:
-        asked = group.prior.standardize and group.prior.spread is None
+        asked = group.prior.standardize and group.prior.given_scale is None
         return [at for at in group.terms if asked and rows.design.terms[at].basis is None]
 
     scaled = [tuple(wanted(group)) for group in groups]

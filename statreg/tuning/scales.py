@@ -28,7 +28,8 @@ def solve_with_the_noise(
     def fit(log_loss_scale: float, start: Array | None) -> tuple[Solution, list[Group]]:
         loss_scale = float(np.exp(log_loss_scale))
         filled = [
-            g.with_prior(lam=loss_scale / g.prior.spread) if g.prior.spread else g for g in groups
+            g.with_prior(lam=loss_scale / g.prior.given_scale) if g.prior.given_scale else g
+            for g in groups
         ]
         return solve(rows, family, penalty_of(filled, rows.design), start), filled
 

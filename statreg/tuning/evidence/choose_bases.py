@@ -104,9 +104,8 @@ def _with_polynomials(design: Design, groups: list[Group]) -> tuple[Design, list
                 owner = owners.pop(twin)
                 groups[owner] = replace(groups[owner], terms=(at, *groups[owner].terms))
             # Within the data its columns are the same, and so is their shift.
-            shift = design.shift
-            design = design.with_basis(place, polynomial.levelled(axis.low, axis.high))
-            design.shift = shift
+            levelled = polynomial.levelled(axis.low, axis.high)
+            design = design.with_basis(place, levelled).with_shift(design.shift)
             break
     return design, groups
 

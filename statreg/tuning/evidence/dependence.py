@@ -31,6 +31,13 @@ _LEAST_REPEATED = 10
 _RARE_TIES, _KAPPA, _COARSE_KAPPA = 0.2, 0.5, 0.95
 
 
+class Declared(Protocol):
+    """What a covariance declares: the columns that name clusters, or that the rows are a series."""
+
+    columns: tuple[Any, ...]
+    is_serial: bool
+
+
 class Correlation(Protocol):
     """A correlation matrix R(ρ), through the cross-products of A = √W [X, y]."""
 
@@ -98,7 +105,11 @@ class Maximum(NamedTuple):
 
 
 def correlations(
-    rows: ModelRows, source: Source, change: Callable[[Block], Block], sums: CrossProducts, cov: Any
+    rows: ModelRows,
+    source: Source,
+    change: Callable[[Block], Block],
+    sums: CrossProducts,
+    cov: Declared,
 ) -> list[Correlation]:
     """Those that `cov` declares, for the `source` that `change` makes of the rows' blocks."""
     slopes = None

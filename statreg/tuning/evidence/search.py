@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from statreg.linalg.hessian import CrossProducts
 from statreg.solvers import Solution
 from statreg.tuning import ridge
 from statreg.tuning.evidence.choose_bases import has_curve
+from statreg.tuning.evidence.dependence import Declared
 from statreg.tuning.evidence.problem import Problem
 from statreg.tuning.evidence.reml import Dispersion
 from statreg.tuning.evidence.working import (
@@ -60,7 +61,7 @@ class Search:
     family: Family
     groups: list[Group]
     left_out: list[Group]
-    cov: Any
+    cov: Declared
 
     def run(self, rows: ModelRows) -> Learnt:
         variants, is_quadratic = unsettled(rows.design), self.family.is_quadratic
@@ -86,7 +87,7 @@ class Search:
         family = self.family
         if family.is_quadratic and not family.learnt:
             return Dispersion(family.variance, family.variance)
-        if family.noise:
+        if family.has_dispersion:
             return Dispersion()
         shown = has_curve(rows.design) and rows.sum(lambda b: int(family.shows_dispersion(b.y)))
         return Dispersion(1.0, np.inf if shown else 1.0)

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from statreg.design.source import ModelRows
 from statreg.families import Family
 from statreg.priors import Penalty, Ridge
+from statreg.tuning.evidence.dependence import Declared
 from statreg.tuning.evidence.search import Learnt, Search, unsettled
 from statreg.tuning.groups import Group, penalty_of, standardised
 from statreg.tuning.ridge import MOST_SPECTRAL, typical_strength
 
 
 def settle_by_evidence(
-    rows: ModelRows, family: Family, groups: list[Group], cov: Any
+    rows: ModelRows, family: Family, groups: list[Group], cov: Declared
 ) -> tuple[Learnt, list[Penalty]]:
     """Settle all that the evidence decides, and give each other group a penalty to start from."""
     asked = [g for g in groups if g.prior.is_learnt and g.prior.by == "evidence"]
-    open_groups = [g for g in groups if g.prior.lam is None or g.prior.spread]
+    open_groups = [g for g in groups if g.prior.lam is None or g.prior.given_scale]
     if not asked and not unsettled(rows.design) and len(open_groups) < 2:
         return Learnt(rows, groups, {}), [group.penalty(rows.design) for group in groups]
     surrogates = {group: _surrogate_ridges(rows, group) for group in groups}
@@ -42,7 +41,7 @@ def settle_by_evidence(
 
 def _surrogate_ridges(rows: ModelRows, group: Group) -> list[Group]:
     prior, terms = group.prior, rows.design.terms
-    if not prior.l1_ratio and (prior.lam or prior.by == "evidence") and not prior.spread:
+    if not prior.l1_ratio and (prior.lam or prior.by == "evidence") and not prior.given_scale:
         return [group]
     parts: list[tuple[int, ...]] = [(at,) for at in group.terms if terms[at].basis]
     plain = tuple(at for at in group.terms if not terms[at].basis)

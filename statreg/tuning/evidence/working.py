@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from statreg.solvers.inverse import invert
 from statreg.solvers.newton import descend, expand
 from statreg.tuning.evidence import dependence
 from statreg.tuning.evidence.choose_bases import has_curve, has_ties
-from statreg.tuning.evidence.dependence import Maximum
+from statreg.tuning.evidence.dependence import Declared, Maximum
 from statreg.tuning.evidence.problem import Problem, Settled
 from statreg.tuning.evidence.reml import Dispersion
 from statreg.tuning.evidence.unequal import NoiseProfile, noise_profile
@@ -70,7 +70,7 @@ class PerformanceIteration:
         family: Family,
         groups: list[Group],
         left_out: list[Group],
-        cov: Any,
+        cov: Declared,
         bounds: Dispersion,
     ) -> None:
         self._rows, self._family, self._left_out, self._cov = rows, family, left_out, cov
@@ -94,7 +94,7 @@ class PerformanceIteration:
         if self._profile:
             converged = self._converge()
         # A family with noise parameters of its own has no use for the working problem's.
-        dispersion = 1.0 if self._family.noise else self._dispersion()
+        dispersion = 1.0 if self._family.has_dispersion else self._dispersion()
         sums, centre = self._sums(), self._source.centre
         return Converged(self._settled, self._fitted, converged, dispersion, sums, centre)
 
@@ -133,7 +133,7 @@ class PerformanceIteration:
 
     def _keeps_weights(self, change: Array) -> bool:
         """Whether a change of coefficients is too small to be worth another pass."""
-        if self._family.noise or not self._source.has_intercept:
+        if self._family.has_dispersion or not self._source.has_intercept:
             return False
         hessian = self._source.cross_products.hessian
         return bool(hessian.between(change) < _LEAST_MOVE**2 * hessian.diagonal[0])
@@ -217,7 +217,7 @@ class PerformanceIteration:
         """The family's own fit, from the working problem's."""
         rows, penalty, (start, inverse) = self._final_rows(), self._penalty(), self._working_fit()
         family = self._fitted.family if self._fitted else self._family
-        if self._fitted is None and not family.noise and inverse.diagonal().all():
+        if self._fitted is None and not family.has_dispersion and inverse.diagonal().all():
             # The first fit only gives the next weights, so a rough one will do.
             rows = rows.held()
             here = expand(rows, family, start)
