@@ -10,6 +10,10 @@ from typing import Any
 import pandas as pd
 
 from statreg import storage
+from statreg.analysis.diagnostics import diagnostics
+from statreg.analysis.diagnostics.collinearity import collinearity
+from statreg.analysis.diagnostics.influence import influence
+from statreg.analysis.diagnostics.omitted import omitted
 from statreg.fitted import FittedModel
 from statreg.formula.caller import Functions, caller_scope
 from statreg.report import Report
@@ -47,27 +51,19 @@ class Fit(FittedModel):
         table = pd.DataFrame(columns._asdict(), self._names.view())
         if against is None:
             return table
-        from statreg.analysis.diagnostics.omitted import omitted
-
         scopes: Any = self.spec.functions, caller_scope(), self.spec.scope
         return pd.concat([table, omitted(self, against, ChainMap(*scopes))])
 
     def influence(self) -> pd.DataFrame:
         """For each row: leverage, studentised residual, Cook's distance, DFFITS, robust weight."""
-        from statreg.analysis.diagnostics.influence import influence
-
         return influence(self)
 
     def diagnostics(self) -> pd.DataFrame:
         """Tests of normality, equal variance, independence and form, each with a plain reading."""
-        from statreg.analysis.diagnostics import diagnostics
-
         return diagnostics(self)
 
     def collinearity(self) -> pd.DataFrame:
         """Variance inflation, and each column's marginal slope beside its coefficient."""
-        from statreg.analysis.diagnostics.collinearity import collinearity
-
         return collinearity(self)
 
     @property

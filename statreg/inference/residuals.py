@@ -48,10 +48,6 @@ def scores(solution: Solution, block: Block, eta: Array | None = None) -> Array:
     return np.where(np.abs(block.y - eta) <= near, solution.scores[block.span], score)
 
 
-def standardised(solution: Solution, block: Block, eta: Array) -> Array:
-    return solution.family.pearson_residuals(block.y, eta, block.w)
-
-
 def totals(rows: Source, solution: Solution) -> Totals:
     family, coef = solution.family, solution.coef
 

@@ -14,9 +14,11 @@ import pytest
 from helpers import assert_close, may_warn
 from saved import make
 from saved.grammar_1 import make_old
+from scipy import special
 
 import statreg as sr
 from statreg.formula import parse as syntax
+from statreg.storage import allowed
 
 
 @pytest.fixture
@@ -436,3 +438,12 @@ def test_a_bad_destination_is_named(T, tmp_path):
         fit.save(tmp_path / "absent" / "fit")
     with pytest.raises(sr.InputError, match="not a file"):
         fit.save(tmp_path)
+
+
+def test_a_ufunc_that_scipy_has_wrapped_still_cannot_write_into_an_argument(monkeypatch):
+    def expit(*args):
+        return special.expit(*args)
+
+    monkeypatch.setitem(allowed.FUNCTIONS, "scipy.special.expit", expit)
+    assert allowed.ufunc_inputs(expit) == 1
+    assert allowed.ufunc_inputs(np.clip) is None
