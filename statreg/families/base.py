@@ -98,7 +98,7 @@ class NoiseEstimation(Settings):
 
     def dispersion(self, nobs: int, edf: float) -> float:
         """φ in cov(β) = φ (XᵀWX + P)⁻¹."""
-        return self.overdispersion
+        return 1.0
 
     def shows_dispersion(self, y: Array) -> bool:
         """Whether these responses could vary more than the law allows, and be seen to."""

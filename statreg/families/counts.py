@@ -32,6 +32,9 @@ class _Counts(GLM):
     def with_dispersion(self, dispersion: float) -> Self:
         return self.with_values(overdispersion=dispersion) if dispersion > 1 else self
 
+    def dispersion(self, nobs: int, edf: float) -> float:
+        return self.overdispersion
+
     def derivatives(self, y: Array, eta: Array, w: PerRow) -> tuple[Array, PerRow]:
         if self.is_canonical:
             return self.newton_terms(y, eta, w)[1:]

@@ -75,7 +75,7 @@ def printable(text: str) -> str:
 def width_of(text: str) -> int:
     """Count the columns that text fills in a terminal: two for 日, none for an accent."""
     # wcwidth takes whatever follows a joiner for part of an emoji, which a letter is not.
-    return wcwidth.wcswidth(re.sub("\u200d(?=\\w)", "", text))
+    return wcwidth.wcswidth(re.sub(r"\u200d(?=\w)", "", text))
 
 
 def wrap(text: str, width: int) -> list[str]:
