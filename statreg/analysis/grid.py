@@ -8,18 +8,202 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from datetime import date
+from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from statreg.analysis.covariates import Covariate
+from statreg.data.column_types import NUMBER, places_among
+from statreg.data.columns import Labels, as_labels, is_blank, read
 from statreg.data.frame import Frame
 from statreg.design.layout import Design
 from statreg.design.rows import Rows
 from statreg.design.variables import Variable, screen
+from statreg.errors import InputError, listing
+from statreg.fitted import FittedModel
 from statreg.linalg import Array
 from statreg.linalg.matrix import Matrix
+
+_TIMES = date | pd.Period
+# Values that stand in for a column of which only the range is kept. Odd, to include the middle.
+_STAND_INS = 11
+
+
+@dataclass(frozen=True, eq=False)
+class Covariate:
+    """A column of the data, in some `rows`; with none, as far as the fit remembers it.
+
+    `readers` are the variables that read it, by their place in the design, where offsets come last.
+    """
+
+    name: str
+    readers: dict[int, Variable]
+    fit: FittedModel
+    rows: Rows | None
+
+    @property
+    def is_text(self) -> bool:
+        return all(v.basis and v.basis.reads_text for v in self.readers.values())
+
+    @property
+    def is_time(self) -> bool:
+        return self.levels is None and isinstance(self.series.iloc[0], _TIMES)
+
+    @property
+    def factor(self) -> int | None:
+        """The place of a factor whose levels are this column's values, not computed from them."""
+        plain = (at for at, v in self.readers.items() if v.levels is not None and not v.is_computed)
+        return next(plain, None)
+
+    @cached_property
+    def levels(self) -> list[Any] | None:
+        """Its categories, of which a 0/1 column has two; None for numbers, times and text."""
+        if self.is_text:
+            return None
+        if self.factor is not None:
+            return self.readers[self.factor].levels
+        if self.rows is None and (declared := self._declared_levels()):
+            return declared
+        if isinstance(self.values, Labels):
+            return self.values.present()
+        return as_labels(self.series, self.name).present() if is_binary(self.values) else None
+
+    def _declared_levels(self) -> list[Any]:
+        fitted = self._reader.types.get(self.name, NUMBER)
+        if fitted.kind == "boolean":
+            return [False, True]
+        return [value for value in fitted.categories or () if not is_blank(value)]
+
+    @property
+    def _reader(self) -> Variable:
+        """A variable that restores the fitted type. An expression is the strictest about it."""
+        return max(self.readers.values(), key=lambda variable: variable.is_computed)
+
+    @cached_property
+    def series(self) -> pd.Series:
+        """Its value in each row; with no rows, its levels or a spread over its fitted range."""
+        if self.is_text:
+            return pd.Series([""])
+        if self.rows is not None:
+            frame = self._reader.as_fitted(self.rows.frame)
+            return frame.series(self.name).iloc[self.rows.row_mask.rows]
+        if self.factor is not None or self._declared_levels():
+            return pd.Series(self.levels)
+        if self.name not in self.fit.predictor.ranges:
+            raise InputError(
+                f"this fit has no rows in memory, so the range of {self.name!r} is unknown. "
+                "Pass some rows as data=."
+            )
+        numbers = np.linspace(*self.fit.predictor.ranges[self.name], _STAND_INS)
+        return self._reader.types.get(self.name, NUMBER).from_numbers(numbers)
+
+    @cached_property
+    def values(self) -> Array | Labels:
+        """The series as the design reads it."""
+        if self.rows is None:
+            return read(self.series, self.name)
+        return self._reader.as_fitted(self.rows.frame).values(self.name)[self.rows.row_mask.rows]
+
+    @cached_property
+    def places(self) -> Array:
+        return np.asarray(self.values) if self.levels is None else self.place(self.series)
+
+    def place(self, values: pd.Series) -> Array:
+        """Values as numbers on an axis: times in days, and levels by their place or −1."""
+        if self.levels is None:
+            return np.asarray(read(values, self.name), float)
+        labels = as_labels(values, self.name)
+        return np.array([*places_among(self.levels, labels.levels), -1], float)[labels.codes]
+
+    def nearest(self, values: list[Any]) -> Array:
+        """For each row, which of these values it has (-1 for none), or is closest to."""
+        wanted = self.place(pd.Series(values))
+        if self.levels is None:
+            return np.abs(self.places[:, None] - wanted).argmin(axis=1)
+        table = np.full(len(self.levels) + 1, -1)
+        table[wanted.astype(int)] = np.arange(len(wanted))
+        return table[self.places.astype(int)]
+
+    def quantiles(self, shares: Any, among: Any = slice(None)) -> pd.Series:
+        """Quantiles that are values of the column, and so keep its type."""
+        known = np.arange(len(self.places))[among]
+        known = known[np.isfinite(self.places[known])]
+        ranks = np.unique((np.asarray(shares) * (len(known) - 1)).astype(int))
+        return self.series.iloc[known[np.argsort(self.places[known])[ranks]]].drop_duplicates()
+
+    def typical(self, among: Any = slice(None)) -> Any:
+        """The median, the most common level, or a text with no words."""
+        if self.is_text:
+            return ""
+        if self.levels is None:
+            return self.quantiles([0.5], among).iloc[0]
+        codes = self.places[among]
+        return self.levels[np.bincount(codes[codes >= 0].astype(int), minlength=1).argmax()]
+
+    def parsed(self, given: Any) -> list[Any]:
+        """The value or values that `at=` gives it, with times read from text."""
+        values = list(given) if pd.api.types.is_list_like(given) else [given]
+        if not values or any(np.ndim(value) or pd.isna(value) for value in values):
+            raise InputError(
+                f"at= needs one or more values for {self.name!r}, none of them missing."
+            )
+        if isinstance(example := self.series.iloc[0], _TIMES):
+            return [_time(self.name, value, example) for value in values]
+        return values
+
+    def checked(self, given: Any) -> list[Any]:
+        """The same, refusing any that has no place on its axis."""
+        values = self.parsed(given)
+        places = [] if self.levels is None else places_among(self.levels, values)
+        if stray := [values[at] for at, place in enumerate(places) if place < 0]:
+            raise InputError(
+                f"at= has {listing(stray)} for {self.name!r}, whose levels are "
+                f"{listing(self.levels or [], 8)}."
+            )
+        try:
+            if not self.is_text:
+                self.place(pd.Series(values))
+        except (TypeError, ValueError):
+            raise InputError(
+                f"at= needs a number for {self.name!r}, not {listing(values)}."
+            ) from None
+        return values
+
+
+def covariates_of(fit: FittedModel, rows: Rows | None) -> dict[str, Covariate]:
+    """Each column that the predictors or offsets read, in the formula's order."""
+    readers: dict[str, dict[int, Variable]] = {}
+    for place, variable in enumerate((*fit.design.variables, *fit.design.offsets)):
+        for name in variable.columns:
+            readers.setdefault(name, {})[place] = variable
+    return {name: Covariate(name, found, fit, rows) for name, found in readers.items()}
+
+
+def is_binary(values: Array) -> bool:
+    return values.min() == 0 and values.max() == 1 and not np.any(values * (1 - values))
+
+
+def as_settings(at: Any) -> Mapping[str, Any]:
+    if at is not None and not isinstance(at, Mapping):
+        raise InputError(f"at= must be a dict such as {{'x': [1, 2]}}, not {type(at).__name__}.")
+    return at or {}
+
+
+def _time(name: str, value: Any, example: Any) -> Any:
+    """A time on the column's own clock."""
+    try:
+        if isinstance(example, pd.Period):
+            return pd.Period(value, example.freq)
+        time = pd.Timestamp("not a time" if isinstance(value, Real) else value)
+    except (ValueError, TypeError):
+        raise InputError(f"{name!r} holds times, so at= cannot set it to {value!r}.") from None
+    if type(example) is date:
+        return time.date()
+    zone = getattr(example, "tzinfo", None)
+    return time.tz_convert(zone) if time.tzinfo else time.tz_localize(zone)
 
 
 def reference_values(covariates: Iterable[Covariate], at: Mapping[str, Any]) -> dict[str, Any]:

@@ -28,20 +28,20 @@ def matplotlib(module: str) -> ModuleType:
 def axes(ax: Any, height: float = 4.4) -> Any:
     """The user's Axes, or those of a new figure."""
     if ax is None:
-        return figure(7, height)[1][0]
+        return panels(7, height)[0]
     if not isinstance(ax, matplotlib("axes").Axes):
         raise InputError(f"ax= must be one matplotlib Axes, not {type(ax).__name__}.")
     return ax
 
 
-def figure(width: float, height: float, side: int = 1) -> tuple[Any, list[Any]]:
-    """A new figure, and its side × side panels."""
-    made, panels = matplotlib("pyplot").subplots(
+def panels(width: float, height: float, side: int = 1) -> list[Any]:
+    """The side × side Axes of a new figure."""
+    _, made = matplotlib("pyplot").subplots(
         side, side, figsize=(width, height), layout="constrained", squeeze=False
     )
-    for panel in panels.flat:
+    for panel in made.flat:
         panel.spines[["top", "right"]].set_visible(False)
-    return made, list(panels.flat)
+    return list(made.flat)
 
 
 def literal(value: Any, width: int = 60) -> str:
@@ -150,9 +150,8 @@ def thinning_note(drawn: int, count: int) -> str:
 
 def scatter(ax: Any, x: Array, y: Array, colour: Any = GREY, sizes: Any = 1.0) -> None:
     """A cloud whose marks get smaller and fainter as they get more."""
-    area, alpha = (
-        np.interp(np.log10(len(x) + 1), [1.5, 3.7], ends) for ends in ([24, 5], [0.7, 0.3])
-    )
+    digits = np.log10(len(x) + 1)
+    area, alpha = np.interp(digits, [1.5, 3.7], [24, 5]), np.interp(digits, [1.5, 3.7], [0.7, 0.3])
     ax.scatter(
         x, y, area * sizes, color=colour, alpha=alpha, linewidths=0, rasterized=len(x) > 2000
     )

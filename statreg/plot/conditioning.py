@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from statreg.analysis.covariates import Covariate, as_settings, covariates_of
-from statreg.analysis.grid import crossed, reference_values
+from statreg.analysis.grid import Covariate, as_settings, covariates_of, crossed, reference_values
 from statreg.data.frame import Frame, as_table
 from statreg.design.rows import Rows
 from statreg.design.variables import Variable

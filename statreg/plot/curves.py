@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from statreg.analysis.grid import PredictionGrid
+from statreg.analysis.grid import Covariate, PredictionGrid
 from statreg.arguments import check_fit
 from statreg.design.layout import Term
 from statreg.design.rows import Rows
@@ -19,7 +19,6 @@ from statreg.linalg.matrix import Matrix
 from statreg.notation import typeset
 from statreg.plot import canvas
 from statreg.plot.conditioning import Conditioning
-from statreg.plot.drawing import Trace, draw
 from statreg.result import Fit
 from statreg.summary.alignment import as_names
 
@@ -27,6 +26,15 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_GROUPS_WITH_PREDICTIONS = 3
+_BAND_OPACITY = 0.25
+
+
+class Trace(NamedTuple):
+    """A curve's heights, and the lower and upper ends of each band that it has."""
+
+    middle: Array
+    mean: Array | None = None
+    prediction: Array | None = None
 
 
 def fit(
@@ -95,7 +103,7 @@ def fit(
         notes.insert(1, "Points are as observed.")
     if not fit.family.is_smooth:
         notes.insert(0, f"Noise: {typeset(fit.family.describe())}.")
-    return draw(canvas.axes(ax), plan, traces, y, title, alpha, notes)
+    return _draw(canvas.axes(ax), plan, traces, y, title, alpha, notes)
 
 
 def _apt_bands(plan: Conditioning) -> list[str]:
@@ -173,7 +181,7 @@ def partial(
     title = f"Partial effect on {fit.design.response.name}{scale}"
     ax = canvas.axes(ax)
     ax.axhline(0, color=canvas.GREY, linewidth=0.6, zorder=0)
-    return draw(ax, plan, traces, y, title, alpha, notes)
+    return _draw(ax, plan, traces, y, title, alpha, notes)
 
 
 def _reads(fit: Fit, term: Term) -> list[str]:
@@ -230,7 +238,93 @@ class _PartialEffect(NamedTuple):
     def trace(self, X: Matrix, alpha: float) -> Trace:
         middle, uncertainty = self.value(X), self.fit.uncertainty
         if uncertainty.matrix is None:
-            return Trace(middle, None, None)
+            return Trace(middle)
         variances = uncertainty.variances(X.scaled_columns(self.chosen), self.centre)
         half = wald.critical_value(alpha, uncertainty.df) * np.sqrt(np.maximum(variances, 0))
-        return Trace(middle, np.array([middle - half, middle + half]), None)
+        return Trace(middle, np.array([middle - half, middle + half]))
+
+
+def _draw(
+    ax: Any,
+    plan: Conditioning,
+    traces: list[Trace],
+    y: Array | None,
+    title: str,
+    alpha: float,
+    notes: list[str],
+) -> Any:
+    x, colours = plan.x, canvas.colours(len(traces))
+    dodges = canvas.dodges(len(traces), 0.35) * (x.levels is not None)
+    if y is not None:
+        notes = [*notes, *_points(ax, plan, y, colours, dodges)]
+    entries = []
+    for curve, trace, colour, dodge in zip(plan.curves, traces, colours, dodges, strict=True):
+        mark = _line if x.levels is None else _marks
+        entries.append((mark(ax, _on_axis(x, curve.places + dodge), trace, colour), curve.label))
+    key = _key(plan, traces[0], colours[0] if plan.by is None else canvas.GREY, alpha)
+    canvas.legend(ax, key if plan.by is None else entries + key)
+    if x.levels is not None:
+        canvas.name_places(ax, x.levels)
+    elif x.is_time:
+        dates, zone = canvas.matplotlib("dates"), getattr(x.series.iloc[0], "tzinfo", None)
+        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(zone))
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, zone))
+    canvas.name_axes(ax, f"{x.name} (days)" if x.series.dtype.kind == "m" else x.name, title)
+    canvas.caption(ax, notes)
+    return ax
+
+
+def _on_axis(x: Covariate, places: Array) -> Array:
+    return np.round(places * 86_400e6).astype("datetime64[us]") if x.is_time else places
+
+
+def _points(ax: Any, plan: Conditioning, y: Array, colours: list[Any], dodges: Array) -> list[str]:
+    assert plan.rows is not None
+    x, groups, w = plan.x, plan.membership, plan.rows.w
+    places = np.where(groups >= 0, x.places + dodges[groups], np.nan)
+    drawn = canvas.thinned(places, y)
+    places = places[drawn]
+    if x.levels is not None:
+        # Beside the estimate, which they would otherwise bury.
+        room = 0.3 if len(colours) == 1 else dodges[1] - dodges[0]
+        places = places - room * np.random.default_rng(0).uniform(0.2, 0.7, len(drawn))
+    weighted = np.ndim(w) and np.ptp(w) > 0
+    sizes = np.clip(np.asarray(w)[drawn] / np.mean(w), 0.15, 8) if weighted else 1.0
+    palette = canvas.matplotlib("colors").to_rgba_array(colours)
+    colour = canvas.GREY if plan.by is None else palette[groups[drawn]]
+    canvas.scatter(ax, _on_axis(x, places), y[drawn], colour, sizes)
+    thinning = canvas.thinning_note(len(drawn), int((groups >= 0).sum()))
+    return ["Areas show weights." if weighted else "", thinning]
+
+
+def _line(ax: Any, places: Array, trace: Trace, colour: Any) -> Any:
+    (line,) = ax.plot(places, trace.middle, color=colour, linewidth=2, zorder=3)
+    if trace.mean is not None:
+        ax.fill_between(places, *trace.mean, color=colour, alpha=_BAND_OPACITY, linewidth=0)
+    if trace.prediction is not None:
+        ax.plot(places, trace.prediction.T, "--", color=colour, linewidth=0.9, alpha=0.8)
+    return line
+
+
+def _marks(ax: Any, places: Array, trace: Trace, colour: Any) -> Any:
+    size = 1.0 if len(places) <= 40 else 0.25
+    (marks,) = ax.plot(places, trace.middle, "o", color=colour, markersize=5 * size, zorder=3)
+    if trace.mean is not None:
+        ax.vlines(places, *trace.mean, color=colour, linewidth=3 * size**2, alpha=0.8)
+    if trace.prediction is not None:
+        ax.vlines(places, *trace.prediction, color=colour, linewidth=0.9 * size**2, linestyle="--")
+    return marks
+
+
+def _key(plan: Conditioning, trace: Trace, colour: Any, alpha: float) -> list[tuple[Any, str]]:
+    """The legend's entries for the bands."""
+    line, level = canvas.matplotlib("lines").Line2D, f"{100 * (1 - alpha):g}%"
+    entries = []
+    if trace.mean is not None:
+        width, opacity = (7, _BAND_OPACITY) if plan.x.levels is None else (3, 0.8)
+        band = line([], [], color=colour, linewidth=width, alpha=opacity, solid_capstyle="butt")
+        kind = "credible" if plan.fit.estimate.is_map else "confidence"
+        entries.append((band, f"{level} {kind}"))
+    if trace.prediction is not None:
+        entries.append((line([], [], color=colour, linewidth=0.9, ls="--"), f"{level} prediction"))
+    return entries

@@ -60,7 +60,7 @@ def residuals(fit: Fit, panel: str | None = None, *, named: int = 3, ax: Any = N
         ax = canvas.axes(ax)
         canvas.caption(ax, _draw(ax, panel, fit, measures, named))
         return ax
-    panels = canvas.figure(8.5, 6.8, 2)[1] if ax is None else [*map(canvas.axes, np.ravel(ax))]
+    panels = canvas.panels(8.5, 6.8, 2) if ax is None else [*map(canvas.axes, np.ravel(ax))]
     for name, each in zip(_PANELS, panels, strict=True):
         canvas.caption(each, _draw(each, name, fit, measures, named))
     return panels[0].figure
@@ -92,7 +92,8 @@ def _draw(ax: Any, panel: str, fit: Fit, measures: pd.DataFrame, named: int) -> 
     if panel in ("fitted", "leverage"):
         ax.axhline(0, color=canvas.GREY, linewidth=0.6)
     if panel == "qq":
-        _quartile_line(ax, y[usable], colour)
+        quartile, (low, high) = special.ndtri(0.75), np.quantile(y[usable], [0.25, 0.75])
+        ax.axline((-quartile, low), (quartile, high), color=colour, linewidth=1.2)
     elif panel == "leverage":
         _cook_contours(ax, fit, colour)
     else:
@@ -128,11 +129,6 @@ def _normal_scores(y: Array) -> Array:
     shares = (np.arange(1, count + 1) - margin) / (count + 1 - 2 * margin)
     x[np.argsort(y)[:count]] = special.ndtri(shares)
     return x
-
-
-def _quartile_line(ax: Any, y: Array, colour: Any) -> None:
-    quartile, (low, high) = special.ndtri(0.75), np.quantile(y, [0.25, 0.75])
-    ax.axline((-quartile, low), (quartile, high), color=colour, linewidth=1.2)
 
 
 def _cook_contours(ax: Any, fit: Fit, colour: Any) -> None:

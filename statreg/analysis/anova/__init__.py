@@ -18,7 +18,6 @@ from statreg.errors import InputError, check_choice, listing
 from statreg.fitted import FittedModel
 from statreg.formula.nodes import Categories
 from statreg.inference.aliasing import null_vectors
-from statreg.linalg import Array
 
 
 def anova(fit: FittedModel, *others: FittedModel, type: int | None = None) -> pd.DataFrame:
@@ -80,12 +79,13 @@ def anova(fit: FittedModel, *others: FittedModel, type: int | None = None) -> pd
     check_choice("type", type, [1, 2, 3])
     if fit.smooths and type != 2:
         raise InputError("beside a smooth, each term is tested after the others. Leave out type=.")
-    return _with_smooths(fit) if fit.smooths else _by_term(fit, type)
+    reducer = Reducer(fit, in_order=type == 1)
+    return _table(reducer, _with_smooths(reducer) if fit.smooths else [*_by_term(reducer, type)])
 
 
-def _with_smooths(fit: FittedModel) -> pd.DataFrame:
+def _with_smooths(reducer: Reducer) -> list[tuple[str, Row]]:
     """Wald tests: of each smooth as a whole, and of the other terms at the smooths' averages."""
-    reducer, terms = Reducer(fit), fit.design.terms
+    fit, terms = reducer.fit, reducer.fit.design.terms
     owners = {at: group for group in fit.smooths for at in group.terms}
     plain = [at for at, term in enumerate(terms) if term.variables and at not in owners]
     rows = {}
@@ -97,26 +97,20 @@ def _with_smooths(fit: FittedModel) -> pd.DataFrame:
         elif at in owners:
             test = fit.smooth_tests[owners[at].name]
             rows[owners[at].label(fit.design)] = test.df_num, np.nan, test.fvalue, test.pvalue
-    return _table(reducer, [*rows], [*rows.values()])
+    return [*rows.items()]
 
 
-def _by_term(fit: FittedModel, type: int) -> pd.DataFrame:
-    reducer = Reducer(fit, in_order=type == 1)
-    rows = [model.between(*masks) for model, *masks in _comparisons(reducer, type)]
-    return _table(reducer, [term.name for term in fit.design.terms if term.variables], rows)
-
-
-def _table(reducer: Reducer, names: list[str], rows: list[Row]) -> pd.DataFrame:
-    fit, names = reducer.fit, ["`Residuals`" if name == "Residuals" else name for name in names]
+def _table(reducer: Reducer, tests: list[tuple[str, Row]]) -> pd.DataFrame:
+    fit, rows = reducer.fit, [row for _, row in tests]
+    names = ["`Residuals`" if name == "Residuals" else name for name, _ in tests]
     warn_if_untestable(fit, names, rows)
     rows.append((fit.df_resid, fit.deviance, np.nan, np.nan))
     index = pd.Index([*names, "Residuals"], name="term")
-    table = pd.DataFrame(rows, index, ["df", "sum_sq", "F", "p"], dtype=float)
-    return reducer.labelled(table)
+    return reducer.labelled(pd.DataFrame(rows, index, ["df", "sum_sq", "F", "p"], dtype=float))
 
 
-def _comparisons(reducer: Reducer, type: int) -> Iterator[tuple[Reducer, Array, Array]]:
-    """For each term: a model, and the columns that it drops with the term out and with it in."""
+def _by_term(reducer: Reducer, type: int) -> Iterator[tuple[str, Row]]:
+    """Each term's test: the model without it and the `later` terms, against that without those."""
     design = reducer.fit.design
     sets = [set(term.variables) for term in design.terms]
     if type == 3:
@@ -129,12 +123,12 @@ def _comparisons(reducer: Reducer, type: int) -> Iterator[tuple[Reducer, Array, 
         else:
             later = [k for k, other in enumerate(sets) if type == 2 and sets[at] < other]
         order = [k for k in range(len(sets)) if k != at and k not in later] + [at, *later]
+        model, columns_of, place = reducer, design.columns_of, at
         if type == 2 and _coding_changes(design, order):
-            model, first = _reordered(design, order), order.index(at)
-            after = list(range(first + 1, len(sets)))
-            yield reducer.recoded(model), model.columns_of([first, *after]), model.columns_of(after)
-        else:
-            yield reducer, design.columns_of([at, *later]), design.columns_of(later)
+            reordered, place = _reordered(design, order), order.index(at)
+            model, columns_of = reducer.recoded(reordered), reordered.columns_of
+            later = list(range(place + 1, len(sets)))
+        yield design.terms[at].name, model.between(columns_of([place, *later]), columns_of(later))
 
 
 def _coding_changes(design: Design, order: list[int]) -> bool:

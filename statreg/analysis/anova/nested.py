@@ -26,8 +26,7 @@ def compare_nested(fits: list[FittedModel]) -> pd.DataFrame:
     """A row for each fit, smallest first, with its test against the one before."""
     fits = sorted(fits, key=lambda fit: fit.edf)
     for small, large in pairwise(fits):
-        _check_same_data(small, large)
-        _check_same_noise(small, large)
+        _check_comparable(small, large)
     # As in R, every F has the largest model's noise variance below it.
     largest = Reducer(fits[-1])
     tests = [_test(small, large, largest) for small, large in pairwise(fits)]
@@ -42,7 +41,7 @@ def compare_nested(fits: list[FittedModel]) -> pd.DataFrame:
     return largest.labelled(table)
 
 
-def _check_same_data(small: FittedModel, large: FittedModel) -> None:
+def _check_comparable(small: FittedModel, large: FittedModel) -> None:
     first, second = (rows_in_memory(fit, "comparing fits") for fit in (small, large))
     both = f"{small.formula!r} and {large.formula!r}"
     if not same_rows(first, second):
@@ -54,9 +53,6 @@ def _check_same_data(small: FittedModel, large: FittedModel) -> None:
         raise InputError(f"{both} have different responses, so neither is nested in the other.")
     if np.any(first.w != second.w):
         raise InputError(f"{both} have different weights. Fit both with the same weights=.")
-
-
-def _check_same_noise(small: FittedModel, large: FittedModel) -> None:
     if repr(small.spec.family) != repr(large.spec.family):
         raise InputError(
             f"the fits have different noise models ({small.family.describe()}; "

@@ -45,16 +45,11 @@ class Reducer:
         self._reductions: dict[bytes, Reduction] = {}
         self._running: dict[Factored, Array] = {}
 
-    @property
-    def name(self) -> str:
-        if not self.by_deviance:
-            return f"Wald, {self.uncertainty.label}"
-        return "likelihood ratio" if np.isinf(self.uncertainty.df) else "F"
-
     def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
         """Name a table's test, and show a likelihood ratio as the χ² that it is."""
-        table.attrs["test"] = self.name
-        if self.name == "likelihood ratio":
+        table.attrs["test"] = "F" if self.by_deviance else f"Wald, {self.uncertainty.label}"
+        if self.by_deviance and np.isinf(self.uncertainty.df):
+            table.attrs["test"] = "likelihood ratio"
             table.insert(table.columns.get_loc("p"), "lr_chi2", table["F"] * table["df"])
         return table
 

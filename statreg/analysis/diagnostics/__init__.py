@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from statreg.analysis.diagnostics.score import ScoreTests
+from statreg.analysis.diagnostics.omitted import ScoreTests
 from statreg.analysis.projection import combination
 from statreg.arguments import rows_in_memory
 from statreg.families import Gaussian

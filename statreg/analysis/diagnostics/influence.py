@@ -42,7 +42,9 @@ def influence(fit: FittedModel) -> pd.DataFrame:
                 weight = np.minimum(scale / np.abs(residual), 1.0)
         else:
             standardized = residual / np.sqrt(dispersion * one_minus_h)
-            without = np.sqrt(_variance_without(residual, one_minus_h, estimate.df_resid))
+            # The residual SD with each row left out in turn: √((RSS − r²/(1 − h)) / (df − 1)).
+            rss = np.maximum(residual @ residual - residual**2 / one_minus_h, 0)
+            without = np.sqrt(rss / (fit.df_resid - 1 if fit.df_resid > 1 else np.nan))
             if family.is_quadratic and not family.learnt:
                 without = dispersion**0.5
             studentized = residual / (without * np.sqrt(one_minus_h))
@@ -60,12 +62,5 @@ def _row_measures(estimate: Estimate, block: Block) -> Array:
     family, y, w, eta = estimate.family, block.y, block.w, estimate.eta(block)
     information = np.maximum(family.information(y, eta, w), LEAST_INFORMATION)
     pearson = estimate.scores(block, eta) / np.sqrt(information)
-    residual = family.deviance_residuals(y, eta, w)
-    weight = family.robust_weight(y, eta, w)
+    residual, weight = family.deviance_residuals(y, eta, w), family.robust_weight(y, eta, w)
     return np.array([estimate.leverage(block), residual, pearson, weight])
-
-
-def _variance_without(residual: Array, one_minus_h: Array, df: float) -> Array:
-    """The residual variance with each row left out in turn."""
-    left = np.maximum(residual @ residual - residual**2 / one_minus_h, 0)
-    return left / (df - 1 if df > 1 else np.nan)

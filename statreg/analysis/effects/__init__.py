@@ -10,11 +10,10 @@ import numpy as np
 import pandas as pd
 
 from statreg import limits
-from statreg.analysis.covariates import Covariate, as_settings, covariates_of
 from statreg.analysis.effects.averages import Average, Averager
 from statreg.analysis.effects.derivative import ChainRule
 from statreg.analysis.effects.variables import EffectVariable, check_columns, effect_variables
-from statreg.analysis.grid import PredictionGrid
+from statreg.analysis.grid import Covariate, PredictionGrid, as_settings, covariates_of
 from statreg.arguments import rows_in_memory
 from statreg.design.rows import Rows
 from statreg.design.variables import numeric_inputs
@@ -165,7 +164,8 @@ def _contrasts(
         )
     reference = averager.prediction(effect.set_in(grid, effect.values[0]))
     for value in effect.values[1:]:
-        yield averager.prediction(effect.set_in(grid, value)).minus(reference)
+        level = averager.prediction(effect.set_in(grid, value))
+        yield Average(level.value - reference.value, level.gradient - reference.gradient)
 
 
 def _numbers(fit: FittedModel, average: Average, alpha: float) -> Array:

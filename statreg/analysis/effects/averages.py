@@ -28,9 +28,6 @@ class Average(NamedTuple):
     value: Array
     gradient: Array
 
-    def minus(self, other: Average) -> Average:
-        return Average(self.value - other.value, self.gradient - other.gradient)
-
 
 class Averager:
     """Averages over each of `count` groups. `shares` are the rows' weights within their group."""

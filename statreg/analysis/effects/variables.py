@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from statreg.analysis.covariates import Covariate, is_binary
 from statreg.analysis.effects.derivative import ChainRule
-from statreg.analysis.grid import PredictionGrid
+from statreg.analysis.grid import Covariate, PredictionGrid, is_binary
 from statreg.design import coding
 from statreg.errors import InputError, listing
 from statreg.formula.nodes import Expansion
