@@ -21,7 +21,7 @@ from statreg.data.columns import Labels, as_labels, is_blank, read
 from statreg.data.frame import Frame
 from statreg.design.layout import Design
 from statreg.design.rows import Rows
-from statreg.design.variables import Variable, screen
+from statreg.design.variables import Variable, usable_rows
 from statreg.errors import InputError, listing
 from statreg.fitted import FittedModel
 from statreg.linalg import Array
@@ -79,7 +79,7 @@ class Covariate:
 
     @property
     def _reader(self) -> Variable:
-        """A variable that restores the fitted type. An expression is the strictest about it."""
+        """The variable to restore its fitted type: an expression, if any, which needs it most."""
         return max(self.readers.values(), key=lambda variable: variable.is_computed)
 
     @cached_property
@@ -225,8 +225,10 @@ def reference_values(covariates: Iterable[Covariate], at: Mapping[str, Any]) -> 
 
 def crossed(values: Mapping[str, Any], held: Mapping[str, Any]) -> pd.DataFrame:
     """A row for each combination of some columns' `values`, with the others `held` at one."""
-    frame = pd.MultiIndex.from_product([*values.values()], names=[*values]).to_frame(index=False)
-    return frame.join(pd.DataFrame({name: [value] * len(frame) for name, value in held.items()}))
+    picks = np.indices([len(each) for each in values.values()]).reshape(len(values), -1)
+    varied = zip(values.items(), picks, strict=True)
+    columns = {name: pd.Series(each).array[pick] for (name, each), pick in varied}
+    return pd.DataFrame(columns | {name: [value] * picks.shape[1] for name, value in held.items()})
 
 
 @dataclass(frozen=True, eq=False)
@@ -288,8 +290,11 @@ class PredictionGrid:
 def _read(variable: Variable, frame: Frame, complete: Array | None = None) -> tuple[Any, ...]:
     """A variable's inputs in the rows known to be `complete`, or else in all, which are checked."""
     values = variable.read(frame)
-    if complete is None:
-        screen(frame, [variable], [values])
-    else:
+    if complete is not None:
         values = tuple(part[complete] for part in values)
+    elif usable_rows(frame, [variable], [values]).positions is not None and variable.may_make_gaps:
+        raise InputError(
+            f"{variable.label} depends on the other rows of its column, so it has no meaning for "
+            "new rows. Make it a column of the data before fitting."
+        )
     return values if variable.levels is None else (variable.recoded(values[0], slice(None)),)

@@ -11,13 +11,14 @@ import pandas as pd
 
 from statreg.errors import InputError, import_extra
 from statreg.linalg import Array
-from statreg.report import latex_escape
+from statreg.report import latex
 from statreg.report.cells import printable, wrap
 
 # Readable on a light background and on a dark one.
 GREY = "0.5"
 # More points than this only overprint. A cell of the thinning grid is about the size of a mark.
 _SAMPLED_POINTS, _CELLS_A_SIDE = 4000, 120
+# With more names than this along an axis, only about ten are written.
 _MOST_TICKS = 30
 
 
@@ -48,7 +49,7 @@ def literal(value: Any, width: int = 60) -> str:
     """Text that matplotlib draws as it is, on lines of at most `width` characters."""
     settings, lines = matplotlib("pyplot").rcParams, wrap(printable(str(value)), width)
     if settings["text.usetex"]:
-        return "\n".join(map(latex_escape.escape, lines))
+        return "\n".join(map(latex.escape, lines))
     return "\n".join(lines).replace("$", r"\$" if settings["text.parse_math"] else "$")
 
 

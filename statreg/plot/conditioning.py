@@ -65,11 +65,9 @@ class Conditioning:
 
     def _free(self) -> list[Covariate]:
         """The predictors that are not held at one value by `at`."""
-        covariates = (
-            self._covariates[name] for name in self._among if np.ndim(self._at.get(name, []))
-        )
+        free = [self._covariates[name] for name in self._among if np.ndim(self._at.get(name, []))]
         first_offset = len(self.fit.design.variables)
-        return [c for c in covariates if not c.is_text and min(c.readers) < first_offset]
+        return [c for c in free if not c.is_text and min(c.readers) < first_offset]
 
     def _obvious_x(self, by: Any) -> Covariate:
         free = [c for c in self._free() if c.name != by]
@@ -97,9 +95,8 @@ class Conditioning:
 
     def _curves(self) -> tuple[list[GroupGrid], Array]:
         """The curves, and the curve of each row: -1 for none."""
-        x, by = self.x, self.by
-        if by is None:
-            return [self._curve("", {}, None)], np.zeros(len(x.places), int)
+        if (by := self.by) is None:
+            return [self._curve("", {}, None)], np.zeros(len(self.x.places), int)
         if by.name in self._at:
             values = by.checked(self._at[by.name])
         else:
@@ -151,7 +148,7 @@ def _shown_rows(fit: Fit, data: Any) -> Rows | None:
     """The rows to draw: the complete ones of `data`, or else the fit's own, if it has them."""
     if data is None:
         estimate = fit.estimate
-        return estimate.rows if estimate.has_rows and estimate.rows.in_memory else None
+        return estimate.local_rows if estimate.has_rows and estimate.rows.in_memory else None
     frame, name = as_table(data), fit.spec.weights
     if not isinstance(frame, Frame):
         raise InputError("data= must be in memory. Pass a sample: frame.sample(...).compute().")

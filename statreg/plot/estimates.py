@@ -21,6 +21,7 @@ from statreg.tuning.path import Path
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# More grey paths than this only make a blot, and a slow one.
 _MOST_PATHS = 300
 _SCORES = {"evidence": "Log evidence", "loo": "Leave-one-out error"}
 

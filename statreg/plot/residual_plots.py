@@ -18,6 +18,8 @@ _PANELS = ("fitted", "qq", "scale", "leverage")
 _STANDARDISED = "Standardised residual"
 # The trend is a lowess of the means of bins, with R's default span.
 _TREND_BINS, _TREND_SPAN = 200, 2 / 3
+# Floors that keep its divisions finite where the fitted values are tied.
+_LEAST_REACH, _LEAST_SQUARES = 1e-9, 1e-12
 
 
 class Cloud(NamedTuple):
@@ -153,12 +155,12 @@ def _trend(x: Array, y: Array, robust: bool) -> tuple[Array, Array]:
         low, high = np.quantile(y, [0.25, 0.75])
         y = np.clip(y, 2 * low - high, 2 * high - low)
     gaps = (x - x[:, None]) / (np.ptp(x) or 1)
-    reach = np.quantile(np.abs(gaps), _TREND_SPAN, axis=1, keepdims=True) + 1e-9
+    reach = np.quantile(np.abs(gaps), _TREND_SPAN, axis=1, keepdims=True) + _LEAST_REACH
     weights = np.maximum(1 - np.abs(gaps / reach) ** 3, 0) ** 3
     weights /= weights.sum(axis=1, keepdims=True)
     middle = (weights * gaps).sum(axis=1)
     centred = gaps - middle[:, None]
-    slope = (weights * centred) @ y / ((weights * centred**2).sum(axis=1) + 1e-12)
+    slope = (weights * centred) @ y / ((weights * centred**2).sum(axis=1) + _LEAST_SQUARES)
     return x, weights @ y - slope * middle
 
 

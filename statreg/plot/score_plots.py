@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from statreg.errors import InputError, check_choice
+from statreg.formula.text import sides
 from statreg.linalg import Array
 from statreg.plot import canvas
 from statreg.plot.canvas import value_text
@@ -75,7 +76,7 @@ def _candidate_axis(ax: Any, values: pd.Series) -> tuple[Array, bool]:
     if values.dtype.kind not in "iuf":
         places, names = pd.factorize(values.map(value_text))
         # A response that all candidates share would only take up room.
-        left, _, right = zip(*(name.partition("~") for name in names), strict=True)
+        left, right = zip(*map(sides, names), strict=True)
         shared = values.name == "formula" and len({side.strip() for side in left}) == 1
         canvas.name_places(ax, [side.strip() for side in right] if shared else list(names))
         return places, False

@@ -348,3 +348,8 @@ def test_a_partial_effect_that_rests_on_a_single_cluster_has_no_band(data):
     ax = sr.plot.partial(model, "z")
     half = stats.t.ppf(0.975, 7) * model.bse["z"] * (data.z.max() - data.z.mean())
     assert_close(np.ptp(band(ax, data.z.max())), 2 * half)
+
+
+def test_a_partial_plot_refuses_a_lagged_column(data):
+    with pytest.raises(sr.InputError, match="depends on the other rows"):
+        sr.plot.partial(sr.fit("y ~ x + z.diff()", data), "z")

@@ -11,7 +11,7 @@ from formulaic.transforms.contrasts import SumContrasts
 
 from statreg import limits
 from statreg.analysis.anova.nested import compare_nested
-from statreg.analysis.anova.reduction import Reducer, Row, warn_if_untestable
+from statreg.analysis.anova.reduction import Row, Submodels, warn_if_untestable
 from statreg.design import coding
 from statreg.design.layout import Design
 from statreg.errors import InputError, check_choice, listing
@@ -79,13 +79,13 @@ def anova(fit: FittedModel, *others: FittedModel, type: int | None = None) -> pd
     check_choice("type", type, [1, 2, 3])
     if fit.smooths and type != 2:
         raise InputError("beside a smooth, each term is tested after the others. Leave out type=.")
-    reducer = Reducer(fit, in_order=type == 1)
-    return _table(reducer, _with_smooths(reducer) if fit.smooths else [*_by_term(reducer, type)])
+    models = Submodels(fit, in_order=type == 1)
+    return _table(models, _with_smooths(models) if fit.smooths else [*_by_term(models, type)])
 
 
-def _with_smooths(reducer: Reducer) -> list[tuple[str, Row]]:
+def _with_smooths(models: Submodels) -> list[tuple[str, Row]]:
     """Wald tests: of each smooth as a whole, and of the other terms at the smooths' averages."""
-    fit, terms = reducer.fit, reducer.fit.design.terms
+    fit, terms = models.fit, models.fit.design.terms
     owners = {at: group for group in fit.smooths for at in group.terms}
     plain = [at for at, term in enumerate(terms) if term.variables and at not in owners]
     rows = {}
@@ -93,40 +93,40 @@ def _with_smooths(reducer: Reducer) -> list[tuple[str, Row]]:
         if at in plain:
             later = [k for k in plain if set(term.variables) < set(terms[k].variables)]
             masks = (fit.design.columns_of(dropped) for dropped in ([at, *later], later))
-            rows[term.name] = reducer.between(*masks)
+            rows[term.name] = models.between(*masks)
         elif at in owners:
             test = fit.smooth_tests[owners[at].name]
             rows[owners[at].label(fit.design)] = test.df_num, np.nan, test.fvalue, test.pvalue
     return [*rows.items()]
 
 
-def _table(reducer: Reducer, tests: list[tuple[str, Row]]) -> pd.DataFrame:
-    fit, rows = reducer.fit, [row for _, row in tests]
+def _table(models: Submodels, tests: list[tuple[str, Row]]) -> pd.DataFrame:
+    fit, rows = models.fit, [row for _, row in tests]
     names = ["`Residuals`" if name == "Residuals" else name for name, _ in tests]
     warn_if_untestable(fit, names, rows)
     rows.append((fit.df_resid, fit.deviance, np.nan, np.nan))
     index = pd.Index([*names, "Residuals"], name="term")
-    return reducer.labelled(pd.DataFrame(rows, index, ["df", "sum_sq", "F", "p"], dtype=float))
+    return models.labelled(pd.DataFrame(rows, index, ["df", "sum_sq", "F", "p"], dtype=float))
 
 
-def _by_term(reducer: Reducer, type: int) -> Iterator[tuple[str, Row]]:
+def _by_term(models: Submodels, type: int) -> Iterator[tuple[str, Row]]:
     """Each term's test: the model without it and the `later` terms, against that without those."""
-    design = reducer.fit.design
+    design = models.fit.design
     sets = [set(term.variables) for term in design.terms]
     if type == 3:
-        _refuse_aliased_interactions(reducer.fit)
+        _refuse_aliased_interactions(models.fit)
         design = _sum_coded(design)
-        reducer = reducer if design is reducer.fit.design else reducer.recoded(design)
+        models = models if design is models.fit.design else models.recoded(design)
     for at in range(design.has_intercept, len(sets)):
         if type == 1:
             later = list(range(at + 1, len(sets)))
         else:
             later = [k for k, other in enumerate(sets) if type == 2 and sets[at] < other]
         order = [k for k in range(len(sets)) if k != at and k not in later] + [at, *later]
-        model, columns_of, place = reducer, design.columns_of, at
+        model, columns_of, place = models, design.columns_of, at
         if type == 2 and _coding_changes(design, order):
             reordered, place = _reordered(design, order), order.index(at)
-            model, columns_of = reducer.recoded(reordered), reordered.columns_of
+            model, columns_of = models.recoded(reordered), reordered.columns_of
             later = list(range(place + 1, len(sets)))
         yield design.terms[at].name, model.between(columns_of([place, *later]), columns_of(later))
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from statreg import limits
-from statreg.analysis.anova.reduction import Reducer, Reduction, Row, warn_if_untestable
+from statreg.analysis.anova.reduction import Reduction, Row, Submodels, warn_if_untestable
 from statreg.analysis.projection import combination, information, project
 from statreg.arguments import rows_in_memory, same_rows
 from statreg.errors import InputError
@@ -28,7 +28,7 @@ def compare_nested(fits: list[FittedModel]) -> pd.DataFrame:
     for small, large in pairwise(fits):
         _check_comparable(small, large)
     # As in R, every F has the largest model's noise variance below it.
-    largest = Reducer(fits[-1])
+    largest = Submodels(fits[-1])
     tests = [_test(small, large, largest) for small, large in pairwise(fits)]
     names = [" ".join(fit.formula.split()) for fit in fits]
     warn_if_untestable(fits[-1], names[1:], tests)
@@ -65,7 +65,7 @@ def _check_comparable(small: FittedModel, large: FittedModel) -> None:
         )
 
 
-def _test(small: FittedModel, large: FittedModel, largest: Reducer) -> Row:
+def _test(small: FittedModel, large: FittedModel, largest: Submodels) -> Row:
     moved = _check_nested(small, large)
     df, deviance = round(large.edf - small.edf), small.deviance - large.deviance
     if largest.by_deviance or not df:
@@ -75,7 +75,7 @@ def _test(small: FittedModel, large: FittedModel, largest: Reducer) -> Row:
     restriction = Restriction.dropping(estimate, *_embedding(small, large), count=df)
     statistic = restriction.tested_by(estimate.coef - moved, large.uncertainty)
     reduction = Reduction(df, deviance if large.family.is_quadratic else np.nan, statistic)
-    return Reducer(large).row(reduction)
+    return Submodels(large).row(reduction)
 
 
 def _with_cov_of(fit: FittedModel, other: FittedModel) -> FittedModel:
@@ -83,7 +83,7 @@ def _with_cov_of(fit: FittedModel, other: FittedModel) -> FittedModel:
     if fit.cov_type == other.cov_type:
         return fit
     if cov.columns:
-        frame = other.estimate.rows.frame
+        frame = other.estimate.local_rows.frame
         cov = type(cov)(*map(frame.series, cov.columns))
     return fit.with_cov(cov)
 
@@ -103,7 +103,7 @@ def _check_nested(small: FittedModel, large: FittedModel) -> Array:
     # A random combination lies in the larger span only if every column does.
     mixture = combination(small.estimate, _probe(small))
     offset, other = (
-        fit.estimate.rows.each(lambda block: np.broadcast_to(block.offset, len(block.y)))
+        fit.estimate.local_rows.each(lambda block: np.broadcast_to(block.offset, len(block.y)))
         if fit.design.offsets
         else np.zeros(fit.nobs)
         for fit in (small, large)
@@ -136,7 +136,7 @@ def _embedding(small: FittedModel, large: FittedModel) -> tuple[Array, Array]:
             f"{int(own.sum()):,} columns of {small.formula!r} are not among those of "
             f"{large.formula!r}, which is too many to match. Code their factors the same way."
         )
-    columns = small.estimate.rows.each(lambda block: block.X.columns(own).to_array())
+    columns = small.estimate.local_rows.each(lambda block: block.X.columns(own).to_array())
     return dropped, project(large.estimate, columns)[0]
 
 

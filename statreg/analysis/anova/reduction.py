@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -32,7 +31,7 @@ class Reduction(NamedTuple):
     statistic: float
 
 
-class Reducer:
+class Submodels:
     """Smaller models of a fit. `in_order` promises that only its last columns are dropped."""
 
     def __init__(self, fit: FittedModel, in_order: bool = False) -> None:
@@ -53,14 +52,11 @@ class Reducer:
             table.insert(table.columns.get_loc("p"), "lr_chi2", table["F"] * table["df"])
         return table
 
-    def recoded(self, design: Design) -> Reducer:
+    def recoded(self, design: Design) -> Submodels:
         """The same model, fitted again in other columns that span the same space."""
-        design = copy(design)
-        design.shift = np.zeros(len(design.names))
-        rows = self.estimate.rows.with_design(design)
-        rows.learn_shift()
+        rows = self.estimate.rows.with_design(design).with_learnt_shift()
         estimate = Estimate.of(rows, self.fit.spec.family.for_fitting())
-        return Reducer(replace(self.fit, design=design, estimate=estimate))
+        return Submodels(replace(self.fit, design=rows.design, estimate=estimate))
 
     def between(self, more: Array, fewer: Array) -> Row:
         """Test the model that drops `more` columns against the one that drops `fewer`."""

@@ -117,7 +117,7 @@ def _autocorrelation(fit: FittedModel) -> Check:
         pairs = estimate.rows.whole().X.scaled(root).moving_sums(2)
         shared = estimate.inverse.matrix.quadratic(pairs).sum() / 2 - fit.edf
         correlation += shared / fit.df_resid
-        statistic = (correlation * fit.df_resid) ** 2 / fit.nobs
+        statistic = float(correlation * fit.df_resid) ** 2 / fit.nobs
         test, found = "lag-1 correlation", wald.from_chi_squared(statistic, 1, np.inf)
     else:
         found = scores.jointly((np.append(0.0, e[:-1]) / root)[:, None])

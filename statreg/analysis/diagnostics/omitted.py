@@ -29,6 +29,8 @@ _SPANNED = 1e-14
 _SPANNED_BY_DIFFERENCE = 1e-9
 # An eigenvalue of the scores' correlation matrix below this adds no degree of freedom.
 _DEPENDENT = 1e-10
+# The share of the residuals' squares that rounding leaves, if the new columns explain them all.
+_PERFECT = 1e-15
 # Columns are made dense in batches, which bounds their memory and their k×k covariance.
 _CELLS_AT_ONCE, _COLUMNS_AT_ONCE = 8_000_000, 200
 # Stands for the response of the further terms' formula, and marks the rows that the fit used.
@@ -40,7 +42,7 @@ class ScoreTests:
 
     def __init__(self, fit: FittedModel, robust: bool = True) -> None:
         self.estimate = estimate = fit.estimate
-        self.psi = estimate.rows.each(estimate.scores)
+        self.psi = estimate.local_rows.each(estimate.scores)
         self.weights = information(estimate)
         self.cov = fit.spec.cov
         self.is_classical = not (robust and self.cov.is_robust)
@@ -116,7 +118,7 @@ class ScoreTests:
         """χ² with the larger model's noise variance in place of this one's."""
         if not self.is_exact:
             return statistic
-        return statistic * self._df(count) / np.maximum(self.df - statistic, 1e-15 * self.df)
+        return statistic * self._df(count) / np.maximum(self.df - statistic, _PERFECT * self.df)
 
 
 def omitted(fit: FittedModel, against: str, scope: Mapping[str, Any]) -> pd.DataFrame:
@@ -170,9 +172,8 @@ def _further_rows(rows: Rows, against: str, scope: Mapping[str, Any]) -> Rows:
             f"{listing(row_counts.missing)} is missing in {counted(absent, 'row')} of this fit, "
             "which the test treats as typical rows."
         )
-    further.learn_shift()
     # An rbf has no prior here, so it stands for the textbook's widest bumps.
-    return with_smooths(further, [])[0]
+    return with_smooths(further.with_learnt_shift(), [])[0]
 
 
 def _padded(Z: Matrix, present: Array) -> Matrix:

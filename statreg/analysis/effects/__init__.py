@@ -19,6 +19,7 @@ from statreg.design.rows import Rows
 from statreg.design.variables import numeric_inputs
 from statreg.errors import InputError, check_number, listing, warn
 from statreg.fitted import FittedModel
+from statreg.formula.text import backticked
 from statreg.inference import wald
 from statreg.inference.covariance import UNSEEN
 from statreg.linalg import Array
@@ -28,6 +29,7 @@ from statreg.prediction import far_inputs
 _NUMBERS = ["estimate", "se", "statistic", "p", "lower", "upper"]
 # Each level of a factor costs a pass over the rows.
 _MOST_LEVEL_ROWS = 200_000_000
+# A factor with more levels is mostly a control, whose contrasts would swamp the table.
 _MOST_LEVELS_UNASKED = 100
 
 
@@ -185,6 +187,6 @@ def _labelled(
     labels = {**setting, **{name: groups[name].array for name in groups}}
     own = ("contrast", *_NUMBERS)
     columns = {"contrast": contrasts.repeat(len(numbers) // len(contrasts))}
-    columns |= {f"`{name}`" if name in own else name: label for name, label in labels.items()}
+    columns |= {backticked(name) if name in own else name: label for name, label in labels.items()}
     columns |= dict(zip(_NUMBERS, numbers.T, strict=True))
     return pd.DataFrame(columns, pd.Index([effect.name] * len(numbers), name="variable"))
