@@ -132,6 +132,7 @@ class Classical(Covariance):
 
 def _of_quantile(fitted: Estimate, df: float) -> Uncertainty:
     bread, beyond = observed_bread(fitted), rows_beyond(fitted)
+    # `beyond` counts rows for each coefficient: under two is doubtful, and under one hopeless.
     notes = (_FEW_BEYOND,) if beyond < 2 else ()
     if bread is None:
         matrix, label = fitted.scaled_inverse(), "iid (sparsity)"
@@ -139,6 +140,7 @@ def _of_quantile(fitted: Estimate, df: float) -> Uncertainty:
             matrix, notes = matrix.scaled(np.nan), (f"No standard errors: {TOO_EXTREME}",)
         return Uncertainty(matrix, df, label, notes)
     tau = fitted.family.target_quantile or 0.5
+    # The meat is 4τ(1 − τ) Σ w²xxᵀ, since the loss is twice the check function.
     size = 2 * (tau * (1 - tau)) ** 0.5
     meat = fitted.rows.sum(lambda block: meat_of(block.X.scaled(size * block.w), bread))
     return Uncertainty(sandwich(fitted, bread, meat), df, "nid (Hendricks-Koenker)", notes)

@@ -264,6 +264,7 @@ class Estimate:
         if self.interpolates:
             return active * (self.family.exact_rows / active.sum())
         if self.inverse is not None:
+            # The diagonal of (XᵀWX + P)⁻¹XᵀWX = I − (XᵀWX + P)⁻¹P.
             return np.where(self.inverse.kept, 1 - l2 * self.inverse.matrix.diagonal(), 0.0)
         # Hutchinson's estimate of the diagonal of P^½ (XᵀWX + P)⁻¹ P^½, from random signs.
         hessian, root = self.hessian.among(active), np.sqrt(l2[active])
@@ -376,6 +377,7 @@ class Estimate:
         inverse = self.inverse
         kept, matrix = inverse.kept, inverse.matrix.unshifted(self.shift)
         hessian = self.hessian
+        # The user's columns are x + shift, of squared length xᵀWx + shift (2 1ᵀWx + shift 1ᵀW1).
         sums = hessian.times(np.eye(1, len(kept))[0])
         squared = (
             hessian.diagonal + self.penalty.l2 + self.shift * (2 * sums + self.shift * sums[0])

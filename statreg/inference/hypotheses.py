@@ -139,6 +139,7 @@ class Restriction(NamedTuple):
         return values[self.tested] - self.slopes @ values[self.anchors]
 
     def _covariance(self, matrix: Factored) -> Factored:
+        """C V Cᵀ, for the constraints C = [I, −slopes]."""
         tested, anchors, slopes = self
         reduced, base = matrix.mapped(self._constrained), matrix.base
         left, right = reduced.left, reduced.right

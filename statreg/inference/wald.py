@@ -106,6 +106,7 @@ def running_chi_squared(differences: Array, covariance: Factored) -> Array:
         return found
     whitened = triangular.solve(factor, differences, transposed=True)
     if left is not right:
+        # For T with TᵀT = RRᵀ, V = TᵀMT; M's Cholesky factor serves as far as its pivots last.
         left, right = (triangular.solve(factor, side, transposed=True) for side in (left, right))
         middle = np.nan_to_num(left @ right.T)
         factor, failed = lapack.dpotrf((middle + middle.T) / 2)
@@ -128,7 +129,11 @@ def _inverse_form(vector: Array, matrix: Array) -> float:
 
 
 def _by_elimination(differences: Array, covariance: Factored) -> float:
-    """Woodbury's identity for a diagonal base, of which a few entries may be zero."""
+    """dᵀ(D + LRᵀ)⁻¹d for a diagonal D, of which a few entries may be zero.
+
+    With u = Rᵀx, the rows of (D + LRᵀ)x = d that have a pivot give x = D⁻¹(d − Lu). That leaves a
+    small system in u and the other rows' x: Woodbury's identity, bordered.
+    """
     pivots, rank = covariance.base.diagonal(), covariance.left.shape[1]
     easy = pivots * covariance.scale > _SINGULAR * covariance.diagonal()
     count = int((~easy).sum())
