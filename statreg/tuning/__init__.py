@@ -32,6 +32,11 @@ class Tuned(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
+_NOTABLE_COPIES = 1.5
+_REPEATED = (
+    "Rows seem to have been entered about {:.2g} times each. The smooths' shapes and tests allow "
+    "for that, but standard errors count every copy. Drop the duplicates, or use cov=sr.Cluster."
+)
 _NOT_CONVERGED = (
     "The search for the marginal likelihood's maximum did not converge, so the penalties may be "
     "too weak or too strong. The fit is exact for those shown."
@@ -62,7 +67,10 @@ def tune(rows: ModelRows, family: Family, groups: list[Group], cov: Declared) ->
         solution = solve(rows, family, penalty, start)
     family = solution.family.with_dispersion(learnt.dispersion)
     solution = replace(solution, family=family, sensitivity=learnt.sensitivity)
-    return Tuned(rows, solution, groups, paths, () if learnt.converged else (_NOT_CONVERGED,))
+    warnings = [] if learnt.converged else [_NOT_CONVERGED]
+    if learnt.copies > _NOTABLE_COPIES:
+        warnings.append(_REPEATED.format(learnt.copies))
+    return Tuned(rows, solution, groups, paths, tuple(warnings))
 
 
 def _by_held_out_error(rows: ModelRows, family: Family, group: Group, others: Penalty) -> Path:

@@ -34,6 +34,8 @@ class Group:
     scales: PerRow = 1.0
     # No prior was asked for: this is its basis's own.
     is_default: bool = False
+    # How many times the variance of a smooth is that of independent rows.
+    design_effect: float = 1.0
 
     def is_smooth(self, design: Design) -> bool:
         """Whether its last term is a smooth. Any before that is a polynomial in the same input."""

@@ -219,7 +219,9 @@ def test_trials_learn_their_dispersion_and_single_ones_do_not(rng):
 
 def test_repeated_rows_give_the_curve_of_the_distinct_ones(rng):
     data = noisy(rng, x := rng.uniform(size=60), CURVES["sine"](x))
-    once, thrice = sr.fit(HEADLINE, data), sr.fit(HEADLINE, pd.concat([data] * 3))
+    once = sr.fit(HEADLINE, data)
+    with pytest.warns(sr.StatregWarning, match="about 3 times each"):
+        thrice = sr.fit(HEADLINE, pd.concat([data] * 3))
     assert thrice.edf == pytest.approx(once.edf, abs=0.3)
     assert rmse(thrice.predict(data), once.fittedvalues) < NOISE / 30
 
@@ -300,3 +302,33 @@ def test_groups_departures_from_a_curve_do_not_depend_on_the_levels_names(rng):
     renamed = data.assign(g=data.g.replace("a", "z"))
     expected = sr.fit("y ~ rbf(x) * g", data).fittedvalues
     assert_close(sr.fit("y ~ rbf(x) * g", renamed).fittedvalues, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("zeros", [100, 3000])
+def test_a_crowd_of_rows_at_the_origin_neither_flattens_nor_roughens_the_curve(rng, zeros):
+    data = noisy(rng, x := rng.uniform(size=200), np.sin(12 * x))
+    crowd = pd.DataFrame(0.0, range(zeros), data.columns)
+    fit = sr.fit("y ~ rbf(x)", pd.concat([data, data[:10], crowd], ignore_index=True))
+    assert rmse(fit.predict(data), data.truth) < NOISE / 3
+
+
+@pytest.mark.parametrize(("cov", "whole"), [("classical", False), ("HC1", True)])
+@may_warn
+def test_survey_weights_do_not_make_a_curve_of_noise(rng, cov, whole):
+    w = rng.uniform(50, 150, 150)
+    data = {"x": rng.uniform(size=150), "y": rng.integers(0, 2, 150), "w": w.round(3 - 3 * whole)}
+    assert sr.fit("y ~ rbf(x)", data, family="binomial", weights="w", cov=cov).edf < 5
+
+
+def test_the_median_of_a_rounded_response_does_not_chase_single_rows(rng):
+    data = noisy(rng, x := rng.uniform(size=200), np.sin(6 * x))
+    assert sr.fit("y ~ rbf(x)", data.assign(y=data.y.round()), family="laplace").edf < 20
+
+
+@pytest.mark.parametrize(
+    ("formula", "level", "slope"), [("y ~ 0 + rbf(x)", 1e7, 0), ("y ~ rbf(x)", 0, 1e8)]
+)
+def test_a_huge_trend_does_not_hide_the_curve(rng, formula, level, slope):
+    data = noisy(rng, x := rng.uniform(size=100), np.sin(6 * x))
+    found = sr.fit(formula, data.assign(y=data.y + level + slope * x)).resid
+    assert_close(found, sr.fit(formula, data).resid, atol=1e-3)

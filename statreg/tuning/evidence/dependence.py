@@ -19,23 +19,26 @@ from statreg.linalg import TINY, Array
 from statreg.linalg.blocks import Block, Source, mixed, row_hashes
 from statreg.linalg.hessian import CrossProducts, ExplicitHessian
 from statreg.linalg.matrix import Matrix, as_array
-from statreg.tuning.evidence.problem import Problem
-from statreg.tuning.evidence.reml import Dispersion, Evidence, Point
+from statreg.tuning.evidence.problem import Maximum, Problem
+from statreg.tuning.evidence.reml import Dispersion
 
 # The correlations that are tried first, as logits.
 _LOGITS = np.array([-6.0, -2.5, -1.0, 0.5, 2.0, 3.5, 5.0])
 # Repeated rows are looked for among this many distinct rows.
 _MOST_PAIRS = 3000
 _LEAST_REPEATED = 10
+# A row counts as at most this many times the median number of copies.
+_MOST_COPIES = 4
 # Cohen's kappa above which they are copies: for a response that rarely ties by chance, and if not.
 _RARE_TIES, _KAPPA, _COARSE_KAPPA = 0.2, 0.5, 0.95
 
 
 class Declared(Protocol):
-    """What a covariance declares: the columns that name clusters, or that the rows are a series."""
+    """What a covariance declares: clusters, a series, or only that the noise law is in doubt."""
 
     columns: tuple[Any, ...]
     is_serial: bool
+    is_robust: bool
 
 
 class Correlation(Protocol):
@@ -90,18 +93,6 @@ class Autoregressive(NamedTuple):
     def design_effect(self, rho: float, ratio: Array) -> Array:
         product = rho * np.clip(ratio / 2 - 1, 0, 1)
         return (1 + product) / (1 - product)
-
-
-class Maximum(NamedTuple):
-    """`gain` is how far the objective rose from where the search began."""
-
-    evidence: Evidence
-    point: Point
-    # Each column's design effect.
-    inflation: Array
-    objective: float
-    gain: float
-    logit: float = np.nan
 
 
 def correlations(
@@ -204,7 +195,9 @@ def repetition(rows: Source) -> float:
     tied = sizes[group] > 1
     if (sizes > 1).sum() < _LEAST_REPEATED:
         return 1.0
-    agreement = np.average((counts - 1)[tied] / (sizes[group] - 1)[tied], weights=counts[tied])
+    # Each distinct row counts once, so that a crowd at one point, such as (0, 0), decides nothing.
+    agreement = np.mean((counts - 1)[tied] / (sizes[group] - 1)[tied])
+    counts = np.minimum(counts, _MOST_COPIES * np.median(counts))
     chance = np.square(
         np.bincount(np.unique(y, return_inverse=True)[1], counts) / counts.sum()
     ).sum()

@@ -18,8 +18,24 @@ from statreg.tuning.groups import Group, penalty_of
 
 # A ridge on ordinary columns may go as low as rounding allows.
 _PLAIN_FLOOR = 1e-13
+# With less than this share of the response's squares left, the evidence has too few digits.
+_LEAST_LEFT = 1e-7
 # The least variance of the noise, as a share of the signal's, in a fit that could interpolate.
 _LEAST_NOISE = 1e-3
+
+
+class Maximum(NamedTuple):
+    """`gain` is how far the objective rose from where the search began."""
+
+    evidence: Evidence
+    point: Point
+    # Each column's design effect under dependence.
+    inflation: Array
+    objective: float
+    gain: float
+    logit: float = np.nan
+    # And under unequal noise.
+    unequal: Array | float = 1.0
 
 
 class Settled(NamedTuple):
@@ -75,18 +91,24 @@ class Problem:
         absorbed = None if design.absorbed is None else self._padded(design.absorbed)
         self._absorbed = absorbed if absorbed is not None and absorbed.any() else None
         leading = Coordinates(blocks[: 1 + len(cells)], self.coordinates.width)
-        self._aliased = self._aliased_among(sums, leading) if self.smooths else False
+        self._aliased: Array | bool = False
+        # The unpenalised columns' own fit, if they leave so little that its digits are lost.
+        self.trend: Array | None = None
+        if self.smooths:
+            self._aliased, self.trend = self._unpenalised(sums, leading)
 
-    def _aliased_among(self, sums: CrossProducts, leading: Coordinates) -> Array:
-        """The unpenalised columns that earlier ones span. All are among the `leading`."""
+    def _unpenalised(self, sums: CrossProducts, leading: Coordinates) -> tuple[Array, Array | None]:
+        """Those that earlier ones span, and `trend`. All are among the `leading` columns."""
         is_free = self._fixed == 0
         is_free[self.model.columns] = False
         is_free, aliased = is_free[: leading.size], np.zeros(len(is_free), bool)
         absorbed = None if self._absorbed is None else self._absorbed[: leading.size]
-        hessian = _transformed(sums, leading).hessian
-        kept = invert(hessian, np.zeros(leading.size), absorbed, is_free).kept
-        aliased[: leading.size] = is_free & ~kept
-        return aliased
+        hessian, gradient, total = _transformed(sums, leading)
+        inverse = invert(hessian, np.zeros(leading.size), absorbed, is_free)
+        aliased[: leading.size] = is_free & ~inverse.kept
+        step = inverse.matrix.times(gradient)
+        is_lost = total - float(step @ gradient) < _LEAST_LEFT * total
+        return aliased, leading.times(step) if is_lost else None
 
     def _padded(self, values: Array) -> Array:
         """The ordinary columns' values, and zeros for the smooths'."""
@@ -112,10 +134,9 @@ class Problem:
             turned, nobs, self.model, self._fixed, dispersion, self._absorbed, self._aliased
         )
 
-    def settled(
-        self, sums: CrossProducts, evidence: Evidence, point: Point, inflation: Array
-    ) -> Settled:
+    def settled(self, sums: CrossProducts, found: Maximum) -> Settled:
         """At a maximum, with each column's precision multiplied by its design effect."""
+        evidence, point, inflation = found.evidence, found.point, found.inflation * found.unequal
         design, l2, learnt = self.design, point.l2 * inflation, dict[Group, Group]()
         for group in self._ridges:
             unit = group.unit(design).l2
@@ -128,20 +149,24 @@ class Problem:
         # For each term, its blocks of the final coordinates and their rows of the forces.
         blocks, rows, mixings = {}, {}, {}
         for smooth, lines, atoms in zip(self.smooths, self._lines, self._atoms, strict=True):
-            found = smooth.reduced(sums.hessian.explicit(), l2[atoms], point.inverse.kept[lines])
+            reduced = smooth.reduced(sums.hessian.explicit(), l2[atoms], point.inverse.kept[lines])
             place, group = smooth.group.terms[-1], smooth.group
-            mixed = [block for mixing in found.mixings for block in mixing.blocks]
-            mixings[place], blocks[place] = found.mixings, [*zip(smooth.cells, mixed, strict=True)]
+            mixed = [block for mixing in reduced.mixings for block in mixing.blocks]
+            mixings[place], blocks[place] = (
+                reduced.mixings,
+                [*zip(smooth.cells, mixed, strict=True)],
+            )
             scales, rows[place] = {place: list[float]()}, list[Array]()
-            for free, of_atoms, own in zip(found.free, found.of_atoms, atoms, strict=True):
+            for free, of_atoms, own in zip(reduced.free, reduced.of_atoms, atoms, strict=True):
                 scales[place] += [0.0] * free + [1.0] * of_atoms.shape[1]
                 rows[place] += [np.zeros((free, forces.shape[1])), of_atoms.T @ forces[own]]
             for at in group.terms[:-1]:
                 precisions = l2[self._among_plain[design.terms[at].columns]]
-                scales[at] = np.sqrt(precisions / found.lam).tolist()
+                scales[at] = np.sqrt(precisions / reduced.lam).tolist()
             in_order = np.concatenate([scales[at] for at in sorted(scales)])
-            group = replace(group, scaled=group.terms, scales=in_order)
-            learnt[smooth.group] = group.with_prior(lam=found.lam)
+            effect = float(np.average(found.inflation[atoms], weights=1 / l2[atoms]))
+            group = replace(group, scaled=group.terms, scales=in_order, design_effect=effect)
+            learnt[smooth.group] = group.with_prior(lam=reduced.lam)
         for at, term in enumerate(design.terms):
             if at not in blocks:
                 columns = term.columns.start + np.flatnonzero(self.included[term.columns])

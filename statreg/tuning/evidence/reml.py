@@ -205,6 +205,8 @@ class Evidence:
             return point
         for _ in range(_MOST_STEPS):
             gradient, curvature = self.derivatives(point)
+            if not np.isfinite(curvature).all() or not np.isfinite(gradient).all():
+                break
             step = self._step(point, gradient, curvature)
             promised = float(gradient @ step)
             if not promised > tolerance:

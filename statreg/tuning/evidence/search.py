@@ -40,7 +40,7 @@ _CHEAP_WIDTH, _LEAST_AT_FIRST, _MORE = 64, 8, 3
 _MOST_ADDED = 2_000
 
 
-class Learnt(NamedTuple):
+class SearchResult(NamedTuple):
     """The rows under their final design, and the groups with λ filled in."""
 
     rows: ModelRows
@@ -52,6 +52,7 @@ class Learnt(NamedTuple):
     converged: bool = True
     dispersion: float = 1.0
     sensitivity: Array | None = None
+    copies: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +64,7 @@ class Search:
     left_out: list[Group]
     cov: Declared
 
-    def run(self, rows: ModelRows) -> Learnt:
+    def run(self, rows: ModelRows) -> SearchResult:
         variants, is_quadratic = unsettled(rows.design), self.family.is_quadratic
         bounds, found = self._bounds(rows), None
         for _ in range(_MOST_BASIS_ROUNDS if variants and not is_quadratic else 1):
@@ -89,7 +90,8 @@ class Search:
             return Dispersion(family.variance, family.variance)
         if family.has_dispersion:
             return Dispersion()
-        shown = has_curve(rows.design) and rows.sum(lambda b: int(family.shows_dispersion(b.y)))
+        shows = partial(_shows_dispersion, family, self.cov.is_robust)
+        shown = has_curve(rows.design) and rows.sum(shows)
         return Dispersion(1.0, np.inf if shown else 1.0)
 
     def _working(self, rows: ModelRows, found: Converged | None) -> ModelRows:
@@ -127,7 +129,7 @@ class Search:
         """Whether the search's sums are those that the final fit needs, which saves a pass."""
         return self.family.is_quadratic and not self.left_out and not rows.wide
 
-    def _learnt(self, rows: ModelRows, found: Converged, bounds: Dispersion) -> Learnt:
+    def _learnt(self, rows: ModelRows, found: Converged, bounds: Dispersion) -> SearchResult:
         settled, fitted = found.settled, found.fitted
         design = settled.design
         for place, basis in enumerate(_bases(rows.design)):
@@ -142,7 +144,7 @@ class Search:
             sums, centre, fitted = working.columns(included).cross_products, working.centre, None
         if self._serves_the_fit(final):
             final = final.with_cross_products(sums)
-        return Learnt(
+        return SearchResult(
             final,
             settled.groups,
             self._paths(final, settled.groups, sums, centre, bounds),
@@ -151,6 +153,7 @@ class Search:
             found.converged,
             found.dispersion,
             self._sensitivity(found, design),
+            found.copies,
         )
 
     def _sensitivity(self, found: Converged, design: Design) -> Array | None:
@@ -187,6 +190,13 @@ class Search:
                 path = ridge.evidence_path(working, unit, l2 * (unit == 0), lam, bounds, few)
                 paths[group.name] = path._replace(coefs=widened(path.coefs, included))
         return paths
+
+
+def _shows_dispersion(family: Family, is_robust: bool, block: Block) -> int:
+    """0/1 rows do only through weights that are not counts of rows, as a survey's are not."""
+    weights = np.asarray(block.w)
+    not_counts = (weights != 1).any() if is_robust else (weights % 1 != 0).any()
+    return int(family.shows_dispersion(block.y) or (family.takes_two_levels and not_counts))
 
 
 def _bases(design: Design) -> list[Basis | None]:

@@ -8,19 +8,19 @@ from statreg.design.source import ModelRows
 from statreg.families import Family
 from statreg.priors import Penalty, Ridge
 from statreg.tuning.evidence.dependence import Declared
-from statreg.tuning.evidence.search import Learnt, Search, unsettled
+from statreg.tuning.evidence.search import Search, SearchResult, unsettled
 from statreg.tuning.groups import Group, penalty_of, standardised
 from statreg.tuning.ridge import MOST_SPECTRAL, typical_strength
 
 
 def settle_by_evidence(
     rows: ModelRows, family: Family, groups: list[Group], cov: Declared
-) -> tuple[Learnt, list[Penalty]]:
+) -> tuple[SearchResult, list[Penalty]]:
     """Settle all that the evidence decides, and give each other group a penalty to start from."""
     asked = [g for g in groups if g.prior.is_learnt and g.prior.by == "evidence"]
     open_groups = [g for g in groups if g.prior.lam is None or g.prior.given_scale]
     if not asked and not unsettled(rows.design) and len(open_groups) < 2:
-        return Learnt(rows, groups, {}), [group.penalty(rows.design) for group in groups]
+        return SearchResult(rows, groups, {}), [group.penalty(rows.design) for group in groups]
     surrogates = {group: _surrogate_ridges(rows, group) for group in groups}
     large = [p for g in groups if g not in asked for p in surrogates[g] if _is_large(rows, p)]
     small = [ridge for group in groups for ridge in surrogates[group] if ridge not in large]

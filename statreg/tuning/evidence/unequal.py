@@ -22,6 +22,10 @@ from statreg.tuning.evidence.smooth_term import SmoothTerm
 # is drawn towards the overall one by this many rows.
 _BANDWIDTH, _PRIOR_ROWS = 0.12, 1.0
 _LEAST_VARIANCE = 1e-4
+# A spline's rows count as at most this quantile of all the splines' counts.
+_CROWDED = 0.9
+# The noise is at least this share of the leave-one-out error.
+_LEAST_SHARE = 0.5
 # What it must add to the log-likelihood.
 _LEAST_GAIN = 6.0
 # A row whose columns share their weight with more rows than this has a leverage of about 0.
@@ -34,6 +38,8 @@ class NoiseProfile(NamedTuple):
 
     columns: Array
     variances: Array
+    # Rows with no noise at all would take the weighted problem's dispersion below this.
+    least_dispersion: float
 
     def reweighted(self, block: Block) -> Block:
         squared = block.X.columns(self.columns).squared()
@@ -62,15 +68,22 @@ def noise_profile(
         # In rows, and in units of the mean error.
         scale = source.n / (counts[cells].sum() or 1.0)
         rows, error = counts[cells] * scale, errors[cells] * scale * source.n / total
-        nearby = rows @ kernel + TINY
-        variances = np.maximum(error @ kernel / nearby, _LEAST_VARIANCE)
-        variances **= nearby / (nearby + _PRIOR_ROWS)
+        variances = _kernel_average(error, rows, kernel)
         gain = 0.5 * float(np.sum(error - rows * np.log(variances) - error / variances))
         if gain > most:
             profile = np.zeros(len(coef))
-            profile[cells] = variances
-            best, most = NoiseProfile(profile > 0, profile), gain
+            # A crowd of rows at one value must not set the noise of their neighbours.
+            crowd = np.quantile(rows[rows > 0], _CROWDED)
+            share = crowd / np.maximum(rows, crowd)
+            profile[cells] = _kernel_average(error * share, rows * share, kernel)
+            best, most = NoiseProfile(profile > 0, profile, _LEAST_SHARE * total / source.n), gain
     return best
+
+
+def _kernel_average(errors: Array, rows: Array, kernel: Array) -> Array:
+    nearby = rows @ kernel + TINY
+    variances = np.maximum(errors @ kernel / nearby, _LEAST_VARIANCE)
+    return variances ** (nearby / (nearby + _PRIOR_ROWS))
 
 
 def _sums(

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from statreg.design.source import ModelRows, NewResponse
-from statreg.families import Family
+from statreg.families import Family, Quantile
 from statreg.linalg import TINY, Array, PerRow
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import Factored
@@ -26,8 +26,8 @@ from statreg.solvers.inverse import invert
 from statreg.solvers.newton import descend, expand
 from statreg.tuning.evidence import dependence
 from statreg.tuning.evidence.choose_bases import has_curve, has_ties
-from statreg.tuning.evidence.dependence import Declared, Maximum
-from statreg.tuning.evidence.problem import Problem, Settled
+from statreg.tuning.evidence.dependence import Declared
+from statreg.tuning.evidence.problem import Maximum, Problem, Settled
 from statreg.tuning.evidence.reml import Dispersion
 from statreg.tuning.evidence.unequal import NoiseProfile, noise_profile
 from statreg.tuning.groups import Group, columns_outside, penalty_of
@@ -41,6 +41,8 @@ _ROUND_TOLERANCE = 0.1
 _FIRST_GAP = 0.01
 # If a refit moves a link's η by less than this, in root mean square, the weights and θ stay.
 _LEAST_MOVE = 0.06
+# The share of a quantile's residuals that keep their size in bounding its density.
+_WINSORISED = 0.95
 _MOST_ROUNDS = 40
 # After this many rounds θ is swinging, and takes ever shorter steps.
 _UNDAMPED_ROUNDS = 6
@@ -59,6 +61,8 @@ class Converged(NamedTuple):
     # The last working problem, and the centre of its response.
     sums: CrossProducts
     centre: float
+    # About how many times each row was entered.
+    copies: float
 
 
 class PerformanceIteration:
@@ -96,7 +100,9 @@ class PerformanceIteration:
         # A family with noise parameters of its own has no use for the working problem's.
         dispersion = 1.0 if self._family.has_dispersion else self._dispersion()
         sums, centre = self._sums(), self._source.centre
-        return Converged(self._settled, self._fitted, converged, dispersion, sums, centre)
+        return Converged(
+            self._settled, self._fitted, converged, dispersion, sums, centre, self._copies
+        )
 
     def _work_on(self, response: NewResponse | None) -> None:
         self._change = partial(_changed, self._included, response)
@@ -117,9 +123,8 @@ class PerformanceIteration:
             if steady := last is not None and self._keeps_weights(coef - last):
                 break
             last = coef
-            self._work_on(
-                partial(working_response, replace(fitted, coef=widened(coef, self._included)))
-            )
+            whole = replace(fitted, coef=widened(coef, self._included))
+            self._work_on(partial(working_response, whole))
             self._found = found = self._maximum(self._found)
             share = 1 / max(count - _UNDAMPED_ROUNDS, 1)
             steady = not is_first and found.gain * share**2 < _ROUND_TOLERANCE
@@ -139,20 +144,23 @@ class PerformanceIteration:
         return bool(hessian.between(change) < _LEAST_MOVE**2 * hessian.diagonal[0])
 
     def _settle(self) -> None:
-        self._settled = self._problem.settled(self._source.cross_products, *self._found[:3])
+        self._settled = self._problem.settled(self._source.cross_products, self._found)
 
     def _maximum(self, last: Maximum | None) -> Maximum:
         """For the working problem, with the rows weighted by their noise if that is unequal."""
+        source, change, turned = self._source, self._change, self._problem.turned
+        if self._problem.trend is not None:
+            detrended = partial(_detrended, self._problem.trend)
+            source, change = source.mapped(detrended), partial(_in_turn, change, detrended)
         if self._profile is None:
-            return self._weighted_maximum(self._source, self._change, last)
-        reweighted, turned = self._profile.reweighted, self._problem.turned
-        source = self._source.mapped(reweighted)
-        found = self._weighted_maximum(source, partial(_in_turn, self._change, reweighted), last)
+            return self._weighted_maximum(source, change, last)
+        reweighted = self._profile.reweighted
+        source, change = source.mapped(reweighted), partial(_in_turn, change, reweighted)
         plain, weighted = (
-            turned(rows.cross_products).hessian.diagonal for rows in (self._source, source)
+            turned(s.cross_products).hessian.diagonal for s in (self._source, source)
         )
         effect = np.divide(plain, weighted, np.ones(len(plain)), where=(weighted > 0) & (plain > 0))
-        return found._replace(inflation=found.inflation * effect)
+        return self._weighted_maximum(source, change, last)._replace(unequal=effect)
 
     def _weighted_maximum(
         self, source: Source, change: Callable[[Block], Block], last: Maximum | None
@@ -163,7 +171,7 @@ class PerformanceIteration:
         if self._fitted is None and not self._family.is_quadratic:
             tolerance, bounds = _FIRST_TOLERANCE, Dispersion()
         elif self._profile:
-            bounds = Dispersion()
+            bounds = Dispersion(self._profile.least_dispersion)
         if (cov.columns or cov.is_serial) and has_curve(rows.design):
             nobs = rows.n - (0 if source.absorbed is None else int(source.absorbed.sum()))
             found = (
@@ -222,7 +230,24 @@ class PerformanceIteration:
             rows = rows.held()
             here = expand(rows, family, start)
             return descend(rows, family, penalty, here, _FIRST_GAP)[0]
-        return solve(rows, family, penalty, start)
+        fitted = solve(rows, family, penalty, start)
+        if isinstance(fitted.family, Quantile) and has_curve(self._rows.design):
+            return replace(fitted, family=_with_bounded_density(fitted.family, fitted.coef, rows))
+        return fitted
+
+
+def _with_bounded_density(family: Quantile, coef: Array, rows: Source) -> Quantile:
+    """Ties would make a quantile's density, and so its weights, infinite.
+
+    It is held to a Laplace law's, at the Winsorised mean size of the residuals.
+    """
+    block = rows.whole()
+    sizes = np.abs(block.y - block.eta(coef)) * block.w
+    size = float(np.minimum(sizes, np.quantile(sizes, _WINSORISED)).mean()) or family.scale
+    if (steps := np.diff(np.unique(block.y))).size:
+        # Rounding alone gives residuals of a quarter of the response's step.
+        size = max(size, float(steps.min() * np.mean(block.w)) / 4)
+    return family.with_values(density=min(family.density, 0.5 / (size + TINY)))
 
 
 def _with_response(response: NewResponse, block: Block) -> Block:
@@ -233,6 +258,10 @@ def _with_response(response: NewResponse, block: Block) -> Block:
 def _changed(included: Array, response: NewResponse | None, block: Block) -> Block:
     block = block if response is None else _with_response(response, block)
     return block if included.all() else block._replace(X=block.X.columns(included))
+
+
+def _detrended(trend: Array, block: Block) -> Block:
+    return block._replace(y=block.y - block.X.times(trend))
 
 
 def _in_turn(
