@@ -15,11 +15,8 @@ from statreg.linalg import Array
 
 def check_family(family: Family, in_memory: bool) -> None:
     _refuse_changed_model(type(family))
-    if not in_memory and not family.by_blocks:
-        raise InputError(
-            f"{family.name} noise needs all the residuals at once, so it cannot be fitted to a "
-            "Dask frame. Use family='t', or collect the frame first."
-        )
+    if not in_memory:
+        family.check_partitioned()
 
 
 def _refuse_changed_model(kind: type[Family]) -> None:

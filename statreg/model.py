@@ -111,7 +111,7 @@ def fit_spec(spec: FitSpec, table: Table, required: Sequence[str] = ()) -> Fit:
 
     The result's `warnings` are left for the caller to give.
     """
-    family = spec.family.begun()
+    family = spec.family.for_fitting()
     checks.check_family(family, table.in_memory)
     _check_interactions(spec, table)
     rows, row_counts = build(
