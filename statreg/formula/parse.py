@@ -1,4 +1,4 @@
-"""From a formula's text to its terms. formulaic parses; the term algebra here is R's.
+"""From a formula's text to its terms, by formulaic's parser with R's operators.
 
 Nothing in this module runs code from the formula.
 """
@@ -6,33 +6,40 @@ Nothing in this module runs code from the formula.
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache, reduce
-from operator import or_
+from functools import lru_cache
 from typing import Any
 
 import formulaic
 from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.algos.tokenize import tokenize
 from formulaic.parser.types import Factor, Token
 
-from statreg import limits
 from statreg.data.hints import no_such_column
 from statreg.errors import InputError
-from statreg.formula import operators
 from statreg.formula.factor_expr import (
     GRAMMAR,
     FactorExpr,
     column_code,
     parse_code,
 )
-from statreg.formula.text import backticks_hint, check_length, masked, quote
+from statreg.formula.terms import (
+    Algebra,
+    Operand,
+    Pending,
+    Terms,
+    TermSet,
+    check_count,
+    is_known,
+    refused,
+    separated,
+    union,
+)
+from statreg.formula.text import backticks_hint, check_length, error_at, masked, quote, sides
 
-# Terms in order, each keyed by a bit for each of its factors, as a:b and b:a are one term.
-Terms = dict[int, tuple[FactorExpr, ...]]
-
-_SIGNS = {"+": True, "-": False, operators.PLUS: True, operators.MINUS: False}
 _NUMBER = re.compile(r"\d+\.?\d*|\.\d+")
 
 
@@ -101,23 +108,23 @@ def parse(text: Any, columns: tuple[str, ...], grammar: int = GRAMMAR) -> Formul
 @lru_cache(maxsize=256)
 def _parse(text: str, columns: tuple[str, ...], grammar: int) -> Formula:
     # formulaic's tokenizer misreads brackets inside quotes, so it sees blanks in their place.
-    tilde = masked(text).find("~")
-    if tilde < 0 or not text[:tilde].strip() or not text[tilde + 1 :].strip():
+    left, right = sides(text)
+    if not left.strip() or not right.strip():
         raise InputError(f"the formula {text!r} needs a response, '~' and terms, as in 'y ~ x'.")
-    response = parse_code(text[:tilde].strip(), frozenset(columns), grammar)
-    algebra = _Algebra(text, columns, response, grammar)
-    expanded = algebra.expand(algebra.tree(masked(text), tilde + 1))
-    terms = sorted(expanded.values(), key=len)
+    response = parse_code(left.strip(), frozenset(columns), grammar)
+    operands = _Operands(text, columns, response, grammar)
+    expanded = _expanded(text, operands.marked(_tokens(text, len(left) + 1)), grammar)
+    intercept = [()] if _has_intercept(text, expanded.pending, columns) else []
+    terms = sorted(expanded.terms.values(), key=len)
     offsets = tuple(term[0] for term in terms if len(term) == 1 and term[0].is_offset)
     terms = [term for term in terms if not (len(term) == 1 and term[0].is_offset)]
-    factors = _union(*terms)
+    factors = union(*terms)
     if any(factor.is_offset for factor in factors):
         raise InputError("offset() cannot be part of an interaction.")
     if response in factors:
         raise InputError(f"the response {response.label!r} is also a predictor. Remove that term.")
     used = dict.fromkeys(name for code in (response, *factors, *offsets) for name in code.columns)
-    intercept: list[tuple[FactorExpr, ...]] = [()] if algebra.intercept else []
-    named = dict.fromkeys(name for code in algebra.bits for name in code.columns)
+    named = dict.fromkeys(name for code in operands.bits for name in code.columns)
     removed = tuple(name for name in named if name not in used)
     read = (*used, *removed)
     return Formula(
@@ -125,197 +132,140 @@ def _parse(text: str, columns: tuple[str, ...], grammar: int) -> Formula:
     )
 
 
-class _Algebra:
-    """Expands the right side of one formula."""
+def _tokens(text: str, start: int) -> list[Token]:
+    # formulaic's tokenizer misreads brackets inside quotes, so it sees blanks in their place.
+    syntax = " " * start + masked(text)[start:]
+    _check_brackets(text, syntax)
+    # R allows a space between a function and its bracket.
+    syntax = re.sub(r"(?<=\w)\s+(?=\()", lambda match: "_" * len(match[0]), syntax)
+    with _reading(text):
+        tokens = list(tokenize(syntax))
+    for token in tokens:
+        if token.token == ".":
+            token.kind = Token.Kind.NAME
+    _check_order(text, tokens)
+    return tokens
+
+
+def _expanded(text: str, tokens: list[Token], grammar: int) -> TermSet:
+    parser = DefaultFormulaParser(operator_resolver=Algebra(text, grammar))
+    with _reading(text):
+        tree: Any = parser.get_ast_from_tokens(
+            tokens if grammar == 1 else separated(tokens), context={}
+        )
+    return tree.to_terms()
+
+
+@contextmanager
+def _reading(text: str) -> Iterator[None]:
+    try:
+        yield
+    except FormulaicError as error:
+        reason, _, source = str(error).partition("\n\n")
+        message = f"cannot read the formula: {reason} Arithmetic goes inside I()."
+        raise error_at(text, source.find("⧛"), message) from None
+
+
+def _has_intercept(text: str, pending: list[Pending], columns: tuple[str, ...]) -> bool:
+    """As in R, the last 0 or 1 decides. Whatever else is pending is an error."""
+    intercept = True
+    for item in pending:
+        if item.error:
+            raise item.error
+        if item.name and item.removed:
+            raise no_such_column(item.name, columns)
+        if item.number:
+            intercept = (item.number == "1") != item.removed
+            if item.number not in ("0", "1") or (intercept and item.crossed):
+                message = (
+                    "a number in a formula is not supported, but for 0 and 1, which remove and "
+                    "add the intercept. For arithmetic, write I(2 * x)."
+                )
+                raise error_at(text, item.position, message)
+    return intercept
+
+
+class _Operands:
+    """Reads the operands of one formula, and gives each distinct factor a bit."""
 
     def __init__(
         self, text: str, columns: tuple[str, ...], response: FactorExpr, grammar: int
     ) -> None:
-        self.text, self.columns, self.response = text, columns, response
-        self.known, self.grammar = frozenset(columns), grammar
-        self.intercept = True
+        self.text, self.known, self.grammar = text, frozenset(columns), grammar
+        self.others = [name for name in columns if name not in response.columns]
         self.bits: dict[FactorExpr, int] = {}
+        self.failed = False
 
-    def error(self, message: str, position: int) -> InputError:
-        start = max(0, position - 60)
-        line = re.sub(r"\s", " ", self.text[start : position + 40])
-        return InputError(f"{message}\n    {line}\n    {' ' * (position - start)}^")
+    def marked(self, tokens: list[Token]) -> list[Token]:
+        syntax = (Token.Kind.OPERATOR, Token.Kind.CONTEXT)
+        return [t if t.kind in syntax else Operand(t, self.read(t)) for t in tokens]
 
-    def tree(self, masked: str, start: int) -> Any:
-        masked = " " * start + masked[start:]
-        self.check_brackets(masked)
-        # R allows a space between a function and its bracket.
-        masked = re.sub(r"(?<=\w)\s+(?=\()", lambda match: "_" * len(match[0]), masked)
-        try:
-            tokens = list(tokenize(masked))
-            for token in tokens:
-                if token.token == ".":
-                    token.kind = Token.Kind.NAME
-            self.check_order(tokens)
-            if self.grammar == 1:
-                return operators.FORMULAIC_PARSER.get_ast_from_tokens(tokens, context={})
-            return operators.R_PARSER.get_ast_from_tokens(operators.separated(tokens), context={})
-        except FormulaicError as error:
-            reason, _, source = str(error).partition("\n\n")
-            message = f"cannot read the formula: {reason} Arithmetic goes inside I()."
-            raise self.error(message, source.find("⧛")) from None
-
-    def check_brackets(self, masked: str) -> None:
-        opened = []
-        for match in re.finditer(r"""[][(){}"'`]""", masked):
-            if match[0] in "([{":
-                opened.append(match)
-            elif not opened or opened.pop()[0] + match[0] not in ("()", "[]", "{}"):
-                raise self.error(f"the formula has an unmatched {match[0]}", match.start())
-        if opened:
-            raise self.error(f"the formula has an unclosed {opened[-1][0]}", opened[-1].start())
-
-    def check_order(self, tokens: list[Token]) -> None:
-        wants_term = True
-        for token in tokens:
-            position = token.source_start or 0
-            is_operator = token.kind is Token.Kind.OPERATOR
-            if is_operator and ("|" in token.token or "~" in token.token):
-                raise self.error(
-                    "'|' and a second '~' (random effects, absorbed factors, instruments) are "
-                    "not supported. For fixed effects, add the factor as a term: + C(g).",
-                    position,
-                )
-            if is_operator and not operators.is_known(token):
-                raise self.error(
-                    "this is not an operator between terms. Comparisons, logic and arithmetic go "
-                    "inside I(), as in I(x > 3).",
-                    position,
-                )
-            follows_term = token.token == ")" or (is_operator and token.token[0] not in "+-")
-            if wants_term and follows_term:
-                raise self.error("the formula needs a term here.", position)
-            if not wants_term and not is_operator and token.token != ")":
-                raise self.error(
-                    "the formula needs an operator here. A name with spaces goes in `backticks`, "
-                    "and a chain of methods in I().",
-                    position,
-                )
-            wants_term = is_operator or token.token == "("
-        if wants_term:
-            raise self.error("the formula ends where a term is needed.", len(self.text))
-
-    def expand(self, node: Any, adding: bool = True, top: bool = True) -> Terms:
-        if isinstance(node, Token):
-            return self.leaf(node, adding, top)
-        symbol = node.operator.symbol
-        if symbol in _SIGNS:
-            return self.sum(node, adding, top)
-        left, right = node.args
-        if symbol in ("^", "**"):
-            is_dot = isinstance(left, Token) and left.token == "."
-            return self.power(self.expand(left, adding, False), right, is_dot)
-        first, second = self.expand(left, adding, False), self.expand(right, adding, False)
-        if symbol == ":":
-            return _product(first, second)
-        if symbol in ("*", "/") and not first and self.grammar > 1:
-            raise InputError(
-                f"there is no term on the left of {symbol!r}, so R would drop those on its right. "
-                "A '-' removes terms; for arithmetic, write I(-x)."
-            )
-        if symbol == "*":
-            return first | second | _product(first, second)
-        if symbol == "/":
-            return first | _product(_merged(first), second)
-        return _product(first, _merged(second))
-
-    def sum(self, node: Any, adding: bool, top: bool) -> Terms:
-        # A long sum nests to the left, so it is unrolled here and not by recursion.
-        signed = []
-        while not isinstance(node, Token) and node.operator.symbol in _SIGNS:
-            signed.append((_SIGNS[node.operator.symbol], node.args[-1]))
-            if len(node.args) == 1:
-                break
-            node = node.args[0]
-        else:
-            signed.append((True, node))
-        terms: Terms = {}
-        for plus, operand in reversed(signed):
-            found = self.expand(operand, adding == plus, top)
-            if plus:
-                terms.update({key: term for key, term in found.items() if key not in terms})
-                _check_count(len(terms))
-            else:
-                terms = {key: term for key, term in terms.items() if key not in found}
-        return terms
-
-    def power(self, base: Terms, exponent: Any, is_dot: bool) -> Terms:
-        if not isinstance(exponent, Token) or not re.fullmatch(r"[1-9]\d*", exponent.token):
-            raise InputError("'^' between terms takes a whole number. For a power, write I(x^0.5).")
-        if len(base) == 1 and not is_dot:
-            name, degree = (
-                ":".join(code.label for code in next(iter(base.values()))),
-                exponent.token,
-            )
-            raise self.error(
-                f"in a formula, {name}^{degree} crosses {name} with itself and adds nothing. "
-                f"For a power, write I({name}^{degree}) or poly({name}, {degree}).",
-                exponent.source_start or 0,
-            )
-        terms = base
-        for _ in range(min(int(exponent.token), len(base)) - 1):
-            terms = _product(terms, base) if self.grammar == 1 else _product(base, terms, terms)
-        return terms
-
-    def leaf(self, token: Token, adding: bool, top: bool) -> Terms:
+    def read(self, token: Token) -> TermSet:
         start = token.source_start or 0
         source = self.text[start : (token.source_end or start) + 1]
-        if source == ".":
-            others = (name for name in self.columns if name not in self.response.columns)
-            return self.main_effects(map(column_code, others))
         if _NUMBER.fullmatch(source):
-            keeps = (source == "1") == adding
-            if source not in ("0", "1") or (keeps and not top):
-                raise self.error(
-                    "a number in a formula is not supported, but for 0 and 1, which remove and "
-                    "add the intercept. For arithmetic, write I(2 * x).",
-                    start,
-                )
-            self.intercept = keeps
-            return {}
+            return TermSet({}, [Pending(source, start)], source, start)
+        if source == ".":
+            return TermSet(self.main_effects(map(column_code, self.others)), source=source)
+        if self.failed:  # one error is enough, and each searches the columns for a likely name
+            return TermSet({})
         source = f"I({source[1:]})" if source[0] == "{" else source
-        code = parse_code(source, self.known, self.grammar)
-        if not adding and not code.columns and code.free_names:
-            raise no_such_column(code.free_names[-1], self.columns)
-        return self.main_effects([code])
+        try:
+            code = parse_code(source, self.known, self.grammar)
+        except InputError as error:
+            self.failed = True
+            return refused(error)
+        names = () if code.columns else code.free_names[-1:]
+        return TermSet(self.main_effects([code]), [Pending(name=name) for name in names])
 
     def main_effects(self, codes: Iterable[FactorExpr]) -> Terms:
         terms: Terms = {}
         for code in codes:
             terms.setdefault(self.bits.setdefault(code, 1 << len(self.bits)), (code,))
-            _check_count(len(terms))
+            check_count(terms)
         return terms
 
 
-def _product(first: Terms, second: Terms, known: Terms | None = None) -> Terms:
-    """Each term of `first` crossed with each of `second`. Those in `known` are not made again."""
-    terms: Terms = {}
-    known = known or {}
-    for left, a in first.items():
-        for right, b in second.items():
-            if (both := left | right) not in terms:
-                terms[both] = known.get(both) or (a + b if not left & right else _union(a, b))
-        _check_count(len(terms))
-    return terms
+def _check_brackets(text: str, syntax: str) -> None:
+    opened = []
+    for match in re.finditer(r"""[][(){}"'`]""", syntax):
+        if match[0] in "([{":
+            opened.append(match)
+        elif not opened or opened.pop()[0] + match[0] not in ("()", "[]", "{}"):
+            raise error_at(text, match.start(), f"the formula has an unmatched {match[0]}")
+    if opened:
+        raise error_at(text, opened[-1].start(), f"the formula has an unclosed {opened[-1][0]}")
 
 
-def _union(*terms: tuple[FactorExpr, ...]) -> tuple[FactorExpr, ...]:
-    return tuple(dict.fromkeys(code for term in terms for code in term))
-
-
-def _merged(terms: Terms) -> Terms:
-    """The one term that crosses every factor of these."""
-    return {reduce(or_, terms, 0): _union(*terms.values())}
-
-
-def _check_count(count: int) -> None:
-    if count > limits.TERMS:
-        raise InputError(
-            f"the formula expands to more than the limit of {limits.TERMS:,} terms. "
-            "Cross fewer variables, or to a lower order."
-        )
+def _check_order(text: str, tokens: list[Token]) -> None:
+    wants_term = True
+    for token in tokens:
+        position = token.source_start or 0
+        is_operator = token.kind is Token.Kind.OPERATOR
+        if is_operator and ("|" in token.token or "~" in token.token):
+            raise error_at(
+                text,
+                position,
+                "'|' and a second '~' (random effects, absorbed factors, instruments) are "
+                "not supported. For fixed effects, add the factor as a term: + C(g).",
+            )
+        if is_operator and not is_known(token):
+            raise error_at(
+                text,
+                position,
+                "this is not an operator between terms. Comparisons, logic and arithmetic go "
+                "inside I(), as in I(x > 3).",
+            )
+        follows_term = token.token == ")" or (is_operator and token.token[0] not in "+-")
+        if wants_term and follows_term:
+            raise error_at(text, position, "the formula needs a term here.")
+        if not wants_term and not is_operator and token.token != ")":
+            raise error_at(
+                text,
+                position,
+                "the formula needs an operator here. A name with spaces goes in `backticks`, "
+                "and a chain of methods in I().",
+            )
+        wants_term = is_operator or token.token == "("
+    if wants_term:
+        raise error_at(text, len(text), "the formula ends where a term is needed.")
