@@ -12,6 +12,9 @@ from statreg.families import FAMILIES, Family, Quantile
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
 
+# Under separation, a coefficient is named if it grows at this share of the fastest one's rate.
+_LEAST_GROWTH = 1e-3
+
 
 def check_family(family: Family, in_memory: bool) -> None:
     _refuse_changed_model(type(family))
@@ -79,16 +82,16 @@ def check_rank(nobs: int, flat: Array, aliased: Array) -> None:
 
 
 def solver_warnings(estimate: Estimate, names: list[str]) -> list[str]:
-    solution = estimate.solution
-    if solution.drift is not None:
-        drift = np.abs(estimate.raw(solution.drift)) * np.sqrt(estimate.totals.column_squares)
-        drift[~solution.penalty.free] = 0.0
-        moving = [names[at] for at in np.flatnonzero(drift > 1e-3 * drift.max())]
+    if (direction := estimate.separation_direction) is not None:
+        growth = np.abs(estimate.raw(direction)) * np.sqrt(estimate.totals.column_squares)
+        growth[~estimate.penalty.free] = 0.0
+        moving = [names[at] for at in np.flatnonzero(growth > _LEAST_GROWTH * growth.max())]
         return [
             "The data separate: some rows are predicted perfectly, so the estimates of "
             f"{listing(moving)} grow without limit, and they and their standard errors mean "
             "nothing. Use a prior, such as prior='ridge'."
         ]
-    if solution.converged:
+    if estimate.converged:
         return []
-    return [f"The solver did not converge: it stopped at an optimality gap of {solution.gap:.1e}."]
+    gap = estimate.optimality_gap
+    return [f"The solver did not converge: it stopped at an optimality gap of {gap:.1e}."]

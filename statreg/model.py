@@ -11,7 +11,8 @@ from typing import Any
 from formulaic import Formula
 
 from statreg import checks, limits
-from statreg.data.frame import Table, as_table
+from statreg.data.frame import Table
+from statreg.data.partitions import as_table
 from statreg.design.build import WEIGHTS, build
 from statreg.errors import InputError, TooFewRowsError, check_choice, warn
 from statreg.families import as_family
@@ -25,6 +26,9 @@ from statreg.result import Fit
 from statreg.spec import FitSpec, with_clusters
 from statreg.tuning import tune
 from statreg.tuning.groups import assign, coded_for, flat_columns
+
+# Tuning may widen a basis, so BLAS's threads are set for this many more columns.
+_TUNED_COLUMNS = 100
 
 
 def fit(
@@ -107,7 +111,7 @@ def prepare(
 
 
 def fit_spec(spec: FitSpec, table: Table, required: Sequence[str] = ()) -> Fit:
-    """Fit a recipe to the rows that also have the `required` columns.
+    """Fit a specification to the rows that also have the `required` columns.
 
     The result's `warnings` are left for the caller to give.
     """
@@ -127,19 +131,20 @@ def fit_spec(spec: FitSpec, table: Table, required: Sequence[str] = ()) -> Fit:
     groups = assign(rows.design, spec.prior)
     rows = coded_for(groups, rows)
     flat = flat_columns(groups, rows.design)
-    rows.wide = not flat.all() and rows.is_wide()
+    rows = rows if flat.all() else rows.under_prior()
     checks.check_size(rows, flat)
-    rows.learn_shift()
+    rows = rows.with_learnt_shift()
 
-    # Tuning may widen a basis, so a penalised fit is never too small to need this.
-    with blas_threads_for(rows.n, rows.dense_width + 100 * bool(groups)):
+    with blas_threads_for(rows.n, rows.dense_width + (_TUNED_COLUMNS if groups else 0)):
         rows, solution, groups, paths, warnings = tune(rows, family, groups, spec.cov)
 
     design = rows.design
     checks.check_rank(rows.n, solution.penalty.free, solution.span.aliased)
     estimate = Estimate(rows, solution, rows.n, design.shift, design.has_intercept)
     estimate = factors_first(estimate, design)
-    row_counts.warnings += [*warnings, *checks.solver_warnings(estimate, design.names)]
+    row_counts = row_counts.with_warnings(
+        *warnings, *checks.solver_warnings(estimate, design.names)
+    )
     return Fit(
         replace(spec, scope=design.learnt.scope), design, estimate, row_counts, groups, paths
     )

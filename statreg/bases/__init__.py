@@ -64,6 +64,10 @@ class Basis:
             shape = self.apply(*[np.array(["a"] if self.reads_text else [1.0])] * inputs).shape
         return numbered(shape[1]) if len(shape) > 1 else None
 
+    def reaches(self, inputs: int) -> list[float]:
+        """`reach` for each input. A cyclic one has no ends to go past, so its own is infinite."""
+        return [self.reach] * inputs
+
     def rounding(self, *inputs: Any) -> Array | None:
         """What float64 lost from `apply`'s columns, if that is known and matters."""
         return None

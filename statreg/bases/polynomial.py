@@ -34,11 +34,10 @@ class Polynomial(Basis):
         low, high = sample.range()
         self.centre, self.half = (low + high) / 2, (high - low) / 2 or 1.0
         # Points that serve a higher degree serve this one too.
-        served, parts = sample.memo.get("quadrature", (0, []))
-        if served < self.degree:
-            parts = sample.map(self._quadrature)
-            sample.memo["quadrature"] = self.degree, parts
-        nodes, weights = (np.concatenate(part) for part in zip(*parts, strict=True))
+        summary = sample.summary
+        if summary.degree < self.degree:
+            summary.quadrature, summary.degree = sample.map(self._quadrature), self.degree
+        nodes, weights = (np.concatenate(part) for part in zip(*summary.quadrature, strict=True))
         if (distinct := len(np.unique(nodes))) <= self.degree:
             raise InputError(
                 f"degree {self.degree} needs {self.degree + 1} distinct values, and the column "

@@ -63,9 +63,8 @@ class Radial(Basis):
         """Whether it has no settings, and waits to hear of its prior."""
         return self.centers is None and self.bandwidth is None
 
-    @property
-    def reach(self) -> float:  # type: ignore[override]
-        return np.inf if all(self.period or [None]) else Basis.reach
+    def reaches(self, inputs: int) -> list[float]:
+        return [np.inf if period else self.reach for period in self.periods(inputs)]
 
     def periods(self, inputs: int) -> list[float | None]:
         if self.period and len(self.period) != inputs:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from statreg.data.frame import Frame, Table
+from statreg.data.frame import ColumnSummary, Frame, Table
 from statreg.errors import InputError
 from statreg.linalg import Array
 
@@ -26,11 +26,13 @@ class Sample:
     """
 
     def __init__(
-        self, data: Table, inputs: Callable[[Frame], tuple[Any, ...]], memo: dict[str, Any]
+        self,
+        data: Table,
+        inputs: Callable[[Frame], tuple[Any, ...]],
+        summary: ColumnSummary | None = None,
     ) -> None:
         self._data, self._inputs = data, inputs
-        # What bases have worked out from these same values, for others to use.
-        self.memo = memo
+        self.summary = summary or ColumnSummary()
         self._held = inputs(data.probe()) if data.in_memory else None
 
     def map(self, function: Callable[..., T]) -> list[T]:
@@ -51,10 +53,10 @@ class Sample:
 
     def range(self) -> tuple[float, float]:
         """The least and the greatest value."""
-        if "range" not in self.memo:
+        if self.summary.range is None:
             lows, highs = zip(*self.map(lambda x, *_: (x.min(), x.max())), strict=True)
-            self.memo["range"] = float(min(lows)), float(max(highs))
-        return self.memo["range"]
+            self.summary.range = float(min(lows)), float(max(highs))
+        return self.summary.range
 
     def moments(self) -> tuple[int, float, float]:
         """The count, the mean, and the sum of squares about the mean."""

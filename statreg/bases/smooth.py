@@ -50,9 +50,8 @@ class Smooth(Basis):
     def fields(self, inputs: int) -> list[str]:
         raise NotImplementedError
 
-    @property
-    def reach(self) -> float:  # type: ignore[override]
-        return np.inf if all(axis.period for axis in self.axes) else Basis.reach
+    def reaches(self, inputs: int) -> list[float]:
+        return [np.inf if axis.period else self.reach for axis in self.axes]
 
     @property
     def row_cost(self) -> int:

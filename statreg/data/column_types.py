@@ -166,6 +166,13 @@ def categorised(series: pd.Series, fitted: ColumnType, name: str) -> pd.Series:
     return pd.Series(pd.Categorical.from_codes(codes[labels.codes], dtype=dtype), series.index)
 
 
+def sorted_levels(levels: list[Any]) -> list[Any]:
+    try:
+        return sorted(levels)
+    except TypeError:
+        return sorted(levels, key=str)
+
+
 def merged_order(orders: Sequence[Sequence[Any]]) -> list[Any]:
     """One order of the categories that partitions declare, which agrees with each of theirs.
 

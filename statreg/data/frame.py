@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
-import sys
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from copy import copy
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Protocol, TypeVar
+from zlib import crc32
 
 import numpy as np
 import pandas as pd
 
 from statreg.data import column_types as schema
-from statreg.data import columns
-from statreg.data import narwhals_frames as foreign
+from statreg.data import columns, narwhals_frames
 from statreg.data.column_types import ColumnType
 from statreg.data.columns import Labels
 from statreg.data.hints import no_such_column
-from statreg.data.snapshot import Unread, copies_on_write
 from statreg.errors import InputError
 from statreg.linalg import Array
 
 T = TypeVar("T")
 
+# Past this many, columns are read as one array.
 _MANY_COLUMNS = 100
+_COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 
 
 class Table(Protocol):
@@ -57,6 +58,16 @@ class Table(Protocol):
         """This data with one more column."""
 
 
+@dataclass
+class ColumnSummary:
+    """What bases have worked out from some columns, for others on the same columns to use."""
+
+    range: tuple[float, float] | None = None
+    # Each part's nodes and weights, which serve polynomials up to `degree`.
+    quadrature: Sequence[tuple[Array, Array]] = ()
+    degree: int = 0
+
+
 class Frame:
     """A pandas, polars or Arrow frame, or a dict of arrays. `hold` makes it a snapshot."""
 
@@ -66,8 +77,7 @@ class Frame:
         self._series: dict[str, pd.Series] = {}
         self._values: dict[str, Array | Labels] = {}
         self._types: dict[str, ColumnType] = {}
-        # What is slow to work out again: the user's own functions, and what bases share.
-        self.memo: dict[Any, Any] = {}
+        self._forget()
         self._index: pd.Index | None = None
         self._native: Any
         self._unread: Unread | None = None
@@ -84,13 +94,20 @@ class Frame:
             )
             self._native.columns = _plain_index(self.names)
         else:
-            self._native = foreign.wrapped(data)
+            self._native = narwhals_frames.wrapped(data)
             dtypes = self._native.collect_schema()
             self.names = tuple(dtypes.names())
             self.nested = {name for name, dtype in dtypes.items() if dtype.is_nested()}
         self._places = {name: place for place, name in enumerate(self.names)}
         levels = data.index.names if self.is_pandas else ()
         self.index_names = tuple(n for n in levels if isinstance(n, str) and n not in self._places)
+
+    def _forget(self) -> None:
+        """Start afresh on what is kept because it is slow to work out again."""
+        self._labels: dict[str, Labels] = {}
+        # What the user's functions gave, by the node that calls each.
+        self.call_results: dict[object, Any] = {}
+        self.summaries: dict[tuple[str, ...], ColumnSummary] = {}
 
     @property
     def index(self) -> pd.Index:
@@ -127,7 +144,7 @@ class Frame:
             for name, values in self._values.items()
             if isinstance(values, Labels) and not values.declared
         }
-        self.memo = {}
+        self._forget()
         counts = Counter(() if self._is_lazy else self.names)
         unread = [name for name in counts if counts[name] == 1 and name not in self._series]
         self._unread = Unread(self._native, unread)
@@ -188,7 +205,7 @@ class Frame:
         chosen = self._native.select(*names, *earlier)
         chosen = chosen.collect() if lazy else chosen
         for name in chosen.columns:
-            series, labels = foreign.to_pandas(self._column(chosen, name))
+            series, labels = narwhals_frames.to_pandas(self._column(chosen, name))
             if name in earlier and not series.equals(self._series[name]):
                 message = "the lazy frame gives other rows each time it runs. Collect it first."
                 raise InputError(message)
@@ -217,9 +234,9 @@ class Frame:
         values = self.values(name) if series.dtype.kind == "O" else None
         if isinstance(values, Labels):
             return values
-        if name not in self.memo:
-            self.memo[name] = columns.as_labels(series, name)
-        return self.memo[name]
+        if name not in self._labels:
+            self._labels[name] = columns.as_labels(series, name)
+        return self._labels[name]
 
     def with_column(self, name: str, values: Any) -> Frame:
         """Add or replace a column. A Series is aligned by index, and anything else by position."""
@@ -243,7 +260,8 @@ class Frame:
             name: columns.dense(pd.Series(array, self.index, copy=True)),
         }
         other._values = {key: value for key, value in self._values.items() if key != name}
-        other._types, other.memo = {}, {}
+        other._types = {}
+        other._forget()
         return other
 
     def take(self, positions: Array, names: Iterable[str] | None = None) -> Frame:
@@ -257,7 +275,8 @@ class Frame:
         }
         # Some rows of an object column may not show its type.
         other._types = dict(self._types)
-        other._native, other._places, other.memo = None, {}, {}
+        other._native, other._places = None, {}
+        other._forget()
         return other
 
     def map(self, function: Callable[[Frame], T]) -> list[T]:
@@ -280,13 +299,10 @@ def _plain_index(names: tuple[str, ...]) -> pd.Index:
 
 
 def as_table(data: Any) -> Table:
-    """The user's data as a `Frame`, or as `Partitions` if it is a Dask frame."""
-    dask = sys.modules.get("dask.dataframe")
-    if dask is None or not isinstance(data, dask.DataFrame):
-        return data if isinstance(data, Frame) else Frame(data)
-    from statreg.data.partitions import Partitions
+    """Old home."""
+    from statreg.data import partitions
 
-    return Partitions(data)
+    return partitions.as_table(data)
 
 
 def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
@@ -295,3 +311,46 @@ def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
         return pd.DataFrame([dict(data)] if scalars and data else dict(data))
     except ValueError as error:
         raise InputError(f"the dict's values must be columns of one length: {error}") from error
+
+
+def copies_on_write() -> bool:
+    """Whether pandas itself keeps a shallow copy safe from edits."""
+    return _COPIES_ON_WRITE or pd.options.mode.copy_on_write is True
+
+
+class Unread:
+    """Columns that a fit has not read, in memory that the user can still write to.
+
+    `with_cov(Cluster("firm"))` reads such a column long after the fit. To copy them all would
+    double a wide frame, so numbers are only checksummed, and a change is refused.
+    """
+
+    def __init__(self, native: Any, names: Collection[str]) -> None:
+        self._checksums: dict[str, int] = {}
+        self._copies: dict[str, pd.Series] = {}
+        if isinstance(native, pd.DataFrame):
+            for name in names:
+                series = native[name]
+                if isinstance(series.dtype, np.dtype) and series.dtype != object:
+                    self._checksums[name] = _checksum(series.to_numpy())
+                else:
+                    self._copies[name] = series.copy()
+        elif names:
+            for name in narwhals_frames.may_view_numpy(native, names):
+                self._checksums[name] = _checksum(native[name].to_numpy())
+
+    def column(self, native: Any, name: str) -> Any:
+        """A column with the values that it had."""
+        if name in self._copies:
+            return self._copies[name]
+        column = native[name]
+        if name in self._checksums and _checksum(column.to_numpy()) != self._checksums[name]:
+            raise InputError(
+                f"column {name!r} has been changed since the fit, which did not use it and so "
+                "kept no copy. Pass its values in place of its name, or fit again."
+            )
+        return column
+
+
+def _checksum(values: Array) -> int:
+    return crc32(np.ascontiguousarray(values).view(np.uint8).data)

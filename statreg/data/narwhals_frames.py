@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
@@ -15,8 +16,6 @@ from statreg.linalg import Array
 
 def wrapped(data: Any) -> Any:
     """The data as a narwhals frame."""
-    import narwhals as nw
-
     try:
         frame = nw.from_native(data)
     except TypeError as error:
@@ -30,7 +29,6 @@ def wrapped(data: Any) -> Any:
 
 def may_view_numpy(frame: Any, names: Collection[str]) -> list[str]:
     """Those of these columns that polars or Arrow may have taken from NumPy with no copy."""
-    import narwhals as nw
 
     def is_in_numpy(dtype: Any) -> bool:
         is_whole = dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)
@@ -42,8 +40,6 @@ def may_view_numpy(frame: Any, names: Collection[str]) -> list[str]:
 
 def to_pandas(column: Any) -> tuple[pd.Series, Labels | None]:
     """A narwhals column as a Series; and if it is text, as labels too."""
-    import narwhals as nw
-
     if column.dtype != nw.String:
         return _series(column), None
     codes, texts = _encoded(column)
@@ -52,8 +48,6 @@ def to_pandas(column: Any) -> tuple[pd.Series, Labels | None]:
 
 
 def _series(column: Any) -> pd.Series:
-    import narwhals as nw
-
     dtype = column.dtype
     if dtype.is_nested():
         message = f"column {column.name!r} holds lists or other containers."
@@ -76,8 +70,6 @@ def _series(column: Any) -> pd.Series:
 
 def _categorical(column: Any, order: Any) -> pd.Series:
     """Categories in their declared order, or else sorted, as pandas sorts them."""
-    import narwhals as nw
-
     if column.implementation.is_pyarrow():
         series = column.to_native().to_pandas()
     else:
@@ -90,8 +82,6 @@ def _categorical(column: Any, order: Any) -> pd.Series:
 
 def _encoded(column: Any) -> tuple[Array, list[str]]:
     """Codes and distinct texts, found natively: a Python string for each row is far slower."""
-    import narwhals as nw
-
     column = column.cast(nw.String)
     texts = column.unique(maintain_order=True).drop_nulls().to_list()
     if not texts:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Collection
 from copy import copy
 from functools import partial, reduce
@@ -12,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from statreg.data.column_types import merged_order
-from statreg.data.frame import Frame
+from statreg.data.frame import Frame, Table
 from statreg.errors import InputError
 from statreg.linalg.blocks import add, spans, spread
 from statreg.linalg.threads import as_worker, one_blas_thread
@@ -31,7 +32,7 @@ class Partitions:
 
     def __init__(self, data: Any) -> None:
         self._data = data.copy()
-        self._schema = Frame(data._meta)
+        self._schema = Frame(_empty(data))
         self.names, self.index_names = self._schema.names, self._schema.index_names
         self._keys = dict(zip(self.names, data.columns, strict=True))
         self.selected: tuple[str, ...] = ()
@@ -57,20 +58,13 @@ class Partitions:
 
     def with_column(self, name: str, values: Any) -> Partitions:
         """Add a Dask Series as a column."""
-        import dask.dataframe as dd
-        from dask.dataframe.dask_expr._expr import are_co_aligned
-
-        data = self._data
-        # Dask would match any other Series by label, and labels repeat from file to file.
-        if not isinstance(values, dd.Series) or not (
-            are_co_aligned(data.expr, values.expr)
-            or (data.known_divisions and data.divisions == values.divisions)
-        ):
+        # Labels repeat from file to file, so a match by label would be wrong.
+        if not _has_same_rows(self._data, values):
             raise InputError(
                 f"{name} cannot be matched with the rows of a Dask frame. Pass a column's name, "
                 "or a Dask Series that was computed from the same frame."
             )
-        other = Partitions(data.assign(**{name: values}))
+        other = Partitions(self._data.assign(**{name: values}))
         other.names = self.names
         if name not in self.selected:
             other.selected, other._projected = self.selected, self._projected
@@ -96,7 +90,7 @@ class Partitions:
 
     def lazily(self, work: Callable[[Frame], Any], names: list[str] | None) -> Any:
         """What `work` gives for each partition: a lazy Series, or a frame of the named columns."""
-        index = self._projected._meta.index
+        index = _empty(self._projected).index
         meta = pd.DataFrame(np.empty((0, len(names or ()))), index, names)
         meta = pd.Series(np.empty(0), index) if names is None else meta
         task = _Task(lambda frame, _: work(frame) if len(frame) else meta)
@@ -115,6 +109,34 @@ class Partitions:
                 raise InputError("the data has no rows.")
             self._probe = Frame({name: _joined([p[name] for p in parts]) for name in self.selected})
         return self._probe
+
+
+def as_table(data: Any) -> Table:
+    """The user's data as a `Frame`, or as `Partitions` if it is a Dask frame."""
+    dask = sys.modules.get("dask.dataframe")
+    if dask is not None and isinstance(data, dask.DataFrame):
+        return Partitions(data)
+    return data if isinstance(data, Frame) else Frame(data)
+
+
+def _has_same_rows(data: Any, values: Any) -> bool:
+    """Whether Dask pairs a Series with the frame partition by partition, and not by label."""
+    import dask.dataframe as dd
+
+    if not isinstance(values, dd.Series):
+        return False
+    try:
+        # Nothing is computed. This is the public method that refuses a Series of another origin.
+        data.shuffle(on=values, shuffle_method="tasks")
+    except TypeError:
+        return data.known_divisions and data.divisions == values.divisions
+    return True
+
+
+def _empty(data: Any) -> pd.DataFrame:
+    from dask.dataframe.utils import make_meta
+
+    return make_meta(data)
 
 
 def refuse_dask(job: str) -> NoReturn:

@@ -4,27 +4,30 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from statreg.bases import numbered
 from statreg.data.column_types import ColumnType
 from statreg.data.columns import Labels
 from statreg.data.frame import Frame, Table
+from statreg.data.hints import level_warning
 from statreg.data.partitions import Partitions
 from statreg.design import coding
 from statreg.design.layout import Design
 from statreg.design.partitioned import PartitionedRows
-from statreg.design.scan import DataScan, ModelVariables, ResponseCheck, RowCounts
+from statreg.design.rows import Rows
+from statreg.design.scan import DataScan, ModelVariables, ResponseCheck, total_row_warning
 from statreg.design.source import ModelRows
-from statreg.design.totals import total_row_warning
-from statreg.design.variables import Variable
+from statreg.design.variables import RowCounts, Variable
 from statreg.errors import InputError
 from statreg.formula.binding import Binder, Learnt
 from statreg.formula.factor_expr import FactorExpr
 from statreg.formula.factors import Presence
-from statreg.formula.nodes import Arithmetic, Expansion, UserCall
+from statreg.formula.nodes import Arithmetic, Expansion, Node, UserCall
 from statreg.formula.parse import Formula, parse
 
 __all__ = ["WEIGHTS", "RowCounts", "build", "rebuild"]
@@ -33,6 +36,10 @@ __all__ = ["WEIGHTS", "RowCounts", "build", "rebuild"]
 WEIGHTS = "weights="
 # Wider designs wait for their cross-products until their size has been checked.
 _MOST_EARLY_COLUMNS = 500
+_FLOAT32_ROUNDING = 2.0**-24
+
+# A variable's `levels` and `fields`.
+Shape = tuple[Any, Any]
 
 
 def build(
@@ -45,7 +52,7 @@ def build(
     required: Sequence[str] = (),
     drop_missing: bool = True,
 ) -> tuple[ModelRows, RowCounts]:
-    """The model's rows, as a source of blocks with its `design`, and their census.
+    """The model's rows, as a source of blocks with its `design`, and their counts.
 
     Rows must also have a value in the `required` columns, such as those that name clusters.
     """
@@ -58,37 +65,53 @@ def build(
             raise InputError("the data has no rows.")
         data.hold()
     binder = Binder(data, scope)
-    needs = _needs(parsed, binder, data, weights, required, check)
-    sized = partial(Design, parsed, needs.response, needs.predictors, needs.offsets, binder.learnt)
+    nodes = _bound(parsed, binder)
+    types = _column_types(parsed, nodes, data)
+    outline = data.outline()
+    shapes = [
+        _shape(node, data.probe() if isinstance(node, UserCall) else outline)
+        for node in nodes[: 1 + len(parsed.factors)]
+    ]
+    response, predictors, offsets = _variables(parsed, nodes, shapes, types, binder.learnt)
+    if response.fields is not None:
+        raise InputError(f"the response {response.label} must be one column.")
+    present = [Variable.of_column(name, levels=[]) for name in required]
+    present += [Variable(name, Presence(name), (name,), []) for name in parsed.removed]
+    weighting = Variable.of_column(weights) if weights else None
+    variables = ModelVariables(response, predictors, offsets, weighting, tuple(present), check)
 
-    def settled(scan: DataScan) -> Design:
-        scan.row_counts.check(drop_missing)
-        for factor, seen in zip(needs.factors, scan.seen, strict=True):
-            seen.teach(factor, scan.row_counts)
-        if levels := needs.response.levels:
-            # The response's reference level is the failure, so it goes first.
-            first = coding.reference_level(Design.contrasts(needs.response), levels)
-            coding.check(needs.response.label, Design.contrasts(needs.response), levels)
-            levels.sort(key=lambda level: level not in first)
-        return sized(scan.row_counts.used)
+    def learnt_from(scan: DataScan) -> tuple[Design, RowCounts]:
+        counts = scan.row_counts
+        counts.check(drop_missing)
+        factors = {}
+        for factor, seen in zip(variables.factors, scan.seen, strict=True):
+            factors[factor] = replace(factor, levels=seen.in_order(factor, counts.used))
+            counts = counts.with_warnings(level_warning(seen.name, tuple(seen.levels)))
+        y, *xs = (factors.get(variable, variable) for variable in (response, *predictors))
+        return Design(parsed, _failure_first(y), xs, offsets, binder.learnt, counts.used), counts
 
     rows: ModelRows
     if isinstance(data, Partitions):
         # With no levels to learn, the columns are known before the rows are seen.
-        early = None if needs.factors else sized(0)
+        early = (
+            None
+            if variables.factors
+            else Design(parsed, response, predictors, offsets, binder.learnt, 0)
+        )
         early = early if early and len(early.names) <= _MOST_EARLY_COLUMNS else None
-        scan = data.sum(partial(needs.scan_partition, early))
+        scan = data.sum(partial(variables.scan_partition, early))
         assert scan is not None
-        rows = PartitionedRows(settled(scan), data, needs, scan)
+        design, counts = learnt_from(scan)
+        rows = PartitionedRows(design, data, variables, scan)
     else:
-        scan, values, row_mask = needs.scan(data.probe())
-        rows = needs.rows(settled(scan), data.probe(), values, row_mask)
-        scan.row_counts.warnings += filter(None, [total_row_warning(rows)])
-    outline = data.outline()
+        scan, readings = variables.scan(data.probe())
+        design, counts = learnt_from(scan)
+        rows = Rows(design, data.probe(), readings)
+        counts = counts.with_warnings(total_row_warning(rows))
     if sum(outline.is_float32(code.bare) for code in parsed.factors if code.bare) > 1:
         # One may be computed from the others, and differ from them by float32's rounding alone.
-        rows.rounding = 2.0**-24
-    return rows, scan.row_counts
+        rows.rounding = _FLOAT32_ROUNDING
+    return rows, counts
 
 
 def _index_levels_in(formula: Any, data: Table) -> list[str]:
@@ -101,83 +124,64 @@ def _index_levels_in(formula: Any, data: Table) -> list[str]:
 
 
 def rebuild(
-    formula: Formula,
-    learnt: Learnt,
-    shapes: Sequence[tuple[Any, Any]],
-    types: Mapping[str, ColumnType],
-    size: int,
+    formula: Formula, learnt: Learnt, shapes: list[Shape], types: dict[str, ColumnType], size: int
 ) -> Design:
-    """The same design with no data, from each variable's `(levels, fields)`, response first."""
-    binder = Binder(None, learnt.scope, learnt)
-    variables = [_variable(formula.response, binder, whole=True)]
-    variables += [_variable(code, binder) for code in formula.factors]
-    for variable, shape in zip(variables, shapes, strict=True):
-        variable.levels, variable.fields = shape
-    offsets = [_variable(code, binder, whole=True) for code in formula.offsets]
-    _give_types([*variables, *offsets], types)
-    return Design(formula, variables[0], variables[1:], offsets, learnt, size)
+    """The same design with no data, from the shapes of the response and the predictors."""
+    nodes = _bound(formula, Binder(None, learnt.scope, learnt))
+    return Design(formula, *_variables(formula, nodes, shapes, types, learnt), learnt, size)
 
 
-def _needs(
-    formula: Formula,
-    binder: Binder,
-    data: Table,
-    weights: str | None,
-    required: Sequence[str],
-    check: ResponseCheck,
-) -> ModelVariables:
-    response = _variable(formula.response, binder, whole=True)
-    predictors = [_variable(code, binder) for code in formula.factors]
-    offsets = [_variable(code, binder, whole=True) for code in formula.offsets]
-    variables = [response, *predictors, *offsets]
-    _give_types(variables, _column_types(variables, data))
-    outline = data.outline()
-    for variable in (response, *predictors):
-        node = variable.node
-        if isinstance(node, Expansion):
-            variable.fields = node.basis.fields(len(node.args))
-            continue
-        values = node.values(data.probe() if isinstance(node, UserCall) else outline)
-        if isinstance(values, Labels):
-            variable.levels = []
-        elif values.ndim > 1:
-            variable.fields = [str(place) for place in range(values.shape[1])]
-    if response.fields is not None:
-        raise InputError(f"the response {response.label} must be one column.")
-    present = [Variable.of_column(name, levels=[]) for name in required]
-    present += [Variable(name, Presence(name), (name,), []) for name in formula.removed]
-    return ModelVariables(
-        response,
-        predictors,
-        offsets,
-        Variable.of_column(weights) if weights else None,
-        tuple(present),
-        check,
-    )
+def _bound(formula: Formula, binder: Binder) -> list[Node]:
+    """The nodes of `formula.codes`. Only a predictor's basis is expanded block by block."""
+
+    def whole(code: FactorExpr) -> Node:
+        node = binder.bind(code)
+        return Arithmetic(node.text, np.positive, [node]) if isinstance(node, Expansion) else node
+
+    response = whole(formula.response)
+    return [response, *map(binder.bind, formula.factors), *map(whole, formula.offsets)]
 
 
-def _column_types(variables: list[Variable], data: Table) -> dict[str, ColumnType]:
-    outline = data.outline()
-    types = {name: outline.type_of(name) for variable in variables for name in variable.columns}
-    for name in {name for v in variables if v.is_computed for name in v.columns}:
+def _column_types(formula: Formula, nodes: list[Node], data: Table) -> dict[str, ColumnType]:
+    outline, pairs = data.outline(), zip(formula.codes, nodes, strict=True)
+    types = {name: outline.type_of(name) for code in formula.codes for name in code.columns}
+    for name in {name for code, node in pairs if node.is_computed for name in code.columns}:
         if types[name].kind == "categorical":
             # A Dask frame's outline may lack categories that its partitions declare.
             types[name] = types[name].with_categories(data.probe().series(name))
     return types
 
 
-def _give_types(variables: list[Variable], types: Mapping[str, ColumnType]) -> None:
-    for variable in variables:
-        variable.types = {name: types[name] for name in variable.columns if name in types}
+def _shape(node: Node, frame: Frame) -> Shape:
+    if isinstance(node, Expansion):
+        return None, node.basis.fields(len(node.args))
+    values = node.values(frame)
+    if isinstance(values, Labels):
+        return [], None
+    return None, numbered(values.shape[1], first=0) if values.ndim > 1 else None
 
 
-def _variable(code: FactorExpr, binder: Binder, whole: bool = False) -> Variable:
-    """A factor's variable. With `whole`, a basis is expanded at once and not block by block."""
-    node = binder.bind(code)
-    if whole and isinstance(node, Expansion):
-        node = Arithmetic(node.text, np.positive, [node])
-    variable = Variable(code.label, node, code.columns)
-    if code.tree is not None and binder.learnt.whole_column:
-        written = code.text(code.tree)
-        variable.may_make_gaps = any(text in written for text in binder.learnt.whole_column)
-    return variable
+def _variables(
+    formula: Formula,
+    nodes: list[Node],
+    shapes: list[Shape],
+    types: dict[str, ColumnType],
+    learnt: Learnt,
+) -> tuple[Variable, list[Variable], list[Variable]]:
+    """The response, the predictors and the offsets."""
+    variables, shapes = [], shapes + [(None, None)] * len(formula.offsets)
+    for code, node, shape in zip(formula.codes, nodes, shapes, strict=True):
+        gaps = any(code.tree and text in code.text(code.tree) for text in learnt.whole_column)
+        own = {name: types[name] for name in code.columns if name in types}
+        variables.append(Variable(code.label, node, code.columns, *shape, gaps, own))
+    stop = 1 + len(formula.factors)
+    return variables[0], variables[1:stop], variables[stop:]
+
+
+def _failure_first(response: Variable) -> Variable:
+    """A response's reference level is the failure, so it goes first."""
+    if not (levels := response.levels):
+        return response
+    first = coding.reference_level(Design.contrasts(response), levels)
+    coding.check(response.label, Design.contrasts(response), levels)
+    return replace(response, levels=sorted(levels, key=lambda level: level not in first))

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from formulaic import ModelSpec, SimpleFormula
+from formulaic.formula import OrderingMethod
 from formulaic.parser.types import Factor, Term
 from formulaic.transforms.contrasts import (
     Contrasts,
@@ -32,8 +33,8 @@ from statreg.linalg import Array
 
 _TREATMENT = TreatmentContrasts()
 _MOST_DENSELY_CODED = 5_000
-_MOST_POLYNOMIAL = 95
-_MOST_CROSSED = 8
+_MOST_POLYNOMIAL = 95  # R's limit
+_MOST_CROSSED = 8  # formulaic's work grows with the subsets of a term's factors
 
 # The variables that one run of columns multiplies, each with whether its coding is reduced.
 Scoped = tuple[tuple[int, bool], ...]
@@ -103,7 +104,10 @@ def _codings(shape: tuple[tuple[int, ...], ...]) -> list[list[Scoped]]:
     terms = [Term([Factor(f"v{v}", eval_method="lookup") for v in term] or one) for term in shape]
     level = pd.Categorical(["a"], categories=["a", "b"])
     placeholder = pd.DataFrame({f"v{v}": level for term in shape for v in term})
-    spec = ModelSpec(formula=SimpleFormula(terms, _ordering="none"), output="numpy")
+    formula = SimpleFormula([])
+    formula.ordering = OrderingMethod.NONE
+    formula.extend(terms)
+    spec = ModelSpec(formula=formula, output="numpy")
     return [
         [tuple((int(f.factor.expr[1:]), f.reduced) for f in run.factors) for run in runs]
         for _, runs, _ in spec.get_model_matrix(placeholder).model_spec.structure

@@ -24,11 +24,13 @@ from statreg.errors import InputError
 from statreg.formula.binding import Learnt
 from statreg.formula.nodes import Categories, Expansion
 from statreg.formula.parse import Formula
+from statreg.formula.text import backticked
 from statreg.linalg import Array
 from statreg.linalg.matrix import Matrix, as_array, row_products
 
 # A factor's columns are stored sparse when it has more than these columns and cells.
 _DENSE_WIDTH, _DENSE_CELLS = 8, 100_000
+# A factor with this many columns is eliminated before the others are factorised.
 _LEAST_ABSORBED = 100
 
 
@@ -231,8 +233,9 @@ class Design:
         culprits = [v for v in self.variables if v.label in twice and v.label in v.columns]
         if not culprits:
             raise InputError(f"two columns would both be named {min(twice)!r}. Rename one.")
-        for variable in culprits:
-            variable.label = f"`{variable.label}`"
+        self.variables = [
+            replace(v, label=backticked(v.label)) if v in culprits else v for v in self.variables
+        ]
         self._lay_out()
 
     @staticmethod

@@ -13,9 +13,8 @@ import numpy as np
 from statreg.bases.sample import Sample
 from statreg.data.frame import Frame
 from statreg.data.partitions import Partitions, refuse_dask
-from statreg.design.clusters import ClusterSums
 from statreg.design.layout import Design
-from statreg.design.products import Products
+from statreg.design.partition_sums import ClusterSums, Products
 from statreg.design.rows import Rows
 from statreg.design.scan import DataScan, ModelVariables
 from statreg.design.source import ModelRows, NewResponse, Ranges
@@ -32,12 +31,12 @@ class _Reader:
     """All that a worker needs to make rows of a partition. It holds no data."""
 
     design: Design
-    needs: ModelVariables
+    variables: ModelVariables
     # Each change of response, with the design that it was written for.
     changes: tuple[tuple[Design, NewResponse], ...] = ()
 
     def __call__(self, frame: Frame, first: int = 0) -> Rows:
-        weights, required = self.needs.weights, self.needs.required
+        weights, required = self.variables.weights, self.variables.required
         rows = Rows.of(
             self.design, frame, response=True, weights=weights, required=required, first=first
         )
@@ -56,10 +55,10 @@ class PartitionedRows(ModelRows):
     frame: Partitions
 
     def __init__(
-        self, design: Design, frame: Partitions, needs: ModelVariables, scan: DataScan
+        self, design: Design, frame: Partitions, variables: ModelVariables, scan: DataScan
     ) -> None:
         self.frame, self.n, self.centre = frame, scan.row_counts.used, 0.0
-        self._reader = _Reader(design, needs)
+        self._reader = _Reader(design, variables)
         self._starts = [0, *accumulate(scan.counts)]
         self._ranges, self._products = scan.ranges, scan.products
         self._adopt(design)
@@ -78,10 +77,11 @@ class PartitionedRows(ModelRows):
     def sums(self, designs: list[Design], function: Callable[[int, Block], T]) -> list[T]:
         return list(self._pass(lambda rows: tuple(rows.sums(designs, function))))
 
-    def learn_shift(self) -> None:
-        products = self._products or self._pass(Products)
-        self.shift[:], self.centre = products.shift, products.centre
-        self.memo["cross_products"], self._products = products.sums, None
+    def with_learnt_shift(self) -> Self:
+        products = self._products or self._pass(Products.of)
+        other = self.with_design(self.design.with_shift(products.shift))
+        other.centre, other._products = products.centre, None
+        return other.with_cross_products(products.sums)
 
     def with_response(self, change: NewResponse) -> Self:
         other = self.fresh()
@@ -108,7 +108,7 @@ class PartitionedRows(ModelRows):
 
     def input_sample(self, place: int, chosen: slice = slice(None)) -> Sample:
         read = self._reader
-        return Sample(self.frame, lambda part: read(part).inputs_of(place)[chosen], {})
+        return Sample(self.frame, lambda part: read(part).inputs_of(place)[chosen])
 
     def ranges(self) -> Ranges:
         return self._ranges

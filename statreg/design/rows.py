@@ -14,7 +14,7 @@ from statreg.bases.sample import Sample
 from statreg.data.frame import Frame
 from statreg.design.layout import Design
 from statreg.design.source import ModelRows, NewResponse, Ranges
-from statreg.design.variables import RowMask, Variable, numeric_inputs, ranges_of, screen
+from statreg.design.variables import Readings, Variable, numeric_inputs, ranges_of
 from statreg.errors import InputError, counted
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, Held, Source, added, at, spans, spread
@@ -25,44 +25,38 @@ T = TypeVar("T")
 # A block of this many cells stays in the processor's cache while it is used.
 _BLOCK_CELLS = 500_000
 _LEAST_BLOCK_ROWS = 4096
+# Blocks are kept between passes up to this size, or the next if they are slow to make.
 _HELD_CELLS = 8_000_000
 _COSTLY_HELD_CELLS = 100_000_000
+# A shift need only be near the mean, so a few rows give it.
+_SHIFT_ROWS = 256
+_MEAN_ROUNDING = 1e-14
 
 
 class Rows(ModelRows):
     """The rows of `frame` that `row_mask` keeps.
 
-    `values` holds what `Variable.read` gave, for every row of the frame; numeric columns stay
-    views of the frame's memory. `first` counts the model's rows in earlier frames.
+    Numeric columns stay views of its memory. `first` counts the model's rows in earlier frames.
     """
 
     frame: Frame
 
-    def __init__(
-        self,
-        design: Design,
-        frame: Frame,
-        values: dict[Variable, tuple[Any, ...]],
-        row_mask: RowMask,
-        weights: Array | None = None,
-        first: int = 0,
-    ) -> None:
-        self.frame, self.row_mask, self.first = frame, row_mask, first
-        self.positions = row_mask.positions
-        self.n = len(frame) if self.positions is None else len(self.positions)
+    def __init__(self, design: Design, frame: Frame, readings: Readings, first: int = 0) -> None:
+        values, weights, self.row_mask = readings
+        self.frame, self.first, self.centre = frame, first, 0.0
+        self.positions, self.n = self.row_mask.positions, self.row_mask.counts.used
 
         def coded(variable: Variable) -> tuple[Any, ...]:
             if variable.levels is None:
-                return values[variable]
-            return (variable.recoded(values[variable][0], row_mask.rows),)
+                return values[variable.node]
+            return (variable.recoded(values[variable.node][0], self.row_mask.rows),)
 
         self._inputs = [coded(variable) for variable in design.variables]
-        has_response = design.response in values
+        has_response = design.response.node in values
         self._y = coded(design.response)[0] if has_response else np.broadcast_to(np.nan, len(frame))
         self._w: PerRow = 1.0 if weights is None else weights
-        self._offset: PerRow = sum((values[offset][0] for offset in design.offsets), 0.0)
+        self._offset: PerRow = sum((values[v.node][0] for v in design.offsets), 0.0)
         self._adopt(design)
-        self.centre = 0.0
 
     @classmethod
     def of(
@@ -77,11 +71,9 @@ class Rows(ModelRows):
     ) -> Rows:
         """The complete rows of any frame, under a design that is already learnt."""
         variables = [*design.variables, *design.offsets, *required]
-        variables += [design.response] * response + ([weights] if weights else [])
+        variables += filter(None, [design.response if response else None, weights])
         frame.select([column for variable in variables for column in variable.columns])
-        values = {variable: variable.read(frame) for variable in variables}
-        w = values[weights][0] if weights else None
-        return cls(design, frame, values, screen(frame, variables, [*values.values()], w), w, first)
+        return cls(design, frame, Readings.of(frame, variables, weights), first)
 
     def _adopt(self, design: Design) -> None:
         super()._adopt(design)
@@ -96,7 +88,7 @@ class Rows(ModelRows):
         """Some of the rows, under the same design and with no copy of their values."""
         other = self.with_design(self.design)
         other.positions, other.n = self.in_frame(chosen), len(chosen)
-        other.row_mask = RowMask(other.positions)
+        other.row_mask = self.row_mask._replace(positions=other.positions)
         vars(other).pop("index", None)
         return other
 
@@ -149,16 +141,21 @@ class Rows(ModelRows):
         keys = hashes.to_numpy()[self.row_mask.rows]
         return self.sum(lambda b: function(b, keys[b.start - self.first :][: len(b.y)]))
 
-    def learn_shift(self) -> None:
+    def with_learnt_shift(self) -> Self:
+        raw = self.with_design(self.design.with_shift(np.zeros(self.p)))
         if not self.has_intercept:
-            return
+            return raw
         single = self.n <= self._block_rows
-        block = self.whole() if single else self._block(spread(self.n, 256))
-        means = _means(block.X.dense)
+        block = raw.whole() if single else raw._block(spread(self.n, _SHIFT_ROWS))
+        means, shift = _means(block.X.dense), np.zeros(self.p)
         means[0] = 0.0
-        self.shift[~self.design.is_sparse] = means
-        block.X.dense -= means[:, None]
-        self.centre = float(_means((block.y - block.offset)[None])[0])
+        shift[~self.is_sparse] = means
+        other = self.with_design(self.design.with_shift(shift))
+        other.centre = float(_means((block.y - block.offset)[None])[0])
+        if single:  # the block is made already
+            block.X.dense -= means[:, None]
+            other._single = block
+        return other
 
     def _block(self, chosen: Any, exact: bool = False) -> Block:
         rows = self.in_frame(chosen)
@@ -245,7 +242,7 @@ class Rows(ModelRows):
         return tuple(values[self.row_mask.rows] for values in self._inputs[place])
 
     def input_sample(self, place: int, chosen: slice = slice(None)) -> Sample:
-        return Sample(self.frame, lambda _: self.inputs_of(place)[chosen], {})
+        return Sample(self.frame, lambda _: self.inputs_of(place)[chosen])
 
     def numeric_inputs(self) -> Iterator[tuple[str, float, Array]]:
         """Each numeric input's name, how far `predict` may go past its range, and its values."""
@@ -258,4 +255,4 @@ class Rows(ModelRows):
 def _means(columns: Array) -> Array:
     means, firsts = columns.sum(axis=1) / columns.shape[1], columns[:, 0]
     # A constant column must cancel to zeros, and not to the rounding of its mean.
-    return np.where(np.abs(means - firsts) <= 1e-14 * np.abs(firsts), firsts, means)
+    return np.where(np.abs(means - firsts) <= _MEAN_ROUNDING * np.abs(firsts), firsts, means)

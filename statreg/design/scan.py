@@ -2,78 +2,41 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from operator import not_
 from typing import Any
 
+import numpy as np
+
 from statreg import limits
-from statreg.data.column_types import merged_order
+from statreg.data.column_types import merged_order, sorted_levels
 from statreg.data.columns import Labels
 from statreg.data.frame import Frame
-from statreg.data.hints import check_text, level_warning
+from statreg.data.hints import check_text
 from statreg.design.layout import Design
-from statreg.design.products import Products
+from statreg.design.partition_sums import Products
 from statreg.design.rows import Rows
 from statreg.design.source import Ranges
-from statreg.design.variables import RowMask, Variable, ranges_of, screen
-from statreg.errors import InputError, counted, listing
+from statreg.design.variables import Readings, RowCounts, Variable, ranges_of
+from statreg.errors import InputError, listing
 from statreg.formula.nodes import Categories
 from statreg.linalg import PerRow
 from statreg.linalg.blocks import add
 
 # A response check gets its label, its values and the weights. It raises, or returns a warning.
 ResponseCheck = Callable[[str, Any, PerRow], str | None]
-Values = dict[Variable, tuple[Any, ...]]
 
 _UNUSED_KEPT = 100
+# Text is an ID if it has more levels than this, and than this share of the rows.
+_ID_LEVELS, _ID_SHARE = 100, 0.9
+# A total adds at least this many rows, and the file may have rounded it and them apart.
+_FEWEST_ADDED, _TOTAL_ROUNDING = 5, 1e-4
 
 
-@dataclass
-class RowCounts:
-    """What became of the data's rows, and what the user should be told of them."""
-
-    given: int = 0
-    incomplete: int = 0
-    weightless: int = 0
-    missing: dict[str, int] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-
-    @property
-    def used(self) -> int:
-        return self.given - self.incomplete - self.weightless
-
-    def __add__(self, other: RowCounts) -> RowCounts:
-        return RowCounts(
-            self.given + other.given,
-            self.incomplete + other.incomplete,
-            self.weightless + other.weightless,
-            dict(Counter(self.missing) + Counter(other.missing)),
-            self.warnings or other.warnings,
-        )
-
-    def with_warnings(self, *warnings: str | None) -> RowCounts:
-        return replace(self, warnings=[*self.warnings, *filter(None, warnings)])
-
-    def check(self, drop_missing: bool) -> None:
-        if not self.given:
-            raise InputError("the data has no rows.")
-        if self.used and (drop_missing or not self.incomplete):
-            return
-        worst = sorted(self.missing.items(), key=lambda item: -item[1])[:5]
-        where = ", ".join(f"{name!r} in {counted(count, 'row')}" for name, count in worst)
-        if self.used:
-            raise InputError(f"values are missing: {where}. Fill them in, or use missing='drop'.")
-        causes = [f"values are missing: {where}"] if worst else []
-        if self.weightless:
-            causes.append(f"{counted(self.weightless, 'row')} with a weight of zero")
-        raise InputError(f"no rows are left to fit; {'; '.join(causes)}.")
-
-
-@dataclass
-class Seen:
+@dataclass(frozen=True)
+class SeenLevels:
     """The levels that a factor's usable rows hold, and the orders that categoricals declare."""
 
     name: str
@@ -84,49 +47,42 @@ class Seen:
     unused: list[Any]
 
     @classmethod
-    def of(cls, factor: Variable, labels: Labels) -> Seen:
+    def of(cls, factor: Variable, labels: Labels) -> SeenLevels:
         present = (labels.counts() > 0).tolist()
         levels = list(compress(labels.levels, present))
         unused = list(compress(labels.levels, map(not_, present)))[:_UNUSED_KEPT]
         return cls(factor.name, levels, [tuple(labels.levels)] if labels.declared else [], unused)
 
-    def __add__(self, other: Seen) -> Seen:
+    def __add__(self, other: SeenLevels) -> SeenLevels:
         levels = list(dict.fromkeys(self.levels + other.levels))
         if len(levels) > limits.COLUMNS:
             raise _not_a_factor(self.name, f"over {limits.COLUMNS:,} distinct values")
         declared = list(dict.fromkeys(self.declared + other.declared))
-        return Seen(self.name, levels, declared, self.unused or other.unused)
+        return SeenLevels(self.name, levels, declared, self.unused or other.unused)
 
-    def teach(self, factor: Variable, row_counts: RowCounts) -> None:
-        """Give the factor its levels, in order."""
+    def in_order(self, factor: Variable, nobs: int) -> list[Any]:
+        """The factor's levels, if they are fit to be a factor's."""
         levels, node = self.levels, factor.node
         if not self.declared and not isinstance(node, Categories):
             check_text(factor.label, levels, self.unused)
-        if len(levels) > max(100, 0.9 * row_counts.used):
-            count = f"{len(levels):,} distinct values in {row_counts.used:,} rows"
-            raise _not_a_factor(self.name, count)
+        if len(levels) > max(_ID_LEVELS, _ID_SHARE * nobs):
+            raise _not_a_factor(self.name, f"{len(levels):,} distinct values in {nobs:,} rows")
         order = node.levels if isinstance(node, Categories) else None
         if order is None and self.declared:
             declared = merged_order(self.declared)
             # A partition may hold plain text where the others hold a categorical.
             order = declared if set(levels).issubset(declared) else None
-        factor.levels = self._ordered(order)
+        listed = set(levels if order is None else order)
+        if stray := [level for level in levels if level not in listed]:
+            raise InputError(f"{self.name!r} holds {listing(stray)}, which levels= leaves out.")
         if len(levels) < 2:
             raise InputError(
                 f"{self.name!r} has only one level, {listing(levels)}, in the rows that are used. "
                 "Leave it out."
             )
-        row_counts.warnings += filter(None, [level_warning(self.name, tuple(levels))])
-
-    def _ordered(self, order: list[Any] | None) -> list[Any]:
         if order is None:
-            try:
-                return sorted(self.levels)
-            except TypeError:
-                return sorted(self.levels, key=str)
-        present, listed = set(self.levels), set(order)
-        if stray := [level for level in self.levels if level not in listed]:
-            raise InputError(f"{self.name!r} holds {listing(stray)}, which levels= leaves out.")
+            return sorted_levels(levels)
+        present = set(levels)
         return [level for level in dict.fromkeys(order) if level in present]
 
 
@@ -137,12 +93,12 @@ def _not_a_factor(name: str, count: str) -> InputError:
     )
 
 
-@dataclass
+@dataclass(frozen=True)
 class DataScan:
-    """What some rows hold. The surveys of partitions add, in row order."""
+    """What some rows hold. The scans of partitions add, in row order."""
 
     row_counts: RowCounts
-    seen: tuple[Seen, ...]
+    seen: tuple[SeenLevels, ...]
     # The rest is for partitions, which would take another pass to give it later.
     counts: list[int]
     ranges: Ranges = field(default_factory=dict)
@@ -177,33 +133,51 @@ class ModelVariables:
     def factors(self) -> list[Variable]:
         return [v for v in (self.response, *self.predictors) if v.levels is not None]
 
-    def scan(self, frame: Frame) -> tuple[DataScan, Values, RowMask]:
+    def scan(self, frame: Frame) -> tuple[DataScan, Readings]:
         variables = [self.response, *self.predictors, *self.offsets]
         variables += [*filter(None, [self.weights]), *self.required]
-        values = {variable: variable.read(frame) for variable in variables}
-        weights = values[self.weights][0] if self.weights else None
-        row_mask = screen(frame, variables, [*values.values()], weights)
-        row_counts = RowCounts(
-            len(frame), row_mask.incomplete, row_mask.weightless, row_mask.missing
-        )
-        if row_counts.used and self.response.levels is None:
-            y = values[self.response][0][row_mask.rows]
-            w = 1.0 if weights is None else weights[row_mask.rows]
-            row_counts.warnings += filter(None, [self.check(self.response.label, y, w)])
-        seen = tuple(Seen.of(v, values[v][0][row_mask.rows]) for v in self.factors)
-        return DataScan(row_counts, seen, [row_counts.used]), values, row_mask
-
-    def rows(self, design: Design, frame: Frame, values: Values, row_mask: RowMask) -> Rows:
-        weights = values[self.weights][0] if self.weights else None
-        return Rows(design, frame, values, row_mask, weights)
+        values, weights, row_mask = readings = Readings.of(frame, variables, self.weights)
+        rows, counts = row_mask.rows, row_mask.counts
+        if counts.used and self.response.levels is None:
+            y, w = values[self.response.node][0][rows], 1.0 if weights is None else weights[rows]
+            counts = counts.with_warnings(self.check(self.response.label, y, w))
+        seen = tuple(SeenLevels.of(v, values[v.node][0][rows]) for v in self.factors)
+        return DataScan(counts, seen, [counts.used]), readings
 
     def scan_partition(self, design: Design | None, frame: Frame, place: int) -> DataScan:
         """With a `design`, the same pass also takes its cross-products."""
         if not len(frame):
             return DataScan(RowCounts(), (), [0])
-        scan, values, row_mask = self.scan(frame)
-        inputs = [values[variable] for variable in self.predictors]
-        scan.ranges = ranges_of(self.predictors, inputs, row_mask.rows)
+        scan, readings = self.scan(frame)
+        inputs = [readings.values[variable.node] for variable in self.predictors]
+        scan = replace(scan, ranges=ranges_of(self.predictors, inputs, readings.row_mask.rows))
         if design and scan.row_counts.used:
-            scan.products = Products(self.rows(design, frame, values, row_mask))
+            return replace(scan, products=Products.of(Rows(design, frame, readings)))
         return scan
+
+
+def total_row_warning(rows: Rows) -> str | None:
+    """Say if the last row is a spreadsheet's totals, which would outweigh all the real rows."""
+    frame, design = rows.frame, rows.design
+    last = len(frame) - 1 if rows.positions is None else int(rows.positions[-1])
+    if not _adds_up(frame, design.response.columns[0], last):
+        return None
+    added = [name for name in design.formula.columns if _adds_up(frame, name, last)]
+    if len(added) < 2:
+        return None
+    return (
+        f"The last row (index {listing([frame.index[last]])}) is the sum of the others in "
+        f"{listing(added)}. It is fitted like any other; drop it if it is a row of totals."
+    )
+
+
+def _adds_up(frame: Frame, name: str, last: int) -> bool:
+    if frame.series(name).dtype.kind not in "fiu":
+        return False
+    values = np.asarray(frame.values(name))
+    total, above = values[last], values[:last]
+    with np.errstate(all="ignore"):
+        found = above.sum()
+        found = found if found == found else np.nansum(above)
+        agrees = abs(found - total) < _TOTAL_ROUNDING * abs(total)
+    return bool(agrees and (above != 0).sum() >= _FEWEST_ADDED)

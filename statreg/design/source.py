@@ -7,7 +7,6 @@ from collections.abc import Callable
 from copy import copy
 from typing import Any, Self, TypeVar
 
-import numpy as np
 import pandas as pd
 
 from statreg.bases.sample import Sample
@@ -39,6 +38,12 @@ class ModelRows(Source):
         other._adopt(design)
         return other
 
+    def under_prior(self) -> Self:
+        """The same rows, `wide` if they have many columns: only a prior lets them be."""
+        other = self.fresh()
+        other.wide = self.is_wide()
+        return other
+
     def with_frame(self, frame: Any) -> Self:
         """The same rows, of a frame that has gained columns."""
         other = copy(self)
@@ -49,15 +54,13 @@ class ModelRows(Source):
     def with_response(self, change: NewResponse) -> Self:
         """The same rows with no offset, and the response and weights that each block yields."""
 
+    @abstractmethod
     def with_learnt_shift(self) -> Self:
         """The same rows, with the design's shift and the response's centre taken from them."""
-        other = self.with_design(self.design.with_shift(np.zeros(self.p)))
-        other.learn_shift()
-        return other
 
-    @abstractmethod
     def learn_shift(self) -> None:
-        """Take the design's shift and the response's centre from these rows."""
+        """Old form."""
+        vars(self).update(vars(self.with_learnt_shift()))
 
     @abstractmethod
     def sums(self, designs: list[Design], function: Callable[[int, Block], T]) -> list[T]:

@@ -1,10 +1,11 @@
-"""The variables of a model, and the one mask that says which rows have all of them."""
+"""The variables of a model, and which rows have all of them."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from statreg.linalg import Array
 from statreg.linalg.threads import blas_threads_for
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Variable:
     """One factor of the formula, or the response, an offset, the weights or a cluster column."""
 
@@ -28,7 +29,7 @@ class Variable:
     node: Node
     # The data's columns that it reads.
     columns: tuple[str, ...]
-    # A factor's levels; empty until the rows are screened, and None for numbers.
+    # A factor's levels; None for numbers, and empty where only a value's presence is read.
     levels: list[Any] | None = None
     # The bracketed names of several numeric columns; None for one.
     fields: list[str] | None = None
@@ -47,11 +48,7 @@ class Variable:
 
     @property
     def is_computed(self) -> bool:
-        """Whether an expression stands between the columns and the coding or the basis."""
-        node = self.node
-        if isinstance(node, Expansion):
-            return not all(isinstance(arg, Column) for arg in node.args)
-        return not isinstance(node.arg if isinstance(node, Categories) else node, Column)
+        return self.node.is_computed
 
     def as_fitted(self, frame: Frame) -> Frame:
         """The frame, with this variable's columns in the types that they were fitted with."""
@@ -129,8 +126,9 @@ def numeric_inputs(
         basis = variable.basis
         if variable.levels is None and not (basis and basis.reads_text):
             nodes = getattr(variable.node, "args", ()) if basis else [variable.node]
-            for node, array in zip(nodes, inputs, strict=True):
-                yield node.text, basis.reach if basis else 1.0, array[rows]
+            reaches = basis.reaches(len(inputs)) if basis else [1.0]
+            for node, reach, array in zip(nodes, reaches, inputs, strict=True):
+                yield node.text, reach, array[rows]
 
 
 def ranges_of(
@@ -141,33 +139,81 @@ def ranges_of(
     return {name: (float(x.min()), float(x.max())) for name, _, x in inputs if x.size}
 
 
-@dataclass
-class RowMask:
-    """Which rows are used (None for all), and why the others are not."""
+@dataclass(frozen=True)
+class RowCounts:
+    """What became of the data's rows, and what the user should be told of them."""
 
-    positions: Array | None = None
-    missing: dict[str, int] = field(default_factory=dict)
+    given: int = 0
     incomplete: int = 0
     weightless: int = 0
+    missing: dict[str, int] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
 
     @property
-    def counts(self) -> RowMask:
-        return self
+    def used(self) -> int:
+        return self.given - self.incomplete - self.weightless
+
+    def __add__(self, other: RowCounts) -> RowCounts:
+        return RowCounts(
+            self.given + other.given,
+            self.incomplete + other.incomplete,
+            self.weightless + other.weightless,
+            dict(Counter(self.missing) + Counter(other.missing)),
+            self.warnings or other.warnings,
+        )
+
+    def with_warnings(self, *warnings: str | None) -> RowCounts:
+        return replace(self, warnings=[*self.warnings, *filter(None, warnings)])
+
+    def check(self, drop_missing: bool) -> None:
+        if not self.given:
+            raise InputError("the data has no rows.")
+        if self.used and (drop_missing or not self.incomplete):
+            return
+        worst = sorted(self.missing.items(), key=lambda item: -item[1])[:5]
+        where = ", ".join(f"{name!r} in {counted(count, 'row')}" for name, count in worst)
+        if self.used:
+            raise InputError(f"values are missing: {where}. Fill them in, or use missing='drop'.")
+        causes = [f"values are missing: {where}"] if worst else []
+        if self.weightless:
+            causes.append(f"{counted(self.weightless, 'row')} with a weight of zero")
+        raise InputError(f"no rows are left to fit; {'; '.join(causes)}.")
+
+
+class RowMask(NamedTuple):
+    """The positions of the rows that are used (None for all), and why the others are not."""
+
+    positions: Array | None
+    counts: RowCounts
 
     @property
     def rows(self) -> Any:
         return slice(None) if self.positions is None else self.positions
 
 
-def screen(
+class Readings(NamedTuple):
+    """What `Variable.read` gives for every row of a frame, by the variable's node."""
+
+    values: dict[Node, tuple[Any, ...]]
+    weights: Array | None
+    row_mask: RowMask
+
+    @classmethod
+    def of(cls, frame: Frame, variables: list[Variable], weights: Variable | None) -> Readings:
+        """`weights` is one of the `variables`."""
+        values = {variable.node: variable.read(frame) for variable in variables}
+        w = values[weights.node][0] if weights else None
+        return cls(values, w, usable_rows(frame, variables, [*values.values()], w))
+
+
+def usable_rows(
     frame: Frame,
     variables: Sequence[Variable],
     values: Sequence[tuple[Any, ...]],
     weights: Array | None = None,
 ) -> RowMask:
     """Drop the rows with a missing value or no weight, and refuse any other that is not finite."""
-    result = RowMask()
-    dropped: Any = False
+    missing, dropped = {}, np.array(False)
     pairs = [(v, array) for v, inputs in zip(variables, values, strict=True) for array in inputs]
     with blas_threads_for(len(frame)):
         suspects = [(v, a, bad) for v, a in pairs if (bad := columns.unusable(a)) is not None]
@@ -177,22 +223,17 @@ def screen(
             absent &= np.any([columns.missing(frame.values(c)) for c in variable.columns], 0)
         if absent.any():
             of_one_column = len(variable.columns) == 1 and not variable.may_make_gaps
-            result.missing[variable.columns[0] if of_one_column else variable.name] = int(
-                absent.sum()
-            )
+            missing[variable.columns[0] if of_one_column else variable.name] = int(absent.sum())
             dropped = dropped | absent
-    result.incomplete = int(np.sum(dropped)) if result.missing else 0
+    incomplete = int(np.count_nonzero(dropped))
     if weights is not None:
-        _refuse_rows(frame, (weights < 0) & ~np.asarray(dropped), "weights are negative", "")
+        _refuse_rows(frame, (weights < 0) & ~dropped, "weights are negative", "")
         dropped = dropped | (weights == 0)
-        result.weightless = int(dropped.sum()) - result.incomplete
     for variable, _, bad in suspects:
         advice = " Mend or drop those rows, or set them to NaN if they are missing."
-        problem = f"{variable.label} is infinite or undefined"
-        _refuse_rows(frame, bad & ~np.asarray(dropped), problem, advice)
-    if result.incomplete or result.weightless:
-        result.positions = np.flatnonzero(~dropped)
-    return result
+        _refuse_rows(frame, bad & ~dropped, f"{variable.label} is infinite or undefined", advice)
+    counts = RowCounts(len(frame), incomplete, int(np.count_nonzero(dropped)) - incomplete, missing)
+    return RowMask(np.flatnonzero(~dropped) if counts.used < len(frame) else None, counts)
 
 
 def _refuse_rows(frame: Frame, mask: Array, problem: str, advice: str) -> None:
@@ -201,4 +242,4 @@ def _refuse_rows(frame: Frame, mask: Array, problem: str, advice: str) -> None:
         raise InputError(f"{problem} in {counted(mask.sum(), 'row')} (index {labels}).{advice}")
 
 
-usable_rows = screen
+screen = usable_rows

@@ -13,14 +13,14 @@ import numpy as np
 import pandas as pd
 
 from statreg.bases import Basis
-from statreg.bases.sample import AGGREGATES, Sample
-from statreg.data.frame import Frame, Table
+from statreg.bases.sample import AGGREGATES
+from statreg.data.frame import Table
 from statreg.data.hints import no_such_column
 from statreg.errors import InputError, counted
 from statreg.formula import functions
-from statreg.formula.built_in_factors import Forms
 from statreg.formula.caller import Names, Scope, is_from_library
 from statreg.formula.factor_expr import Chain, FactorExpr
+from statreg.formula.factors import Forms
 from statreg.formula.functions import check_settings, no_such_function
 from statreg.formula.nodes import (
     Arithmetic,
@@ -32,12 +32,9 @@ from statreg.formula.nodes import (
     UserCall,
     guarded,
     has_rows,
-    plain,
-    usable,
 )
-from statreg.formula.rowwise import Watched, witness, works_row_by_row
-from statreg.formula.stateful import Stateful, is_stateful
 from statreg.formula.text import backticks_hint
+from statreg.formula.user_code import Stateful, Watched, is_stateful, witness, works_row_by_row
 from statreg.linalg.threads import one_blas_thread
 
 _FROZEN_TYPES = (np.ndarray, pd.Series, list, tuple, pd.Timestamp, pd.Timedelta)
@@ -181,7 +178,9 @@ class Binder:
         if function is functions.identity and len(args) == 1:
             return args[0]
         if isinstance(function, functions.Form):
-            form = partial(getattr(Forms(self, text), function.value), *args[:1])
+            data = None if self.data is None else self.columns()
+            forms = Forms(text, data, self.learnt.states, self.constant, self.unknown)
+            form = partial(getattr(forms, function.value), *args[:1])
             try:
                 return guarded(text, form, args[1:], keywords)
             except InputError:
@@ -200,7 +199,7 @@ class Binder:
             self.refuse_blocks(node.text)
             state = self.learnt.states[node.text] = {}
             learning = replace(node, function=Stateful(node.function, state).learn)
-            learning.run(partial(_native, self.data.probe()))
+            learning.run(operator.methodcaller("native", self.data.probe()))
         return Stateful(node.function, self.learnt.states[node.text])
 
     def constant(self, node: Node) -> Any:
@@ -220,17 +219,15 @@ class Binder:
             if name in ("min", "max"):
                 raise InputError(f"{text} compares whole columns. Row by row, use p{name}(a, b).")
             return None
-        sample = self.sample(Expansion(text, Basis(), [column]))
+        sample = Expansion(text, Basis(), [column]).sample(self.columns())
         value = guarded(text, AGGREGATES[name], [sample, *map(self.constant, settings)], {})
         self.learnt.constants[text] = value
         return Constant(text, value)
 
-    def sample(self, node: Expansion) -> Sample:
+    def columns(self) -> Table:
+        """The data, for passes that read only this factor's columns."""
         assert self.data is not None
-        shared = self.data.in_memory and all(isinstance(arg, Column) for arg in node.args)
-        key = tuple(arg.text for arg in node.args)
-        memo = self.data.probe().memo.setdefault(key, {}) if shared else {}
-        return Sample(self.data.only(self.code.columns), partial(_finite_inputs, node), memo)
+        return self.data.only(self.code.columns)
 
     def expansion(
         self, text: str, kind: type[Basis], args: list[Node], keywords: dict[str, Node]
@@ -250,7 +247,8 @@ class Binder:
                 check_settings(text, kind, len(settings), named)
                 raise
             with one_blas_thread():
-                guarded(text, basis.learn, [self.sample(Expansion(text, basis, inputs))], {})
+                sample = Expansion(text, basis, inputs).sample(self.columns())
+                guarded(text, basis.learn, [sample], {})
             self.learnt.bases[text] = basis
         return Expansion(text, self.learnt.bases[text], inputs)
 
@@ -346,16 +344,6 @@ def _may_change(value: Any) -> bool:
     return callable(value) and not is_ours and not is_from_library(value)
 
 
-def _native(frame: Frame, node: Node) -> Any:
-    return node.native(frame)
-
-
 def _length(value: Any) -> int:
     shape = getattr(value, "shape", ())
     return len(value) if isinstance(value, list) or shape else 0
-
-
-def _finite_inputs(node: Expansion, frame: Frame) -> tuple[Any, ...]:
-    inputs = node.inputs(frame)
-    rows = usable(inputs)
-    return tuple(plain(values[rows]) for values in inputs)

@@ -17,8 +17,6 @@ from statreg.formula.text import STRING, quote
 # under. Version 1 had formulaic's precedence between terms, and `as.numeric` changed nothing.
 GRAMMAR = 2
 
-# Old form.
-QUOTED = re.compile(rf"`[^`]*`|{STRING}")
 _PIECE = re.compile(
     rf"""`(?P<ticked>[^`]*)` | \bQ\(\s*(?P<quoted>{STRING})\s*\) | {STRING}
     | (?<![\w.)\]`])(?P<name>[^\W\d][\w.]*)(?P<after>\s*(?:\(|=(?!=)))?

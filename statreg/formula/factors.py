@@ -1,7 +1,8 @@
-"""R's `cut`, `relevel`, `as.numeric` and `as.integer`: between numbers and factors."""
+"""The built-in functions that make or read factors: `C`, `relevel`, `cut` and `as.numeric`."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -9,18 +10,111 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from formulaic.transforms.contrasts import TreatmentContrasts
 
 from statreg import limits
-from statreg.data.column_types import merged_order, places_among
+from statreg.bases import Basis
+from statreg.data.column_types import merged_order, places_among, sorted_levels
 from statreg.data.columns import Labels
 from statreg.data.frame import Frame, Table
-from statreg.errors import InputError, check_count, listing
+from statreg.errors import InputError, check_choice, check_count, listing
 from statreg.formula.contrasts import is_number, level_named
-from statreg.formula.nodes import Categories, Node
+from statreg.formula.nodes import Arithmetic, Categories, Constant, Expansion, Node, UserCall
 from statreg.linalg import Array
 
 _MOST_DIGITS = 12
 _INFINITE = {-np.inf: "-Inf", np.inf: " Inf"}  # as R pads it
+
+
+@dataclass(frozen=True)
+class Forms:
+    """Makes the node of one call. Each method has the arguments that a formula may give."""
+
+    text: str
+    # None while a saved fit is bound again, from its `states`.
+    data: Table | None
+    states: dict[str, Any]
+    constant: Callable[[Node], Any]
+    unknown: Callable[[str], InputError]
+
+    def _setting(self, node: Node | None, default: Any = None) -> Any:
+        return default if node is None else self.constant(node)
+
+    def _data(self, values: Node) -> Table | None:
+        if isinstance(values, Constant):
+            raise self.unknown(values.text)
+        return self.data
+
+    def _state(self, values: Node, learn: Callable[[Table], Any]) -> Any:
+        if (data := self._data(values)) is not None and self.text not in self.states:
+            self.states[self.text] = learn(data)
+        return self.states[self.text]
+
+    def categories(
+        self,
+        values: Node,
+        contrasts: Node | None = None,
+        *,
+        ref: Node | None = None,
+        levels: Node | None = None,
+    ) -> Node:
+        if ref and contrasts:
+            raise InputError("give ref= or contrasts, not both.")
+        coding = TreatmentContrasts(base=self._setting(ref)) if ref else self._setting(contrasts)
+        inherited = values.levels if isinstance(values, Categories) else None
+        order = list(self._setting(levels)) if levels else inherited
+        return Categories(self.text, values, coding, order)
+
+    def relevel(self, values: Node, ref: Node) -> Node:
+        # A saved fit has its factors' levels, in their order.
+        if (data := self._data(values)) is None:
+            return Categories(self.text, values)
+        levels = with_first(levels_of(values, data), self._setting(ref))
+        return Categories(self.text, values, levels=levels)
+
+    def cut(
+        self,
+        values: Node,
+        breaks: Node,
+        labels: Node | None = None,
+        include_lowest: Node | None = None,
+        right: Node | None = None,
+        dig_lab: Node | None = None,
+        ordered_result: Node | None = None,  # the bins are in order either way
+    ) -> Node:
+        def even(data: Table) -> Any:
+            return even_breaks(*Expansion(self.text, Basis(), [values]).sample(data).range(), given)
+
+        self._data(values)
+        given = self._setting(breaks)
+        edges = sorted_breaks(given if np.ndim(given) else self._state(values, even))
+        closed = self._setting(include_lowest, False), self._setting(right, True)
+        for name, flag in zip(("include.lowest", "right"), closed, strict=True):
+            check_choice(name, flag, [False, True])
+        names = bin_names(edges, self._setting(labels), *closed, self._setting(dig_lab, 3))
+        return Bins(self.text, [values], edges, names, *closed)
+
+    def as_numeric(self, values: Node) -> Node:
+        def learn(data: Table) -> dict[str, Any]:
+            found = values.values(data.probe() if isinstance(values, UserCall) else data.outline())
+            if not isinstance(found, Labels):
+                return {}
+            is_factor = found.declared or isinstance(values, Categories)
+            return {"levels": levels_of(values, data) if is_factor else None}
+
+        if isinstance(values, Constant):
+            return Constant(self.text, np.asarray(values.value, float)[()])
+        if state := self._state(values, learn):
+            levels = state["levels"] and list(dict.fromkeys(state["levels"]))
+            return LevelNumbers(self.text, [values], levels)
+        return Arithmetic(self.text, np.positive, [values])
+
+    def as_integer(self, values: Node) -> Node:
+        numbers = self.as_numeric(values)
+        if isinstance(numbers, Constant):
+            whole = np.trunc(numbers.value)
+            return Constant(self.text, whole if whole.ndim else whole.item())
+        return Arithmetic(self.text, np.trunc, [numbers])
 
 
 @dataclass(eq=False)
@@ -131,12 +225,7 @@ def levels_of(node: Node, data: Table) -> list[Any]:
     if isinstance(node, Categories):
         used = {level for _, held, _ in parts for level in held}
         levels = [level for level in levels if level in used]
-    if any(declared for _, _, declared in parts):
-        return levels
-    try:
-        return sorted(levels)
-    except TypeError:
-        return sorted(levels, key=str)
+    return levels if any(declared for _, _, declared in parts) else sorted_levels(levels)
 
 
 def _levels(node: Node, frame: Frame) -> tuple[list[Any], list[Any], bool]:

@@ -7,7 +7,6 @@ import inspect
 from collections.abc import Callable, Collection
 from enum import Enum
 from functools import reduce
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -223,14 +222,3 @@ def check_settings(
         inspect.signature(target).bind(*range(count), **dict.fromkeys(keywords))
     except TypeError as error:
         raise InputError(f"cannot read the settings of {text}: {error}. {settings}") from None
-
-
-Scope: Any
-caller_scope: Any
-
-
-def __getattr__(name: str) -> Any:
-    """Old home of `Scope` and `caller_scope`."""
-    if name not in ("Scope", "caller_scope"):
-        raise AttributeError(name)
-    return getattr(import_module("statreg.formula.caller"), name)

@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 
 from statreg.bases import Basis
+from statreg.bases.sample import Sample
 from statreg.data import column_types as schema
 from statreg.data import columns
 from statreg.data.columns import Labels
-from statreg.data.frame import Frame
+from statreg.data.frame import ColumnSummary, Frame, Table
 from statreg.data.hints import check_text
 from statreg.errors import InputError, StatregError, listing
 from statreg.formula import functions
@@ -27,6 +28,13 @@ class Node:
     """A value for each row. `text` is the expression as the user would write it."""
 
     text: str
+
+    @property
+    def is_computed(self) -> bool:
+        """Whether an expression stands between the columns and the coding or the basis."""
+        if isinstance(self, Expansion):
+            return not all(isinstance(arg, Column) for arg in self.args)
+        return not isinstance(self.arg if isinstance(self, Categories) else self, Column)
 
     def values(self, frame: Frame) -> Any:
         """Numbers, n or n×k, or `Labels`."""
@@ -152,13 +160,13 @@ class UserCall(Call):
     """The user's function, or a pandas method."""
 
     def native(self, frame: Frame) -> Any:
-        if self not in frame.memo:
+        if self not in frame.call_results:
             if self.text.endswith(".dt"):
                 result = self.run(lambda node: _as_times(node, frame))
             else:
                 result = self.run(lambda node: node.native(frame))
-            frame.memo[self] = self._in_row_order(result, frame)
-        return frame.memo[self]
+            frame.call_results[self] = self._in_row_order(result, frame)
+        return frame.call_results[self]
 
     def _in_row_order(self, result: Any, frame: Frame) -> Any:
         """pandas reorders rows when it groups or aligns them, and keeps their labels."""
@@ -209,10 +217,23 @@ class Expansion(Node):
             raise InputError(f"{self.text} takes single columns, not another basis.")
         return inputs
 
+    def sample(self, data: Table) -> Sample:
+        """The rows where all the inputs are finite. Bases on the same columns share a summary."""
+        if not data.in_memory or self.is_computed:
+            return Sample(data, self._finite_inputs)
+        names = tuple(arg.text for arg in self.args)
+        summary = data.probe().summaries.setdefault(names, ColumnSummary())
+        return Sample(data, self._finite_inputs, summary)
+
+    def _finite_inputs(self, frame: Frame) -> tuple[Any, ...]:
+        inputs = self.inputs(frame)
+        rows = _usable(inputs)
+        return tuple(_plain(values[rows]) for values in inputs)
+
     def apply(self, inputs: tuple[Any, ...], rows: Any) -> Any:
         if getattr(inputs[0], "table", None) is not None:
             return inputs[0].table[inputs[0].codes[rows]]
-        return guarded(self.text, self.basis.apply, [plain(v[rows]) for v in inputs], {})
+        return guarded(self.text, self.basis.apply, [_plain(v[rows]) for v in inputs], {})
 
     def prepared(self, frame: Frame) -> tuple[Any, ...]:
         """The inputs, ready for `apply` on many blocks."""
@@ -224,7 +245,7 @@ class Expansion(Node):
 
     def values(self, frame: Frame) -> Array:
         inputs = self.inputs(frame)
-        rows = usable(inputs)
+        rows = _usable(inputs)
         applied = as_array(self.apply(inputs, rows))
         values = np.full((len(frame), *applied.shape[1:]), np.nan)
         values[rows] = applied
@@ -264,13 +285,13 @@ def has_rows(result: Any, count: int) -> bool:
     return is_array and len(result) == count
 
 
-def usable(inputs: tuple[Any, ...]) -> Any:
+def _usable(inputs: tuple[Any, ...]) -> Any:
     """An index of the rows where every input is finite."""
     masks = [mask for values in inputs if (mask := columns.unusable(values)) is not None]
     return np.flatnonzero(~np.any(masks, axis=0)) if masks else slice(None)
 
 
-def plain(values: Any) -> Array:
+def _plain(values: Any) -> Array:
     return np.array(values.levels, object)[values.codes] if isinstance(values, Labels) else values
 
 

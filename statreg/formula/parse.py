@@ -59,6 +59,10 @@ class Formula:
     removed: tuple[str, ...] = ()
     grammar: int = GRAMMAR
 
+    @property
+    def codes(self) -> tuple[FactorExpr, ...]:
+        return self.response, *self.factors, *self.offsets
+
     def without_removed(self, names: Collection[str]) -> Formula:
         """This formula, with some of the `removed` columns left unread."""
         columns = tuple(name for name in self.columns if name not in names)

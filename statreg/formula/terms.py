@@ -71,6 +71,16 @@ class Operand(Token):
         return self.terms
 
 
+class _Operator(Operator):
+    def __init__(self, symbol: str, meaning: Callable[..., TermSet], **syntax: Any) -> None:
+        super().__init__(symbol, structural=True, **syntax)
+        self.meaning = meaning
+
+    def to_terms(self, *args: TermSet, context: Any = None) -> TermSet:
+        # formulaic's inspects a signature at each call, which nearly doubles the time to parse.
+        return self.meaning(*args)
+
+
 class Algebra(DefaultOperatorResolver):
     """The operators between the terms of one formula."""
 
@@ -80,15 +90,11 @@ class Algebra(DefaultOperatorResolver):
     @property
     def operators(self) -> list[Operator]:
         precedence = _PRECEDENCE[self.grammar]
-
-        def made(symbol: str, meaning: Callable[..., TermSet], **syntax: Any) -> Operator:
-            return Operator(symbol, to_terms=meaning, structural=True, **syntax)
-
         left = {"+": self.add, "-": self.remove, "*": self.cross, "/": self.nest}
         left |= {"in": self.within, ":": self.interact}
         right = {"^": self.power, "**": self.power}
         operators = [
-            made(symbol, meaning, arity=2, precedence=precedence[symbol], associativity=side)
+            _Operator(symbol, meaning, arity=2, precedence=precedence[symbol], associativity=side)
             for side, meanings in (("left", left), ("right", right))
             for symbol, meaning in meanings.items()
         ]
@@ -98,7 +104,9 @@ class Algebra(DefaultOperatorResolver):
         }
         prefix = "" if self.grammar == 1 else "sign"
         return operators + [
-            made(prefix + sign, meaning, arity=1, precedence=precedence["sign"], fixity="prefix")
+            _Operator(
+                prefix + sign, meaning, arity=1, precedence=precedence["sign"], fixity="prefix"
+            )
             for sign, meaning in signs.items()
         ]
 

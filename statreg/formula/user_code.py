@@ -1,14 +1,15 @@
-"""Whether unknown code gives each row a value that owes nothing to other rows, or to the time."""
+"""The user's functions: whether one works row by row, has changed since, or keeps a state."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from copy import copy
+from collections.abc import Callable, Iterator, Mapping
+from copy import copy, deepcopy
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from formulaic import FactorValues
 
 from statreg.data.columns import Labels
 from statreg.data.frame import Frame
@@ -16,13 +17,20 @@ from statreg.errors import InputError
 from statreg.formula.nodes import Column, Constant, Node, UserCall, guarded, has_rows
 from statreg.linalg.blocks import spread
 
-_WITNESSED = 1_000
+# The rows on which a function is tried apart from the others, and those that are recorded.
+_TRIED, _WITNESSED = 50, 1_000
+# Vectorised code may round a value differently by its place in the array.
+_ROUNDING = 1e-9
 
 
 def works_row_by_row(node: UserCall, frame: Frame) -> bool:
     """Whether a few rows alone, and others in reverse, get the values that they got among all."""
     whole, count = node.values(frame), len(frame)
-    trials = [spread(count, min(count // 2 + 1, 50))[::-1], np.array([0]), np.array([count - 1])]
+    trials = [
+        spread(count, min(count // 2 + 1, _TRIED))[::-1],
+        np.array([0]),
+        np.array([count - 1]),
+    ]
     if not isinstance(whole, Labels) and whole.ndim == 1:
         trials += [np.array([np.argmax(sign * np.nan_to_num(whole))]) for sign in (1, -1)]
     # Filling a gap from other rows shows only in the rows that have one.
@@ -34,12 +42,7 @@ def works_row_by_row(node: UserCall, frame: Frame) -> bool:
             part = node.values(frame.take(rows))
         except InputError:
             return False
-        if isinstance(whole, Labels) or isinstance(part, Labels):
-            same = _listed(whole[rows]) == _listed(part)
-        else:
-            same = part.shape == whole[rows].shape
-            same = same and np.allclose(part, whole[rows], rtol=1e-9, atol=0, equal_nan=True)
-        if not same:
+        if not _same(part, whole[rows]):
             return False
     return True
 
@@ -71,12 +74,7 @@ class Witness:
         return np.array(guarded(self.text, self.function, map(fresh, self.args), keywords))
 
     def check(self) -> None:
-        now, then = self._run(), self.result
-        if now.dtype.kind == then.dtype.kind == "f" and now.shape == then.shape:
-            same = np.allclose(now, then, rtol=1e-9, atol=0, equal_nan=True)
-        else:
-            same = _listed(now.ravel()) == _listed(then.ravel())
-        if not same:
+        if not _same(self._run(), self.result):
             raise InputError(
                 f"{self.text} no longer gives the values that it gave when fitting: something "
                 "that it reads has changed. Put that back and pass it as an argument, or fit again."
@@ -120,6 +118,35 @@ def _columns(node: Node) -> Iterator[Column]:
         yield from _columns(part)
 
 
+def _same(now: Any, then: Any) -> bool:
+    if all(isinstance(values, np.ndarray) and values.dtype.kind == "f" for values in (now, then)):
+        return now.shape == then.shape and np.allclose(now, then, _ROUNDING, 0, equal_nan=True)
+    return _listed(now) == _listed(then)
+
+
 def _listed(values: Any) -> list[Any]:
-    series = values.to_series() if isinstance(values, Labels) else pd.Series(values)
+    series = values.to_series() if isinstance(values, Labels) else pd.Series(values.ravel())
     return [None if pd.isna(value) else value for value in series]
+
+
+def is_stateful(function: Any) -> bool:
+    return getattr(function, "__is_stateful_transform__", False) is True
+
+
+class Stateful:
+    """formulaic's stateful transform, by its `_state=` protocol. Only `learn` changes the state."""
+
+    def __init__(self, transform: Callable[..., Any], state: dict[str, Any]) -> None:
+        self.transform, self.state = transform, state
+
+    def learn(self, *args: Any, **keywords: Any) -> None:
+        self.transform(*args, _state=self.state, **keywords)
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        result = self.transform(*args, _state=deepcopy(self.state), **keywords)
+        if isinstance(result, FactorValues):
+            result = result.__wrapped__
+        if not isinstance(result, Mapping):
+            return result
+        # Several columns, beside any metadata, whose keys formulaic begins with two underscores.
+        return np.column_stack([v for key, v in result.items() if not str(key).startswith("__")])
