@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from statreg.data.frame import Frame, Table, as_table
+from statreg.data.frame import Frame, Table
+from statreg.data.partitions import as_table
 from statreg.design.build import WEIGHTS
 from statreg.design.layout import Design
 from statreg.design.rows import Rows

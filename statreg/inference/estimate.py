@@ -66,10 +66,6 @@ class Estimate:
         self.has_l1 = bool(self.penalty.l1.any())
         self.is_map = self.has_l1 or bool(self.penalty.l2.any())
 
-    @property
-    def solution(self) -> Solution:
-        return self._solution
-
     # Fitting and refitting
 
     @classmethod
