@@ -7,8 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import statreg as sr
-
 TESTS = Path(__file__).resolve().parent
 SHARED = TESTS.parent.parent / "shared" / "data"
 
@@ -45,11 +43,3 @@ def assert_close(actual, expected, rtol=1e-8, atol=0.0):
     actual, expected = np.asarray(actual, float), np.asarray(expected, float)
     assert actual.shape == expected.shape
     np.testing.assert_allclose(actual, expected, rtol=rtol, atol=atol)
-
-
-def fit_or_message(formula, data, **options):
-    """The fit, or the message of its refusal: for input where either is a right answer."""
-    try:
-        return sr.fit(formula, data, **options)
-    except sr.InputError as error:
-        return str(error)

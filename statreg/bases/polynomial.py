@@ -16,6 +16,8 @@ from statreg.linalg.compensated import two_product
 
 # Beside a smooth, the higher degrees level off within about this share of the range.
 _REACH_OF_BENDS = 0.05
+# So few distinct values serve as their own quadrature.
+_FEW_NODES = 1000
 
 
 class Polynomial(Basis):
@@ -46,12 +48,12 @@ class Polynomial(Basis):
         self.alpha, self.norms = _recurrence(nodes, weights, self.degree)
 
     def _quadrature(self, x: Array) -> tuple[Array, Array]:
-        """A few weighted points with the same moments as x, as far as the basis needs them."""
+        """Gauss quadrature (Golub-Welsch): a few weighted points with the moments of x."""
         unit, size = (x - self.centre) / self.half, self.degree + 1
         few = 4 * size
-        if len(unit) <= 1000 or len(np.unique(unit[:1000])) <= few:
+        if len(unit) <= _FEW_NODES or len(np.unique(unit[:_FEW_NODES])) <= few:
             nodes, counts = np.unique(unit, return_counts=True)
-            if len(nodes) <= 1000:
+            if len(nodes) <= _FEW_NODES:
                 return nodes, counts.astype(float)
         alpha, norms = _recurrence(unit, None, size)
         nodes, vectors = np.linalg.eigh(np.diag(alpha) + np.diag(norms[1:-1], -1))

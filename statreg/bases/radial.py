@@ -22,6 +22,10 @@ _CELLS = 4096
 _MOST_LEARNT_CENTRES, _MOST_GAPLESS = 400, 60
 # More centres than this are merged, half a bandwidth apart, while the evidence is searched.
 _MOST_UNMERGED = 300
+# A column is skewed if its mean is this share of the range from the middle.
+_SKEWED = 0.35
+# Far tails would underflow to denormal numbers, which slow every later product.
+_MOST_EXPONENT = 150.0
 
 
 class Radial(Basis):
@@ -92,30 +96,32 @@ class Radial(Basis):
         in_data_units = self.bandwidth is not None or isinstance(self.centers, np.ndarray)
         if not ((high > low).any() if in_data_units else (high > low).all()):
             raise InputError("a column is constant, so there is no curve to fit. Leave it out.")
-        ground = self._ground(sample, low, high, in_data_units)
-        centres = self._fixed_centres(sample, ground)
+        support = self._support(sample, low, high, in_data_units)
+        centres = self._fixed_centres(sample, support)
         if self.bandwidth is not None:
-            self._settle(ground, centres, self.bandwidth / ground.unit[0], limits.BASIS_COLUMNS + 1)
+            self._place_centres(
+                support, centres, self.bandwidth / support.unit[0], limits.BASIS_COLUMNS + 1
+            )
             self._check_size(len(self.centers))
             return
-        variants = self._bandwidths(ground, centres)
-        lopsided = abs((sums.sum() / counts.sum() - low[0]) / (high[0] - low[0]) - 0.5) > 0.35
-        if centres is None and len(low) == 1 and lopsided and not is_cyclic:
+        variants = self._bandwidths(support, centres)
+        skewed = abs((sums.sum() / counts.sum() - low[0]) / (high[0] - low[0]) - 0.5) > _SKEWED
+        if centres is None and len(low) == 1 and skewed and not is_cyclic:
             variants += self._stretched(sample, low, high)
             variants.sort(key=lambda variant: len(variant.centers))
         self.__dict__.update(variants[0].__dict__, _variants=variants)
 
-    def _ground(self, sample: Sample, low: Array, high: Array, one_unit: bool = False) -> _Ground:
+    def _support(self, sample: Sample, low: Array, high: Array, one_unit: bool = False) -> _Support:
         low, span = self._along(low), self._along(high) - self._along(low)
         found = sample.map(lambda x, *others: _cells(low, span, self._along(x), *others))
         unit = np.full(len(span), span.max()) if one_unit else span
-        return _Ground(low, span, unit, _first_cells(np.vstack(found)))
+        return _Support(low, span, unit, _first_cells(np.vstack(found)))
 
-    def _bandwidths(self, ground: _Ground, centres: Array | None) -> list[Self]:
+    def _bandwidths(self, support: _Support, centres: Array | None) -> list[Self]:
         variants = []
-        for step in range(-2 if len(ground.low) > 1 else 0, 24):
+        for step in range(-2 if len(support.low) > 1 else 0, 24):
             variant = copy(self)
-            variant._settle(ground, centres, _BANDWIDTH_STEP**-step, _MOST_LEARNT_CENTRES)
+            variant._place_centres(support, centres, _BANDWIDTH_STEP**-step, _MOST_LEARNT_CENTRES)
             if not len(variant.centers):
                 break
             variants.append(variant)
@@ -131,15 +137,15 @@ class Radial(Basis):
             return []
         other = copy(self)
         other.stretch = [float(origin), float(unit) / 2]
-        return other._bandwidths(other._ground(sample, low, high), None)
+        return other._bandwidths(other._support(sample, low, high), None)
 
     def _along(self, x: Array) -> Array:
         return x if self.stretch is None else np.arcsinh((x - self.stretch[0]) / self.stretch[1])
 
-    def _fixed_centres(self, sample: Sample, ground: _Ground) -> Array | None:
-        inputs = len(ground.low)
+    def _fixed_centres(self, sample: Sample, support: _Support) -> Array | None:
+        inputs = len(support.low)
         if isinstance(self.centers, int):
-            return ground.spread(self.centers)
+            return support.spread(self.centers)
         if isinstance(self.centers, str):
             columns = sample.collect()
             self._check_size(len(columns[0]))
@@ -159,9 +165,11 @@ class Radial(Basis):
                 "centers= a smaller count, or a wider bandwidth."
             )
 
-    def _settle(self, ground: _Ground, centres: Array | None, width: float, most: int) -> None:
-        self.centers = ground.cover(width, most) if centres is None else centres
-        self.widths = width * ground.unit
+    def _place_centres(
+        self, support: _Support, centres: Array | None, width: float, most: int
+    ) -> None:
+        self.centers = support.cover(width, most) if centres is None else centres
+        self.widths = width * support.unit
         self.bandwidth = float(self.widths[0])
 
     def variants(self) -> list[Self]:
@@ -193,8 +201,7 @@ class Radial(Basis):
                 gap = np.sin(gap * (np.pi / (period * factor))) * (period * factor / np.pi)
             gap *= gap
             exponent = gap if exponent is None else np.add(exponent, gap, out=exponent)
-        # Far tails would underflow to denormal numbers, which slow every later product.
-        np.minimum(exponent, 150.0, out=exponent)
+        np.minimum(exponent, _MOST_EXPONENT, out=exponent)
         bumps = np.exp(np.negative(exponent, out=exponent), out=exponent).T
         return bumps if self._heights is None else bumps * self._heights
 
@@ -208,7 +215,7 @@ class Radial(Basis):
         return "bandwidth " + ", ".join(f"{width:.4g}" for width in widths[:4]) + scale
 
 
-class _Ground:
+class _Support:
     """Where the training rows lie, from which centres are chosen whatever the rows' order."""
 
     def __init__(self, low: Array, span: Array, unit: Array, cells: Array) -> None:
@@ -257,11 +264,9 @@ class _Ground:
 def _cells(low: Array, span: Array, *inputs: Array) -> Array:
     scaled = (np.column_stack(inputs) - low) * (_CELLS / np.where(span > 0, span, 1))
     cells = np.floor(scaled + 0.5001).astype(np.int64)
-    return (
-        _first_cells(cells)
-        if len(inputs) > 1
-        else np.flatnonzero(np.bincount(cells[:, 0]))[:, None]
-    )
+    if len(inputs) > 1:
+        return _first_cells(cells)
+    return np.flatnonzero(np.bincount(cells[:, 0]))[:, None]
 
 
 def _first_cells(cells: Array) -> Array:

@@ -15,7 +15,7 @@ from statreg.linalg import Array
 T = TypeVar("T")
 
 _SKETCH = 1024
-_MOST_DISTINCT = 1_000_000
+_MOST_DISTINCT = 100_000  # from each partition
 
 
 class Sample:
@@ -100,7 +100,7 @@ def _moments(x: Array, *_: Array) -> tuple[int, float, float]:
 
 def _distinct(most: float, x: Array, *_: Array) -> Array:
     distinct = np.unique(x)
-    if len(distinct) > most // 10:
+    if len(distinct) > most:
         raise InputError("there are too many distinct values to gather from Dask. Give knots=.")
     return distinct
 

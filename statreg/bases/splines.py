@@ -13,7 +13,8 @@ from statreg.errors import InputError, check_choice, check_count, listing
 from statreg.linalg import Array
 from statreg.linalg.blocks import spans
 
-_MOST_KNOTS = 1_000
+_MOST_KNOTS, _MOST_DEGREE = 1_000, 20
+_ROWS_AT_ONCE = 16_384
 
 
 class _Spline(Basis):
@@ -76,10 +77,10 @@ class _Spline(Basis):
         """All the B-splines, one to a row. Past the bounds, the end pieces go on."""
         low, high = self.bounds
         inner = self.knots[(low < self.knots) & (self.knots < high)]
-        knots = [low] * (degree + 1) + list(inner) + [high] * (degree + 1)
-        state = {"lower_bound": low, "upper_bound": high, "knots": knots}
+        # SciPy's `design_matrix` is quicker only with many knots, and slower with the usual few.
         settings = {"degree": degree, "include_intercept": True, "extrapolation": "extend"}
-        splines = np.array(list(basis_spline(x, **settings, _state=state).values()))
+        found = basis_spline(x, knots=inner.tolist(), lower_bound=low, upper_bound=high, **settings)
+        splines = np.array(list(found.values()))
         if len(inner) == len(self.knots):
             return splines
         # Each knot on a bound adds a B-spline of no width, which is zero.
@@ -103,7 +104,7 @@ class BSpline(_Spline):
     ) -> None:
         self.spans_intercept = bool(intercept or include_intercept)
         super().__init__(df, knots, **bounds)
-        self.degree = check_count("the degree", degree, 0, 20)
+        self.degree = check_count("the degree", degree, 0, _MOST_DEGREE)
 
     def learn(self, sample: Sample) -> None:
         self.place_knots(sample, self.degree + self.spans_intercept, max(self.degree, 1))
@@ -134,6 +135,7 @@ class NaturalSpline(_Spline):
             slopes[end, ::step][:2] = -3 / near, 3 / near
             bends[end, ::step][:3] = 6 / near**2, -6 / near**2 - 6 / (near * far), 6 / (near * far)
         self.slopes = slopes[:, 1:]
+        # The natural constraint: the null space of the second derivatives at the bounds.
         self.unbent = np.linalg.qr(bends[:, 1:].T, mode="complete")[0][:, 2:]
 
     def apply(self, x: Array) -> Array:  # type: ignore[override]
@@ -160,7 +162,10 @@ class CubicSpline(_Spline):
 
     def learn(self, sample: Sample) -> None:
         self.place_knots(sample, 1 - self.cyclic)
+        if not np.diff(self.knots).all():  # formulaic would merge them, and give fewer columns
+            raise InputError("there are too few distinct values for these knots. Lower df.")
         totals = sum(sample.map(self._column_sums))
+        # The sum-to-zero constraint: the null space of the columns' totals.
         self.centring = np.linalg.qr(np.array([totals]).T, mode="complete")[0][:, 1:]
 
     def quantiles(self, sample: Sample, shares: Array) -> Array:
@@ -169,13 +174,16 @@ class CubicSpline(_Spline):
         return np.quantile(distinct[(low <= distinct) & (distinct <= high)], shares)
 
     def _column_sums(self, x: Array) -> Array:
-        return np.sum([self._free(x[rows]).sum(axis=1) for rows in spans(len(x), 16_384)], axis=0)
+        return np.sum(
+            [self._free(x[rows]).sum(axis=1) for rows in spans(len(x), _ROWS_AT_ONCE)], axis=0
+        )
 
     def _free(self, x: Array) -> Array:
         low, high = self.bounds
-        state = {"lower_bound": low, "upper_bound": high, "knots": [low, *self.knots, high]}
         spline = cyclic_cubic_spline if self.cyclic else natural_cubic_spline
-        return np.array(list(spline(x, _state=state).values()))
+        return np.array(
+            list(spline(x, knots=self.knots, lower_bound=low, upper_bound=high).values())
+        )
 
     def apply(self, x: Array) -> Array:  # type: ignore[override]
         return (self.centring.T @ self._free(x)).T

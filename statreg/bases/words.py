@@ -18,6 +18,8 @@ from statreg.errors import InputError, check_choice, check_count
 from statreg.linalg import Array
 from statreg.linalg.blocks import spans
 
+# Documents are read this many at a time, so that their words are never all in memory.
+_AT_ONCE = 4096
 _ASCII_WORD = re.compile(r"[a-z0-9_]+(?:'[a-z0-9_]+)*")
 
 
@@ -72,8 +74,7 @@ class Words(Basis):
     def apply(self, texts: Array) -> Any:  # type: ignore[override]
         if not hasattr(self, "_places"):
             self._places = {word: place for place, word in enumerate(self.vocabulary)}
-        # A few thousand documents at a time, so that their words are never all in memory.
-        return sp.vstack([self._rows(texts[rows]) for rows in spans(len(texts), 4096)], "csr")
+        return sp.vstack([self._rows(texts[rows]) for rows in spans(len(texts), _AT_ONCE)], "csr")
 
     def _rows(self, texts: Array) -> Any:
         documents = [self._terms(text) for text in texts]

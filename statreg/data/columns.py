@@ -173,9 +173,7 @@ def _days(series: pd.Series) -> Array:
     series = as_times(series)
     if series.dtype.kind == "m":
         return series.to_numpy() / _DAY
-    times = (
-        series if isinstance(series.dtype, np.dtype) else series.dt.tz_convert(None)
-    ).to_numpy()
+    times = (series.dt.tz_convert(None) if hasattr(series.dtype, "tz") else series).to_numpy()
     # Whole days apart from the fraction, so that the column's time unit changes no digit.
     days = times.astype("datetime64[D]")
     return (days - np.datetime64(0, "D")) / _DAY + (times - days) / _DAY

@@ -13,8 +13,7 @@ from zlib import crc32
 import numpy as np
 import pandas as pd
 
-from statreg.data import column_types as schema
-from statreg.data import columns, narwhals_frames
+from statreg.data import column_types, columns, narwhals_frames
 from statreg.data.column_types import ColumnType
 from statreg.data.columns import Labels
 from statreg.data.hints import no_such_column
@@ -189,9 +188,9 @@ class Frame:
 
     def type_of(self, name: str) -> ColumnType:
         if name not in self._series and name in self._values:
-            return schema.NUMBER
+            return column_types.NUMBER
         if name not in self._types:
-            self._types[name] = schema.type_of(self.series(name))
+            self._types[name] = column_types.type_of(self.series(name))
         return self._types[name]
 
     def is_float32(self, name: str) -> bool:

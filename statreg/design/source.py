@@ -58,10 +58,6 @@ class ModelRows(Source):
     def with_learnt_shift(self) -> Self:
         """The same rows, with the design's shift and the response's centre taken from them."""
 
-    def learn_shift(self) -> None:
-        """Old form."""
-        vars(self).update(vars(self.with_learnt_shift()))
-
     @abstractmethod
     def sums(self, designs: list[Design], function: Callable[[int, Block], T]) -> list[T]:
         """`sum` under each of several designs; the function also gets the design's place."""

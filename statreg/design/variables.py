@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from statreg.bases import Basis
-from statreg.data import column_types as schema
-from statreg.data import columns
+from statreg.data import column_types, columns
 from statreg.data.column_types import ColumnType
 from statreg.data.columns import Labels
 from statreg.data.frame import Frame
@@ -53,14 +52,16 @@ class Variable:
     def as_fitted(self, frame: Frame) -> Frame:
         """The frame, with this variable's columns in the types that they were fitted with."""
         for name, fitted in self.types.items():
-            if fitted.kind in schema.LABELS and not self.is_computed:
+            if fitted.kind in column_types.LABELS and not self.is_computed:
                 continue  # labels are matched by value, whatever their type
             if fitted.categories is not None:
                 series = frame.series(name)
-                if not schema.has_categories(series, fitted):
-                    frame = frame.with_column(name, schema.categorised(series, fitted, name))
+                if not column_types.has_categories(series, fitted):
+                    frame = frame.with_column(name, column_types.categorised(series, fitted, name))
             elif fitted.kind not in ("categorical", "other") and frame.type_of(name) != fitted:
-                frame = frame.with_column(name, schema.converted(frame.series(name), fitted, name))
+                frame = frame.with_column(
+                    name, column_types.converted(frame.series(name), fitted, name)
+                )
         return frame
 
     def read(self, frame: Frame) -> tuple[Any, ...]:
@@ -93,16 +94,16 @@ class Variable:
     def recoded(self, labels: Labels, rows: Any) -> Array:
         """The places of these labels among the levels. Only `rows` need to have one."""
         assert self.levels is not None
-        table = schema.places_among(self.levels, labels.levels)
+        table = column_types.places_among(self.levels, labels.levels)
         if -1 in table:
             counts = labels[rows].counts() * (np.array(table) < 0)
             if counts.any():
                 unseen = listing([labels.levels[code] for code in np.flatnonzero(counts)])
                 advice = f"Drop those rows, or refit on data that includes {unseen}."
-                found, fitted = map(schema.kind_of, (labels.levels, self.levels))
+                found, fitted = map(column_types.kind_of, (labels.levels, self.levels))
                 if found != fitted != "other":
                     advice = (
-                        f"It holds {schema.KINDS[found]} where it held {schema.KINDS[fitted]}: "
+                        f"It holds {column_types.KINDS[found]} where it held {column_types.KINDS[fitted]}: "
                         "give the column the type that it had."
                     )
                 raise InputError(
@@ -240,6 +241,3 @@ def _refuse_rows(frame: Frame, mask: Array, problem: str, advice: str) -> None:
     if mask.any():
         labels = listing(frame.index[mask])
         raise InputError(f"{problem} in {counted(mask.sum(), 'row')} (index {labels}).{advice}")
-
-
-screen = usable_rows

@@ -181,11 +181,7 @@ class Binder:
             data = None if self.data is None else self.columns()
             forms = Forms(text, data, self.learnt.states, self.constant, self.unknown)
             form = partial(getattr(forms, function.value), *args[:1])
-            try:
-                return guarded(text, form, args[1:], keywords)
-            except InputError:
-                check_settings(text, form, len(args[1:]), keywords)
-                raise
+            return _with_settings(text, form, args[1:], keywords)
         if isinstance(function, type) and issubclass(function, Basis):
             return self.expansion(text, function, args, keywords)
         if is_stateful(function):
@@ -241,11 +237,7 @@ class Binder:
                 raise InputError(f"{text} takes {most} of the data, and then its settings.")
             settings = [arg.value for arg in args if isinstance(arg, Constant)]
             named = {key: self.constant(node) for key, node in keywords.items()}
-            try:
-                basis = guarded(text, kind, settings, named)
-            except InputError:
-                check_settings(text, kind, len(settings), named)
-                raise
+            basis = _with_settings(text, kind, settings, named)
             with one_blas_thread():
                 sample = Expansion(text, basis, inputs).sample(self.columns())
                 guarded(text, basis.learn, [sample], {})
@@ -285,11 +277,8 @@ class Binder:
         self.refuse_stray_columns(args, any_array=row_wise)
         for node in args if row_wise else ():
             # `I(x > cut)`, where the only `cut` is the built-in function.
-            if (
-                isinstance(node, Constant)
-                and node.text in functions.BUILT_IN
-                and callable(node.value)
-            ):
+            is_function = isinstance(node, Constant) and callable(node.value)
+            if is_function and node.text in functions.BUILT_IN:
                 raise self.unknown(node.text)
         has_text = any(isinstance(value, str) for value in constants)
         if function is functions.ifelse and has_text:
@@ -336,6 +325,15 @@ class Binder:
                 f"{text} needs whole columns, so it cannot be computed by blocks of a Dask "
                 "frame. Compute it first, and use the result."
             )
+
+
+def _with_settings(text: str, target: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+    """Call a basis or a built-in. If that fails on a setting, say which ones it has."""
+    try:
+        return guarded(text, target, args, keywords)
+    except InputError:
+        check_settings(text, target, len(args), keywords)
+        raise
 
 
 def _may_change(value: Any) -> bool:

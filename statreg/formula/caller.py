@@ -63,7 +63,7 @@ class Names:
 def _snapshot(value: Any) -> Any:
     """The value as it is now, whatever is done later to it or to the variables that it reads."""
     if isinstance(value, FunctionType) and not is_from_library(value):
-        held = Fixed(value)
+        held = FrozenFunction(value)
         return held if held._values else value
     return deepcopy(value) if isinstance(value, _MUTABLE) else value
 
@@ -215,7 +215,7 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
             yield from _codes(constant)
 
 
-class Fixed:
+class FrozenFunction:
     """A caller's function, with the outer variables that it reads held at today's values."""
 
     def __init__(self, function: FunctionType) -> None:

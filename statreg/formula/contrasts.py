@@ -89,9 +89,8 @@ def level_named(name: Any, levels: list[Any]) -> Any:
 def _spellings(level: Any) -> tuple[str, str]:
     """As it is in a coefficient's name, and as it is in a printed column."""
     text = str(level)
-    return text, text if isinstance(level, str) else text.removesuffix(" 00:00:00").removesuffix(
-        ".0"
-    )
+    short = text.removesuffix(" 00:00:00").removesuffix(".0")
+    return text, text if isinstance(level, str) else short
 
 
 def orthogonal_polynomials(scores: Any, count: int) -> Array:

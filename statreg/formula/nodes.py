@@ -12,8 +12,7 @@ import pandas as pd
 
 from statreg.bases import Basis
 from statreg.bases.sample import Sample
-from statreg.data import column_types as schema
-from statreg.data import columns
+from statreg.data import column_types, columns
 from statreg.data.columns import Labels
 from statreg.data.frame import ColumnSummary, Frame, Table
 from statreg.data.hints import check_text
@@ -76,7 +75,7 @@ class Column(Node):
     def native(self, frame: Frame) -> Any:
         series, found = frame.series(self.text), frame.type_of(self.text)
         if found.is_time and not found.frequency:
-            return schema.converted(series, found, self.text).copy()
+            return column_types.converted(series, found, self.text).copy()
         # Numbers go as float64, whose arithmetic cannot wrap around.
         return super().native(frame) if series.dtype.kind in "iuf" else series.copy()
 

@@ -6,8 +6,7 @@ Nothing in this module runs code from the formula.
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -20,26 +19,12 @@ from formulaic.parser.types import Factor, Token
 
 from statreg.data.hints import no_such_column
 from statreg.errors import InputError
-from statreg.formula.factor_expr import (
-    GRAMMAR,
-    FactorExpr,
-    column_code,
-    parse_code,
-)
-from statreg.formula.terms import (
-    Algebra,
-    Operand,
-    Pending,
-    Terms,
-    TermSet,
-    check_count,
-    is_known,
-    refused,
-    separated,
-    union,
-)
+from statreg.formula import terms as algebra
+from statreg.formula.factor_expr import GRAMMAR, FactorExpr, column_code, parse_code
+from statreg.formula.terms import Algebra, Operand, Pending, Terms, TermSet
 from statreg.formula.text import backticks_hint, check_length, error_at, masked, quote, sides
 
+_SYNTAX = (Token.Kind.OPERATOR, Token.Kind.CONTEXT)
 _NUMBER = re.compile(r"\d+\.?\d*|\.\d+")
 
 
@@ -117,12 +102,12 @@ def _parse(text: str, columns: tuple[str, ...], grammar: int) -> Formula:
         raise InputError(f"the formula {text!r} needs a response, '~' and terms, as in 'y ~ x'.")
     response = parse_code(left.strip(), frozenset(columns), grammar)
     operands = _Operands(text, columns, response, grammar)
-    expanded = _expanded(text, operands.marked(_tokens(text, len(left) + 1)), grammar)
+    expanded = _expanded(text, len(left) + 1, operands)
     intercept = [()] if _has_intercept(text, expanded.pending, columns) else []
     terms = sorted(expanded.terms.values(), key=len)
     offsets = tuple(term[0] for term in terms if len(term) == 1 and term[0].is_offset)
     terms = [term for term in terms if not (len(term) == 1 and term[0].is_offset)]
-    factors = union(*terms)
+    factors = algebra.union(*terms)
     if any(factor.is_offset for factor in factors):
         raise InputError("offset() cannot be part of an interaction.")
     if response in factors:
@@ -136,38 +121,29 @@ def _parse(text: str, columns: tuple[str, ...], grammar: int) -> Formula:
     )
 
 
-def _tokens(text: str, start: int) -> list[Token]:
+def _expanded(text: str, start: int, operands: _Operands) -> TermSet:
+    """The terms of the text from `start` on."""
     # formulaic's tokenizer misreads brackets inside quotes, so it sees blanks in their place.
     syntax = " " * start + masked(text)[start:]
     _check_brackets(text, syntax)
     # R allows a space between a function and its bracket.
     syntax = re.sub(r"(?<=\w)\s+(?=\()", lambda match: "_" * len(match[0]), syntax)
-    with _reading(text):
-        tokens = list(tokenize(syntax))
-    for token in tokens:
-        if token.token == ".":
-            token.kind = Token.Kind.NAME
-    _check_order(text, tokens)
-    return tokens
-
-
-def _expanded(text: str, tokens: list[Token], grammar: int) -> TermSet:
-    parser = DefaultFormulaParser(operator_resolver=Algebra(text, grammar))
-    with _reading(text):
-        tree: Any = parser.get_ast_from_tokens(
-            tokens if grammar == 1 else separated(tokens), context={}
-        )
-    return tree.to_terms()
-
-
-@contextmanager
-def _reading(text: str) -> Iterator[None]:
+    parser = DefaultFormulaParser(operator_resolver=Algebra(text, operands.grammar))
     try:
-        yield
+        tokens = list(tokenize(syntax))
+        for token in tokens:
+            if token.token == ".":
+                token.kind = Token.Kind.NAME
+        _check_order(text, tokens)
+        marked = (t if t.kind in _SYNTAX else Operand(t, operands.read(t)) for t in tokens)
+        tree: Any = parser.get_ast_from_tokens(
+            marked if operands.grammar == 1 else algebra.separated(marked), context={}
+        )
     except FormulaicError as error:
         reason, _, source = str(error).partition("\n\n")
         message = f"cannot read the formula: {reason} Arithmetic goes inside I()."
         raise error_at(text, source.find("⧛"), message) from None
+    return tree.to_terms()
 
 
 def _has_intercept(text: str, pending: list[Pending], columns: tuple[str, ...]) -> bool:
@@ -200,10 +176,6 @@ class _Operands:
         self.bits: dict[FactorExpr, int] = {}
         self.failed = False
 
-    def marked(self, tokens: list[Token]) -> list[Token]:
-        syntax = (Token.Kind.OPERATOR, Token.Kind.CONTEXT)
-        return [t if t.kind in syntax else Operand(t, self.read(t)) for t in tokens]
-
     def read(self, token: Token) -> TermSet:
         start = token.source_start or 0
         source = self.text[start : (token.source_end or start) + 1]
@@ -218,7 +190,7 @@ class _Operands:
             code = parse_code(source, self.known, self.grammar)
         except InputError as error:
             self.failed = True
-            return refused(error)
+            return algebra.refused(error)
         names = () if code.columns else code.free_names[-1:]
         return TermSet(self.main_effects([code]), [Pending(name=name) for name in names])
 
@@ -226,7 +198,7 @@ class _Operands:
         terms: Terms = {}
         for code in codes:
             terms.setdefault(self.bits.setdefault(code, 1 << len(self.bits)), (code,))
-            check_count(terms)
+            algebra.check_count(terms)
         return terms
 
 
@@ -253,7 +225,7 @@ def _check_order(text: str, tokens: list[Token]) -> None:
                 "'|' and a second '~' (random effects, absorbed factors, instruments) are "
                 "not supported. For fixed effects, add the factor as a term: + C(g).",
             )
-        if is_operator and not is_known(token):
+        if is_operator and not algebra.is_known(token):
             raise error_at(
                 text,
                 position,

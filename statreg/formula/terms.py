@@ -8,7 +8,7 @@ and make all of a huge crossing before it can be refused. A new operator is a ro
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import or_
@@ -171,7 +171,7 @@ def is_known(token: Token) -> bool:
     return all(symbol in _PRECEDENCE[2] for symbol in _SYMBOL.findall(token.token))
 
 
-def separated(tokens: list[Token]) -> Iterator[Token]:
+def separated(tokens: Iterable[Token]) -> Iterator[Token]:
     """The tokens with each run of operators taken apart, and the signs marked as such."""
     follows_term = False
     for token in tokens:

@@ -56,9 +56,8 @@ def backticks_hint(text: str, columns: Iterable[str]) -> str:
 
 
 def _as_whole_word(piece: str) -> str:
-    return (
-        rf"(?<![\w.]){re.escape(piece)}(?![\w.])" if re.match(r"[\w.]", piece) else re.escape(piece)
-    )
+    escaped = re.escape(piece)
+    return rf"(?<![\w.]){escaped}(?![\w.])" if re.match(r"[\w.]", piece) else escaped
 
 
 def check_length(text: str) -> None:

@@ -222,3 +222,15 @@ def test_a_bandwidth_is_chosen_under_a_given_strength(sine, family):
     fit = sr.fit("y ~ rbf(x)", sine, family=family, prior=sr.Ridge(1.0))
     assert fit.prior.lam == 1
     assert rmse(fit.fittedvalues, CURVES["sine"](sine.x)) < NOISE / 3
+
+
+@pytest.mark.parametrize("settings", ["", ", centers=20"])
+def test_only_an_input_that_is_not_cyclic_can_be_extrapolated(settings):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.uniform(0, 12, 200), "z": rng.uniform(0, 1, 200)})
+    data["y"] = np.sin(data.x * np.pi / 6) + data.z + rng.normal(0, NOISE, 200)
+    fit = sr.fit(f"y ~ rbf(x, z, period=[12, None]{settings})", data)
+    assert_close(fit.predict({"x": [63.0], "z": [0.5]}), fit.predict({"x": [3.0], "z": [0.5]}))
+    with pytest.warns(sr.StatregWarning, match="z was fitted on") as caught:
+        fit.predict({"x": [63.0], "z": [5.0]})
+    assert "x was fitted on" not in str(caught[0].message)

@@ -5,7 +5,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_close, fit_or_message, least_squares, may_warn
+from helpers import assert_close, least_squares, may_warn
 
 import statreg as sr
 
@@ -375,26 +375,17 @@ def test_all_rows_missing_is_refused(T, column):
 
 
 @may_warn
-def test_a_constant_response_has_no_r_squared_or_is_refused(T):
-    result = fit_or_message("y ~ x", T.assign(y=0.1))
-    if isinstance(result, str):
-        assert "constant" in result
-    else:
-        assert_close(result.params, [0.1, 0], atol=1e-14)
-        assert np.isnan(result.rsquared)
-        assert "constant" in str(result.summary())
+def test_a_constant_response_has_no_r_squared(T):
+    result = sr.fit("y ~ x", T.assign(y=0.1))
+    assert_close(result.params, [0.1, 0], atol=1e-14)
+    assert np.isnan(result.rsquared)
+    assert "constant" in str(result.summary())
 
 
-@may_warn
-def test_more_columns_than_rows_are_aliased_or_refused():
+def test_more_columns_than_rows_are_refused():
     data = pd.DataFrame(np.random.default_rng(0).normal(size=(4, 7)), columns=list("yabcdef"))
-    result = fit_or_message("y ~ .", data)
-    if isinstance(result, str):
-        assert "prior" in result
-    else:
-        expected = least_squares(data.y, data.a, data.b, data.c)
-        assert_close(result.params, [*expected, np.nan, np.nan, np.nan])
-        assert result.df_resid == 0
+    with pytest.raises(sr.InputError, match="7 unpenalised columns.*4 usable rows.*prior"):
+        sr.fit("y ~ .", data)
 
 
 def test_a_sum_of_float32_columns_is_aliased_as_in_r():

@@ -7,7 +7,7 @@ import formulaic
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_close, fit_or_message, least_squares, may_warn
+from helpers import assert_close, least_squares, may_warn
 
 import statreg as sr
 
@@ -79,20 +79,14 @@ def test_removing_an_unknown_column_is_refused(T):
         sr.fit("y ~ . - typo", T)
 
 
-def test_minus_one_in_brackets_removes_the_intercept_or_is_refused(T):
-    result = fit_or_message("y ~ x + (w - 1)", T)
-    if isinstance(result, str):
-        assert "intercept" in result.lower() or "- 1" in result
-    else:
-        assert_close(result.params, least_squares(T.y, T.x, T.w, intercept=False))
+def test_minus_one_in_brackets_removes_the_intercept(T):
+    result = sr.fit("y ~ x + (w - 1)", T)
+    assert_close(result.params, least_squares(T.y, T.x, T.w, intercept=False))
 
 
-def test_in_operator_is_nesting_or_is_refused(T):
-    result = fit_or_message("y ~ x %in% g", T)
-    if isinstance(result, str):
-        assert "%in%" in result
-    else:
-        assert_close(result.params, least_squares(T.y, T.x * (T.g == "a"), T.x * (T.g == "b")))
+def test_in_operator_is_nesting(T):
+    result = sr.fit("y ~ x %in% g", T)
+    assert_close(result.params, least_squares(T.y, T.x * (T.g == "a"), T.x * (T.g == "b")))
 
 
 @pytest.mark.parametrize(
@@ -128,12 +122,9 @@ def test_TRUE_is_true(T):
     assert_close(sr.fit("y ~ poly(x, 2, raw=TRUE)", T).params, least_squares(T.y, T.x, T.x**2))
 
 
-def test_exp10_is_ten_to_the_x_or_undefined(T):
-    result = fit_or_message("y ~ exp10(w)", T)
-    if isinstance(result, str):
-        assert "exp10" in result
-    else:
-        assert_close(result.params, least_squares(T.y, 10.0**T.w))
+def test_exp10_is_ten_to_the_x(T):
+    result = sr.fit("y ~ exp10(w)", T)
+    assert_close(result.params, least_squares(T.y, 10.0**T.w))
 
 
 @pytest.mark.parametrize(
@@ -170,14 +161,11 @@ def test_similarly_named_columns_keep_their_own_state(T):
 
 
 @pytest.mark.parametrize(("name", "formula"), [("Intercept", "Intercept"), ("x:z", "`x:z`")])
-def test_a_column_named_like_a_term_is_kept_apart_or_refused(T, name, formula):
+def test_a_column_named_like_a_term_is_kept_apart(T, name, formula):
     T["z"], T[name] = np.cos(T.x), T.w
-    result = fit_or_message(f"y ~ {formula} + x:z", T)
-    if isinstance(result, str):
-        assert name in result
-    else:
-        assert result.params.index.is_unique
-        assert_close(result.params, least_squares(T.y, T.w, T.x * T.z))
+    result = sr.fit(f"y ~ {formula} + x:z", T)
+    assert result.params.index.is_unique
+    assert_close(result.params, least_squares(T.y, T.w, T.x * T.z))
 
 
 def test_two_columns_of_one_name_are_refused(T):
@@ -234,15 +222,12 @@ def test_what_cannot_be_frozen_fits_but_refuses_to_predict(T):
 
 
 @may_warn
-def test_all_interactions_of_ten_variables_are_fitted_or_refused():
+def test_all_interactions_of_ten_variables_are_fitted():
     data = pd.DataFrame(itertools.product([-1.0, 1.0], repeat=10), columns=list("abcdefghij"))
     data["y"] = np.random.default_rng(0).normal(size=len(data))
-    result = fit_or_message("y ~ (a + b + c + d + e + f + g + h + i + j)**10", data)
-    if isinstance(result, str):
-        assert "terms" in result
-    else:
-        assert len(result.params) == 1024
-        assert_close(result.params["a:b"], np.mean(data.a * data.b * data.y))
+    result = sr.fit("y ~ (a + b + c + d + e + f + g + h + i + j)**10", data)
+    assert len(result.params) == 1024
+    assert_close(result.params["a:b"], np.mean(data.a * data.b * data.y))
 
 
 @pytest.mark.parametrize("formula", ["y ~ (x + w", "y ~ x + w)", "y ~ x *", "y ~ x w"])

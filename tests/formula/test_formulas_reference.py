@@ -5,7 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_close, fit_or_message, may_warn, reference
+from helpers import assert_close, may_warn, reference
 
 import statreg as sr
 
@@ -42,10 +42,11 @@ def as_sets(terms):
 @may_warn
 @pytest.mark.parametrize("case", FORMULAS, ids=lambda case: case["formula"])
 def test_a_random_formula_has_rs_terms_rows_and_columns(case):
-    fit = fit_or_message(case["formula"], DATA)
     if case["formula"] in REFUSED:
-        assert "adds nothing" in fit or "no term on the left" in fit
+        with pytest.raises(sr.InputError, match="adds nothing|no term on the left"):
+            sr.fit(case["formula"], DATA)
         return
+    fit = sr.fit(case["formula"], DATA)
     terms = [term.name for term in fit.design.terms]
     assert as_sets(terms) == as_sets(["Intercept"] * case["intercept"] + case["terms"])
     assert fit.nobs == case["nobs"]
