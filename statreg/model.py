@@ -11,7 +11,7 @@ from typing import Any
 from formulaic import Formula
 
 from statreg import checks, limits
-from statreg.data.frame import Table
+from statreg.data.frame import Dataset
 from statreg.data.partitions import as_table
 from statreg.design.build import WEIGHTS, build
 from statreg.errors import InputError, TooFewRowsError, check_choice, warn
@@ -94,7 +94,7 @@ def prepare(
     cov: Any = "classical",
     missing: str = "drop",
     functions: Functions = None,
-) -> tuple[FitSpec, Table]:
+) -> tuple[FitSpec, Dataset]:
     """Check the settings, and make weights and clusters columns of the data."""
     check_choice("missing", missing, ["drop", "raise"])
     if isinstance(data, str) and not isinstance(formula, str):
@@ -110,7 +110,7 @@ def prepare(
     return FitSpec(as_text(formula), names, *settings), table
 
 
-def fit_spec(spec: FitSpec, table: Table, required: Sequence[str] = ()) -> Fit:
+def fit_spec(spec: FitSpec, table: Dataset, required: Sequence[str] = ()) -> Fit:
     """Fit a specification to the rows that also have the `required` columns.
 
     The result's `warnings` are left for the caller to give.
@@ -150,7 +150,7 @@ def fit_spec(spec: FitSpec, table: Table, required: Sequence[str] = ()) -> Fit:
     )
 
 
-def _check_interactions(spec: FitSpec, table: Table) -> None:
+def _check_interactions(spec: FitSpec, table: Dataset) -> None:
     """Refuse more interactions than could have no prior, before their columns are laid out."""
     if not re.search(r"[*^]", str(spec.formula)) or spec.prior not in (None, "flat"):
         return

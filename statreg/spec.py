@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
-from statreg.data.frame import Table
+from statreg.data.frame import Dataset
 from statreg.families import Family
 from statreg.inference.covariance import Covariance
 
@@ -27,7 +27,7 @@ class FitSpec:
     functions: Mapping[str, Any] = field(default_factory=dict)
 
 
-def with_clusters(cov: Covariance, table: Table) -> tuple[Covariance, Table]:
+def with_clusters(cov: Covariance, table: Dataset) -> tuple[Covariance, Dataset]:
     """Make each cluster that was given as a Series or an array a column of the data."""
     if all(isinstance(column, str) for column in cov.columns):
         return cov, table

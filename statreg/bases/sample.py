@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from statreg.data.frame import ColumnSummary, Frame, Table
+from statreg.data.frame import ColumnSummary, Dataset, Frame
 from statreg.errors import InputError
 from statreg.linalg import Array
 
@@ -27,7 +27,7 @@ class Sample:
 
     def __init__(
         self,
-        data: Table,
+        data: Dataset,
         inputs: Callable[[Frame], tuple[Any, ...]],
         summary: ColumnSummary | None = None,
     ) -> None:

@@ -27,7 +27,7 @@ _MANY_COLUMNS = 100
 _COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 
 
-class Table(Protocol):
+class Dataset(Protocol):
     """Data that a formula can be learnt from: a `Frame`, or many of them on other machines."""
 
     in_memory: bool
@@ -44,7 +44,7 @@ class Table(Protocol):
     def map(self, function: Callable[[Frame], T]) -> list[T]:
         """One pass: the function's result on each part, in row order."""
 
-    def only(self, names: Collection[str]) -> Table:
+    def only(self, names: Collection[str]) -> Dataset:
         """This data, for passes that read no other columns than these."""
 
     def outline(self) -> Frame:
@@ -53,8 +53,11 @@ class Table(Protocol):
     def probe(self) -> Frame:
         """Rows on which to see what an expression does: all of them, if they are at hand."""
 
-    def with_column(self, name: str, values: Any) -> Table:
+    def with_column(self, name: str, values: Any) -> Dataset:
         """This data with one more column."""
+
+
+Table = Dataset  # old name
 
 
 @dataclass
@@ -297,7 +300,7 @@ def _plain_index(names: tuple[str, ...]) -> pd.Index:
     return pd.Index(names, dtype=object)
 
 
-def as_table(data: Any) -> Table:
+def as_table(data: Any) -> Dataset:
     """Old home."""
     from statreg.data import partitions
 

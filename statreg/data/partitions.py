@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from statreg.data.column_types import merged_order
-from statreg.data.frame import Frame, Table
+from statreg.data.frame import Dataset, Frame
 from statreg.errors import InputError
 from statreg.linalg.blocks import add, spans, spread
 from statreg.linalg.threads import as_worker, one_blas_thread
@@ -111,7 +111,7 @@ class Partitions:
         return self._probe
 
 
-def as_table(data: Any) -> Table:
+def as_table(data: Any) -> Dataset:
     """The user's data as a `Frame`, or as `Partitions` if it is a Dask frame."""
     dask = sys.modules.get("dask.dataframe")
     if dask is not None and isinstance(data, dask.DataFrame):

@@ -13,7 +13,7 @@ import numpy as np
 from statreg.bases import numbered
 from statreg.data.column_types import ColumnType
 from statreg.data.columns import Labels
-from statreg.data.frame import Frame, Table
+from statreg.data.frame import Dataset, Frame
 from statreg.data.hints import level_warning
 from statreg.data.partitions import Partitions
 from statreg.design import coding
@@ -44,7 +44,7 @@ Shape = tuple[Any, Any]
 
 def build(
     formula: str,
-    data: Table,
+    data: Dataset,
     scope: Mapping[str, Any],
     check: ResponseCheck,
     *,
@@ -114,7 +114,7 @@ def build(
     return rows, counts
 
 
-def _index_levels_in(formula: Any, data: Table) -> list[str]:
+def _index_levels_in(formula: Any, data: Dataset) -> list[str]:
     """The index levels that a formula names. The others are no part of its `.`."""
     return [
         name
@@ -142,7 +142,7 @@ def _bound(formula: Formula, binder: Binder) -> list[Node]:
     return [response, *map(binder.bind, formula.factors), *map(whole, formula.offsets)]
 
 
-def _column_types(formula: Formula, nodes: list[Node], data: Table) -> dict[str, ColumnType]:
+def _column_types(formula: Formula, nodes: list[Node], data: Dataset) -> dict[str, ColumnType]:
     outline, pairs = data.outline(), zip(formula.codes, nodes, strict=True)
     types = {name: outline.type_of(name) for code in formula.codes for name in code.columns}
     for name in {name for code, node in pairs if node.is_computed for name in code.columns}:

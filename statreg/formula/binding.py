@@ -14,7 +14,7 @@ import pandas as pd
 
 from statreg.bases import Basis
 from statreg.bases.sample import AGGREGATES
-from statreg.data.frame import Table
+from statreg.data.frame import Dataset
 from statreg.data.hints import no_such_column
 from statreg.errors import InputError, counted
 from statreg.formula import functions
@@ -60,7 +60,7 @@ class Binder:
     """Turns code into nodes. With `data=None` it learns nothing, and replays `learnt`."""
 
     def __init__(
-        self, data: Table | None, scope: Mapping[str, Any], learnt: Learnt | None = None
+        self, data: Dataset | None, scope: Mapping[str, Any], learnt: Learnt | None = None
     ) -> None:
         self.data, self.learnt = data, learnt or Learnt()
         self.names = Names(scope, self.learnt.scope)
@@ -220,7 +220,7 @@ class Binder:
         self.learnt.constants[text] = value
         return Constant(text, value)
 
-    def columns(self) -> Table:
+    def columns(self) -> Dataset:
         """The data, for passes that read only this factor's columns."""
         assert self.data is not None
         return self.data.only(self.code.columns)

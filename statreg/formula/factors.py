@@ -16,7 +16,7 @@ from statreg import limits
 from statreg.bases import Basis
 from statreg.data.column_types import merged_order, places_among, sorted_levels
 from statreg.data.columns import Labels
-from statreg.data.frame import Frame, Table
+from statreg.data.frame import Dataset, Frame
 from statreg.errors import InputError, check_choice, check_count, listing
 from statreg.formula.contrasts import is_number, level_named
 from statreg.formula.nodes import Arithmetic, Categories, Constant, Expansion, Node, UserCall
@@ -32,7 +32,7 @@ class Forms:
 
     text: str
     # None while a saved fit is bound again, from its `states`.
-    data: Table | None
+    data: Dataset | None
     states: dict[str, Any]
     constant: Callable[[Node], Any]
     unknown: Callable[[str], InputError]
@@ -40,12 +40,12 @@ class Forms:
     def _setting(self, node: Node | None, default: Any = None) -> Any:
         return default if node is None else self.constant(node)
 
-    def _data(self, values: Node) -> Table | None:
+    def _data(self, values: Node) -> Dataset | None:
         if isinstance(values, Constant):
             raise self.unknown(values.text)
         return self.data
 
-    def _state(self, values: Node, learn: Callable[[Table], Any]) -> Any:
+    def _state(self, values: Node, learn: Callable[[Dataset], Any]) -> Any:
         if (data := self._data(values)) is not None and self.text not in self.states:
             self.states[self.text] = learn(data)
         return self.states[self.text]
@@ -82,7 +82,7 @@ class Forms:
         dig_lab: Node | None = None,
         ordered_result: Node | None = None,  # the bins are in order either way
     ) -> Node:
-        def even(data: Table) -> Any:
+        def even(data: Dataset) -> Any:
             return even_breaks(*Expansion(self.text, Basis(), [values]).sample(data).range(), given)
 
         self._data(values)
@@ -95,7 +95,7 @@ class Forms:
         return Bins(self.text, [values], edges, names, *closed)
 
     def as_numeric(self, values: Node) -> Node:
-        def learn(data: Table) -> dict[str, Any]:
+        def learn(data: Dataset) -> dict[str, Any]:
             found = values.values(data.probe() if isinstance(values, UserCall) else data.outline())
             if not isinstance(found, Labels):
                 return {}
@@ -216,7 +216,7 @@ class LevelNumbers(Node):
         return table[labels.codes]
 
 
-def levels_of(node: Node, data: Table) -> list[Any]:
+def levels_of(node: Node, data: Dataset) -> list[Any]:
     """A factor's levels in all the rows, in R's order. `factor()` drops those that are unused."""
     if isinstance(node, Categories) and node.levels is not None:
         return list(dict.fromkeys(node.levels))

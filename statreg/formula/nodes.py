@@ -14,7 +14,7 @@ from statreg.bases import Basis
 from statreg.bases.sample import Sample
 from statreg.data import column_types, columns
 from statreg.data.columns import Labels
-from statreg.data.frame import ColumnSummary, Frame, Table
+from statreg.data.frame import ColumnSummary, Dataset, Frame
 from statreg.data.hints import check_text
 from statreg.errors import InputError, StatregError, listing
 from statreg.formula import functions
@@ -216,7 +216,7 @@ class Expansion(Node):
             raise InputError(f"{self.text} takes single columns, not another basis.")
         return inputs
 
-    def sample(self, data: Table) -> Sample:
+    def sample(self, data: Dataset) -> Sample:
         """The rows where all the inputs are finite. Bases on the same columns share a summary."""
         if not data.in_memory or self.is_computed:
             return Sample(data, self._finite_inputs)
