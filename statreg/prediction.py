@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from statreg.data.frame import Frame, Table
+from statreg.data.frame import Dataset, Frame
 from statreg.data.partitions import as_table
 from statreg.design.build import WEIGHTS
 from statreg.design.layout import Design
@@ -91,7 +91,7 @@ class Predictor:
         bounds = partial(_bounds, estimate.coef, family, uncertainty, noise, kind, alpha)
         return self._on(table, bounds, weights, ["mean", "se", "lower", "upper"])
 
-    def _weighted(self, table: Table, weights: Any) -> tuple[Table, Any]:
+    def _weighted(self, table: Dataset, weights: Any) -> tuple[Dataset, Any]:
         """The new rows, and their weights as a number, a column's name, or None."""
         if weights is None and self._weights in (*table.names, *table.index_names):
             return table, self._weights
