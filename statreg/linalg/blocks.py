@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from statreg.linalg import EPSILON, Array, PerRow
-from statreg.linalg.hessian import CrossProducts, ExplicitHessian, hessian_of
+from statreg.linalg.hessian import CrossProducts, hessian_of
 from statreg.linalg.matrix import Matrix
 from statreg.linalg.threads import MOST_NARROW, in_threads
 
@@ -161,9 +161,6 @@ class Source(ABC):
         """All that a Gaussian fit needs of the data, from one pass."""
         centre, wide = self.centre if self.has_intercept else 0.0, self.wide
         with np.errstate(over="ignore", invalid="ignore"):
-            if known := self.memo.get("squares") or self.memo.get("cross_products"):
-                hessian = known[0] if hasattr(known[0], "among") else ExplicitHessian(known[0])
-                return CrossProducts(hessian, *known[1:]).checked()
             return self.sum(lambda block: block.cross_products(centre, wide)).checked()
 
     @property
@@ -187,12 +184,7 @@ class Source(ABC):
         """A copy to be changed, which has forgotten its cross-products."""
         other = copy(self)
         vars(other).pop("cross_products", None)
-        vars(other).pop("memo", None)
         return other
-
-    @cached_property
-    def memo(self) -> dict[Any, Any]:
-        return {}
 
 
 class Held(Source):

@@ -101,10 +101,6 @@ class CrossProducts(NamedTuple):
     gradient: Array
     total: float
 
-    @classmethod
-    def of(cls, block: Any, centre: float, wide: bool) -> CrossProducts:
-        return block.cross_products(centre, wide)
-
     def without(self, part: CrossProducts) -> CrossProducts:
         """Those of the other rows."""
         hessian = self.hessian.without(part.hessian)

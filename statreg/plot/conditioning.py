@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from statreg.analysis.grid import Covariate, as_settings, covariates_of, crossed, reference_values
-from statreg.data.frame import Frame, as_table
+from statreg.data.frame import Frame
+from statreg.data.partitions import as_table
 from statreg.design.rows import Rows
 from statreg.design.variables import Variable
 from statreg.errors import InputError, listing

@@ -58,7 +58,7 @@ def compare(
     chosen = _loss(models, loss)
     if folds is None and groups is None and all(has_closed_form(fit.estimate) for fit in models):
         folds = "loo"
-    splits = as_folds(models[0].estimate.rows, folds, groups, seed)
+    splits = as_folds(models[0].estimate.local_rows, folds, groups, seed)
     rivals = [held_out(fit, splits, chosen) for fit in progress(models, "Comparing")]
     common, reasons, notes = comparable_rows(rivals)
     notes += [
@@ -99,8 +99,8 @@ def _check_rows(fits: list[Fit]) -> None:
 
 
 def _loss(fits: list[Fit], setting: Any) -> Loss:
-    families, first = [fit.family for fit in fits], fits[0].estimate.rows.w
-    if all(np.all(fit.estimate.rows.w == first) for fit in fits):
+    families, first = [fit.family for fit in fits], fits[0].estimate.local_rows.w
+    if all(np.all(fit.estimate.local_rows.w == first) for fit in fits):
         return as_loss(setting, families)
     # Precisions are part of a noise model, which the log loss judges as a whole.
     if setting not in (None, "log") or not all(family.is_location for family in families):

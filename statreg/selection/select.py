@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from statreg.data.frame import Frame, as_table
-from statreg.data.partitions import refuse_dask
+from statreg.data.frame import Frame
+from statreg.data.partitions import as_table, refuse_dask
 from statreg.errors import InputError, check_choice, listing, warn
 from statreg.formula.caller import Functions, caller_scope
 from statreg.linalg import EPSILON

@@ -68,7 +68,7 @@ def _why_undefined(fit):
     """The causes of a NaN that are no fault, where the fit itself reports them."""
     if fit.estimate.is_exact or not fit.df_resid or not fit.estimate.null_deviance:
         return "the fit is exact, and its notes say so"
-    if fit.estimate.solution.drift is not None:
+    if fit.estimate.separates:
         return "the data separate, and the fit warns"
     if any("density there is unknown" in note for note in fit.notes):
         return "too few rows lie beyond the quantile, and the notes say so"
@@ -94,10 +94,10 @@ def fitting(outcome):
     outcome.fit = sr.fit(case.formula, case.data, family=case.noise.family, prior=case.prior)
     if (seconds := time.process_time() - start) > SLOW_SECONDS:
         outcome.add("slow fit", f"{seconds:.1f} s")
-    solution = outcome.fit.estimate.solution
-    if solution.drift is not None:
+    estimate = outcome.fit.estimate
+    if estimate.separates:
         outcome.add("not converged", "no finite optimum", "the data separate, and the fit warns")
-    elif not solution.converged or any("converge" in text for text in outcome.fit.warnings):
+    elif not estimate.converged or any("converge" in text for text in outcome.fit.warnings):
         outcome.add("not converged", " ".join(outcome.fit.warnings))
 
 

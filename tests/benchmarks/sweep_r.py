@@ -103,6 +103,6 @@ def _why_different(what, fit, answer):
     is_worse = fit.llf < float(answer.get("llf", -np.inf)) - TOLERANCE * (1 + abs(fit.llf))
     if is_worse or what == "rows used":
         return ""
-    if fit.estimate.solution.drift is not None:
+    if fit.estimate.separates:
         return "the data separate, so there is no optimum"
     return "" if answer["converged"] else "R did not converge"
