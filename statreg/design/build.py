@@ -143,12 +143,14 @@ def _bound(formula: Formula, binder: Binder) -> list[Node]:
 
 
 def _column_types(formula: Formula, nodes: list[Node], data: Dataset) -> dict[str, ColumnType]:
-    outline, pairs = data.outline(), zip(formula.codes, nodes, strict=True)
-    types = {name: outline.type_of(name) for code in formula.codes for name in code.columns}
-    for name in {name for code, node in pairs if node.is_computed for name in code.columns}:
-        if types[name].kind == "categorical":
-            # A Dask frame's outline may lack categories that its partitions declare.
-            types[name] = types[name].with_categories(data.probe().series(name))
+    outline = data.outline()
+    types: dict[str, ColumnType] = {}
+    for code, node in zip(formula.codes, nodes, strict=True):
+        for name in code.columns:
+            found = types.setdefault(name, outline.type_of(name))
+            if found.kind == "categorical" and found.categories is None and node.is_computed:
+                # A Dask frame's outline may lack categories that its partitions declare.
+                types[name] = found.with_categories(data.probe().series(name))
     return types
 
 
@@ -171,7 +173,8 @@ def _variables(
     """The response, the predictors and the offsets."""
     variables, shapes = [], shapes + [(None, None)] * len(formula.offsets)
     for code, node, shape in zip(formula.codes, nodes, shapes, strict=True):
-        gaps = any(code.tree and text in code.text(code.tree) for text in learnt.whole_column)
+        written = code.text(code.tree) if code.tree and learnt.whole_column else ""
+        gaps = bool(written) and any(text in written for text in learnt.whole_column)
         own = {name: types[name] for name in code.columns if name in types}
         variables.append(Variable(code.label, node, code.columns, *shape, gaps, own))
     stop = 1 + len(formula.factors)

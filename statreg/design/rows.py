@@ -142,11 +142,12 @@ class Rows(ModelRows):
         return self.sum(lambda b: function(b, keys[b.start - self.first :][: len(b.y)]))
 
     def with_learnt_shift(self) -> Self:
-        raw = self.with_design(self.design.with_shift(np.zeros(self.p)))
+        if self.shift.any():
+            return self.with_design(self.design.with_shift(np.zeros(self.p))).with_learnt_shift()
         if not self.has_intercept:
-            return raw
+            return self
         single = self.n <= self._block_rows
-        block = raw.whole() if single else raw._block(spread(self.n, _SHIFT_ROWS))
+        block = self._block(slice(0, self.n) if single else spread(self.n, _SHIFT_ROWS))
         means, shift = _means(block.X.dense), np.zeros(self.p)
         means[0] = 0.0
         shift[~self.is_sparse] = means

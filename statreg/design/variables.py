@@ -11,7 +11,7 @@ import numpy as np
 
 from statreg.bases import Basis
 from statreg.data import column_types, columns
-from statreg.data.column_types import ColumnType
+from statreg.data.column_types import KINDS, ColumnType
 from statreg.data.columns import Labels
 from statreg.data.frame import Frame
 from statreg.errors import InputError, counted, listing
@@ -103,7 +103,7 @@ class Variable:
                 found, fitted = map(column_types.kind_of, (labels.levels, self.levels))
                 if found != fitted != "other":
                     advice = (
-                        f"It holds {column_types.KINDS[found]} where it held {column_types.KINDS[fitted]}: "
+                        f"It holds {KINDS[found]} where it held {KINDS[fitted]}: "
                         "give the column the type that it had."
                     )
                 raise InputError(
@@ -164,7 +164,8 @@ class RowCounts:
         )
 
     def with_warnings(self, *warnings: str | None) -> RowCounts:
-        return replace(self, warnings=[*self.warnings, *filter(None, warnings)])
+        new = [*filter(None, warnings)]
+        return replace(self, warnings=self.warnings + new) if new else self
 
     def check(self, drop_missing: bool) -> None:
         if not self.given:
@@ -214,10 +215,12 @@ def usable_rows(
     weights: Array | None = None,
 ) -> RowMask:
     """Drop the rows with a missing value or no weight, and refuse any other that is not finite."""
-    missing, dropped = {}, np.array(False)
     pairs = [(v, array) for v, inputs in zip(variables, values, strict=True) for array in inputs]
     with blas_threads_for(len(frame)):
         suspects = [(v, a, bad) for v, a in pairs if (bad := columns.unusable(a)) is not None]
+    if not suspects and weights is None:
+        return RowMask(None, RowCounts(len(frame)))
+    missing, dropped = {}, np.array(False)
     for variable, array, _ in suspects:
         absent = columns.missing(array)
         if not (isinstance(array, Labels) or variable.may_make_gaps):
