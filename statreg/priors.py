@@ -41,9 +41,6 @@ class Penalty(NamedTuple):
         at_zero = np.minimum(np.maximum(inner, -self.l1), self.l1)
         return np.where(coef == 0, at_zero, self.l1 * np.sign(coef) + self.l2 * coef)
 
-    def balance(self, coef: Array, inner: Array) -> Array:
-        return self.subgradient(coef, inner)
-
     def log_density(self, coef: Array, loss_scale: float) -> float:
         """The log of the normalised prior ∝ exp(−penalty / loss_scale). Flat columns add 0."""
         l1, l2 = self.among(~self.free).times(1 / loss_scale)
@@ -67,10 +64,6 @@ class Prior(Settings):
     def given_scale(self) -> float | None:
         """If the prior was given by its own scale: the family's `loss_scale` over λ."""
         return None
-
-    @property
-    def spread(self) -> float | None:
-        return self.given_scale
 
     @property
     def is_learnt(self) -> bool:

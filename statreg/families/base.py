@@ -50,9 +50,6 @@ class NoiseEstimation(Settings):
         """The family, ready to learn the noise parameters that were left out."""
         return self.with_values(learnt=tuple(n for n in self.noise if getattr(self, n) is None))
 
-    def begun(self) -> Self:
-        return self.for_fitting()
-
     def fixed(self) -> Self:
         """The family with its noise parameters held at their present values."""
         return self.with_values(learnt=())
@@ -144,7 +141,6 @@ class Family(NoiseEstimation):
     takes_two_levels = False
     # How many rows a kink in the loss has made the fit pass through.
     exact_rows = 0
-    by_blocks = has_hat_matrix = True
 
     @property
     def name(self) -> str:

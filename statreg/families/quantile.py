@@ -43,7 +43,7 @@ class Quantile(Location):
     scale: Any = field(default=None, init=False)
 
     noise = ("scale",)
-    is_smooth = by_blocks = has_hat_matrix = False
+    is_smooth = False
     is_robust = True
     check_partitioned = Location._refuse_partitions
     # Set by `finished`: the noise's density at zero, and a width to round the kink over.

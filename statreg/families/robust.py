@@ -32,7 +32,6 @@ class MEstimator(Location):
     is_robust = uses_t = True
     # Their own losses shrink with the fitted scale, and would reward overfitting.
     default_loss = "absolute"
-    has_hat_matrix = False
     sigma: Any
 
     def newton_terms(self, y: Array, eta: Array, w: PerRow) -> tuple[float, Array, PerRow]:
@@ -73,7 +72,6 @@ class Huber(MEstimator):
     sigma: Any = None
 
     noise = ("sigma",)
-    by_blocks = False
     check_partitioned = Location._refuse_partitions
     # Set by `finished`: the share of rows inside the threshold, and the mean of ψ².
     spread = inside = score_square = np.nan

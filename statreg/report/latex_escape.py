@@ -1,3 +1,0 @@
-from statreg.report.latex import escape
-
-__all__ = ["escape"]
