@@ -183,9 +183,9 @@ class FittedModel:
             return self.saved.smooth_tests
         if not self.has_tests:
             return {}
-        columns = {group.name: self.design.columns_of(group.terms) for group in self.smooths}
+        fitted, columns = (self.estimate, self.uncertainty), self.design.columns_of
         return {
-            name: smooth_test(self.estimate, self.uncertainty, c) for name, c in columns.items()
+            g.name: smooth_test(*fitted, columns(g.terms), g.design_effect) for g in self.smooths
         }
 
     def cov_params(self) -> pd.DataFrame:

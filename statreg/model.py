@@ -139,7 +139,7 @@ def fit_spec(spec: FitSpec, table: Dataset, required: Sequence[str] = ()) -> Fit
         rows, solution, groups, paths, warnings = tune(rows, family, groups, spec.cov)
 
     design = rows.design
-    checks.check_rank(rows.n, solution.penalty.free, solution.span.aliased)
+    checks.check_rank(rows.n, solution.penalty.free, solution.aliasing.aliased)
     estimate = Estimate(rows, solution, rows.n, design.shift, design.has_intercept)
     estimate = factors_first(estimate, design)
     row_counts = row_counts.with_warnings(

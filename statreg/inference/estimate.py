@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
@@ -56,12 +55,12 @@ class Estimate:
         self.coef: Array = solution.coef
         self.family: Family = solution.family
         self.penalty: Penalty = solution.penalty
-        self.aliasing: Aliasing = solution.span
+        self.aliasing: Aliasing = solution.aliasing
         self.aliased: Array = self.aliasing.aliased
         self.converged: bool = solution.converged
         self.optimality_gap: float = solution.gap
         # The direction in which the likelihood rises for ever, if the data separate.
-        self.separation_direction: Array | None = solution.drift
+        self.separation_direction: Array | None = solution.separation_direction
         self.separates = self.separation_direction is not None
         self.has_l1 = bool(self.penalty.l1.any())
         self.is_map = self.has_l1 or bool(self.penalty.l2.any())
@@ -87,13 +86,13 @@ class Estimate:
         return Estimate.of(rows, family or self.family, self.penalty, start)
 
     def submodel(self, columns: Array, family: Family | None = None) -> tuple[int, float]:
-        """The rank and the deviance of an unpenalised fit to the columns that a mask chooses."""
+        """The rank and deviance of a fit, at this penalty, to the columns that a mask chooses."""
         rows: Source = self.rows
         coef, rank, noise = np.zeros(rows.p), 0, self.family
         if columns.any():
             rows = rows.columns(columns)
-            found = solve(rows, family or noise, Penalty.none(rows.p))
-            coef, rank = found.coef, int((~found.span.aliased).sum())
+            found = solve(rows, family or noise, self.penalty.among(columns))
+            coef, rank = found.coef, int((~found.aliasing.aliased).sum())
         return rank, rows.sum(lambda b: float(noise.deviance(b.y, b.eta(coef), b.w).sum()))
 
     def with_rows(self, rows: ModelRows | None) -> Estimate:
@@ -114,8 +113,8 @@ class Estimate:
         solution = replace(
             self._solution,
             coef=moved(self.coef),
-            drift=None if direction is None else moved(direction),
-            span=self.aliasing._replace(aliased=chosen | self.aliasing.empty),
+            separation_direction=None if direction is None else moved(direction),
+            aliasing=self.aliasing._replace(aliased=chosen | self.aliasing.empty),
             inverse=None,
             intercept=None,
         )
@@ -128,7 +127,7 @@ class Estimate:
         return self._rows is not None
 
     @property
-    def rows(self) -> Any:
+    def rows(self) -> ModelRows:
         """The training rows, in memory or in a Dask frame."""
         if self._rows is None:
             raise InputError(

@@ -27,6 +27,8 @@ from statreg.linalg.factored import Factored
 _MOST_TESTED = 2_000
 # Among vectors of length 1, a smaller pivot or eigenvalue than these is rounding.
 _ZERO_PIVOT, _ZERO_EIGENVALUE = 1e-9, 1e-10
+# A curve whose root mean square on a link's scale is past this all but separates the data.
+_EXTREME_ETA = 5.0
 
 
 def test(
@@ -154,12 +156,17 @@ class Restriction(NamedTuple):
         return Factored(left, right, base, matrix.scale)
 
 
-def smooth_test(fitted: Estimate, uncertainty: Uncertainty, columns: Array) -> WaldTest:
+def smooth_test(
+    fitted: Estimate, uncertainty: Uncertainty, columns: Array, design_effect: float
+) -> WaldTest:
     """Wood's (2013) Wald test of the fitted values f = Xβ of some columns.
 
     Directions that the prior has all but removed carry no information, and would only dilute the
     test. So it takes those of f's covariance with the most variance, as many as the term has
     degrees of freedom: the trace of 2F − F², where F maps the unpenalised fit to this one.
+
+    A curve takes up much of any dependent noise, which a sandwich then cannot see in the residuals.
+    So the variance is at least the classical one times the curve's `design_effect`.
     """
     matrix, inverse = uncertainty.matrix, fitted.inverse
     if matrix is None or inverse is None:
@@ -180,5 +187,13 @@ def smooth_test(fitted: Estimate, uncertainty: Uncertainty, columns: Array) -> W
     df = fitted.column_edf[columns].sum() + np.square(pulled).sum()
     count = int(np.clip(np.round(df), 1, max((values > _ZERO_EIGENVALUE).sum(), 1)))
     rows = directions[:, :count].T @ root
-    covariance = matrix.mapped(lambda side: rows @ side)
-    return from_chi_squared(chi_squared(rows @ fitted.coef, covariance), count, uncertainty.df)
+    choices, tested = [matrix], rows @ fitted.coef
+    if design_effect > 1:
+        choices.append(fitted.widened(inverse.matrix.scaled(fitted.dispersion * design_effect)))
+    statistic = min(chi_squared(tested, V.mapped(lambda side: rows @ side)) for V in choices)
+    squares = np.square(fitted.coef[columns]) @ fitted.totals.column_squares[columns]
+    if fitted.family.can_diverge and squares > _EXTREME_ETA**2 * fitted.totals.weight:
+        # Near separation Wald's statistic falls towards zero, and the likelihood ratio does not.
+        fall = fitted.submodel(~columns)[1] - fitted.deviance
+        statistic = max(statistic, fall / (fitted.dispersion * design_effect))
+    return from_chi_squared(statistic, count, uncertainty.df)

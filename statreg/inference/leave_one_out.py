@@ -10,7 +10,7 @@ from statreg import limits
 from statreg.families import Family
 from statreg.inference.estimate import Estimate
 from statreg.inference.sandwich import meat_of_diagonal, sandwich_product
-from statreg.linalg import Array, triangular
+from statreg.linalg import Array
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import LEVERAGE_TOLERANCE
 from statreg.priors import Penalty
@@ -83,8 +83,7 @@ def _dual(estimate: Estimate, with_rss: bool) -> LeaveOneOut:
     block = rows.whole()
     root_w = np.sqrt(np.broadcast_to(block.w, len(block.y)))
     X = block.X.scaled(root_w)
-    kernel = X.columns(l2 > 0).scaled_columns(l2[l2 > 0] ** -0.5).outer() + np.eye(len(root_w))
-    root = triangular.inverse(triangular.jittered_cholesky(kernel))
+    root = X.columns(l2 > 0).scaled_columns(l2[l2 > 0] ** -0.5).woodbury_root()
     before = np.square(root).sum(axis=1)
     free = np.linalg.qr(X.columns((l2 == 0) & estimate.active).inner(root).T)[0]
     root = root - (root @ free) @ free.T

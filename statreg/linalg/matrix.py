@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse as sp
 
-from statreg.linalg import NULL_EIGENVALUE, Array, PerRow
+from statreg.linalg import NULL_EIGENVALUE, Array, PerRow, triangular
 
 # Past this width, the cross-products of a matrix with sparse columns stay sparse.
 _DENSE_GRAM_WIDTH = 500
@@ -93,6 +93,12 @@ class Matrix:
         if self.sparse is not None:
             kernel += (self.sparse @ self.sparse.T).toarray()
         return kernel
+
+    def woodbury_root(self) -> Array:
+        """Upper S with SSᵀ = (I + XXᵀ)⁻¹, through which Woodbury's identity inverts I + XᵀX."""
+        return triangular.inverse(
+            triangular.jittered_cholesky(self.outer() + np.eye(self.shape[0]))
+        )
 
     def row_space(self) -> tuple[Array, Array]:
         """Orthonormal Q (p×r) that spans the rows, and XQ: all of X that matters, if it is wide."""

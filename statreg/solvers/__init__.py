@@ -24,17 +24,20 @@ def solve(rows: Source, family: Family, penalty: Penalty, start: Array | None = 
     aliasing, change = free_span(rows, penalty.free)
     kept = ~aliasing.aliased
     if change is None and kept.all():
-        return replace(_iterated(rows, family, penalty, start), span=aliasing)
+        return replace(_iterated(rows, family, penalty, start), aliasing=aliasing)
     # The iterative solvers see only independent, well-conditioned columns.
     change = change or Reparametrisation.none(rows.p)
     start = None if start is None else change.undo(start)[kept]
     found = _iterated(change.rows(rows).columns(kept), family, penalty.among(kept), start)
-    coef, drift = np.zeros((2, rows.p))
-    coef[kept], drift[kept] = found.coef, 0.0 if found.drift is None else found.drift
-    drift_or_none = None if found.drift is None else change.apply(drift)
-    return replace(
-        found, coef=change.apply(coef), penalty=penalty, span=aliasing, drift=drift_or_none
-    )
+
+    def restored(some: Array) -> Array:
+        coef = np.zeros(rows.p)
+        coef[kept] = some
+        return change.apply(coef)
+
+    if found.separation_direction is not None:
+        found = replace(found, separation_direction=restored(found.separation_direction))
+    return replace(found, coef=restored(found.coef), penalty=penalty, aliasing=aliasing)
 
 
 def _iterated(rows: Source, family: Family, penalty: Penalty, start: Array | None) -> Solution:

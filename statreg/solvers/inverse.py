@@ -125,10 +125,9 @@ def _eliminate_by_rows(
     easy, rest = usable & (l2 > 0), usable & (l2 == 0)
     X, prior_sd = hessian.X.scaled(np.sqrt(hessian.weights)), l2[easy] ** -0.5
     Z = X.columns(easy).scaled_columns(prior_sd)
-    factor = triangular.jittered_cholesky(Z.outer() + np.eye(X.shape[0]))
-    whiten = triangular.inverse(factor)
+    whiten = Z.woodbury_root()
     downdate, free = Z.inner(whiten) * prior_sd[:, None], X.columns(rest).inner(whiten).T
-    log_determinant = 2 * np.log(factor.diagonal()).sum() + np.log(l2[easy]).sum()
+    log_determinant = np.log(l2[easy]).sum() - 2 * np.log(whiten.diagonal()).sum()
     remainder = free.T @ free
     # The free columns are judged against what the penalised ones leave, however little it is.
     diagonal = diagonal.copy()

@@ -48,9 +48,9 @@ def directly(rows: Source, family: Gaussian, penalty: Penalty) -> Solution:
             coef, inverse, rss = _refined(rows, inverse, coef, l2, whiten)
     if inverse.kept.sum() >= rows.n and not l2.any():
         rss = 0.0
-    span = Aliasing.of(inverse, sums.hessian.diagonal)
+    aliasing = Aliasing.of(inverse, sums.hessian.diagonal)
     fitted = family.with_residuals(rss, rows.n)
-    return Solution(coef, fitted, penalty, span, inverse=inverse, rss=rss, intercept=intercept)
+    return Solution(coef, fitted, penalty, aliasing, inverse=inverse, rss=rss, intercept=intercept)
 
 
 def iteratively(

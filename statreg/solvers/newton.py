@@ -136,7 +136,11 @@ def _from_sample(rows: Source, family: Family, penalty: Penalty) -> tuple[Any, .
         found, last = _from_start(sample, family, penalty.times(count / rows.n), None, _SAMPLE_GAP)
     except InputError:
         return None  # what fails on a sample may still hold on all the rows
-    if not found.converged or found.drift is not None or not last.hessian.diagonal.all():
+    if (
+        not found.converged
+        or found.separation_direction is not None
+        or not last.hessian.diagonal.all()
+    ):
         return None
     return found.coef, found.family, last.hessian.scaled(rows.n / count)
 
@@ -173,7 +177,7 @@ def descend(
         # Newton's decrement, dᵀ(H + P)d: twice the gain that the step promises.
         decrement = max(float(step @ (here.gradient - slope + penalty.l2 * step)), 0.0)
         if family.can_diverge and _separates(here, step, decrement, penalty):
-            return Solution(here.coef, family, penalty, drift=step), here
+            return Solution(here.coef, family, penalty, separation_direction=step), here
         before, gap = gap, decrement**0.5 / size
         rate = min(gap / before, 1.0) if 0 < before < np.inf else 1.0
         following = noise.following(family, here.statistics, damped=count > _UNDAMPED_STEPS)

@@ -21,13 +21,13 @@ class Solution:
     coef: Array
     family: Family
     penalty: Penalty
-    # Which columns are aliased: a `Aliasing`.
-    span: Any = None
+    # An `Aliasing`, which `solve` adds.
+    aliasing: Any = None
     converged: bool = True
     # The unit-free optimality gap at which the solver stopped.
     gap: float = 0.0
     # The direction in which the likelihood rises for ever, if there is one.
-    drift: Array | None = None
+    separation_direction: Array | None = None
     # Each row's score, where a kink in the loss leaves it to the solver to choose.
     scores: Array | None = None
     # F, where (XᵀWX + P)⁻¹F is how far `coef` moves with the uncertainty of learnt prior variances.

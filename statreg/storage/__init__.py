@@ -157,7 +157,7 @@ class _SavedEstimate(Estimate):
         solution = Solution(
             family=FAMILIES.read(stored["family"], reader),
             penalty=Penalty(**records.PENALTY.read(stored["penalty"], reader)),
-            span=Aliasing(**records.ALIASING.read(stored["span"], reader)),
+            aliasing=Aliasing(**records.ALIASING.read(stored["span"], reader)),
             **records.SOLUTION.read(stored["solution"], reader),
         )
         super().__init__(None, solution, nobs, design.shift, design.has_intercept)

@@ -90,7 +90,7 @@ SOLUTION = Record(
     coef=_BY_COLUMN,
     converged=FLAG,
     gap=NUMBER,
-    drift=_BY_COLUMN.or_null(),
+    drift=_BY_COLUMN.or_null().held_in("separation_direction"),
     rss=NUMBER.or_null(),
 )
 PENALTY = Record("penalty", l1=_BY_COLUMN, l2=_BY_COLUMN)

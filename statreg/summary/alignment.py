@@ -78,7 +78,9 @@ def line_up(fits: Sequence[FittedModel], labels: Mapping[str, str]) -> list[Line
     for model, fit in enumerate(fits):
         design = fit.design
         columns = list(_column_parts(design, labels))
-        for term in design.terms:
+        # A polynomial beside a smooth is part of its curve, and has no line of its own.
+        inside = {at for group in fit.smooths for at in group.terms[:-1]}
+        for term in (term for at, term in enumerate(design.terms) if at not in inside):
             variables = [design.variables[place] for place in term.variables]
             parts = [(v.label, label_of(v, labels)) for v in variables]
             line = _enter(terms, term.name, parts, labels)

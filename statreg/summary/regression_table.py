@@ -185,6 +185,9 @@ def _size(fit: FittedModel, term: Any) -> str:
     if term is None:
         return ""
     estimate, columns = fit.estimate, term.columns
+    for group in fit.smooths:
+        if group.name == term.name:
+            columns = fit.design.columns_of(group.terms)
     if estimate.aliased[columns].all():
         return "aliased"
     if estimate.penalty.l1[columns].any():
@@ -216,7 +219,7 @@ def _noise(fit: FittedModel) -> str:
 
 
 def _prior(fit: FittedModel) -> str:
-    names = {group.prior.name for group in fit.groups if group.prior.lam}
+    names = {"smooth" if g in fit.smooths else g.prior.name for g in fit.groups if g.prior.lam}
     return " + ".join(sorted(names)) or "flat"
 
 

@@ -11,8 +11,8 @@ from statreg.linalg import Array
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import LEVERAGE_TOLERANCE, one_minus_leverage
 from statreg.solvers.inverse import invert
-from statreg.tuning.evidence.reml import Dispersion, Evidence, VarianceModel
 from statreg.tuning.path import Path
+from statreg.tuning.reml import Dispersion, Evidence, VarianceModel
 from statreg.tuning.spectrum import Spectrum
 
 # Past this size, a few factorisations cost less than one eigendecomposition.

@@ -9,7 +9,7 @@ from statreg.linalg import NULL_EIGENVALUE, Array
 from statreg.linalg.factored import Factored
 from statreg.linalg.hessian import CrossProducts, ExplicitHessian, Hessian
 from statreg.solvers.inverse import invert
-from statreg.tuning.evidence.reml import LEAST_RSS, Dispersion
+from statreg.tuning.reml import LEAST_RSS, Dispersion
 
 # More columns than this are first searched for a lower rank.
 _MOST_UNREDUCED = 300

@@ -11,7 +11,7 @@ from statreg.bases.curve import Curve
 from statreg.linalg.hessian import CrossProducts, ExplicitHessian
 from statreg.linalg.matrix import Matrix, banded_gram
 from statreg.tuning.evidence.dependence import Autoregressive, Exchangeable
-from statreg.tuning.evidence.reml import Dispersion, Evidence, VarianceModel
+from statreg.tuning.reml import Dispersion, Evidence, VarianceModel
 
 
 def problem(seed, dispersion):

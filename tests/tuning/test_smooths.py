@@ -8,7 +8,7 @@ from helpers import assert_close, may_warn, shared_csv
 from scipy import signal, stats
 
 import statreg as sr
-from statreg.tuning.evidence import reml as evidence
+from statreg.tuning import reml
 
 HEADLINE = "y ~ poly(x, 5) + rbf(x)"
 FORMS = ["y ~ rbf(x)", HEADLINE]
@@ -276,7 +276,7 @@ def test_weights_have_no_unit_and_a_zero_removes_a_row(rng):
 
 
 def test_a_search_that_does_not_converge_says_so(monkeypatch):
-    monkeypatch.setattr(evidence, "_MOST_STEPS", 1)
+    monkeypatch.setattr(reml, "_MOST_STEPS", 1)
     with pytest.warns(sr.StatregWarning, match="did not converge"):
         fit = sr.fit("y ~ rbf(x)", sr.datasets.load("sine"))
     assert "did not converge" in " ".join(fit.notes)
@@ -332,3 +332,24 @@ def test_a_huge_trend_does_not_hide_the_curve(rng, formula, level, slope):
     data = noisy(rng, x := rng.uniform(size=100), np.sin(6 * x))
     found = sr.fit(formula, data.assign(y=data.y + level + slope * x)).resid
     assert_close(found, sr.fit(formula, data).resid, atol=1e-3)
+
+
+def test_a_curve_that_separates_the_data_is_significant(rng):
+    x = rng.uniform(size=200)
+    fit = sr.fit("y ~ rbf(x)", {"x": x, "y": np.abs(x - 0.5) < 0.2}, family="binomial")
+    assert sr.anova(fit).p.iloc[0] < 1e-20
+
+
+def test_the_smooths_test_allows_for_serial_noise(rng):
+    def p():
+        data = {"x": np.arange(120.0), "y": signal.lfilter([1], [1, -0.7], rng.normal(size=120))}
+        return sr.anova(sr.fit("y ~ rbf(x)", data, cov=sr.HAC(8))).p.iloc[0]
+
+    # These are worth about 20 independent rows, and a sandwich alone rejects a quarter.
+    assert np.mean([p() < 0.05 for _ in range(40)]) <= 0.15
+
+
+def test_a_table_gives_the_headlines_curve_one_row():
+    fit = sr.fit(HEADLINE, sr.datasets.load("sine"))
+    text = sr.table([fit]).as_text()
+    assert f"edf {fit.edf - 1:.1f}" in text and "poly" not in text and "smooth" in text

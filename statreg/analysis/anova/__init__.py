@@ -66,10 +66,15 @@ def anova(fit: FittedModel, *others: FittedModel, type: int | None = None) -> pd
                 f"anova takes fits, not {model.__class__.__name__}. Write anova(fit, type=2) or "
                 "anova(small, large)."
             )
-        if not model.has_tests or (others and model.smooths):
+        if not model.has_tests:
             raise InputError(
-                f"{model.formula!r} is a MAP fit, which has no such ANOVA. Compare such fits with "
-                "sr.compare, or refit with prior='flat'."
+                f"{model.formula!r} is a MAP fit, which has no p-values and so no ANOVA. Compare "
+                "such fits with sr.compare, or refit with prior='flat'."
+            )
+        if others and model.smooths:
+            raise InputError(
+                f"{model.formula!r} has a smooth, so it is not nested in another fit. Test its "
+                "terms with anova(fit): y ~ x + rbf(x) tests a curve against a line."
             )
     if others:
         if type is not None:

@@ -20,7 +20,7 @@ from statreg.linalg.blocks import Block, Source, mixed, row_hashes
 from statreg.linalg.hessian import CrossProducts, ExplicitHessian
 from statreg.linalg.matrix import Matrix, as_array
 from statreg.tuning.evidence.problem import Maximum, Problem
-from statreg.tuning.evidence.reml import Dispersion
+from statreg.tuning.reml import Dispersion, Evidence
 
 # The correlations that are tried first, as logits.
 _LOGITS = np.array([-6.0, -2.5, -1.0, 0.5, 2.0, 3.5, 5.0])
@@ -153,19 +153,28 @@ def correlated_maximum(
     """Over θ and ρ: from a coarse grid, or from the `last` maximum."""
     tried: list[Maximum] = []
 
-    def at(logit: float, start: Array | None) -> float:
+    def under(logit: float) -> tuple[Evidence, float]:
         gram, log_determinant = correlation.whitened(float(special.expit(logit)))
-        evidence = problem.evidence(problem.turned(_as_squares(gram)), nobs, dispersion)
+        turned = problem.turned(_as_squares(gram))
+        return problem.evidence(turned, nobs, dispersion), log_determinant / 2
+
+    def at(logit: float, start: Array | None) -> float:
+        evidence, cost = under(logit)
         point = evidence.maximum(start, tolerance)
-        objective = point.objective - log_determinant / 2
-        tried.append(Maximum(evidence, point, np.ones(0), objective, point.gain, logit))
-        return -objective
+        tried.append(
+            Maximum(evidence, point, np.ones(0), point.objective - cost, point.gain, logit)
+        )
+        return cost - point.objective
+
+    def held(logit: float, theta: Array) -> float:
+        evidence, cost = under(logit)
+        return cost - evidence.at(theta).log_evidence
 
     for logit in _LOGITS if last is None else [last.logit]:
         at(logit, None if last is None else last.point.theta)
     best = max(tried, key=lambda found: found.objective)
     bounds = np.clip([best.logit - 1.5, best.logit + 1.5], _LOGITS[0], _LOGITS[-1])
-    optimize.minimize_scalar(at, None, bounds, (best.point.theta,), "bounded", None, {"xatol": 0.2})
+    _best_logit(at, bounds, best.point.theta)
     best = max(tried, key=lambda found: found.objective)
     alone, together = (
         problem.turned(_as_squares(gram)).hessian.diagonal
@@ -174,7 +183,17 @@ def correlated_maximum(
     ratio = np.divide(together, alone, out=np.ones(len(alone)), where=alone > 0)
     effect = correlation.design_effect(float(special.expit(best.logit)), ratio)
     gain = best.objective - tried[0].objective + tried[0].gain
-    return best._replace(inflation=np.maximum(effect, 1.0), gain=gain)
+    # A test asks how large the noise would be with no curve, which would else hide some of it.
+    nulls = (
+        _best_logit(held, _LOGITS[[0, -1]], theta) for theta in problem.nulls(best.point.theta)
+    )
+    rhos = special.expit([max(logit, best.logit) for logit in nulls])
+    for_tests = tuple(float(correlation.design_effect(rho, ratio).max()) for rho in rhos)
+    return best._replace(inflation=np.maximum(effect, 1.0), gain=gain, test_effects=for_tests)
+
+
+def _best_logit(loss: Callable[[float, Array], float], bounds: Array, theta: Array) -> float:
+    return optimize.minimize_scalar(loss, None, bounds, (theta,), "bounded", None, {"xatol": 0.2}).x
 
 
 def _as_squares(gram: Any) -> CrossProducts:

@@ -12,14 +12,16 @@ from statreg.linalg import Array
 from statreg.linalg.coordinates import Coordinates
 from statreg.linalg.hessian import CrossProducts, ExplicitHessian
 from statreg.solvers.inverse import invert
-from statreg.tuning.evidence.reml import Dispersion, Evidence, Point, VarianceModel
 from statreg.tuning.evidence.smooth_term import FLOOR, SmoothTerm
 from statreg.tuning.groups import Group, penalty_of
+from statreg.tuning.reml import Dispersion, Evidence, Point, VarianceModel
 
 # A ridge on ordinary columns may go as low as rounding allows.
 _PLAIN_FLOOR = 1e-13
 # With less than this share of the response's squares left, the evidence has too few digits.
 _LEAST_LEFT = 1e-7
+# This much less log variance leaves nothing of a smooth.
+_REMOVED = 100.0
 # The least variance of the noise, as a share of the signal's, in a fit that could interpolate.
 _LEAST_NOISE = 1e-3
 
@@ -36,6 +38,8 @@ class Maximum(NamedTuple):
     logit: float = np.nan
     # And under unequal noise.
     unequal: Array | float = 1.0
+    # The design effect for each smooth's test, if that differs from its columns'.
+    test_effects: tuple[float, ...] = ()
 
 
 class Settled(NamedTuple):
@@ -126,6 +130,11 @@ class Problem:
             floor = _LEAST_NOISE * len(information) / nobs
         return VarianceModel.of_ridge(self._padded(typical * unit), floor)
 
+    def nulls(self, theta: Array) -> list[Array]:
+        """For each smooth, this θ with its prior variance removed."""
+        firsts = np.cumsum([0, *(len(part.mean) for part in self.parts)])[len(self._ridges) : -1]
+        return [theta - _REMOVED * (np.arange(len(theta)) == first) for first in firsts]
+
     def turned(self, sums: CrossProducts) -> CrossProducts:
         return _transformed(sums, self.coordinates) if self.smooths else sums
 
@@ -148,7 +157,9 @@ class Problem:
         forces = evidence.sensitivity(point) * inflation[:, None]
         # For each term, its blocks of the final coordinates and their rows of the forces.
         blocks, rows, mixings = {}, {}, {}
-        for smooth, lines, atoms in zip(self.smooths, self._lines, self._atoms, strict=True):
+        effects = found.test_effects or [float(found.inflation.max())] * len(self.smooths)
+        parts = zip(self.smooths, self._lines, self._atoms, effects, strict=True)
+        for smooth, lines, atoms, effect in parts:
             reduced = smooth.reduced(sums.hessian.explicit(), l2[atoms], point.inverse.kept[lines])
             place, group = smooth.group.terms[-1], smooth.group
             mixed = [block for mixing in reduced.mixings for block in mixing.blocks]
@@ -164,7 +175,6 @@ class Problem:
                 precisions = l2[self._among_plain[design.terms[at].columns]]
                 scales[at] = np.sqrt(precisions / reduced.lam).tolist()
             in_order = np.concatenate([scales[at] for at in sorted(scales)])
-            effect = float(np.average(found.inflation[atoms], weights=1 / l2[atoms]))
             group = replace(group, scaled=group.terms, scales=in_order, design_effect=effect)
             learnt[smooth.group] = group.with_prior(lam=reduced.lam)
         for at, term in enumerate(design.terms):

@@ -21,7 +21,6 @@ from statreg.tuning import ridge
 from statreg.tuning.evidence.choose_bases import has_curve
 from statreg.tuning.evidence.dependence import Declared
 from statreg.tuning.evidence.problem import Problem
-from statreg.tuning.evidence.reml import Dispersion
 from statreg.tuning.evidence.working import (
     SMOOTH_TOLERANCE,
     Converged,
@@ -32,6 +31,7 @@ from statreg.tuning.evidence.working import (
 )
 from statreg.tuning.groups import Group, columns_outside, penalty_of
 from statreg.tuning.path import Path
+from statreg.tuning.reml import Dispersion
 
 _MOST_BASIS_ROUNDS = 3
 # The first pass tries every variant with up to this many columns; later ones, a few more each.

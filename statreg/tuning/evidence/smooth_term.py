@@ -14,8 +14,8 @@ from statreg.bases.smooth import Smooth
 from statreg.design.layout import Design, Mixing
 from statreg.linalg import Array
 from statreg.linalg.hessian import ExplicitHessian
-from statreg.tuning.evidence.reml import VarianceModel
 from statreg.tuning.groups import Group
+from statreg.tuning.reml import VarianceModel
 
 # Atoms overlap, so each keeps this share of its own information as prior precision.
 FLOOR = 1e-9

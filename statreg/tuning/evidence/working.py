@@ -28,9 +28,9 @@ from statreg.tuning.evidence import dependence
 from statreg.tuning.evidence.choose_bases import has_curve, has_ties
 from statreg.tuning.evidence.dependence import Declared
 from statreg.tuning.evidence.problem import Maximum, Problem, Settled
-from statreg.tuning.evidence.reml import Dispersion
 from statreg.tuning.evidence.unequal import NoiseProfile, noise_profile
 from statreg.tuning.groups import Group, columns_outside, penalty_of
+from statreg.tuning.reml import Dispersion
 
 # What a Newton step must promise, in log evidence: for smooths; for a ridge, whose λ is shown; and
 # under the first guess at a working response, which is itself rough.
