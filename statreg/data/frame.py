@@ -300,13 +300,6 @@ def _plain_index(names: tuple[str, ...]) -> pd.Index:
     return pd.Index(names, dtype=object)
 
 
-def as_table(data: Any) -> Dataset:
-    """Old home."""
-    from statreg.data import partitions
-
-    return partitions.as_table(data)
-
-
 def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
     scalars = all(np.ndim(values) == 0 for values in data.values())
     try:
