@@ -200,6 +200,21 @@ class ElasticNet(Prior):
         self._check()
 
 
+@dataclass(frozen=True)
+class Smoothing(Prior):
+    """A fitted smooth's prior. `lam` is the noise's variance over the curve's.
+
+    Its shape is learnt from the data, so given to `fit` it asks for a smooth and learns it again.
+    """
+
+    lam: float | None
+
+    name = "smooth"
+    l1_ratio = 0.0
+    standardize = False
+    by = "evidence"
+
+
 class TermPriors(dict[str, Prior]):
     """Fitted priors by term. With only one, `lam` is its strength."""
 

@@ -132,6 +132,7 @@ PRIORS = Kinds(
     {
         priors.Flat: Record("flat", lam=_FOUND),
         priors.Ridge: Record("ridge", sd=POSITIVE.or_null(), **_STRENGTH),
+        priors.Smoothing: Record("smooth", lam=_FOUND, by=_STRENGTH["by"].or_absent()),
         priors.Lasso: Record("lasso", scale=POSITIVE.or_null(), **_STRENGTH),
         priors.ElasticNet: Record("elasticnet", l1_ratio=SHARE, **_STRENGTH),
     },

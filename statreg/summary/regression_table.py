@@ -219,7 +219,7 @@ def _noise(fit: FittedModel) -> str:
 
 
 def _prior(fit: FittedModel) -> str:
-    names = {"smooth" if g in fit.smooths else g.prior.name for g in fit.groups if g.prior.lam}
+    names = {group.prior.name for group in fit.groups if group.prior.lam}
     return " + ".join(sorted(names)) or "flat"
 
 

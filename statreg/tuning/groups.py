@@ -17,7 +17,7 @@ from statreg.formula.text import sides
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, Source, total
 from statreg.linalg.matrix import Matrix
-from statreg.priors import Penalty, Prior, Ridge, as_prior
+from statreg.priors import Penalty, Prior, Ridge, Smoothing, as_prior
 
 R = TypeVar("R", bound=ModelRows)
 
@@ -99,7 +99,7 @@ def assign(design: Design, setting: Any) -> list[Group]:
         places = tuple(at for at in _named_terms(design, key) if at in candidates)
         if taken.intersection(places):
             raise InputError(f"the prior names a term of {key!r} twice.")
-        if value is not None and places:
+        if places and value is not None and not isinstance(value, Smoothing):
             taken.update(places)
             name = " + ".join(terms[at].name for at in places)
             groups.append(Group(name, places, as_prior(value)))

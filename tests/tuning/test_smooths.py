@@ -353,3 +353,8 @@ def test_a_table_gives_the_headlines_curve_one_row():
     fit = sr.fit(HEADLINE, sr.datasets.load("sine"))
     text = sr.table([fit]).as_text()
     assert f"edf {fit.edf - 1:.1f}" in text and "poly" not in text and "smooth" in text
+
+
+def test_a_fits_prior_gives_the_same_smooth_again():
+    fit = sr.fit(HEADLINE, sine := sr.datasets.load("sine"))
+    assert_close(sr.fit(HEADLINE, sine, prior=fit.prior).params, fit.params)

@@ -11,6 +11,7 @@ from statreg.design.layout import Design
 from statreg.linalg import Array
 from statreg.linalg.coordinates import Coordinates
 from statreg.linalg.hessian import CrossProducts, ExplicitHessian
+from statreg.priors import Smoothing
 from statreg.solvers.inverse import invert
 from statreg.tuning.evidence.smooth_term import FLOOR, SmoothTerm
 from statreg.tuning.groups import Group, penalty_of
@@ -176,7 +177,7 @@ class Problem:
                 scales[at] = np.sqrt(precisions / reduced.lam).tolist()
             in_order = np.concatenate([scales[at] for at in sorted(scales)])
             group = replace(group, scaled=group.terms, scales=in_order, design_effect=effect)
-            learnt[smooth.group] = group.with_prior(lam=reduced.lam)
+            learnt[smooth.group] = replace(group, prior=Smoothing(reduced.lam))
         for at, term in enumerate(design.terms):
             if at not in blocks:
                 columns = term.columns.start + np.flatnonzero(self.included[term.columns])

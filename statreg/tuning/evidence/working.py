@@ -138,7 +138,7 @@ class PerformanceIteration:
 
     def _keeps_weights(self, change: Array) -> bool:
         """Whether a change of coefficients is too small to be worth another pass."""
-        if self._family.has_dispersion or not self._source.has_intercept:
+        if self._family.noise or not self._source.has_intercept:
             return False
         hessian = self._source.cross_products.hessian
         return bool(hessian.between(change) < _LEAST_MOVE**2 * hessian.diagonal[0])
@@ -225,7 +225,7 @@ class PerformanceIteration:
         """The family's own fit, from the working problem's."""
         rows, penalty, (start, inverse) = self._final_rows(), self._penalty(), self._working_fit()
         family = self._fitted.family if self._fitted else self._family
-        if self._fitted is None and not family.has_dispersion and inverse.diagonal().all():
+        if self._fitted is None and not family.noise and inverse.diagonal().all():
             # The first fit only gives the next weights, so a rough one will do.
             rows = rows.held()
             here = expand(rows, family, start)
