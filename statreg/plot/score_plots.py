@@ -11,8 +11,7 @@ from statreg.errors import InputError, check_choice
 from statreg.formula.text import sides
 from statreg.linalg import Array
 from statreg.plot import canvas
-from statreg.plot.canvas import value_text
-from statreg.selection.outcome import Selection
+from statreg.selection.select import Selection
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -74,7 +73,7 @@ def selection(result: Selection, x: str | None = None, *, ax: Axes | None = None
 def _candidate_axis(ax: Any, values: pd.Series) -> tuple[Array, bool]:
     """The candidates' places on the x axis, and whether those are numbers."""
     if values.dtype.kind not in "iuf":
-        places, names = pd.factorize(values.map(value_text))
+        places, names = pd.factorize(values.map(canvas.value_text))
         # A response that all candidates share would only take up room.
         left, right = zip(*map(sides, names), strict=True)
         shared = values.name == "formula" and len({side.strip() for side in left}) == 1
@@ -95,7 +94,7 @@ def _line_labels(table: pd.DataFrame, x: str, keys: list[str], grid: Any) -> Arr
         if len(wider.drop_duplicates()) > len(known.drop_duplicates()):
             known = wider
             prefix = f"{key} = " if key in grid else ""
-            parts.append([prefix + value_text(value) for value in table[key]])
+            parts.append([prefix + canvas.value_text(value) for value in table[key]])
     return np.array([", ".join(part[row] for part in parts) for row in range(len(table))])
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import cache
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -131,21 +132,16 @@ def on_shared_rows(
 
 
 def _laid_out(found: list[Candidate], frame: Frame, required: list[str]) -> list[Candidate]:
-    built: dict[str, Any] = {}
+    spec = found[0].spec  # Candidates differ only in their formula, family and prior.
+    scope, weights, columns = spec.scope, spec.weights, [*spec.cov.columns, *required]
+
+    @cache
+    def rows_of(formula: str) -> Any:
+        return build(formula, frame, scope, lambda *_: None, weights=weights, required=columns)[0]
 
     def laid_out(candidate: Candidate) -> Candidate:
-        spec = candidate.spec
         try:
-            if spec.formula not in built:
-                built[spec.formula] = build(
-                    spec.formula,
-                    frame,
-                    spec.scope,
-                    lambda *_: None,
-                    weights=spec.weights,
-                    required=[*spec.cov.columns, *required],
-                )[0]
-            return _with_rows(candidate, built[spec.formula])
+            return _with_rows(candidate, rows_of(candidate.spec.formula))
         except InputError as error:
             reason = str(error)
             if key := re.search(r"\{(\w+)\}", reason):

@@ -52,7 +52,10 @@ def compare(
     >>> bool(table.difference[0] > 4 * table.difference_se[0])
     True
     """
-    named = _named(fits)
+    given = fits[0] if len(fits) == 1 and isinstance(fits[0], Mapping | list | tuple) else fits
+    named = dict(given) if isinstance(given, Mapping) else dict(enumerate(given))
+    if len(named) < 2:
+        raise InputError("compare needs two or more fits. For one, use sr.cross_validate.")
     models = list(named.values())
     _check_rows(models)
     chosen = _loss(models, loss)
@@ -75,14 +78,6 @@ def compare(
     errors = _errors(usable, len(rivals), common, splits.groups)
     table[["cv_error", "cv_se", "difference", "difference_se"]] = errors
     return table.assign(loss=chosen.name, method=splits.name)
-
-
-def _named(fits: tuple[Any, ...]) -> dict[Any, Fit]:
-    given = fits[0] if len(fits) == 1 and isinstance(fits[0], Mapping | list | tuple) else fits
-    named = dict(given) if isinstance(given, Mapping) else dict(enumerate(given))
-    if len(named) < 2:
-        raise InputError("compare needs two or more fits. For one, use sr.cross_validate.")
-    return named
 
 
 def _check_rows(fits: list[Fit]) -> None:

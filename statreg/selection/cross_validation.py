@@ -93,8 +93,8 @@ def cross_validate(
     Leave-one-out cross-validation on 200 rows: mean squared error 0.09... (SE 0.0...)
     """
     rows = rows_in_memory(fit, "cross_validate")
-    chosen, splits = as_loss(loss, [fit.family]), as_folds(rows, folds, groups, seed)
-    scores = held_out(fit, splits, chosen)
+    loss, splits = as_loss(loss, [fit.family]), as_folds(rows, folds, groups, seed)
+    scores = held_out(fit, splits, loss)
     gaps = scores.gaps()
     if not splits.is_loo and not scores.scored.any():
         raise InputError(f"no row can be cross-validated. {' '.join(gaps)}")
@@ -112,9 +112,8 @@ def cross_validate(
     predictions, losses, labels = (pd.Series(values, rows.index) for values in by_row)
     unscored = rows.index[scores.unscored]
     return CrossValidation(
-        error, se, chosen.name, splits.name, predictions, losses, labels, unscored, notes,
-        chosen.title,
-    )  # fmt: skip
+        error, se, loss.name, splits.name, predictions, losses, labels, unscored, notes, loss.title
+    )
 
 
 def held_out(fit: Fit, folds: Folds, loss: Loss) -> Scores:
@@ -129,11 +128,8 @@ def _by_folds(fit: Fit, folds: Folds, loss: Loss) -> Scores:
     is_fixed = not estimate.is_map and not fit.paths and span_is_fixed(fit.design)
     fixed = partial(estimate.refit, family=fit.spec.family.for_fitting()) if is_fixed else None
     refitter, labels = Refitter(fit.spec, rows, fixed), factors(rows)
-    sums, counts, (tested, unseen) = (
-        np.zeros((2, rows.n)),
-        np.zeros(rows.n),
-        np.zeros((2, rows.n), bool),
-    )
+    sums, counts = np.zeros((2, rows.n)), np.zeros(rows.n)
+    tested, unseen = np.zeros((2, rows.n), bool)
     levels, cause, all_optimal = [], UNDETERMINED, True
     for k in progress(range(folds.count), "Cross-validating"):
         train, test = folds.split(k)
@@ -151,8 +147,7 @@ def _by_folds(fit: Fit, folds: Folds, loss: Loss) -> Scores:
             continue
         all_optimal &= refit.is_optimal
         made = ~np.isnan(refit.losses)
-        for summed, values in zip(sums, (refit.predictions, refit.losses), strict=True):
-            summed[test[made]] += values[made]
+        sums[:, test[made]] += [refit.predictions[made], refit.losses[made]]
         counts[test[made]] += 1
     # A row that several folds test gets the mean of what they found.
     predictions, losses = sums / np.where(counts, counts, np.nan)

@@ -45,7 +45,7 @@ def leave_one_out(fit: Fit, loss: Loss) -> Scores:
         if len(train := np.delete(np.arange(rows.n), row)):
             predictions[row], losses[row], is_optimal = refitter.predict(train, row, loss)
             all_optimal &= is_optimal
-    return _scores(rows, loss, predictions, losses, unseen, all_optimal)
+    return replace(_scores(rows, loss, predictions, losses, unseen), all_optimal=all_optimal)
 
 
 def _single_levels(rows: Rows) -> Unseen:
@@ -53,13 +53,9 @@ def _single_levels(rows: Rows) -> Unseen:
     return Unseen.among(rows.n, ((name, of, of.counts() == 1) for name, of in factors(rows)))
 
 
-def _scores(
-    rows: Rows, loss: Loss, predictions: Array, losses: Array, unseen: Unseen, optimal: bool = True
-) -> Scores:
+def _scores(rows: Rows, loss: Loss, predictions: Array, losses: Array, unseen: Unseen) -> Scores:
     shares, tested = loss.shares(rows.w), np.ones(rows.n, bool)
-    return Scores(
-        rows.index, predictions, losses, shares, tested, unseen, _LEVERAGE_OF_ONE, optimal
-    )
+    return Scores(rows.index, predictions, losses, shares, tested, unseen, _LEVERAGE_OF_ONE)
 
 
 def _in_closed_form(estimate: Estimate, loss: Loss, unseen: Unseen) -> tuple[Array, Array, Array]:

@@ -39,7 +39,8 @@ def _absolute(family: Family, y: Array, eta: Array, w: PerRow) -> Array:
     return w * np.abs(y - family.mean(eta))
 
 
-def _pinball(family: Any, y: Array, eta: Array, w: PerRow) -> Array:
+def _pinball(family: Family, y: Array, eta: Array, w: PerRow) -> Array:
+    assert family.target_quantile is not None  # `as_loss` refuses the other families
     return w * (y - eta) * (family.target_quantile - (y < eta))
 
 

@@ -13,7 +13,6 @@ from statreg.errors import InputError
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
 from statreg.model import fit_spec
-from statreg.result import Fit
 from statreg.selection.losses import Loss
 from statreg.selection.scores import on_frame, predict_and_score
 from statreg.spec import FitSpec
@@ -41,17 +40,13 @@ class Refitter:
     # If given, the columns stay as they are, and this fits them to a subset of the rows.
     at_fixed_basis: Callable[[Rows], Estimate] | None = None
 
-    def relearn(self, train: Array) -> Fit:
-        """A whole new fit: levels, bases, strengths and noise."""
-        try:
-            return fit_spec(self.spec, self._frame(train))
-        except InputError as error:
-            raise UnfittableError(str(error)) from error
-
     def predict(self, train: Array, test: Array | None, loss: Loss, on_rest: bool = False) -> Refit:
         """Refit, and score the `test` rows, or all if None. `on_rest` if `train` is the rest."""
         if self.at_fixed_basis is None:
-            fit = self.relearn(train)
+            try:  # A whole new fit: levels, bases, strengths and noise.
+                fit = fit_spec(self.spec, self._frame(train))
+            except InputError as error:
+                raise UnfittableError(str(error)) from error
             scores = on_frame(fit, self._frame(test), loss)
             estimate, predictions, losses = fit.estimate, scores.predictions, scores.losses
         else:

@@ -16,7 +16,6 @@ from statreg.design.layout import Design
 from statreg.design.rows import Rows
 from statreg.design.variables import Variable
 from statreg.errors import InputError, counted, listing
-from statreg.formula.nodes import Column
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, Source, at, total
@@ -102,13 +101,8 @@ class Scores:
         unscored = self.unscored
         if not unscored.any():
             return []
-        kinds = (
-            (
-                unscored & self.unseen.rows,
-                f"the training rows lack the level {self.unseen.listed()}",
-            ),
-            (unscored & ~self.unseen.rows, self.cause),
-        )
+        lacking = f"the training rows lack the level {self.unseen.listed()}"
+        kinds = (unscored & self.unseen.rows, lacking), (unscored & ~self.unseen.rows, self.cause)
         return [
             f"{counted(mask.sum(), 'row')} (index {listing(self.index[mask])}) cannot be scored: "
             f"{cause.removesuffix('.')}."
@@ -164,7 +158,7 @@ def on_frame(fit: Fit, frame: Frame, loss: Loss) -> Scores:
     places = np.flatnonzero(~unseen.rows)
     if len(places) < n:
         frame = frame.take(places)
-    weights = Variable(column, Column(column), (column,)) if column else None
+    weights = Variable.of_column(column) if column else None
     rows = Rows.of(design, frame, response=True, weights=weights)
     places = places[rows.row_mask.rows]
     (predictions, losses), shares, tested = np.full((2, n), np.nan), np.ones(n), unseen.rows.copy()

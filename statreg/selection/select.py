@@ -16,6 +16,7 @@ from statreg.linalg import EPSILON
 from statreg.linalg.threads import blas_threads_for
 from statreg.model import fit_spec, prepare
 from statreg.progress import progress
+from statreg.report import Report, Table, format_number
 from statreg.result import Fit
 from statreg.selection.candidates import (
     Candidate,
@@ -28,7 +29,6 @@ from statreg.selection.candidates import (
 from statreg.selection.cross_validation import held_out
 from statreg.selection.loo import column_keys, score_nested
 from statreg.selection.losses import MIXED_MEASURES, Loss, as_loss, mixes_measures
-from statreg.selection.outcome import COLUMNS, Selection
 from statreg.selection.scores import Scores, comparable_rows, on_frame, training_error
 from statreg.tuning.folds import Folds, as_folds
 
@@ -37,6 +37,66 @@ _LIKELIHOODS = ("aic", "bic", "evidence")
 _TIE = 1e-11
 # A prediction this close, as a share of the largest response, is exact but for rounding.
 _ROUNDING = 20 * EPSILON
+_FIGURES = Figures._fields
+_COLUMNS = ("formula", "family", "prior", *_FIGURES, "chosen", "reason")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Selection:
+    """The chosen model, and every candidate's figures.
+
+    Attributes
+    ----------
+    best
+        The chosen candidate, fitted to all the rows that the candidates share.
+    criterion
+        `"loo"`, `"kfold"`, `"validation"`, `"aic"`, `"bic"` or `"evidence"`.
+    table
+        A row for each candidate: the grid's keys, `formula`, `family`, `prior`, `train_error`,
+        `cv_error`, `cv_se`, `edf`, `norm` (of the coefficients but the intercept), `score` (the
+        criterion's value), `chosen`, and the `reason` why it could not be fitted or scored.
+    grid
+        The template's keys.
+    loss, method
+        The name of the loss that the errors are in, and the criterion in words.
+    notes
+        What was warned of.
+    """
+
+    best: Fit
+    criterion: str
+    table: pd.DataFrame
+    grid: tuple[str, ...]
+    loss: str
+    method: str
+    notes: tuple[str, ...]
+
+    def summary(self) -> Report:
+        """The table as a report, with `as_text()`, `as_html()`, `as_latex()`, `as_markdown()`."""
+        table = self.table
+        keys = table[list(self.grid)].dropna().astype(str)
+        named_by_keys = self.grid and len(keys.drop_duplicates()) == table["formula"].nunique()
+        labels = [*self.grid] if named_by_keys else ["formula"]
+        labels += [name for name in ("family", "prior") if table[name].nunique() > 1]
+        repeated = None if self.criterion in _LIKELIHOODS else "score"  # it is the `cv_error`
+        figures = [name for name in _FIGURES if table[name].notna().any() and name != repeated]
+        notes = [f"The star marks the choice, {self.best.formula}. The loss is {self.loss!r}."]
+        rows = []
+        for row in table.to_dict("records"):
+            names = [str(row[name]) for name in labels]
+            cells = ["" if pd.isna(row[n]) else format_number(row[n]) for n in figures]
+            rows.append([*names, *cells, "*" if row["chosen"] else ""])
+            if pd.notna(row["reason"]):
+                model = ", ".join(map(" = ".join, zip(labels, names, strict=True)))
+                notes.append(f"{model}: {row['reason']}")
+        grid = Table([*labels, *figures, ""], rows)
+        return Report(f"Selection by {self.method}", [grid], [*notes, *self.notes])
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
 
 
 def select(
@@ -111,10 +171,9 @@ def select(
     for message in (*notes, *best.warnings):
         warn(message)
     method = f"{scorer.method}, with the one-standard-error rule" if one_se else scorer.method
-    shown = _table(found, chosen, tuple(grid))
-    return Selection(
-        best, scorer.criterion, shown, tuple(grid), scorer.loss.name, method, (*notes,)
-    )
+    keys = tuple(grid)
+    shown = _table(found, chosen, keys)
+    return Selection(best, scorer.criterion, shown, keys, scorer.loss.name, method, tuple(notes))
 
 
 def _check_options(
@@ -123,7 +182,7 @@ def _check_options(
     check_choice("one_se", one_se, [False, True])
     if criterion is not None:
         check_choice("criterion", criterion, ["loo", "kfold", "cv", *_LIKELIHOODS])
-    if taken := [key for key in grid if key in COLUMNS]:
+    if taken := [key for key in grid if key in _COLUMNS]:
         raise InputError(f"the table has its own column {taken[0]!r}. Rename that key.")
     options = {"criterion": criterion, "folds": folds, "groups": groups, "one_se": one_se or None}
     if validation is not None:
@@ -280,4 +339,4 @@ def _table(found: list[Candidate], chosen: Candidate, keys: tuple[str, ...]) -> 
         model = [*map(candidate.values.get, keys), spec.formula, written(spec.family), prior]
         return [*model, *map(float, candidate.figures), candidate is chosen, candidate.reason]
 
-    return pd.DataFrame(map(row, found), columns=[*keys, *COLUMNS])
+    return pd.DataFrame(map(row, found), columns=[*keys, *_COLUMNS])
