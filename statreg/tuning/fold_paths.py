@@ -100,13 +100,11 @@ class _QuadraticPath:
         return total_squares - 2 * float(self._step @ gradient) + hessian.between(self._step)
 
 
-def _quadratic_paths(
-    rows: Source, family: Family, folds: Folds, start: Array
-) -> tuple[Sequence[FoldPath], Array]:
+def _quadratic_paths(rows: Source, family: Family, folds: Folds, start: Array) -> _Paths:
     centre, wide = rows.origin[0], rows.wide
 
     def by_fold(block: Block) -> tuple[tuple[CrossProducts, float], ...]:
-        fold = folds.of(block)
+        fold = folds.of(block.span)
         parts = (block.take(np.flatnonzero(fold == k)) for k in range(folds.count))
         return tuple((p.cross_products(centre, wide), total(p.w, len(p.y))) for p in parts)
 
@@ -117,7 +115,7 @@ def _quadratic_paths(
         if not wide:
             return training_cross_products(rows, test) or reduce(add, tests[:k] + tests[k + 1 :])
         block = rows.whole()
-        hessian = ImplicitHessian(block.X, block.w * (folds.of(block) != k))
+        hessian = ImplicitHessian(block.X, block.w * (folds.of(block.span) != k))
         return CrossProducts(hessian, whole.gradient - test.gradient, whole.total - test.total)
 
     paths = [_QuadraticPath(rows, train(k), t, start) for k, t in enumerate(tests)]
@@ -152,14 +150,12 @@ class _NewtonPath:
         return self._test.sum(lambda b: float(family.error(b.y, b.eta(coef), b.w).sum()))
 
 
-def _newton_paths(
-    rows: Source, family: Family, folds: Folds, start: Array
-) -> tuple[Sequence[FoldPath], Array]:
+def _newton_paths(rows: Source, family: Family, folds: Folds, start: Array) -> _Paths:
     rows, count = rows.held(), folds.count
     room = rows.n * int((~rows.is_sparse).sum()) * count < _HELD_CELLS
 
     def part(k: int, inside: bool) -> Source:
-        some = rows.mapped(lambda b: b.take(np.flatnonzero((folds.of(b) == k) == inside)))
+        some = rows.mapped(lambda b: b.take(np.flatnonzero((folds.of(b.span) == k) == inside)))
         return Held(some, some.sum(lambda block: [block])) if inside or room else some
 
     tests = [part(k, True) for k in range(count)]
@@ -171,6 +167,8 @@ def _newton_paths(
 # One training set's fit. It has `coef`, the `gradient` Xᵀψ there and the `hessian` XᵀWX; `advance`
 # moves it to another penalty, and `held_out` sums the error of the rows that were left out.
 FoldPath = _QuadraticPath | _NewtonPath
+# The path of all the rows and then each fold's, and the weight of each fold's test rows.
+_Paths = tuple[Sequence[FoldPath], Array]
 
 
 def out_of_fold_residuals(rows: Source, family: Family, penalty: Penalty, start: Array) -> Array:
@@ -184,7 +182,7 @@ def out_of_fold_residuals(rows: Source, family: Family, penalty: Penalty, start:
     def residuals(block: Block) -> list[Array]:
         places = np.arange(len(block.y))
         chosen = places[mixed(places + block.start) % stride == 0]
-        fold, some = folds.of(block)[chosen], block.take(chosen)
+        fold, some = folds.of(block.span)[chosen], block.take(chosen)
         eta = some.X.times(coefs)[np.arange(len(chosen)), fold] + some.offset
         return [(some.y - eta) / family.noise_factor(some.w)]
 

@@ -13,7 +13,7 @@ from statreg.data.columns import Labels
 from statreg.design.rows import Rows
 from statreg.errors import InputError, check_count, counted
 from statreg.linalg import Array
-from statreg.linalg.blocks import Block, Source, mixed
+from statreg.linalg.blocks import Source, mixed
 from statreg.linalg.hessian import CrossProducts
 
 FOLDS = 10
@@ -40,11 +40,8 @@ class Folds:
     def is_loo(self) -> bool:
         return self.name == _LEAVE_ONE_OUT
 
-    def of(self, block: Block) -> Array:
-        """The fold that tests each of a block's rows."""
-        return self._at(block.span)
-
-    def _at(self, span: slice) -> Array:
+    def of(self, span: slice) -> Array:
+        """The fold that tests each row in a span."""
         if self.labels is not None:
             return self.labels[span]
         # Each run of `count` rows is dealt from a random start. The folds are balanced, sorted
@@ -56,7 +53,7 @@ class Folds:
         """A fold's training rows and test rows."""
         if self.pairs:
             return self.pairs[k]
-        tested = self._at(slice(0, self.n)) == k
+        tested = self.of(slice(0, self.n)) == k
         return np.flatnonzero(~tested), np.flatnonzero(tested)
 
 

@@ -43,16 +43,13 @@ def typical_strength(diagonal: Array, unit: Array) -> float:
     return float(np.median(diagonal[unit > 0] / unit[unit > 0])) or 1.0
 
 
-def spectrum_of(rows: Source, unit: Array, others: Array) -> Spectrum:
-    return Spectrum(rows.cross_products, unit, others, rows.absorbed, rows.n)
-
-
 def evidence_path(
     rows: Source, unit: Array, others: Array, lam: float, dispersion: Dispersion, spectral: bool
 ) -> Path:
     """The evidence for the penalty `others` + λ `unit`, on each side of the chosen `lam`."""
     if spectral:
-        spectrum, lams = spectrum_of(rows, unit, others), lam * np.logspace(4, -4, 33)
+        spectrum = Spectrum(rows.cross_products, unit, others, rows.absorbed, rows.n)
+        lams = lam * np.logspace(4, -4, 33)
         scores, steps = spectrum.log_evidence(lams, dispersion), spectrum.steps(lams)
     else:
         lams, model = lam * np.logspace(0.5, -0.5, 3), VarianceModel.of_ridge(unit, 0.0)
@@ -68,7 +65,7 @@ def by_leave_one_out(rows: Source, unit: Array, others: Array, guess: Callable[[
     """Minimise the exact leave-one-out error. `guess` gives a start, if one is needed."""
     if not has_spectrum(rows, unit):
         return _by_factorising(rows, unit, others, guess())
-    spectrum = spectrum_of(rows, unit, others)
+    spectrum = Spectrum(rows.cross_products, unit, others, rows.absorbed, rows.n)
     low, high = np.round(_PER_DECADE * np.log10(spectrum.bounds())).astype(int)
     low = max(low, round(_PER_DECADE * np.log10(_WEAKEST * spectrum.size)))
     # One pass scores the whole range coarsely, and finely near the evidence's choice.
@@ -116,9 +113,8 @@ def _mean_and_error(sums: Array, count: int) -> Array:
     weight, first, second = sums.T
     if not np.all(weight):
         raise InputError("the unpenalised terms fit every row exactly, so lambda cannot be learnt.")
-    return (
-        np.array([first, np.sqrt(np.maximum(second - first**2 / count, 0))]).T / weight[..., None]
-    )
+    spread = np.sqrt(np.maximum(second - first**2 / count, 0))
+    return np.array([first, spread]).T / weight[..., None]
 
 
 def _by_factorising(rows: Source, unit: Array, others: Array, guess: float) -> Path:
@@ -143,10 +139,8 @@ def _by_factorising(rows: Source, unit: Array, others: Array, guess: float) -> P
             found[exponent] = value, error, base + step
         return found[exponent][0]
 
-    typical = typical_strength(sums.hessian.diagonal, unit)
-    best = _downhill(
-        score, round(np.log10(guess or typical), 1), _SHORT_STEP if guess else _LONG_STEP
-    )
+    start = round(np.log10(guess or typical_strength(sums.hessian.diagonal, unit)), 1)
+    best = _downhill(score, start, _SHORT_STEP if guess else _LONG_STEP)
     exponents = sorted(found, reverse=True)
     scores, errors, coefs = map(np.array, zip(*(found[e] for e in exponents), strict=True))
     return Path("loo", 10 ** np.array(exponents), scores, errors, coefs, exponents.index(best))
