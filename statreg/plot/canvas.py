@@ -132,10 +132,8 @@ def thinned(x: Array, y: Array) -> Array:
     if len(finite) <= 2 * _SAMPLED_POINTS:
         return finite
     x, y = x[finite], y[finite]
-    across, up = (
-        ((v - v.min()) / (np.ptp(v) or 1) * (_CELLS_A_SIDE - 1)).astype(int) for v in (x, y)
-    )
-    cells = across * _CELLS_A_SIDE + up
+    across, up = ((v - v.min()) / (np.ptp(v) or 1) * (_CELLS_A_SIDE - 1) for v in (x, y))
+    cells = across.astype(int) * _CELLS_A_SIDE + up.astype(int)
     sample = np.random.default_rng(0).choice(len(x), _SAMPLED_POINTS, replace=False)
     stand_in = np.full(_CELLS_A_SIDE**2, -1)
     stand_in[cells] = np.arange(len(x))

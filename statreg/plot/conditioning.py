@@ -11,6 +11,7 @@ import pandas as pd
 from statreg.analysis.grid import Covariate, as_settings, covariates_of, crossed, reference_values
 from statreg.data.frame import Frame
 from statreg.data.partitions import as_table
+from statreg.design.layout import Term
 from statreg.design.rows import Rows
 from statreg.design.variables import Variable
 from statreg.errors import InputError, listing
@@ -83,10 +84,8 @@ class Conditioning:
         others = [c for c in self._free() if c is not self.x]
         if listed := [c for c in others if c.name in self._at]:
             return listed[0]
-        design, interacting = self.fit.design, set()
-        for term in design.terms:
-            columns = {name for v in term.variables for name in design.variables[v].columns}
-            interacting |= columns if self.x.name in columns else set()
+        terms = [columns_read(self.fit, term) for term in self.fit.design.terms]
+        interacting = {name for columns in terms if self.x.name in columns for name in columns}
         few = [c for c in others if c.levels is None or len(c.levels) <= _MOST_GROUPS_UNASKED]
         candidates = [c for c in few if c.name in interacting]
         # With aliased columns, a group may have no estimate at the others' typical values.
@@ -126,6 +125,10 @@ class Conditioning:
         more = len(held) - _MOST_HELD_NAMED
         rest = f", and {more:,} more at typical values" if more > 0 else ""
         return f"Held at {', '.join(held[:_MOST_HELD_NAMED])}{rest}." if held else ""
+
+
+def columns_read(fit: Fit, term: Term) -> list[str]:
+    return [name for place in term.variables for name in fit.design.variables[place].columns]
 
 
 def _sweep(x: Covariate, among: Array | None) -> pd.Series:

@@ -18,7 +18,7 @@ from statreg.linalg.blocks import Block
 from statreg.linalg.matrix import Matrix
 from statreg.notation import typeset
 from statreg.plot import canvas
-from statreg.plot.conditioning import Conditioning
+from statreg.plot.conditioning import Conditioning, columns_read
 from statreg.result import Fit
 from statreg.summary.alignment import as_names
 
@@ -103,7 +103,9 @@ def fit(
         notes.insert(1, "Points are as observed.")
     if not fit.family.is_smooth:
         notes.insert(0, f"Noise: {typeset(fit.family.describe())}.")
-    return _draw(canvas.axes(ax), plan, traces, y, title, alpha, notes)
+    ax = canvas.axes(ax)
+    canvas.caption(ax, notes + _draw(ax, plan, traces, y, title, alpha))
+    return ax
 
 
 def _apt_bands(plan: Conditioning) -> list[str]:
@@ -162,7 +164,7 @@ def partial(
     check_number("alpha", alpha, 0, 1)
     term = Conditioning(fit, None, False, None, data).x.name if term is None else str(term)
     terms = _terms_named(fit, term)
-    among = list(dict.fromkeys(name for found in terms for name in _reads(fit, found)))
+    among = list(dict.fromkeys(name for found in terms for name in columns_read(fit, found)))
     plan = Conditioning(fit, term if term in among else None, by, at, data, among)
     grids = [PredictionGrid.of(fit.design, curve.frame).block()[0] for curve in plan.curves]
     effect = _PartialEffect.of(fit, terms, plan.rows, grids)
@@ -181,21 +183,18 @@ def partial(
     title = f"Partial effect on {fit.design.response.name}{scale}"
     ax = canvas.axes(ax)
     ax.axhline(0, color=canvas.GREY, linewidth=0.6, zorder=0)
-    return _draw(ax, plan, traces, y, title, alpha, notes)
-
-
-def _reads(fit: Fit, term: Term) -> list[str]:
-    return [name for place in term.variables for name in fit.design.variables[place].columns]
+    canvas.caption(ax, notes + _draw(ax, plan, traces, y, title, alpha))
+    return ax
 
 
 def _terms_named(fit: Fit, name: str) -> list[Term]:
     terms = [term for term in fit.design.terms if term.variables]
     # An interaction's size depends on the origin of x, unless its lower-order terms come with it.
-    crossed = {v for term in terms if name in _reads(fit, term) for v in term.variables}
+    crossed = {v for term in terms if name in columns_read(fit, term) for v in term.variables}
     found = [term for term in terms if crossed.issuperset(term.variables)]
     found = found or [term for term in terms if term.name.replace(" ", "") == name.replace(" ", "")]
     if not found:
-        valid = dict.fromkeys(n for term in terms for n in (*_reads(fit, term), term.name))
+        valid = dict.fromkeys(n for term in terms for n in (*columns_read(fit, term), term.name))
         raise InputError(f"term= names {name!r}, but must be {listing(valid, 12, 'or')}.")
     if any(term.basis and term.basis.reads_text for term in found):
         raise InputError(
@@ -245,18 +244,12 @@ class _PartialEffect(NamedTuple):
 
 
 def _draw(
-    ax: Any,
-    plan: Conditioning,
-    traces: list[Trace],
-    y: Array | None,
-    title: str,
-    alpha: float,
-    notes: list[str],
-) -> Any:
+    ax: Any, plan: Conditioning, traces: list[Trace], y: Array | None, title: str, alpha: float
+) -> list[str]:
+    """Draw the curves over the points `y`, and return the notes on those points."""
     x, colours = plan.x, canvas.colours(len(traces))
     dodges = canvas.dodges(len(traces), 0.35) * (x.levels is not None)
-    if y is not None:
-        notes = [*notes, *_points(ax, plan, y, colours, dodges)]
+    notes = [] if y is None else _points(ax, plan, y, colours, dodges)
     entries = []
     for curve, trace, colour, dodge in zip(plan.curves, traces, colours, dodges, strict=True):
         mark = _line if x.levels is None else _marks
@@ -270,8 +263,7 @@ def _draw(
         ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(zone))
         ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, zone))
     canvas.name_axes(ax, f"{x.name} (days)" if x.series.dtype.kind == "m" else x.name, title)
-    canvas.caption(ax, notes)
-    return ax
+    return notes
 
 
 def _on_axis(x: Covariate, places: Array) -> Array:

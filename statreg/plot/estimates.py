@@ -12,7 +12,6 @@ from statreg.errors import InputError, check_choice, check_count, counted, listi
 from statreg.linalg import Array
 from statreg.notation import typeset
 from statreg.plot import canvas
-from statreg.plot.canvas import value_text
 from statreg.result import Fit
 from statreg.summary import alignment
 from statreg.summary.alignment import Line
@@ -172,9 +171,8 @@ def path(
         title, entries, note = _coefficient_paths(ax, fit, term, named)
     mark = ax.axvline(tried.lam, color=canvas.GREY, linestyle=":")
     ax.set_xscale("log")
-    canvas.legend(
-        ax, [*entries, (mark, f"chosen λ = {value_text(tried.lam)}")], outside=bool(entries)
-    )
+    chosen = f"chosen λ = {canvas.value_text(tried.lam)}"
+    canvas.legend(ax, [*entries, (mark, chosen)], outside=bool(entries))
     canvas.name_axes(ax, "Strength λ" if term == "all terms" else f"Strength λ on {term}", title)
     others = [name for name in fit.paths if name != term]
     canvas.caption(ax, [note, f"Other paths: {listing(others)}." if others else ""])

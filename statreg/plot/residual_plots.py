@@ -167,9 +167,8 @@ def _trend(x: Array, y: Array, robust: bool) -> tuple[Array, Array]:
 def _label(ax: Any, cloud: Cloud, rows: Array, index: pd.Index) -> None:
     x, y, middle = cloud.x[rows], cloud.y[rows], np.mean(ax.get_xlim())
     ax.scatter(x, y, 16, color=canvas.colours(2)[1], linewidths=0, zorder=3)
-    near = (np.abs(x - x[:, None]) < 0.12 * np.ptp(ax.get_xlim())) & (
-        np.abs(y - y[:, None]) < 0.04 * np.ptp(ax.get_ylim())
-    )
+    width, height = np.ptp(ax.get_xlim()), np.ptp(ax.get_ylim())
+    near = (np.abs(x - x[:, None]) < 0.12 * width) & (np.abs(y - y[:, None]) < 0.04 * height)
     # Labels that would overlap are stacked, the higher point's on top.
     rank = np.argsort(np.argsort(y, kind="stable"))
     lifts = 5 * (near * np.sign(rank[:, None] - rank)).sum(axis=1)
