@@ -85,7 +85,13 @@ def anova(fit: FittedModel, *others: FittedModel, type: int | None = None) -> pd
     if fit.smooths and type != 2:
         raise InputError("beside a smooth, each term is tested after the others. Leave out type=.")
     models = Submodels(fit, in_order=type == 1)
-    return _table(models, _with_smooths(models) if fit.smooths else [*_by_term(models, type)])
+    tests = _with_smooths(models) if fit.smooths else [*_by_term(models, type)]
+    names = ["`Residuals`" if name == "Residuals" else name for name, _ in tests]
+    rows = [row for _, row in tests]
+    warn_if_untestable(fit, names, rows)
+    rows.append((fit.df_resid, fit.deviance, np.nan, np.nan))
+    index = pd.Index([*names, "Residuals"], name="term")
+    return models.labelled(pd.DataFrame(rows, index, ["df", "sum_sq", "F", "p"], dtype=float))
 
 
 def _with_smooths(models: Submodels) -> list[tuple[str, Row]]:
@@ -97,25 +103,15 @@ def _with_smooths(models: Submodels) -> list[tuple[str, Row]]:
     for at, term in enumerate(terms):
         if at in plain:
             later = [k for k in plain if set(term.variables) < set(terms[k].variables)]
-            masks = (fit.design.columns_of(dropped) for dropped in ([at, *later], later))
-            rows[term.name] = models.between(*masks)
+            rows[term.name] = models.test(at, later)
         elif at in owners:
             test = fit.smooth_tests[owners[at].name]
             rows[owners[at].label(fit.design)] = test.df_num, np.nan, test.fvalue, test.pvalue
     return [*rows.items()]
 
 
-def _table(models: Submodels, tests: list[tuple[str, Row]]) -> pd.DataFrame:
-    fit, rows = models.fit, [row for _, row in tests]
-    names = ["`Residuals`" if name == "Residuals" else name for name, _ in tests]
-    warn_if_untestable(fit, names, rows)
-    rows.append((fit.df_resid, fit.deviance, np.nan, np.nan))
-    index = pd.Index([*names, "Residuals"], name="term")
-    return models.labelled(pd.DataFrame(rows, index, ["df", "sum_sq", "F", "p"], dtype=float))
-
-
 def _by_term(models: Submodels, type: int) -> Iterator[tuple[str, Row]]:
-    """Each term's test: the model without it and the `later` terms, against that without those."""
+    """Each term's test, in the model that lacks the `later` terms."""
     design = models.fit.design
     sets = [set(term.variables) for term in design.terms]
     if type == 3:
@@ -128,12 +124,11 @@ def _by_term(models: Submodels, type: int) -> Iterator[tuple[str, Row]]:
         else:
             later = [k for k, other in enumerate(sets) if type == 2 and sets[at] < other]
         order = [k for k in range(len(sets)) if k != at and k not in later] + [at, *later]
-        model, columns_of, place = models, design.columns_of, at
+        model, place = models, at
         if type == 2 and _coding_changes(design, order):
-            reordered, place = _reordered(design, order), order.index(at)
-            model, columns_of = models.recoded(reordered), reordered.columns_of
+            model, place = models.recoded(_reordered(design, order)), order.index(at)
             later = list(range(place + 1, len(sets)))
-        yield design.terms[at].name, model.between(columns_of([place, *later]), columns_of(later))
+        yield design.terms[at].name, model.test(place, later)
 
 
 def _coding_changes(design: Design, order: list[int]) -> bool:

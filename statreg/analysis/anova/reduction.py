@@ -41,7 +41,7 @@ class Submodels:
         self.by_deviance = not (fit.spec.cov.is_robust or self.estimate.is_map) and (
             family.is_quadratic or self.estimate.has_likelihood_ratios
         )
-        self._reductions: dict[bytes, Reduction] = {}
+        self._reductions: dict[frozenset[int], Reduction] = {}
         self._running: dict[Factored, Array] = {}
 
     def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
@@ -58,17 +58,16 @@ class Submodels:
         estimate = Estimate.of(rows, self.fit.spec.family.for_fitting())
         return Submodels(replace(self.fit, design=rows.design, estimate=estimate))
 
-    def between(self, more: Array, fewer: Array) -> Row:
-        """Test the model that drops `more` columns against the one that drops `fewer`."""
-        pairs = zip(self._reduction(more), self._reduction(fewer), strict=True)
+    def test(self, term: int, later: list[int]) -> Row:
+        """Test the model without a term and the `later` ones, against that without only those."""
+        pairs = zip(self._reduction([term, *later]), self._reduction(later), strict=True)
         return self.row(Reduction._make(small - large for small, large in pairs))
 
     def row(self, reduction: Reduction) -> Row:
         if not reduction.df:
             return 0, 0.0, np.nan, np.nan
-        test = from_chi_squared(
-            np.maximum(reduction.statistic, 0), reduction.df, self.uncertainty.df
-        )
+        statistic = np.maximum(reduction.statistic, 0)
+        test = from_chi_squared(statistic, reduction.df, self.uncertainty.df)
         return reduction.df, np.maximum(reduction.deviance, 0), test.fvalue, test.pvalue
 
     def of_deviance(self, df: int, deviance: float) -> Reduction:
@@ -77,15 +76,14 @@ class Submodels:
         with np.errstate(divide="ignore", invalid="ignore"):
             return Reduction(df, deviance, float(np.divide(deviance, scale)))
 
-    def _reduction(self, dropped: Array) -> Reduction:
-        key = np.packbits(dropped).tobytes()
-        if key not in self._reductions:
-            self._reductions[key] = (
-                self._measured(dropped) if dropped.any() else Reduction(0, 0.0, 0.0)
-            )
+    def _reduction(self, terms: list[int]) -> Reduction:
+        if (key := frozenset(terms)) not in self._reductions:
+            self._reductions[key] = self._measured(self.fit.design.columns_of(terms))
         return self._reductions[key]
 
     def _measured(self, dropped: Array) -> Reduction:
+        if not dropped.any():
+            return Reduction(0, 0.0, 0.0)
         matrix, is_quadratic = self.uncertainty.matrix, self.fit.family.is_quadratic
         assert matrix is not None
         df, deviance = 0, np.nan

@@ -109,18 +109,18 @@ def _autocorrelation(fit: FittedModel) -> Check:
     estimate, scores = fit.estimate, ScoreTests(fit, robust=False)
     root = np.sqrt(np.maximum(scores.weights, LEAST_INFORMATION))
     e = scores.psi / root
-    correlation, test = (e[1:] @ e[:-1]) / (e @ e), "Breusch-Godfrey"
+    correlation, test = (e[1:] @ e[:-1]) / (e @ e), "lag-1 correlation"
     if estimate.inverse is None:
-        test, found = "lag-1 correlation", wald.from_chi_squared(np.nan, 1, np.inf)
+        found = wald.from_chi_squared(np.nan, 1, np.inf)
     elif estimate.is_map or fit.edf > _MANY:
         # Rows that share coefficients have residuals that oppose each other, by −H between them.
         pairs = estimate.rows.whole().X.scaled(root).moving_sums(2)
         shared = estimate.inverse.matrix.quadratic(pairs).sum() / 2 - fit.edf
         correlation += shared / fit.df_resid
         statistic = float(correlation * fit.df_resid) ** 2 / fit.nobs
-        test, found = "lag-1 correlation", wald.from_chi_squared(statistic, 1, np.inf)
+        found = wald.from_chi_squared(statistic, 1, np.inf)
     else:
-        found = scores.jointly((np.append(0.0, e[:-1]) / root)[:, None])
+        test, found = "Breusch-Godfrey", scores.jointly((np.append(0.0, e[:-1]) / root)[:, None])
     cov = fit.spec.cov
     advice = _standard_errors(fit, cov.is_serial, "cov=sr.HAC(lags) or sr.Cluster(column)")
     if cov.columns:

@@ -138,7 +138,9 @@ def omitted(fit: FittedModel, against: str, scope: Mapping[str, Any]) -> pd.Data
     present = np.zeros(len(rows.frame), bool)
     present[further.row_mask.rows] = True
     present = present[rows.row_mask.rows]
-    Z = _padded(further.whole().X.columns(own), present)
+    Z = further.whole().X.columns(own)
+    if not present.all():  # A row of zeros takes the place of each absent one.
+        Z = Z.rows(np.maximum(np.cumsum(present) - 1, 0)).scaled(present.astype(float))
     inner = Z.inner(scores.psi)
     size = np.sqrt(Z.column_squares(rows.w) * estimate.totals.score_squares)
     gap = np.divide(np.abs(inner), size, out=np.zeros(len(size)), where=size > 0)
@@ -174,10 +176,3 @@ def _further_rows(rows: Rows, against: str, scope: Mapping[str, Any]) -> Rows:
         )
     # An rbf has no prior here, so it stands for the textbook's widest bumps.
     return with_smooths(further.with_learnt_shift(), [])[0]
-
-
-def _padded(Z: Matrix, present: Array) -> Matrix:
-    """Z with a row of zeros in the place of each absent one."""
-    if present.all():
-        return Z
-    return Z.rows(np.maximum(np.cumsum(present) - 1, 0)).scaled(present.astype(float))

@@ -93,9 +93,12 @@ def effects(
         for name in [n for n in setting if n not in far and _is_far(chain.grid, covariates[n])]:
             far.add(name)
             warn(f"Extrapolating: at= sets {name!r} far outside the range that it was fitted on.")
-        for order, averages in enumerate(_averages(averager, chain, chosen)):
+        rates = [effect.rates(chain) for effect in chosen if not effect.values]
+        slopes = iter(averager.slopes(chain, rates))
+        for order, effect in enumerate(chosen):
+            averages = _contrasts(averager, chain.grid, effect) if effect.values else [next(slopes)]
             numbers = np.vstack([_numbers(fit, average, alpha) for average in averages])
-            parts.append((order, _labelled(chosen[order], setting, groups, numbers)))
+            parts.append((order, _labelled(effect, setting, groups, numbers)))
     if not parts:
         return pd.DataFrame(columns=["contrast", *_NUMBERS], index=pd.Index([], name="variable"))
     table = pd.concat([part for _, part in sorted(parts, key=lambda part: part[0])])
@@ -142,14 +145,6 @@ def _groups(rows: Rows, by: list[str]) -> tuple[Array, pd.DataFrame]:
     columns = {name: rows.frame.series(name).array[rows.row_mask.rows] for name in by}
     grouped = pd.DataFrame(columns).groupby(by, dropna=False, observed=True)
     return grouped.ngroup().to_numpy(), grouped.size().index.to_frame(index=False)
-
-
-def _averages(averager: Averager, chain: ChainRule, chosen: list[EffectVariable]) -> Iterator[Any]:
-    """For each effect, its averages: one slope, or its contrasts in order."""
-    rates = [effect.rates(chain) for effect in chosen if not effect.values]
-    slopes = iter(averager.slopes(chain, rates))
-    for effect in chosen:
-        yield _contrasts(averager, chain.grid, effect) if effect.values else [next(slopes)]
 
 
 def _contrasts(
