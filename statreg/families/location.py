@@ -21,6 +21,11 @@ class Location(Family):
     # √(n / df_resid) for prediction: maximum likelihood's scale is too small by about that much.
     inflation = 1.0
 
+    def __post_init__(self) -> None:
+        for name in self.noise:
+            if getattr(self, name) is not None:
+                check_number(name, getattr(self, name))
+
     def noise_quantile(self, share: float) -> float:
         """A quantile of the noise at weight 1."""
         raise NotImplementedError
@@ -81,10 +86,6 @@ class Gaussian(Location):
     noise = ("sigma",)
     is_quadratic = True
     default_loss = "squared"
-
-    def __post_init__(self) -> None:
-        if self.sigma is not None:
-            check_number("sigma", self.sigma)
 
     def log_density(self, y: Array, eta: Array, w: PerRow) -> Array:
         if self.sigma == 0:

@@ -72,14 +72,14 @@ class Huber(MEstimator):
     sigma: Any = None
 
     noise = ("sigma",)
+    parameters = 1
     check_partitioned = Location._refuse_partitions
     # Set by `finished`: the share of rows inside the threshold, and the mean of ψ².
     spread = inside = score_square = np.nan
 
     def __post_init__(self) -> None:
         check_number("k", self.k)
-        if self.sigma is not None:
-            check_number("sigma", self.sigma)
+        super().__post_init__()
 
     def loss(self, y: Array, eta: Array, w: PerRow) -> Array:
         size = np.abs(y - eta) * w**0.5
@@ -111,10 +111,6 @@ class Huber(MEstimator):
         spread = _huber_spread(threshold, mean_loss)
         inside, score_square = float(np.mean(sizes <= threshold)), float(np.mean(inner**2))
         return self.with_values(spread=spread, inside=inside, score_square=score_square)
-
-    @property
-    def parameters(self) -> int:
-        return 1
 
     @property
     def _corner(self) -> float:
@@ -218,11 +214,6 @@ class StudentT(MEstimator):
     noise = ("sigma", "df")
     least_df = 1.0
 
-    def __post_init__(self) -> None:
-        for name in self.noise:
-            if getattr(self, name) is not None:
-                check_number(name, getattr(self, name))
-
     def bound_df(self, columns: float, nobs: int) -> Self:
         # Heavy tails let a fit pass through some rows and call the rest outliers: the likelihood
         # has no maximum once columns / rows reaches ν / (ν + 1), and leans that way long before.
@@ -270,11 +261,31 @@ class StudentT(MEstimator):
         if "sigma" in self.learnt and not 0.5 < ratio < 2:
             # Far from its optimum, the scale alone takes a fixed-point step that cannot overshoot.
             return self._with_scale(self.sigma * ratio**0.5, size)
-        bounds, learnt = (self.least_df, _MOST_DF), [name in self.learnt for name in self.noise]
-        step = _t_noise_step(df, log_term, lost, lost_square, learnt, bounds)
+        step = self._newton_step(log_term, lost, lost_square)
         if step[1]:
             df = float(np.clip(df * np.exp(step[1]), self.least_df, _MOST_DF))
         return self._with_scale(self.sigma * np.exp(step[0]), size, df=df)
+
+    def _newton_step(self, log_term: float, lost: float, lost_square: float) -> Array:
+        """A Newton step in (log σ, log ν) on the mean log-likelihood, from three row means."""
+        # With u = r²/νσ², the means are of log(1 + u), u/(1 + u) and the square of that.
+        df = self.df
+        halves = np.array([(df + 1) / 2, df / 2])
+        digammas = special.digamma(halves) @ [1, -1]
+        trigammas = special.polygamma(1, halves) @ [1, -1]
+        by_sigma, bend = (df + 1) * lost - 1, (df + 1) * (lost - lost_square)
+        by_df = df * (digammas - log_term) / 2 + by_sigma / 2
+        across = bend - df * lost
+        df_bend = bend / 2 - df * lost - df * (digammas - log_term) / 2 - df**2 * trigammas / 4
+        gradient = np.array([by_sigma, by_df])
+        hessian = np.array([[2 * bend, across], [across, df_bend]])
+        at_bound = df == (_MOST_DF if by_df > 0 else self.least_df)
+        moving = np.array(["sigma" in self.learnt, "df" in self.learnt and not at_bound])
+        values, vectors = np.linalg.eigh(hessian[moving][:, moving])
+        step = np.zeros(2)
+        # Where the likelihood is not concave, the curvature's size still scales an uphill step.
+        step[moving] = vectors @ (vectors.T @ gradient[moving] / np.maximum(np.abs(values), 1e-12))
+        return step / max(1.0, np.abs(step).max())
 
     def noise_quantile(self, share: float) -> float:
         return self.sigma * special.stdtrit(self.df, share)
@@ -308,30 +319,3 @@ class StudentT(MEstimator):
         if self.df == self.least_df:
             why = "with less, the fit could pass through some rows and ignore the rest"
         return [f"The noise df stopped at its bound of {self.df:.4g}: {why}."]
-
-
-def _t_noise_step(
-    df: float,
-    log_term: float,
-    lost: float,
-    lost_square: float,
-    learnt: list[bool],
-    bounds: tuple[float, float],
-) -> Array:
-    """A Newton step in (log σ, log ν) on the mean log-likelihood, from three row means."""
-    # With u = r²/νσ², the means are of log(1 + u), u/(1 + u) and the square of that.
-    halves = np.array([(df + 1) / 2, df / 2])
-    digammas, trigammas = special.digamma(halves) @ [1, -1], special.polygamma(1, halves) @ [1, -1]
-    by_sigma, bend = (df + 1) * lost - 1, (df + 1) * (lost - lost_square)
-    by_df = df * (digammas - log_term) / 2 + by_sigma / 2
-    across = bend - df * lost
-    df_bend = bend / 2 - df * lost - df * (digammas - log_term) / 2 - df**2 * trigammas / 4
-    gradient = np.array([by_sigma, by_df])
-    hessian = np.array([[2 * bend, across], [across, df_bend]])
-    at_bound = df == bounds[int(by_df > 0)]
-    moving = np.array([learnt[0], learnt[1] and not at_bound])
-    values, vectors = np.linalg.eigh(hessian[moving][:, moving])
-    step = np.zeros(2)
-    # Where the likelihood is not concave, the curvature's size still scales an uphill step.
-    step[moving] = vectors @ (vectors.T @ gradient[moving] / np.maximum(np.abs(values), 1e-12))
-    return step / max(1.0, np.abs(step).max())
