@@ -110,12 +110,6 @@ class FittedModel:
         return self.saved.uncertainty if self.saved else self.spec.cov.estimate(self.estimate)
 
     @property
-    def has_classical_errors(self) -> bool:
-        """Whether the covariance is φ(XᵀWX)⁻¹, under which deviances can be compared."""
-        by_likelihood = self.family.is_smooth and not self.estimate.is_map
-        return by_likelihood and not self.spec.cov.is_robust and self.uncertainty.matrix is not None
-
-    @property
     def cov_type(self) -> str:
         """How the standard errors were computed."""
         return self.uncertainty.label
@@ -319,7 +313,7 @@ class FittedModel:
     def overall_test(self) -> wald.WaldTest:
         if self.saved:
             return self.saved.overall_test
-        return hypotheses.overall_test(self.estimate, self.uncertainty, self.has_classical_errors)
+        return hypotheses.overall_test(self.estimate, self.uncertainty, self.spec.cov.is_robust)
 
     @property
     def fvalue(self) -> float:

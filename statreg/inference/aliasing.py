@@ -7,6 +7,7 @@ dummies were left out. So a factor keeps its columns, and what it spans is alias
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,14 +22,29 @@ from statreg.solvers.solution import TOLERANCE
 
 def factors_first(fitted: Estimate, design: Design) -> Estimate:
     """The same fit, with the aliased columns chosen by `precedence` and not by formula order."""
-    span = fitted.aliasing
+    span, direction = fitted.aliasing, fitted.separation_direction
     if not span.null.size or (np.diff(order := precedence(design)) > 0).all():
         return fitted
-    null = null_vectors(fitted)
     chosen = np.zeros(len(order), bool)
-    chosen[order] = latest_dependent((null * span.norms[:, None])[order])
-    unchanged = np.array_equal(chosen | span.empty, span.aliased)
-    return fitted if unchanged else fitted.with_aliased(chosen)
+    chosen[order] = latest_dependent((null_vectors(fitted) * span.norms[:, None])[order])
+    aliased = chosen | span.empty
+    if np.array_equal(aliased, span.aliased):
+        return fitted
+
+    def moved(coef: Array) -> Array:
+        """The same fitted values, from coefficients that are zero on the chosen columns."""
+        along = np.linalg.solve(span.null[chosen], coef[chosen])
+        return np.where(chosen, 0.0, coef - span.null @ along)
+
+    solution = replace(
+        fitted._solution,
+        coef=moved(fitted.coef),
+        separation_direction=None if direction is None else moved(direction),
+        aliasing=span._replace(aliased=aliased),
+        inverse=None,
+        intercept=None,
+    )
+    return Estimate(fitted.rows, solution, fitted.nobs, fitted.shift, fitted.has_intercept)
 
 
 def precedence(design: Design) -> Array:

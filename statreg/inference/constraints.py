@@ -15,6 +15,10 @@ from statreg.errors import InputError, listing
 from statreg.linalg import Array
 
 _TOO_LONG = "the expression is too long, or too deeply nested, to read."
+_NOT_LINEAR = (
+    "the hypothesis is not linear in the fit's coefficients. Write sums of them, each times a "
+    "number, with = between the sides and commas between constraints: 'a = 2 * b, c = -1'."
+)
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _SYMBOL = r"\*\*|==|[-+*/^(),=]"
 _IN_PYTHON = {"=": "==", "^": "**"}
@@ -80,7 +84,7 @@ def _linear(node: ast.expr, width: int) -> Array:
         case ast.UnaryOp(op=ast.UAdd() | ast.USub()):
             form = _linear(node.operand, width) * (-1 if isinstance(node.op, ast.USub) else 1)
         case _:
-            raise _not_linear()
+            raise InputError(_NOT_LINEAR)
     for operation in reversed(operations):
         form = _combined(form, operation.op, _linear(operation.right, width))
     return form
@@ -99,14 +103,7 @@ def _combined(left: Array, operator: ast.operator, right: Array) -> Array:
             return left / right[-1]
         case ast.Pow() if left_is_number and right_is_number:
             return np.append(left[:-1], left[-1] ** right[-1])
-    raise _not_linear()
-
-
-def _not_linear() -> InputError:
-    return InputError(
-        "the hypothesis is not linear in the fit's coefficients. Write sums of them, each times a "
-        "number, with = between the sides and commas between constraints: 'a = 2 * b, c = -1'."
-    )
+    raise InputError(_NOT_LINEAR)
 
 
 def _parse(text: str, names: Sequence[str]) -> list[ast.expr]:

@@ -123,10 +123,9 @@ class Classical(Covariance):
             return Uncertainty(None, df, "none", (note,))
         if fitted.inverse is None:
             return Uncertainty(None, df, "none", (f"No posterior SDs: {why_no_inverse(fitted)}",))
-        if fitted.is_map:
-            return Uncertainty(fitted.scaled_inverse(), df, "posterior")
-        if fitted.family.is_smooth:
-            return Uncertainty(fitted.scaled_inverse(), df, "classical")
+        if fitted.is_map or fitted.family.is_smooth:
+            label = "posterior" if fitted.is_map else "classical"
+            return Uncertainty(fitted.scaled_inverse(), df, label)
         return _of_quantile(fitted, df)
 
 
@@ -163,9 +162,8 @@ class HC(Covariance):
             eta, certain = portable.eta(block), []
             score = portable.scores(block, eta)
             if variant >= 2:
-                remaining = one_minus_leverage(
-                    bread, block.X, family.information(block.y, eta, block.w)
-                )
+                information = family.information(block.y, eta, block.w)
+                remaining = one_minus_leverage(bread, block.X, information)
                 is_certain = ~(remaining > LEVERAGE_TOLERANCE)
                 certain = (block.start + np.flatnonzero(is_certain)).tolist()
                 score = score / np.where(is_certain, 1.0, remaining) ** ((variant - 1) / 2)
@@ -176,11 +174,8 @@ class HC(Covariance):
         if not certain:
             return _by_rows(fitted, bread, meat, label, factor)
         rows = fitted.rows
-        where = (
-            f"index {listing(rows.index[certain])}"
-            if rows.in_memory
-            else f"position {listing(certain)}"
-        )
+        kind, places = ("index", rows.index[certain]) if rows.in_memory else ("position", certain)
+        where = f"{kind} {listing(places)}"
         warning = (
             f"{label} standard errors are undefined: {counted(len(certain), 'row')} ({where}) with "
             "a leverage of 1. Use 'HC1', or merge the levels that have a single row."
@@ -299,8 +294,7 @@ class HAC(Covariance):
         meats = (meat_of(sums, bread) for sums in _window_sums(terms, window))
         with blas_threads_for(fitted.nobs, fitted.rows.p):
             meat = reduce(add, meats).times(1 / window)
-        label = f"HAC, {counted(window - 1, 'lag')}"
-        return _by_rows(fitted, bread, meat, label)
+        return _by_rows(fitted, bread, meat, f"HAC, {counted(window - 1, 'lag')}")
 
     def of_sums(self, fitted: Estimate, terms: Matrix) -> Array:
         window = int(self.lags) + 1

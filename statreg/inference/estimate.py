@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -103,23 +103,6 @@ class Estimate:
         solution = self._solution if rows is None else replace(self._solution, inverse=self.inverse)
         return Estimate(rows, solution, self.nobs, self.shift, self.has_intercept)
 
-    def with_aliased(self, chosen: Array) -> Estimate:
-        """The same fitted values, with other columns of each dependent set going without."""
-        null, direction = self.aliasing.null, self.separation_direction
-
-        def moved(coef: Array) -> Array:
-            return np.where(chosen, 0.0, coef - null @ np.linalg.solve(null[chosen], coef[chosen]))
-
-        solution = replace(
-            self._solution,
-            coef=moved(self.coef),
-            separation_direction=None if direction is None else moved(direction),
-            aliasing=self.aliasing._replace(aliased=chosen | self.aliasing.empty),
-            inverse=None,
-            intercept=None,
-        )
-        return Estimate(self.rows, solution, self.nobs, self.shift, self.has_intercept)
-
     # Rows
 
     @property
@@ -150,7 +133,7 @@ class Estimate:
 
     def scores(self, block: Block, eta: Array | None = None) -> Array:
         """ψ for each training row. Pass `eta` if it is at hand."""
-        return residuals.scores(self._solution, block, self.eta(block) if eta is None else eta)
+        return residuals.scores(self._solution, block, eta)
 
     def pearson_residuals(self, block: Block, eta: Array | None = None) -> Array:
         """For additive noise, these are the residuals as they would be at weight 1."""
@@ -222,7 +205,10 @@ class Estimate:
         """The rows, weighted by their information."""
         if self.family.is_quadratic:
             return self.rows
-        return self.rows.mapped(partial(_informed, self.with_rows(None)))
+        return self.rows.mapped(self.with_rows(None)._informed)
+
+    def _informed(self, block: Block) -> Block:
+        return block._replace(w=np.broadcast_to(self.information(block), len(block.y)))
 
     @property
     def hessian(self) -> Hessian:
@@ -369,8 +355,7 @@ class Estimate:
         """Of the active columns with the prior's rows, each scaled to length 1 (Belsley's)."""
         if self.active.sum() > _MOST_FACTORISED or self.inverse is None:
             return np.nan
-        inverse = self.inverse
-        kept, matrix = inverse.kept, inverse.matrix.unshifted(self.shift)
+        kept, matrix = self.inverse.kept, self.inverse.matrix.unshifted(self.shift)
         hessian = self.hessian
         # The user's columns are x + shift, of squared length xᵀWx + shift (2 1ᵀWx + shift 1ᵀW1).
         sums = hessian.times(np.eye(1, len(kept))[0])
@@ -409,7 +394,3 @@ class Estimate:
         if self.inverse is None:
             return None
         return self.widened(self.inverse.matrix.scaled(self.dispersion))
-
-
-def _informed(estimate: Estimate, block: Block) -> Block:
-    return block._replace(w=np.broadcast_to(estimate.information(block), len(block.y)))

@@ -67,10 +67,12 @@ def test(
     return from_chi_squared(statistic, len(matrix), uncertainty.df)
 
 
-def overall_test(fitted: Estimate, uncertainty: Uncertainty, classical: bool) -> WaldTest:
+def overall_test(fitted: Estimate, uncertainty: Uncertainty, is_robust: bool) -> WaldTest:
     """That every coefficient but the intercept is zero: by deviance, if errors are classical."""
     tested = np.flatnonzero(fitted.active)[int(fitted.has_intercept) :]
-    count, df = len(tested), uncertainty.df
+    count, df, matrix = len(tested), uncertainty.df, uncertainty.matrix
+    # Deviances can be compared only if the covariance is φ(XᵀWX)⁻¹.
+    classical = fitted.family.is_smooth and not (fitted.is_map or is_robust or matrix is None)
     if count and fitted.family.is_quadratic and classical:
         explained = max(fitted.null_deviance - fitted.ssr, 0.0)
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -80,7 +82,6 @@ def overall_test(fitted: Estimate, uncertainty: Uncertainty, classical: bool) ->
         # Wald's statistic falls again as the effects grow large (Hauck and Donner 1977).
         fall = max(fitted.null_deviance - fitted.deviance, 0.0)
         return LikelihoodRatio(*from_chi_squared(fall / fitted.family.loss_scale, count, df))
-    matrix = uncertainty.matrix
     if fitted.is_map or matrix is None or min(count, matrix.left.shape[1]) > _MOST_TESTED:
         return WaldTest(np.nan, np.nan, count, df)
     zeros = Restriction(tested, tested[:0], np.empty((count, 0)))
@@ -114,11 +115,8 @@ class Restriction(NamedTuple):
         free = free * norms[:, None]
         free = free[columns] / np.maximum(np.linalg.norm(free, axis=0), TINY)
         factor, order = linalg.qr(free.T, mode="r", pivoting=True)
-        rank = (
-            (np.abs(factor.diagonal()) > _ZERO_PIVOT).sum()
-            if count is None
-            else len(columns) - count
-        )
+        pivots = np.abs(factor.diagonal())
+        rank = (pivots > _ZERO_PIVOT).sum() if count is None else len(columns) - count
         tested, anchors = columns[order[rank:]], columns[order[:rank]]
         slopes = triangular.solve(factor[:rank, :rank], factor[:rank, rank:]).T
         return cls(tested, anchors, slopes * norms[anchors] / norms[tested, None])

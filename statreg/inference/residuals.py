@@ -52,31 +52,28 @@ def totals(rows: Source, solution: Solution) -> Totals:
     family, coef = solution.family, solution.coef
 
     def sums(block: Block) -> tuple[Totals, list[float]]:
-        y, w, eta = block.y, block.w, block.eta(coef)
-        residual, score = y - family.mean(eta), scores(solution, block, eta)
-        e = family.pearson_residuals(y, eta, w)
-        squared = e * e
-        found = Totals(
-            total(w, len(y)),
-            float(family.log_density(y, eta, w).sum()),
-            float(family.deviance(y, eta, w).sum()),
-            float((w * residual).sum()),
-            float((w * residual) @ residual),
-            np.array([e.sum(), squared.sum(), squared @ e, squared @ squared]),
-            float(np.square(np.diff(e)).sum()),
-            block.X.inner(score),
-            block.X.column_squares(w),
-            float((score / w) @ score),
-            total(family.information(y, eta, w), len(y)),
-            int(np.count_nonzero(y * (1 - y) == 0)),
-        )
+        with np.errstate(over="ignore"):
+            y, w, eta = block.y, block.w, block.eta(coef)
+            residual, score = y - family.mean(eta), scores(solution, block, eta)
+            e = family.pearson_residuals(y, eta, w)
+            squared = e * e
+            found = Totals(
+                total(w, len(y)),
+                float(family.log_density(y, eta, w).sum()),
+                float(family.deviance(y, eta, w).sum()),
+                float((w * residual).sum()),
+                float((w * residual) @ residual),
+                np.array([e.sum(), squared.sum(), squared @ e, squared @ squared]),
+                float(np.square(np.diff(e)).sum()),
+                block.X.inner(score),
+                block.X.column_squares(w),
+                float((score / w) @ score),
+                total(family.information(y, eta, w), len(y)),
+                int(np.count_nonzero(y * (1 - y) == 0)),
+            )
         return found, [*e[:1], *e[-1:]]
 
-    def quietly(block: Block) -> tuple[Totals, list[float]]:
-        with np.errstate(over="ignore"):
-            return sums(block)
-
-    found, ends = rows.sum(quietly)
+    found, ends = rows.sum(sums)
     between_blocks = np.square(np.subtract(ends[2::2], ends[1:-1:2])).sum()
     return found._replace(jumps=found.jumps + float(between_blocks))
 

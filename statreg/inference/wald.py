@@ -70,9 +70,7 @@ class WaldTest(NamedTuple):
 class LikelihoodRatio(WaldTest):
     """A test in the same form, whose χ² statistic is the fall in deviance."""
 
-    @property
-    def name(self) -> str:
-        return "Likelihood-ratio"
+    name = "Likelihood-ratio"
 
 
 def from_chi_squared(statistic: float, count: int, df: float) -> WaldTest:
@@ -134,19 +132,15 @@ def _by_elimination(differences: Array, covariance: Factored) -> float:
     With u = Rᵀx, the rows of (D + LRᵀ)x = d that have a pivot give x = D⁻¹(d − Lu). That leaves a
     small system in u and the other rows' x: Woodbury's identity, bordered.
     """
-    pivots, rank = covariance.base.diagonal(), covariance.left.shape[1]
+    left, right = covariance.left, covariance.right
+    pivots, rank = covariance.base.diagonal(), left.shape[1]
     easy = pivots * covariance.scale > _SINGULAR * covariance.diagonal()
     count = int((~easy).sum())
     if count > rank:
         return np.nan
-    left, right = covariance.left, covariance.right
     scaled = right[easy].T / pivots[easy]
-    system = np.block(
-        [
-            [np.eye(rank) + scaled @ left[easy], -right[~easy].T],
-            [left[~easy], np.zeros((count,) * 2)],
-        ]
-    )
+    top = [np.eye(rank) + scaled @ left[easy], -right[~easy].T]
+    system = np.block([top, [left[~easy], np.zeros((count, count))]])
     try:
         solved = np.linalg.solve(system, np.append(scaled @ differences[easy], differences[~easy]))
     except np.linalg.LinAlgError:
