@@ -162,8 +162,7 @@ class _SavedEstimate(Estimate):
         )
         super().__init__(None, solution, nobs, design.shift, design.has_intercept)
         self.totals = Totals(**records.TOTALS.read(stored["totals"], reader))
-        for name, value in records.STATISTICS.read(stored["statistics"], reader).items():
-            setattr(self, name, value)
+        vars(self).update(records.STATISTICS.read(stored["statistics"], reader))
 
 
 def _write_spec(spec: FitSpec, writer: Writer) -> dict[str, Any]:
@@ -256,12 +255,12 @@ def _conflicts(fit: FittedModel) -> Iterator[str]:
         yield "the tests are not those of the smooths"
     if fit.uncertainty.matrix is None and (fit.uncertainty.unseen or not fit.uncertainty.notes):
         yield "the covariance is missing"
-    yield from _conflicts_in_columns(design, fit)
+    yield from _conflicts_in_columns(fit)
 
 
-def _conflicts_in_columns(design: Design, fit: FittedModel) -> Iterator[str]:
+def _conflicts_in_columns(fit: FittedModel) -> Iterator[str]:
     """Make one made-up row's columns, which tries each basis's state as a whole."""
-    inputs = []
+    design, inputs = fit.design, []
     for variable in design.variables:
         node = variable.node
         if isinstance(node, Expansion):

@@ -86,13 +86,12 @@ def _outside_values(
     design: Design, columns: tuple[str, ...], nodes: list[Node]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The formula's constants, and the functions that it calls but for the built-in ones."""
-    learnt = design.learnt
+    learnt, formula = design.learnt, design.formula
     # The values that the fit really used: the caller's objects may have changed since.
     frozen = learnt.constants | {n.text: n.value for n in nodes if isinstance(n, Constant)}
-    binder = Binder(None, learnt.scope, replace(learnt, scope=Scope(), constants=frozen))
-    inspection = Inspection(frozen, learnt.bases)
-    for code in written_factors(design.formula.text, columns, design.formula.grammar):
-        inspection.add(code)
+    known = replace(learnt, scope=Scope(), constants=frozen)
+    binder = Binder(None, learnt.scope, known)
+    inspection = Inspection(written_factors(formula.text, columns, formula.grammar), known)
 
     def value(part: Part) -> Any:
         binder.code = part[0]
@@ -193,8 +192,8 @@ def read_design(stored: dict[str, Any], reader: Reader) -> Design:
         int(term): [Mixing(**records.MIXING.read(mixing, reader)) for mixing in runs]
         for term, runs in stored["mixings"]
     }
-    formula, inspection = checked(values["formula"], columns, constants, functions, bases, grammar)
     learnt = Learnt(Scope(), constants, bases, values["whole_column"], states)
+    formula, inspection = checked(values["formula"], columns, grammar, learnt, functions)
     for text, part in inspection.functions.items():
         if text in functions:
             _provide(learnt, part, functions[text])

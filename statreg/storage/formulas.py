@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from statreg.errors import InputError, check_choice
+from statreg.formula.binding import Learnt
 from statreg.formula.factor_expr import GRAMMAR, Chain, FactorExpr, parse_code
 from statreg.formula.functions import BUILT_IN, OPERATORS
 from statreg.formula.parse import Formula, parse
@@ -34,11 +35,11 @@ def refusal(what: str) -> InputError:
 class Inspection:
     """A walk over factors' code that refuses unknown syntax and methods, and runs nothing.
 
-    `frozen` holds the texts of the parts whose values are known, and `bases` those of the bases.
+    `learnt` tells, by their texts, the parts whose values are known and those that are bases.
     """
 
-    def __init__(self, frozen: Collection[str], bases: Collection[str]) -> None:
-        self._frozen, self._bases = frozen, bases
+    def __init__(self, codes: Iterable[FactorExpr], learnt: Learnt) -> None:
+        self._frozen, self._bases = learnt.constants, learnt.bases
         self._varying: dict[ast.AST, bool] = {}
         # By their text: the largest parts that are the same for all rows, and what is called.
         self.constants: dict[str, Part] = {}
@@ -46,10 +47,9 @@ class Inspection:
         # The constants that only set a basis up. It is saved as it was learnt, so they are idle.
         self.settings: set[str] = set()
         self.calls: list[tuple[FactorExpr, ast.Call]] = []
-
-    def add(self, code: FactorExpr) -> None:
-        if code.tree is not None:
-            self._visit(code, code.tree)
+        for code in codes:
+            if code.tree is not None:
+                self._visit(code, code.tree)
 
     def _varies(self, code: FactorExpr, tree: ast.AST) -> bool:
         if tree not in self._varying:
@@ -92,10 +92,10 @@ class Inspection:
         for argument in (*tree.args, *(keyword.value for keyword in tree.keywords)):
             self._visit(code, argument, is_basis)
 
-    def check(self, constants: dict[str, Any], functions: dict[str, Any]) -> None:
+    def check(self, functions: dict[str, Any]) -> None:
         """Refuse a part that binding would work out, and a call that is not known to be safe."""
         for text in (*self.constants, *self.settings):
-            if text not in constants:
+            if text not in self._frozen:
                 raise refusal(text)
         for text in self.functions:
             if text not in functions and text not in BUILT_IN:
@@ -103,7 +103,7 @@ class Inspection:
         for code, call in self.calls:
             name = code.text(call.func)
             function = functions.get(name, BUILT_IN.get(name))
-            if not _is_safe(code, call, function, constants):
+            if not _is_safe(code, call, function, self._frozen):
                 raise refusal(code.text(call))
 
 
@@ -127,9 +127,7 @@ def _parts(tree: ast.AST) -> list[ast.AST]:
     return [part for part in ast.iter_child_nodes(tree) if not isinstance(part, ast.Load)]
 
 
-def written_factors(
-    text: str, columns: tuple[str, ...], grammar: int = GRAMMAR
-) -> list[FactorExpr]:
+def written_factors(text: str, columns: tuple[str, ...], grammar: int) -> list[FactorExpr]:
     """The code of the response and of each factor, found without formulaic."""
     check_length(text)
     known = frozenset(columns)
@@ -155,24 +153,13 @@ def _sources(text: str) -> Iterator[str]:
 
 
 def checked(
-    text: str,
-    columns: tuple[str, ...],
-    constants: dict[str, Any],
-    functions: dict[str, Any],
-    bases: Collection[str],
-    grammar: int = GRAMMAR,
+    text: str, columns: tuple[str, ...], grammar: int, learnt: Learnt, functions: dict[str, Any]
 ) -> tuple[Formula, Inspection]:
     """Parse a formula from a file, if it keeps to the allow-list."""
     check_choice("the formula's grammar", grammar, range(1, GRAMMAR + 1))
-
-    def inspected(codes: Collection[FactorExpr]) -> Inspection:
-        inspection = Inspection(constants, bases)
-        for code in codes:
-            inspection.add(code)
-        inspection.check(constants, functions)
-        return inspection
-
-    inspected(written_factors(text, columns, grammar))
+    Inspection(written_factors(text, columns, grammar), learnt).check(functions)
     formula = parse(text, columns, grammar)
     # Again on the factors that will be bound, in case formulaic has cut the text differently.
-    return formula, inspected([formula.response, *formula.factors, *formula.offsets])
+    inspection = Inspection([formula.response, *formula.factors, *formula.offsets], learnt)
+    inspection.check(functions)
+    return formula, inspection
