@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import cached_property, partial
 from numbers import Real
 from typing import Any
@@ -31,53 +32,47 @@ _STORED_QUANTILES = 2_000
 _INPUTS_NAMED = 3
 
 
+@dataclass(frozen=True, eq=False)
 class Predictor:
     """A fit's means and intervals. What it sends to Dask's workers holds no training rows."""
 
-    def __init__(
-        self,
-        design: Design,
-        estimate: Estimate,
-        weights: str | None,
-        ranges: Ranges | None = None,
-        held_out_noise: Array | None = None,
-    ) -> None:
-        """The last two are a saved fit's, which has no rows to take them from."""
-        self._design, self._estimate, self._weights = design, estimate, weights
-        self._ranges, self._held_out_noise = ranges, held_out_noise
+    design: Design
+    estimate: Estimate
+    weights: str | None
+    # A saved fit's, which has no rows to take them from.
+    saved_ranges: Ranges | None = None
+    saved_noise: Array | None = None
 
     @cached_property
     def ranges(self) -> Ranges:
         """The training range of each numeric input."""
-        return self._estimate.rows.ranges() if self._ranges is None else self._ranges
+        return self.estimate.rows.ranges() if self.saved_ranges is None else self.saved_ranges
 
     @cached_property
     def held_out_noise(self) -> Array:
         """Sorted out-of-fold residuals, which stand in for a posterior that is not to be had."""
-        if self._held_out_noise is not None:
-            return self._held_out_noise
-        estimate, family = self._estimate, self._estimate.family.for_tuning()
+        if self.saved_noise is not None:
+            return self.saved_noise
+        estimate, family = self.estimate, self.estimate.family.for_tuning()
         residuals = out_of_fold_residuals(estimate.rows, family, estimate.penalty, estimate.coef)
         ranks = np.linspace(0, len(residuals) - 1, min(len(residuals), _STORED_QUANTILES))
         return residuals[ranks.round().astype(int)]
 
     def needs_held_out_noise(self, uncertainty: Uncertainty) -> bool:
         """With no posterior; or where a robust scale rests on residuals that are mostly fitted."""
-        estimate = self._estimate
-        overfitted = (
-            estimate.family.is_robust and estimate.is_map and 2 * estimate.edf > estimate.nobs
-        )
-        return estimate.family.is_location and (uncertainty.matrix is None or overfitted)
+        estimate, family = self.estimate, self.estimate.family
+        overfitted = family.is_robust and estimate.is_map and 2 * estimate.edf > estimate.nobs
+        return family.is_location and (uncertainty.matrix is None or overfitted)
 
     def means(self, new: Any) -> Any:
-        return self._on(as_table(new), self._estimate.with_rows(None).mean, None, None)
+        return self._on(as_table(new), self.estimate.with_rows(None).mean, None, None)
 
     def intervals(
         self, new: Any, uncertainty: Uncertainty, kind: str, alpha: float, weights: Any
     ) -> Any:
         check_choice("kind", kind, ["prediction", "mean"])
         check_number("alpha", alpha, 0, 1)
-        estimate, table, noise = self._estimate, as_table(new), None
+        estimate, table, noise = self.estimate, as_table(new), None
         family = estimate.family
         if kind == "prediction":
             table, weights = self._weighted(table, weights)
@@ -93,9 +88,9 @@ class Predictor:
 
     def _weighted(self, table: Dataset, weights: Any) -> tuple[Dataset, Any]:
         """The new rows, and their weights as a number, a column's name, or None."""
-        if weights is None and self._weights in (*table.names, *table.index_names):
-            return table, self._weights
-        if weights is None and self._weights and self._estimate.family.is_location:
+        if weights is None and self.weights in (*table.names, *table.index_names):
+            return table, self.weights
+        if weights is None and self.weights and self.estimate.family.is_location:
             raise InputError(
                 "the fit is weighted, so a prediction interval depends on the new rows' weights. "
                 "Pass weights=, which may be one number."
@@ -107,7 +102,7 @@ class Predictor:
         return table, weights
 
     def _on(self, table: Any, compute: Callable[[Block], Array], weights: Any, names: Any) -> Any:
-        design, undetermined = self._design, self._estimate.aliasing.undetermined
+        design, undetermined = self.design, self.estimate.aliasing.undetermined
         variables = (*design.variables, *design.offsets)
         if any(variable.may_make_gaps for variable in variables):
             raise InputError(

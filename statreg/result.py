@@ -114,9 +114,7 @@ class Fit(FittedModel):
     def __maketables_default_stat_keys__(self) -> list[str]:
         return ["N", "r2" if self.family.is_quadratic else "pseudo_r2"]
 
-    @property
-    def __maketables_depvar__(self) -> str:
-        return self.endog_names
+    __maketables_depvar__ = endog_names
 
     @property
     def __maketables_vcov_info__(self) -> dict[str, Any]:

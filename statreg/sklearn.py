@@ -166,7 +166,9 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
 
     def _with_response(self, data: pd.DataFrame, y: Any) -> tuple[str, pd.DataFrame]:
         """The formula with both sides, and the data with the response among its columns."""
-        left, right = _sides(formula := as_text(self.formula))
+        if not isinstance(formula := as_text(self.formula), str):
+            raise InputError(f"the formula must be text such as 'x0 + x1', not {formula!r}.")
+        left, right = map(str.strip, sides(formula))
         if y is None:
             if left:
                 return formula, data
@@ -175,11 +177,8 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
                 "name a column of X on the formula's left side."
             )
         name = left.strip("`") or "y"
-        if (
-            left
-            and left not in (quote(name), backticked(name))
-            and not name.replace(".", "").isalnum()
-        ):
+        is_name = left in (quote(name), backticked(name)) or name.replace(".", "").isalnum()
+        if left and not is_name:
             raise InputError(
                 f"with y given, the left side can only name it, and {left!r} does more: the "
                 "predictions would not be on y's scale. Use TransformedTargetRegressor, or leave "
@@ -193,13 +192,6 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         data = data.copy(deep=False)
         data[name] = values
         return f"{quote(name)} ~ {right}", data
-
-
-def _sides(formula: Any) -> tuple[str, str]:
-    if not isinstance(formula, str):
-        raise InputError(f"the formula must be text such as 'x0 + x1', not {formula!r}.")
-    left, right = sides(formula)
-    return left.strip(), right.strip()
 
 
 def _as_pandas(frame: Frame) -> pd.DataFrame:

@@ -15,7 +15,6 @@ from statreg.inference.wald import LikelihoodRatio, WaldTest
 from statreg.notation import joined, notation
 from statreg.report import Report, Table, facts, format_number, format_p
 from statreg.summary import coefficients
-from statreg.summary.coefficients import listed
 from statreg.tuning.groups import Group
 
 _METHODS = {
@@ -108,10 +107,8 @@ def _residuals(fit: FittedModel) -> Table:
         "Condition number": "not computed" if np.isnan(condition) else format_number(condition, 3),
     }
     if fit.family.is_location:
-        pairs |= {
-            notation("Jarque–Bera"): _number(found.jarque_bera, 4),
-            "p (JB)": _p(found.jarque_bera_p),
-        }
+        pairs[notation("Jarque–Bera")] = _number(found.jarque_bera, 4)
+        pairs["p (JB)"] = _p(found.jarque_bera_p)
         pairs |= {"Skew": _number(found.skew, 4), "Kurtosis": _number(found.kurtosis, 4)}
     return facts([*pairs.items()])
 
@@ -121,7 +118,7 @@ def notes(fit: FittedModel) -> tuple[str, ...]:
         *fit.warnings,
         *_on_rows(fit),
         *_on_columns(fit),
-        *listed(fit)[1],
+        *coefficients.listed(fit)[1],
         *fit.uncertainty.notes,
         *fit.family.notes(fit.estimate.goodness),
         *_on_the_optimum(fit),

@@ -21,7 +21,7 @@ _MOST_LEVELS = 20
 _MOST_ZEROS = 20
 
 
-@dataclass
+@dataclass(eq=False)
 class Line:
     """A term or a coefficient. `places` has its term or column in each fit that holds it."""
 
@@ -150,14 +150,14 @@ def chosen(terms: list[Line], keep: Any, drop: Any) -> list[Line]:
         # A term comes last, so that it wins over a coefficient of the same name.
         every = [line for term in terms for line in term.columns.values()] + terms
         by_name = {spelling: line for line in every for spelling in line.spellings}
-        named = {id(by_name[name]): by_name[name] for name in known_names("keep", keep, terms)}
-        within = {id(line) for term in named.values() for line in term.columns.values()}
-        lines = [line for key, line in named.items() if key not in within]
+        named = dict.fromkeys(by_name[name] for name in known_names("keep", keep, terms))
+        within = {line for term in named for line in term.columns.values()}
+        lines = [line for line in named if line not in within]
     for term in terms:
         term.columns = {key: c for key, c in term.columns.items() if not c.spellings & dropped}
-    gone = {id(c) for term in terms if term.spellings & dropped for c in term.columns.values()}
-    gone |= {id(term) for term in terms if not term.columns}
-    return [line for line in lines if id(line) not in gone and not line.spellings & dropped]
+    gone = {c for term in terms if term.spellings & dropped for c in term.columns.values()}
+    gone |= {term for term in terms if not term.columns}
+    return [line for line in lines if line not in gone and not line.spellings & dropped]
 
 
 def without_zeros(fits: Sequence[FittedModel], terms: list[Line]) -> tuple[list[Line], list[str]]:

@@ -106,11 +106,8 @@ def _words(fit: FittedModel, term: Term) -> Table:
 
     def strongest(sign: int) -> list[list[str]]:
         order = np.argsort(-sign * coef, kind="stable")[:_FEW]
-        return [
-            [_word(names[at], term), format_number(coef[at], 4)]
-            for at in order
-            if sign * coef[at] > 0
-        ]
+        order = order[sign * coef[order] > 0]
+        return [[_word(names[at], term), format_number(coef[at], 4)] for at in order]
 
     rows = [up + down for up, down in zip_longest(strongest(1), strongest(-1), fillvalue=["", ""])]
     return Table([f"Most positive in {term.name}", "coef", "Most negative", "coef"], rows)
