@@ -13,6 +13,8 @@ from statreg.notation import notation
 
 # Far past any real rate, and small enough that sums of squares of its exponential are finite.
 _LARGEST_ETA = 300.0
+# About the cube root of ε, where a central difference's rounding and truncation balance.
+_ETA_STEP = 1e-5
 
 
 class Link(Protocol):
@@ -54,7 +56,7 @@ class Logit:
 
 
 class GLM(Family):
-    """A law with var(y) = V(μ)/w, under any `link`, fitted by Fisher scoring.
+    """A law with var(y) = V(μ)/w, under any `link`, fitted by Newton's method.
 
     A subclass gives `variance_function`, `unit_deviance` and `log_density`.
     """
@@ -93,6 +95,14 @@ class GLM(Family):
         mean, slope = self.mean(eta), self.mean_slope(eta)
         factor = w * slope / self.variance_function(mean)
         return factor * (y - mean), factor * slope
+
+    def newton_terms(self, y: Array, eta: Array, w: PerRow) -> tuple[float, Array, PerRow]:
+        loss, score, curvature = super().newton_terms(y, eta, w)
+        if self.is_canonical:
+            return loss, score, curvature
+        # The observed curvature: Fisher scoring crawls where the model is wrong.
+        below, above = (self.derivatives(y, eta + h, w)[0] for h in (-_ETA_STEP, _ETA_STEP))
+        return loss, score, np.maximum((below - above) / (2 * _ETA_STEP), 0)
 
     def information(self, y: Array, eta: Array, w: PerRow) -> PerRow:
         return w * self.mean_slope(eta) if self.is_canonical else self.derivatives(y, eta, w)[1]

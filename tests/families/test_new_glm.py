@@ -128,3 +128,14 @@ def test_they_take_priors_and_smooths(data, response, family, terms, prior):
     plain = sr.fit(f"{response} ~ x + z", data, family=family)
     fit = sr.fit(f"{response} ~ {terms}", data, family=family, prior=prior)
     assert np.corrcoef(fit.fittedvalues, plain.fittedvalues)[0, 1] > 0.98
+
+
+def test_a_wrong_model_converges_under_a_link_that_is_not_canonical():
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        x, omitted = rng.normal(size=(2, 60))
+        y = rng.gamma(2, np.exp(0.5 * x + 2.5 * omitted))
+        fit = sr.fit("y ~ x", pd.DataFrame({"x": x, "y": y}), family=Gamma())
+        score = y / np.exp(fit.params["Intercept"] + fit.params["x"] * x) - 1
+        assert not fit.warnings
+        assert_allclose([score.mean(), (score * x).mean()], 0, atol=1e-6)
