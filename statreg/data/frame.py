@@ -57,9 +57,6 @@ class Dataset(Protocol):
         """This data with one more column."""
 
 
-Table = Dataset  # old name
-
-
 @dataclass
 class ColumnSummary:
     """What bases have worked out from some columns, for others on the same columns to use."""

@@ -13,7 +13,6 @@ from typing import Any
 
 import formulaic
 from formulaic.errors import FormulaicError
-from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.algos.tokenize import tokenize
 from formulaic.parser.types import Factor, Token
 
@@ -21,7 +20,7 @@ from statreg.data.hints import no_such_column
 from statreg.errors import InputError
 from statreg.formula import terms as algebra
 from statreg.formula.factor_expr import GRAMMAR, FactorExpr, column_code, parse_code
-from statreg.formula.terms import Algebra, Operand, Pending, Terms, TermSet
+from statreg.formula.terms import Operand, Pending, Terms, TermSet
 from statreg.formula.text import backticks_hint, check_length, error_at, masked, quote, sides
 
 _SYNTAX = (Token.Kind.OPERATOR, Token.Kind.CONTEXT)
@@ -128,7 +127,6 @@ def _expanded(text: str, start: int, operands: _Operands) -> TermSet:
     _check_brackets(text, syntax)
     # R allows a space between a function and its bracket.
     syntax = re.sub(r"(?<=\w)\s+(?=\()", lambda match: "_" * len(match[0]), syntax)
-    parser = DefaultFormulaParser(operator_resolver=Algebra(text, operands.grammar))
     try:
         tokens = list(tokenize(syntax))
         for token in tokens:
@@ -136,7 +134,7 @@ def _expanded(text: str, start: int, operands: _Operands) -> TermSet:
                 token.kind = Token.Kind.NAME
         _check_order(text, tokens)
         marked = (t if t.kind in _SYNTAX else Operand(t, operands.read(t)) for t in tokens)
-        tree: Any = parser.get_ast_from_tokens(
+        tree: Any = algebra.parser(operands.grammar).get_ast_from_tokens(
             marked if operands.grammar == 1 else algebra.separated(marked), context={}
         )
     except FormulaicError as error:
@@ -180,7 +178,7 @@ class _Operands:
         start = token.source_start or 0
         source = self.text[start : (token.source_end or start) + 1]
         if _NUMBER.fullmatch(source):
-            return TermSet({}, [Pending(source, start)], source, start)
+            return TermSet({}, [Pending(source, start)], source, start, self.text)
         if source == ".":
             return TermSet(self.main_effects(map(column_code, self.others)), source=source)
         if self.failed:  # one error is enough, and each searches the columns for a likely name

@@ -10,11 +10,11 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cache, reduce
 from operator import or_
 from typing import Any
 
-from formulaic.parser import DefaultOperatorResolver
+from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
 from formulaic.parser.types import Operator, Token
 
 from statreg import limits
@@ -55,9 +55,10 @@ class TermSet:
 
     terms: Terms
     pending: list[Pending] = field(default_factory=list)
-    # The text and its position, if this is a single operand.
+    # For a single operand: its text, and its position in the whole formula's.
     source: str = ""
     position: int = 0
+    formula: str = ""
 
 
 class Operand(Token):
@@ -82,10 +83,10 @@ class _Operator(Operator):
 
 
 class Algebra(DefaultOperatorResolver):
-    """The operators between the terms of one formula."""
+    """The operators between terms, in one version of the grammar."""
 
-    def __init__(self, text: str, grammar: int) -> None:
-        self.text, self.grammar = text, grammar
+    def __init__(self, grammar: int) -> None:
+        self.grammar = grammar
 
     @property
     def operators(self) -> list[Operator]:
@@ -159,11 +160,17 @@ class Algebra(DefaultOperatorResolver):
                 f"in a formula, {name}^{degree} crosses {name} with itself and adds nothing. "
                 f"For a power, write I({name}^{degree}) or poly({name}, {degree})."
             )
-            return _crossing({}, left, refused(error_at(self.text, exponent.position, message)))
+            error = error_at(exponent.formula, exponent.position, message)
+            return _crossing({}, left, refused(error))
         terms = base
         for _ in range(min(int(degree), len(base)) - 1):
             terms = _product(terms, base) if self.grammar == 1 else _product(base, terms, terms)
         return _crossing(terms, left)
+
+
+@cache
+def parser(grammar: int) -> DefaultFormulaParser:
+    return DefaultFormulaParser(operator_resolver=Algebra(grammar))
 
 
 def is_known(token: Token) -> bool:
@@ -181,7 +188,8 @@ def separated(tokens: Iterable[Token]) -> Iterator[Token]:
             continue
         for symbol in _SYMBOL.findall(token.token):
             is_sign = symbol in "+-" and not follows_term
-            yield token.copy_with_attrs(token=f"sign{symbol}" if is_sign else symbol)
+            name = f"sign{symbol}" if is_sign else symbol
+            yield token if name == token.token else token.copy_with_attrs(token=name)
             follows_term = False
 
 

@@ -128,7 +128,7 @@ def _by_folds(fit: Fit, folds: Folds, loss: Loss) -> Scores:
     is_fixed = not estimate.is_map and not fit.paths and span_is_fixed(fit.design)
     fixed = partial(estimate.refit, family=fit.spec.family.for_fitting()) if is_fixed else None
     refitter, labels = Refitter(fit.spec, rows, fixed), factors(rows)
-    sums, counts = np.zeros((2, rows.n)), np.zeros(rows.n)
+    predictions, losses, counts = np.zeros((3, rows.n))
     tested, unseen = np.zeros((2, rows.n), bool)
     levels, cause, all_optimal = [], UNDETERMINED, True
     for k in progress(range(folds.count), "Cross-validating"):
@@ -147,9 +147,12 @@ def _by_folds(fit: Fit, folds: Folds, loss: Loss) -> Scores:
             continue
         all_optimal &= refit.is_optimal
         made = ~np.isnan(refit.losses)
-        sums[:, test[made]] += [refit.predictions[made], refit.losses[made]]
-        counts[test[made]] += 1
+        scored = test[made]
+        predictions[scored] += refit.predictions[made]
+        losses[scored] += refit.losses[made]
+        counts[scored] += 1
     # A row that several folds test gets the mean of what they found.
-    predictions, losses = sums / np.where(counts, counts, np.nan)
+    counts[counts == 0] = np.nan
+    predictions, losses = predictions / counts, losses / counts
     shares, lacking = loss.shares(rows.w), Unseen(unseen, levels)
     return Scores(rows.index, predictions, losses, shares, tested, lacking, cause, all_optimal)

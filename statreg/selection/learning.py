@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from statreg.data.frame import Table
+from statreg.data.frame import Dataset
 from statreg.data.partitions import refuse_dask
 from statreg.errors import InputError, check_count, listing, warn
 from statreg.families import Gaussian
@@ -109,7 +109,7 @@ def learning_curve(
 class _Population:
     """All the rows, and the best predictor of them in the formula's class."""
 
-    def __init__(self, spec: FitSpec, table: Table) -> None:
+    def __init__(self, spec: FitSpec, table: Dataset) -> None:
         best, family = _best_in_class(spec, table).estimate, spec.family.for_fitting()
         self.rows = rows = best.local_rows
         refuse_whole_columns(rows.design)
@@ -139,7 +139,7 @@ class _Population:
         ]
 
 
-def _best_in_class(spec: FitSpec, table: Table) -> Fit:
+def _best_in_class(spec: FitSpec, table: Dataset) -> Fit:
     """Least squares under additive noise, with a prior only where the fit cannot do without."""
     family = Gaussian() if spec.family.is_location else spec.family
     try:

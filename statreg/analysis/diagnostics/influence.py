@@ -43,8 +43,8 @@ def influence(fit: FittedModel) -> pd.DataFrame:
         else:
             standardized = residual / np.sqrt(dispersion * one_minus_h)
             # The residual SD with each row left out in turn: √((RSS − r²/(1 − h)) / (df − 1)).
-            rss = np.maximum(residual @ residual - residual**2 / one_minus_h, 0)
-            without = np.sqrt(rss / (fit.df_resid - 1 if fit.df_resid > 1 else np.nan))
+            df = fit.df_resid - 1 if fit.df_resid > 1 else np.nan
+            without = np.sqrt(np.maximum(residual @ residual - residual**2 / one_minus_h, 0) / df)
             if family.is_quadratic and not family.learnt:
                 without = dispersion**0.5
             studentized = residual / (without * np.sqrt(one_minus_h))
