@@ -9,7 +9,6 @@ from tabulate import tabulate
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from bases import test_rbf as smooth  # noqa: E402
 from inference import test_coverage as coverage  # noqa: E402
 from solvers import test_accuracy as exact  # noqa: E402
 
@@ -48,7 +47,3 @@ if __name__ == "__main__":
         for one in (0, 1)
     )
     print(f"random designs: {worst:.1f} digits")
-    contest = smooth.against_mgcv()
-    print(f"{len(contest)} curves: RMSE over mgcv's {np.exp(np.log(contest.ratio).mean()):.3f}")
-    print(np.exp(np.log(contest.ratio).groupby(contest.curve).mean()).round(2).to_dict())
-    print(contest.groupby("n").coverage.mean().round(3).to_dict())
