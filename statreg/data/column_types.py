@@ -59,7 +59,7 @@ class ColumnType(NamedTuple):
         """Values of this type, from the numbers that they are read as."""
         if not self.is_time:
             return pd.Series(numbers)
-        spans = (numbers * 86_400e6).round().astype("m8[us]")
+        spans = columns.as_durations(numbers)
         if self.kind == "duration":
             return pd.Series(spans)
         times = pd.Series(np.datetime64(0, "us") + spans)

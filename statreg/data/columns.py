@@ -145,6 +145,11 @@ def without_blanks(codes: Array, levels: list[Any], declared: bool = False) -> L
     return Labels(codes, levels, declared)
 
 
+def as_durations(days: Array) -> Array:
+    """Numbers of days, to the nearest microsecond."""
+    return (days * 86_400e6).round().astype("m8[us]")
+
+
 def as_times(series: pd.Series) -> pd.Series:
     """Dates, times, periods or durations of any storage, in pandas' own types for times."""
     dtype = series.dtype

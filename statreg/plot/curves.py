@@ -9,6 +9,7 @@ import numpy as np
 
 from statreg.analysis.grid import Covariate, PredictionGrid
 from statreg.arguments import check_fit
+from statreg.data.columns import as_durations
 from statreg.design.layout import Term
 from statreg.design.rows import Rows
 from statreg.errors import InputError, check_choice, check_number, listing
@@ -267,7 +268,7 @@ def _draw(
 
 
 def _on_axis(x: Covariate, places: Array) -> Array:
-    return np.round(places * 86_400e6).astype("datetime64[us]") if x.is_time else places
+    return np.datetime64(0, "us") + as_durations(places) if x.is_time else places
 
 
 def _points(ax: Any, plan: Conditioning, y: Array, colours: list[Any], dodges: Array) -> list[str]:

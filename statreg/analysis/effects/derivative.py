@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from statreg.analysis.grid import PredictionGrid
-from statreg.data.columns import as_times
+from statreg.data.columns import as_durations, as_times
 from statreg.design.layout import Design
 from statreg.design.variables import Variable
 from statreg.formula.nodes import Column, Expansion, Node
@@ -113,7 +113,7 @@ def _later(times: pd.Series, days: Array) -> pd.Series:
     try:
         return times.dt.as_unit("ns") + pd.to_timedelta(days, "D").to_numpy()
     except (OverflowError, pd.errors.OutOfBoundsDatetime, pd.errors.OutOfBoundsTimedelta):
-        return times + (days * 86_400e6).round().astype("m8[us]")
+        return times + as_durations(days)
 
 
 def _typical_scale(values: Any) -> float:
