@@ -36,13 +36,13 @@ def with_smooths(rows: R, groups: list[Group]) -> tuple[R, list[Group]]:
         return rows, groups
     by_default = {at for group in groups if group.is_default for at in group.terms}
     cells = {
-        place: _cells(design, place) for place in bases if _is_smooth(design, place, by_default)
+        place: copies_of(design, place) for place in bases if _is_smooth(design, place, by_default)
     }
     count = max(sum(cells.values()), 1)
     most = max(_FEW_ATOMS / count, min(_FEW_ATOMS / 4, _MANY_ATOMS / count))
     if count > limits.CURVES:
         raise InputError(
-            f"the model has {count:,} smooth curves, which is past the limit of "
+            f"the model has {count:,.0f} smooth curves, which is past the limit of "
             f"{limits.CURVES:,}. Cross rbf with fewer levels."
         )
     for place, radial in bases.items():
@@ -77,9 +77,10 @@ def _is_smooth(design: Design, place: int, by_default: set[int]) -> bool:
     return few and by_default.issuperset(terms) and not any(map(has_another, terms.values()))
 
 
-def _cells(design: Design, place: int) -> int:
+def copies_of(design: Design, place: int) -> float:
+    """How many times the terms repeat a variable's columns, by crossing it with others."""
     columns = sum(t.columns.stop - t.columns.start for t in design.terms if place in t.variables)
-    return columns // len(design.variables[place].fields or [0])
+    return columns / len(design.variables[place].fields or [0])
 
 
 def _with_polynomials(design: Design, groups: list[Group]) -> tuple[Design, list[Group]]:

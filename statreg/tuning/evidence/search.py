@@ -18,7 +18,7 @@ from statreg.linalg.blocks import Block
 from statreg.linalg.hessian import CrossProducts
 from statreg.solvers import Solution
 from statreg.tuning import ridge
-from statreg.tuning.evidence.choose_bases import has_curve
+from statreg.tuning.evidence.choose_bases import copies_of, has_curve
 from statreg.tuning.evidence.dependence import Declared
 from statreg.tuning.evidence.problem import Problem
 from statreg.tuning.evidence.working import (
@@ -256,8 +256,7 @@ def _affordable(rows: ModelRows, place: int, variants: list[Basis]) -> Array:
     design = rows.design
     variable = design.variables[place]
     widths = np.array([len(variant.fields(len(variable.columns)) or [0]) for variant in variants])
-    columns = sum(t.columns.stop - t.columns.start for t in design.terms if place in t.variables)
-    copies = columns / len(variable.fields or [0])
+    copies = copies_of(design, place)
     # Past one column to a row, the evidence can only be for passing through every point.
     most = max(widths[0], min(rows.n + 5, widths[0] + _MOST_ADDED / copies))
     return widths[np.maximum.accumulate(widths) <= most]
