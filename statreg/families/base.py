@@ -14,7 +14,7 @@ from statreg.settings import Settings
 # The least information that is divided by: a row that is predicted perfectly has none.
 LEAST_INFORMATION = 1e-300
 # A central difference is most accurate with a step near the cube root of the rounding error.
-_DIFFERENCE_STEP = 1e-5
+DIFFERENCE_STEP = 1e-5
 # The search for each row's best η: its steps, the relative gain at which it stops, and the gain
 # under which a stalled row is held back only by rounding.
 _SATURATED_STEPS, _SATURATED_GAIN, _STALLED_GAIN = 200, 1e-13, 1e-6
@@ -168,7 +168,7 @@ class Family(NoiseEstimation):
 
     def mean_slope(self, eta: Array) -> PerRow:
         """∂mean/∂η."""
-        step = _DIFFERENCE_STEP * np.maximum(np.abs(eta), 1)
+        step = DIFFERENCE_STEP * np.maximum(np.abs(eta), 1)
         return (self.mean(eta + step) - self.mean(eta - step)) / (2 * step)
 
     def check(self, label: str, y: Array, w: PerRow) -> str | None:

@@ -7,14 +7,12 @@ from typing import Any, Protocol, Self
 import numpy as np
 from scipy import special
 
-from statreg.families.base import Family, Goodness, unbiasing
+from statreg.families.base import DIFFERENCE_STEP, Family, Goodness, unbiasing
 from statreg.linalg import Array, PerRow
 from statreg.notation import notation
 
 # Far past any real rate, and small enough that sums of squares of its exponential are finite.
 _LARGEST_ETA = 300.0
-# About the cube root of ε, where a central difference's rounding and truncation balance.
-_ETA_STEP = 1e-5
 
 
 class Link(Protocol):
@@ -101,8 +99,10 @@ class GLM(Family):
         if self.is_canonical:
             return loss, score, curvature
         # The observed curvature: Fisher scoring crawls where the model is wrong.
-        below, above = (self.derivatives(y, eta + h, w)[0] for h in (-_ETA_STEP, _ETA_STEP))
-        return loss, score, np.maximum((below - above) / (2 * _ETA_STEP), 0)
+        below, above = (
+            self.derivatives(y, eta + h, w)[0] for h in (-DIFFERENCE_STEP, DIFFERENCE_STEP)
+        )
+        return loss, score, np.maximum((below - above) / (2 * DIFFERENCE_STEP), 0)
 
     def information(self, y: Array, eta: Array, w: PerRow) -> PerRow:
         return w * self.mean_slope(eta) if self.is_canonical else self.derivatives(y, eta, w)[1]

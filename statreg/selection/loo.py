@@ -14,7 +14,7 @@ from statreg.design.layout import Design
 from statreg.design.rows import Rows
 from statreg.inference import leave_one_out as closed_form
 from statreg.inference.estimate import Estimate
-from statreg.linalg import EPSILON, Array, triangular
+from statreg.linalg import EPSILON, TINY, Array, triangular
 from statreg.linalg.blocks import Block, at, total
 from statreg.linalg.factored import Factored
 from statreg.progress import progress
@@ -66,7 +66,7 @@ def _in_closed_form(estimate: Estimate, loss: Loss, unseen: Unseen) -> tuple[Arr
     if loss.is_density and family.learnt:
         # Each row is scored by the other rows' noise variance, which a weight can stand for.
         # That variance is no less than the response's rounding, and never zero.
-        variance = np.maximum(rss / max(rows.n - 1, 1), w * (EPSILON * y) ** 2 + 1e-300)
+        variance = np.maximum(rss / max(rows.n - 1, 1), w * (EPSILON * y) ** 2 + TINY)
         family, w = family.with_values(sigma=1.0), w / variance
     blank = unseen.rows | np.isnan(errors)
     made = ~blank if blank.any() else slice(None)
