@@ -23,7 +23,7 @@ from statreg.result import Fit
 _STEPS = 200
 # A numeric `by` is drawn at a low, a middle and a high value.
 _GROUP_QUANTILES = (0.1, 0.5, 0.9)
-# Past these counts, a legend or a caption is no longer read.
+# Past these counts, a legend or a caption is too long to read.
 _MOST_GROUPS_UNASKED = 6
 _MOST_GROUPS = 20
 _MOST_HELD_NAMED = 8

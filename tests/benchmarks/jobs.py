@@ -210,22 +210,17 @@ def degrees(rng):
 
 
 def smooth(rng):
-    df, grid = curve(rng, 20_000), np.linspace(0.01, 0.99, 50)
+    grid = np.linspace(0.01, 0.99, 50)
     code = 'predict(gam(y ~ s(x, k = 30), data = d, method = "REML"), data.frame(x = grid))'
-    yield Job(
-        "`poly(x, 5) + rbf(x)`, 20k rows",
-        lambda: sr.fit("y ~ poly(x, 5) + rbf(x)", df).predict({"x": grid}),
-        [Peer("mgcv `gam`", R("mgcv", code, "grid <- seq(0.01, 0.99, length.out = 50)"), 2, 0.05)],
-        df,
-    )
-    small = curve(rng, 200)
-    code = 'predict(gam(y ~ s(x, k = 30), data = d, method = "REML"), data.frame(x = grid))'
-    yield Job(
-        "`poly(x, 5) + rbf(x)`, 200 rows",
-        lambda: sr.fit("y ~ poly(x, 5) + rbf(x)", small).predict({"x": grid}),
-        [Peer("mgcv `gam`", R("mgcv", code, "grid <- seq(0.01, 0.99, length.out = 50)"), 1, 0.3)],
-        small,
-    )
+    gam = R("mgcv", code, "grid <- seq(0.01, 0.99, length.out = 50)")
+    for size, n, target, tolerance in (("20k", 20_000, 2, 0.05), ("200", 200, 1, 0.3)):
+        df = curve(rng, n)
+        yield Job(
+            f"`poly(x, 5) + rbf(x)`, {size} rows",
+            lambda df=df: sr.fit("y ~ poly(x, 5) + rbf(x)", df).predict({"x": grid}),
+            [Peer("mgcv `gam`", gam, target, tolerance)],
+            df,
+        )
     yield additive(rng, 300_000, "gaussian")
     yield additive(rng, 50_000, "binomial")
 
