@@ -52,7 +52,7 @@ def check_size(rows: ModelRows, flat: Array) -> None:
         check_rank(rows.n, flat, np.zeros(rows.p, bool))
     if rows.p**2 <= min(limits.DENSE_COLUMNS**2, limits.CELLS):
         return
-    dense = np.ones(rows.p, bool) if rows.absorbed is None else ~rows.absorbed
+    dense = np.ones(rows.p, bool) if rows.largest_factor is None else ~rows.largest_factor
     dense &= flat | (not rows.wide)
     count = int(dense.sum())
     if count > limits.DENSE_COLUMNS:

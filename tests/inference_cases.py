@@ -31,7 +31,7 @@ def fitted(case, formula=None, cov=None):
 
 
 def many_levels(levels=320, each=5):
-    """Enough levels of `g` for it to be absorbed; `level_x` is constant within them."""
+    """Enough levels of `g` for it to be eliminated; `level_x` is constant within them."""
     random, n = np.random.default_rng(1), levels * each
     g = random.permutation(np.arange(n) % levels)
     x, z = random.normal(size=(2, n))
@@ -43,7 +43,7 @@ def many_levels(levels=320, each=5):
 
 
 def dense_twin(fit, data, **options):
-    """The same model with each column as a plain number, so that nothing is absorbed."""
+    """The same model with each column as a plain number, so that nothing is eliminated."""
     X = fit.design_matrix().iloc[:, 1:]
     X.columns = [f"c{at}" for at in range(X.shape[1])]
     formula = f"{fit.design.response.label} ~ {' + '.join(X.columns)}"

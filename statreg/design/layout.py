@@ -31,7 +31,7 @@ from statreg.linalg.matrix import Matrix, as_array, row_products
 # A factor's columns are stored sparse when it has more than these columns and cells.
 _DENSE_WIDTH, _DENSE_CELLS = 8, 100_000
 # A factor with this many columns is eliminated before the others are factorised.
-_LEAST_ABSORBED = 100
+_LEAST_ELIMINATED = 100
 
 
 @dataclass(slots=True)
@@ -146,7 +146,7 @@ class Design:
         for run in self.runs:
             if run.sparse and not run.mixing:
                 self.is_sparse[run.columns] = True
-        self.absorbed = self._largest_factor()
+        self.largest_factor = self._find_largest_factor()
         if len(set(self.names)) < width:
             self._tell_names_apart()
 
@@ -215,17 +215,17 @@ class Design:
         sparse |= cells > _DENSE_WIDTH and width * self.size > _DENSE_CELLS
         return ColumnBlock(parts, slice(start, stop), sparse, mixing)
 
-    def _largest_factor(self) -> Array | None:
+    def _find_largest_factor(self) -> Array | None:
         def one_entry_a_row(part: Part) -> bool:
             return part.coding.is_indicator if part.coding else len(part.names) == 1
 
         runs = [run for run in self.runs if run.sparse and all(map(one_entry_a_row, run.parts))]
         columns = max((run.columns for run in runs), key=lambda c: c.stop - c.start, default=None)
-        if columns is None or columns.stop - columns.start < _LEAST_ABSORBED:
+        if columns is None or columns.stop - columns.start < _LEAST_ELIMINATED:
             return None
-        absorbed = np.zeros(len(self.names), bool)
-        absorbed[columns] = True
-        return absorbed
+        largest_factor = np.zeros(len(self.names), bool)
+        largest_factor[columns] = True
+        return largest_factor
 
     def _tell_names_apart(self) -> None:
         """Quote a column whose name, such as `Intercept` or `x:z`, a term also makes."""

@@ -29,7 +29,7 @@ class ModelRows(Source):
     frame: Any
 
     def _adopt(self, design: Design) -> None:
-        self.design, self.shift, self.absorbed = design, design.shift, design.absorbed
+        self.design, self.shift, self.largest_factor = design, design.shift, design.largest_factor
         self.has_intercept, self.is_sparse = design.has_intercept, design.is_sparse
 
     def with_design(self, design: Design) -> Self:

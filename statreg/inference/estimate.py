@@ -223,8 +223,8 @@ class Estimate:
         if self.interpolates:
             return None
         rows, l2, active = self.informed, self.penalty.l2, self.active
-        absorbed = None if rows.absorbed is None else rows.absorbed[active]
-        if rows.wide and not can_invert(rows.n, l2[active], absorbed):
+        largest_factor = None if rows.largest_factor is None else rows.largest_factor[active]
+        if rows.wide and not can_invert(rows.n, l2[active], largest_factor):
             return None
         return reliable_inverse(rows, self.hessian, l2, active)
 

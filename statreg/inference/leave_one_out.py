@@ -36,7 +36,7 @@ def has_closed_form(estimate: Estimate) -> bool:
 
 def would_have_closed_form(rows: Source, family: Family, penalty: Penalty) -> bool:
     """`has_closed_form`, foreseen before fitting."""
-    invertible = not rows.is_wide() or can_invert(rows.n, penalty.l2, rows.absorbed)
+    invertible = not rows.is_wide() or can_invert(rows.n, penalty.l2, rows.largest_factor)
     return family.is_quadratic and invertible and not penalty.l1.any()
 
 

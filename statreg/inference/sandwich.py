@@ -157,7 +157,7 @@ def observed_bread(fitted: Estimate) -> Factored | None:
     l2, active = fitted.penalty.l2, fitted.active
     if negative:
         hessian = ExplicitHessian(hessian.matrix - sum(negative))
-        inverse = invert(hessian, l2, fitted.rows.absorbed, active)
+        inverse = invert(hessian, l2, fitted.rows.largest_factor, active)
     else:
         weighted = fitted.rows.mapped(lambda block: block._replace(w=curvature(block)))
         inverse = reliable_inverse(weighted, hessian, l2, active)

@@ -86,7 +86,7 @@ class Source(ABC):
     centre: float
     is_sparse: Array
     # The mask of the largest factor's columns, whose cross-products are diagonal; or None.
-    absorbed: Array | None
+    largest_factor: Array | None
     # Too many columns for XᵀX to be the cheap way in. Such rows come as one block.
     wide: bool = False
     in_memory: bool = True
@@ -124,7 +124,7 @@ class Source(ABC):
         """Take on another source's facts."""
         self.n, self.shift, self.centre = other.n, other.shift, other.centre
         self.rounding = other.rounding
-        self.has_intercept, self.absorbed = other.has_intercept, other.absorbed
+        self.has_intercept, self.largest_factor = other.has_intercept, other.largest_factor
         self.wide, self.in_memory, self.is_sparse = other.wide, other.in_memory, other.is_sparse
 
     def columns(self, chosen: Array) -> Source:
@@ -133,8 +133,8 @@ class Source(ABC):
             return self
         other = self.mapped(lambda block: block._replace(X=block.X.columns(chosen)))
         other.shift, other.is_sparse = self.shift[chosen], self.is_sparse[chosen]
-        keeps_factor = self.absorbed is not None and self.absorbed[chosen].any()
-        other.absorbed = self.absorbed[chosen] if keeps_factor else None  # type: ignore[index]
+        keeps_factor = self.largest_factor is not None and self.largest_factor[chosen].any()
+        other.largest_factor = self.largest_factor[chosen] if keeps_factor else None  # type: ignore[index]
         other.has_intercept = self.has_intercept and bool(chosen[0])
         other.wide = self.wide and other.is_wide()
         return other
@@ -142,7 +142,7 @@ class Source(ABC):
     @property
     def dense_width(self) -> int:
         """The number of columns whose cross-products a factorisation must hold densely."""
-        return self.p - (0 if self.absorbed is None else int(self.absorbed.sum()))
+        return self.p - (0 if self.largest_factor is None else int(self.largest_factor.sum()))
 
     def is_wide(self) -> bool:
         """Whether these rows should be `wide`, if a prior lets them be."""

@@ -142,7 +142,7 @@ def _chain(head: Design, models: Sequence[Candidate]) -> dict[Candidate, Array]:
             continue
         keys, mask = column_keys(design), np.zeros(len(last), bool)
         mask[[places[key] for key in keys if key in places]] = True
-        has_factor = head.absorbed is None or mask[head.absorbed].all()
+        has_factor = head.largest_factor is None or mask[head.largest_factor].all()
         if mask.sum() == len(keys) and last[mask].all() and has_factor:
             chain[model] = last = mask
     return chain

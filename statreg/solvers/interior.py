@@ -36,7 +36,7 @@ class Programme(NamedTuple):
     w: Array
     tau: float
     penalty: Penalty
-    absorbed: Array | None
+    largest_factor: Array | None
     wide: bool
 
     def rows(self, chosen: Array) -> Programme:
@@ -112,10 +112,10 @@ class _Iterate:
         return product
 
     def factorised(self, weights: Array) -> Factorisation:
-        X, *_, penalty, absorbed, wide = self.programme
+        X, *_, penalty, largest_factor, wide = self.programme
         diagonal = penalty.l2.copy()
         diagonal[self.bounded] += weights[self.count :]
-        return Factorisation(hessian_of(X, weights[: self.count], wide), diagonal, absorbed)
+        return Factorisation(hessian_of(X, weights[: self.count], wide), diagonal, largest_factor)
 
     def _measure(self) -> None:
         self.scores = self.slopes[0] - self.room[0]

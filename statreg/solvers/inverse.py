@@ -64,15 +64,15 @@ class Elimination(NamedTuple):
 
 
 def invert(
-    hessian: Hessian, l2: Array, absorbed: Array | None, usable: Array | None = None
+    hessian: Hessian, l2: Array, largest_factor: Array | None, usable: Array | None = None
 ) -> Inverse:
     """Invert on the `usable` columns, less any that seem to depend on others."""
-    return finish(eliminate(hessian, l2, absorbed, usable))
+    return finish(eliminate(hessian, l2, largest_factor, usable))
 
 
-def can_invert(n: int, l2: Array, absorbed: Array | None) -> bool:
+def can_invert(n: int, l2: Array, largest_factor: Array | None) -> bool:
     """Whether a wide problem is small enough to factorise, one way or the other."""
-    rest = len(l2) - (0 if absorbed is None else absorbed.sum())
+    rest = len(l2) - (0 if largest_factor is None else largest_factor.sum())
     return rest <= limits.FACTORISED or _by_rows(n, l2)
 
 
@@ -87,7 +87,7 @@ def _by_rows(n: int, l2: Array) -> bool:
 
 
 def eliminate(
-    hessian: Hessian, l2: Array, absorbed: Array | None, usable: Array | None
+    hessian: Hessian, l2: Array, largest_factor: Array | None, usable: Array | None
 ) -> Elimination:
     diagonal = hessian.diagonal + l2
     usable = diagonal > 0 if usable is None else usable & (diagonal > 0)
@@ -95,7 +95,7 @@ def eliminate(
         if _by_rows(hessian.X.shape[0], l2[usable]):
             return _eliminate_by_rows(hessian, l2, usable, diagonal)
         hessian = _formed(hessian, usable)
-    easy = None if absorbed is None else absorbed & usable
+    easy = None if largest_factor is None else largest_factor & usable
     rest = usable if easy is None else usable & ~easy
     dense = not hessian.is_sparse and rest.all()
     remainder = hessian.matrix.copy() if dense else hessian.part(rest, rest)

@@ -63,7 +63,7 @@ def iteratively(
     norms, size = np.sqrt(sums.hessian.diagonal + penalty.l2), sums.total**0.5
     gradient, accuracy = sums.gradient - sums.hessian.times(step), TOLERANCE * size / 100
     for _ in range(3):
-        step, _ = minimise(sums.hessian, gradient, penalty, step, accuracy, rows.absorbed)
+        step, _ = minimise(sums.hessian, gradient, penalty, step, accuracy, rows.largest_factor)
         gradient = sums.gradient - sums.hessian.times(step)
         violation = np.abs(gradient - penalty.subgradient(step, gradient))
         scale = size + 1e-3 * float(np.linalg.norm(norms * step))

@@ -105,7 +105,7 @@ def _from_start(
         guess, zero = first_guess_squares(rows, family), np.zeros(rows.p)
         rough = _GUESS_GAP * guess.total**0.5
         start, _ = minimise(
-            guess.hessian, guess.gradient, penalty, zero, rough, rows.absorbed, True
+            guess.hessian, guess.gradient, penalty, zero, rough, rows.largest_factor, True
         )
     if any(getattr(family, name) is None for name in family.learnt):
         family = family.updated(noise.statistics(rows, family, start))
@@ -171,7 +171,13 @@ def descend(
         # A wide step is found by iterating, which need not be exact while the optimum is far.
         accuracy = max(enough, min(gap, 1.0) / 1000 if rows.wide else 0.0) / 10
         target, slope = minimise(
-            here.hessian, here.gradient, penalty, here.coef, accuracy * size, rows.absorbed, rough
+            here.hessian,
+            here.gradient,
+            penalty,
+            here.coef,
+            accuracy * size,
+            rows.largest_factor,
+            rough,
         )
         step = target - here.coef
         # Newton's decrement, dᵀ(H + P)d: twice the gain that the step promises.

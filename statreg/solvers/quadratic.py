@@ -31,7 +31,7 @@ def minimise(
     penalty: Penalty,
     coef: Array,
     tolerance: float,
-    absorbed: Array | None = None,
+    largest_factor: Array | None = None,
     rough: bool = False,
 ) -> tuple[Array, Array]:
     """Minimise ½ dᵀHd − gᵀd + penalty(coef + d).
@@ -42,7 +42,7 @@ def minimise(
     if penalty.l1.any():
         return _with_l1(hessian, gradient, penalty, coef, tolerance)
     step = solve_ridge(
-        hessian, penalty.l2, gradient - penalty.l2 * coef, tolerance, absorbed, rough
+        hessian, penalty.l2, gradient - penalty.l2 * coef, tolerance, largest_factor, rough
     )
     return coef + step, gradient - hessian.times(step)
 
@@ -52,27 +52,27 @@ def solve_ridge(
     l2: Array,
     values: Array,
     tolerance: float = 0.0,
-    absorbed: Array | None = None,
+    largest_factor: Array | None = None,
     rough: bool = False,
 ) -> Array:
     """(H + P)⁻¹ values. Where that is singular, any solution."""
     if isinstance(hessian, ImplicitHessian):
         count, width = hessian.X.shape
-        invertible = can_invert(count, l2, absorbed)
+        invertible = can_invert(count, l2, largest_factor)
         if not invertible or min(count, width) > (_ITERATIVE_ROUGH if rough else _ITERATIVE_EXACT):
             solution, solved = conjugate_gradients(
                 hessian, l2, values, tolerance, _TRIAL_STEPS if invertible else _MOST_STEPS
             )
             if solved or not invertible:
                 return solution
-    return Factorisation(hessian, l2, absorbed)(values)
+    return Factorisation(hessian, l2, largest_factor)(values)
 
 
 class Factorisation:
     """H + P, factorised once for several right-hand sides."""
 
-    def __init__(self, hessian: Hessian, l2: Array, absorbed: Array | None) -> None:
-        self._left = eliminate(hessian, l2, absorbed, None)
+    def __init__(self, hessian: Hessian, l2: Array, largest_factor: Array | None) -> None:
+        self._left = eliminate(hessian, l2, largest_factor, None)
         self._factor = triangular.jittered_cholesky(self._left.remainder)
 
     def __call__(self, values: Array) -> Array:

@@ -33,10 +33,10 @@ def solve(rows: Source, family: Quantile, penalty: Penalty, start: Array | None 
         # No scores can balance more than this, so any larger weight gives the same zero.
         most = 4 * np.sqrt(w.sum() * block.X.column_squares(w))
         capped = Penalty(np.where(most > 0, np.minimum(penalty.l1, most), penalty.l1), penalty.l2)
-    programme = Programme(block.X, y, w, family.tau, capped, rows.absorbed, rows.wide)
+    programme = Programme(block.X, y, w, family.tau, capped, rows.largest_factor, rows.wide)
     if rows.wide and penalty.l1.any():
         found = _by_columns(programme, (penalty.l1 == 0) | (False if start is None else start != 0))
-    elif rows.wide and not can_invert(rows.n, penalty.l2, rows.absorbed):
+    elif rows.wide and not can_invert(rows.n, penalty.l2, rows.largest_factor):
         raise _too_large()
     elif rows.wide and np.count_nonzero(penalty.l2) > 1.5 * rows.n:
         found = _in_row_space(programme)
@@ -72,7 +72,9 @@ def _by_columns(programme: Programme, inside: Array) -> Optimum:
             raise _too_large()
         if inside.any():
             some = programme._replace(X=X.columns(inside), penalty=programme.penalty.among(inside))
-            coef[inside], scores, gap = interior_point(some._replace(absorbed=None, wide=False))
+            coef[inside], scores, gap = interior_point(
+                some._replace(largest_factor=None, wide=False)
+            )
         kkt_violation = np.divide(np.abs(X.inner(scores)), l1, out=np.zeros(len(l1)), where=~inside)
         if kkt_violation.max() <= 1 + _WITHIN_BOUND:
             return Optimum(coef, scores, gap)
@@ -90,7 +92,9 @@ def _in_row_space(programme: Programme) -> Optimum:
     X = Matrix(np.vstack([X.columns(free).to_array().T, columns.T]))
     turned = np.arange(X.shape[1]) >= free.sum()
     penalty = Penalty(0.0 * turned, 1.0 * turned)
-    found = interior_point(programme._replace(X=X, penalty=penalty, absorbed=None, wide=False))
+    found = interior_point(
+        programme._replace(X=X, penalty=penalty, largest_factor=None, wide=False)
+    )
     coef = np.zeros(len(l2))
     coef[free], coef[~free] = found.coef[~turned], prior_sd * (directions @ found.coef[turned])
     return found._replace(coef=coef)
@@ -101,7 +105,7 @@ def _by_rows(programme: Programme, guess: Array | None) -> Optimum:
     count, width = programme.X.shape
     # Their sample size, (n √p)^⅔, which balances the sample's cost against the band's.
     size = int(1.3 * (count * width**0.5) ** (2 / 3))
-    plain = not programme.wide and programme.absorbed is None
+    plain = not programme.wide and programme.largest_factor is None
     if not plain or count < max(_LEAST_ROWS_TO_THIN, 4 * size):
         return interior_point(programme, guess)
     sample = programme.rows(spread(count, size))

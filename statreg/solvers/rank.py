@@ -57,13 +57,13 @@ def reliable_inverse(
     trust: float = WELL_CONDITIONED,
 ) -> Inverse:
     """Invert the rows' XᵀWX + P, going back to the rows when squaring has lost too much."""
-    inverse = inverses.invert(hessian, l2, rows.absorbed, usable)
+    inverse = inverses.invert(hessian, l2, rows.largest_factor, usable)
     # What is left of a column far from zero may be no more than the rounding of its values.
     rounding = rows.rounding * (_sizes(rows, hessian.diagonal, inverse.norms) / inverse.norms).max()
     doubtful = inverse.inflation > min(trust, 0.01 / rounding**2) or not _cancels(rows, inverse, l2)
     if doubtful and not rows.wide:
         inverse = _by_qr(rows, hessian, l2, usable)
-    if rows.absorbed is None or not inverse.null.size:
+    if rows.largest_factor is None or not inverse.null.size:
         return inverse
     # The large factor went first, out of formula order; the later column must be the aliased one.
     kept = ~latest_dependent(inverse.null * inverse.norms[:, None])
@@ -88,7 +88,7 @@ def _cancels(rows: Source, inverse: Inverse, l2: Array) -> bool:
 
 def _by_qr(rows: Source, hessian: Hessian, l2: Array, usable: Array | None) -> Inverse:
     """From the R of [√W X; √P] = QR, stacked block by block (TSQR), which squares nothing."""
-    left = inverses.eliminate(hessian, l2, rows.absorbed, usable)
+    left = inverses.eliminate(hessian, l2, rows.largest_factor, usable)
     norms, rest = left.norms, left.rest
     basis = left.lifted(np.diag(1 / norms[rest]))
 

@@ -76,7 +76,7 @@ def tune(rows: ModelRows, family: Family, groups: list[Group], cov: Declared) ->
 def _by_held_out_error(rows: ModelRows, family: Family, group: Group, others: Penalty) -> Path:
     unit, by = group.unit(rows.design), group.prior.by
     closed_form = family.is_quadratic and not (unit.l1.any() or others.l1.any())
-    closed_form &= not rows.wide or can_invert(rows.n, unit.l2 + others.l2, rows.absorbed)
+    closed_form &= not rows.wide or can_invert(rows.n, unit.l2 + others.l2, rows.largest_factor)
     if not closed_form or by not in (None, "loo"):
         return by_cross_validation(rows, family, unit, others, by or "cv")
 

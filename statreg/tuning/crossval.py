@@ -105,7 +105,7 @@ def _pilot_fit(rows: Source, family: Family, unit: Penalty, others: Penalty, rid
     sums = first_guess_squares(rows, family)
     share = np.where(unit.free, ~others.free * (rows.p / rows.n), min(ridge, _EXCLUDING_RIDGE))
     l2, tolerance = share * sums.hessian.diagonal, _PILOT_TOLERANCE * sums.total**0.5
-    coef = solve_ridge(sums.hessian, l2, sums.gradient, tolerance, rows.absorbed, rough=True)
+    coef = solve_ridge(sums.hessian, l2, sums.gradient, tolerance, rows.largest_factor, rough=True)
     return np.where(share >= _EXCLUDING_RIDGE, 0.0, coef)
 
 

@@ -91,7 +91,7 @@ class _QuadraticPath:
         whole = _WIDE_TOLERANCE if rows.wide else _EXACT_TOLERANCE
         tolerance = (_FOLD_TOLERANCE if self._test else whole) * (rss / rows.n) ** 0.5
         self._step, self.gradient = minimise(
-            train.hessian, self.gradient, penalty, self._step, tolerance, rows.absorbed, True
+            train.hessian, self.gradient, penalty, self._step, tolerance, rows.largest_factor, True
         )
 
     def held_out(self) -> float:

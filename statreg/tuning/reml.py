@@ -111,7 +111,7 @@ class Evidence:
     model: VarianceModel
     fixed: Array
     dispersion: Dispersion
-    absorbed: Array | None = None
+    largest_factor: Array | None = None
     # Columns that are known to be aliased, which is slow to find out at every θ.
     skipped: Array | bool = False
 
@@ -124,7 +124,7 @@ class Evidence:
         usable = np.ones(len(l2), bool)
         usable[model.columns] = information > model.negligible * precisions
         usable &= np.logical_not(self.skipped)
-        inverse = invert(sums.hessian, l2, self.absorbed, usable)
+        inverse = invert(sums.hessian, l2, self.largest_factor, usable)
         step, penalised = inverse.matrix.times(sums.gradient), inverse.kept & (l2 > 0)
         penalised_rss = max(sums.total - float(step @ sums.gradient), LEAST_RSS * sums.total)
         log_ratio = inverse.log_determinant - float(np.log(l2[penalised]).sum())

@@ -48,12 +48,14 @@ def evidence_path(
 ) -> Path:
     """The evidence for the penalty `others` + λ `unit`, on each side of the chosen `lam`."""
     if spectral:
-        spectrum = Spectrum(rows.cross_products, unit, others, rows.absorbed, rows.n)
+        spectrum = Spectrum(rows.cross_products, unit, others, rows.largest_factor, rows.n)
         lams = lam * np.logspace(4, -4, 33)
         scores, steps = spectrum.log_evidence(lams, dispersion), spectrum.steps(lams)
     else:
         lams, model = lam * np.logspace(0.5, -0.5, 3), VarianceModel.of_ridge(unit, 0.0)
-        evidence = Evidence(rows.cross_products, rows.n, model, others, dispersion, rows.absorbed)
+        evidence = Evidence(
+            rows.cross_products, rows.n, model, others, dispersion, rows.largest_factor
+        )
         points = [evidence.at(theta) for theta in -np.log(lams)[:, None]]
         scores = np.array([point.log_evidence for point in points])
         steps = np.array([point.step for point in points])
@@ -65,7 +67,7 @@ def by_leave_one_out(rows: Source, unit: Array, others: Array, guess: Callable[[
     """Minimise the exact leave-one-out error. `guess` gives a start, if one is needed."""
     if not has_spectrum(rows, unit):
         return _by_factorising(rows, unit, others, guess())
-    spectrum = Spectrum(rows.cross_products, unit, others, rows.absorbed, rows.n)
+    spectrum = Spectrum(rows.cross_products, unit, others, rows.largest_factor, rows.n)
     low, high = np.round(_PER_DECADE * np.log10(spectrum.bounds())).astype(int)
     low = max(low, round(_PER_DECADE * np.log10(_WEAKEST * spectrum.size)))
     # One pass scores the whole range coarsely, and finely near the evidence's choice.
@@ -127,7 +129,7 @@ def _by_factorising(rows: Source, unit: Array, others: Array, guess: float) -> P
     def score(exponent: float) -> float:
         if (exponent := round(exponent, 6)) not in found:
             l2 = others + 10**exponent * unit
-            matrix = invert(hessian, l2, rows.absorbed).matrix
+            matrix = invert(hessian, l2, rows.largest_factor).matrix
             step = matrix.times(sums.gradient)
 
             def held_out(block: Block) -> Array:

@@ -23,11 +23,17 @@ class Spectrum:
     """
 
     def __init__(
-        self, sums: CrossProducts, unit: Array, others: Array, absorbed: Array | None, nobs: int
+        self,
+        sums: CrossProducts,
+        unit: Array,
+        others: Array,
+        largest_factor: Array | None,
+        nobs: int,
     ) -> None:
         hessian, tuned = sums.hessian, unit > 0
-        absorbed = None if absorbed is None or not (absorbed & ~tuned).any() else absorbed
-        inverse = invert(hessian, others, absorbed, ~tuned)
+        if largest_factor is not None and not (largest_factor & ~tuned).any():
+            largest_factor = None
+        inverse = invert(hessian, others, largest_factor, ~tuned)
         self.others: Factored = inverse.matrix
         # The eigenvectors of Bᵀ(H − H A H)B, with A the other columns' inverse, diagonalise it.
         basis, image = _basis(hessian, tuned, np.sqrt(unit[tuned]))

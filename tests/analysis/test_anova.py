@@ -96,7 +96,7 @@ def test_a_large_factor(terms, cov):
     data = many_levels()
     rest = terms.replace("C(g)", "1")
     fit, small = sr.fit(f"y ~ {terms}", data, cov=cov), sr.fit(f"y ~ {rest}", data)
-    assert fit.design.absorbed is not None
+    assert fit.design.largest_factor is not None
     X = np.eye(320)[data.g]
     X = np.column_stack([X, data.x - 50])
     bread = np.linalg.inv(X.T @ X)

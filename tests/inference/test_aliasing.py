@@ -44,7 +44,7 @@ def test_what_a_factor_spans_is_aliased(units, response, options):
     data = panel(units)
     fit = sr.fit(f"{response} ~ educ + region + age + x + C(period) + C(id)", data, **options)
     plain = sr.fit(f"{response} ~ x + C(period) + C(id)", data, **options)
-    assert (fit.design.absorbed is not None) == (units > 100)
+    assert (fit.design.largest_factor is not None) == (units > 100)
     assert aliased(fit) == ["educ", "region[T.s]", "region[T.w]", "age"]
     assert_close(fit.tidy().loc[plain.params.index], plain.tidy(), 1e-6, 1e-9)
     assert_close(fit.predict(data), plain.fittedvalues, 1e-6, 1e-9)

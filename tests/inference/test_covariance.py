@@ -49,8 +49,8 @@ def test_an_absorbed_factor_changes_nothing(cov, options):
     response = "count" if options.get("family") == "poisson" else "y"
     fit = sr.fit(f"{response} ~ x + C(g) + z", data, cov=cov, **options)
     twin = dense_twin(fit, data, cov=cov, **options)
-    assert fit.design.absorbed is not None
-    assert twin.design.absorbed is None
+    assert fit.design.largest_factor is not None
+    assert twin.design.largest_factor is None
     expected = twin.cov_params().to_numpy()
     assert_close(fit.cov_params(), expected, 1e-7, 1e-9 * np.nanmax(np.abs(expected)))
     assert_close(fit.fvalue, twin.fvalue, 1e-7)

@@ -72,7 +72,7 @@ def test_closed_form_with_a_large_factor(lam):
     data["g"] = "level " + data.g
     prior = sr.Ridge(lam, standardize=False) if lam else None
     fit = sr.fit("y ~ x + g", data, prior=prior, weights="w")
-    assert fit.design.absorbed is not None
+    assert fit.design.largest_factor is not None
     found = sr.cross_validate(fit, "loo", loss="log")
     for row in (0, 451):
         other = sr.fit("y ~ x + g", data.drop(row), prior=prior, weights="w")

@@ -34,7 +34,7 @@ def test_a_large_factor_gives_the_fit_of_its_dummies(terms, family, prior):
     df, response = panel(), "count" if family == "poisson" else "y"
     fit = sr.fit(f"{response} ~ {terms}", df, weights="w", family=family, prior=prior)
     twin = dense_twin(fit, df, response, family=family, prior=prior)
-    assert fit.design.absorbed is not None
+    assert fit.design.largest_factor is not None
     assert list(fit.params.index[fit.params.isna()]) == (
         ["size"] if "size" in terms and not prior else []
     )

@@ -104,9 +104,9 @@ def correlations(
 ) -> list[Correlation]:
     """Those that `cov` declares, for the `source` that `change` makes of the rows' blocks."""
     slopes = None
-    if source.absorbed is not None:
+    if source.largest_factor is not None:
         # A large factor's cross-products are diagonal only while the rows are independent.
-        easy, hessian = source.absorbed, sums.hessian.explicit()
+        easy, hessian = source.largest_factor, sums.hessian.explicit()
         cross = np.column_stack([hessian.part(easy, ~easy), sums.gradient[easy]])
         slopes = easy, cross / np.maximum(hessian.diagonal[easy], TINY)[:, None]
     terms = partial(_terms, source.centre if source.has_intercept else 0.0, slopes)

@@ -93,8 +93,8 @@ class Problem:
         self.parts, self.model = models, VarianceModel.joined(models)
         given = [group for group in groups if not group.prior.is_learnt]
         self._fixed = self._padded(penalty_of(given, design).l2)
-        absorbed = None if design.absorbed is None else self._padded(design.absorbed)
-        self._absorbed = absorbed if absorbed is not None and absorbed.any() else None
+        factor = None if design.largest_factor is None else self._padded(design.largest_factor)
+        self._largest_factor = factor if factor is not None and factor.any() else None
         leading = Coordinates(blocks[: 1 + len(cells)], self.coordinates.width)
         self._aliased: Array | bool = False
         # The unpenalised columns' own fit, if they leave so little that its digits are lost.
@@ -107,9 +107,9 @@ class Problem:
         is_free = self._fixed == 0
         is_free[self.model.columns] = False
         is_free, aliased = is_free[: leading.size], np.zeros(len(is_free), bool)
-        absorbed = None if self._absorbed is None else self._absorbed[: leading.size]
+        factor = None if self._largest_factor is None else self._largest_factor[: leading.size]
         hessian, gradient, total = _transformed(sums, leading)
-        inverse = invert(hessian, np.zeros(leading.size), absorbed, is_free)
+        inverse = invert(hessian, np.zeros(leading.size), factor, is_free)
         aliased[: leading.size] = is_free & ~inverse.kept
         step = inverse.matrix.times(gradient)
         is_lost = total - float(step @ gradient) < _LEAST_LEFT * total
@@ -141,7 +141,7 @@ class Problem:
 
     def evidence(self, turned: CrossProducts, nobs: float, dispersion: Dispersion) -> Evidence:
         return Evidence(
-            turned, nobs, self.model, self._fixed, dispersion, self._absorbed, self._aliased
+            turned, nobs, self.model, self._fixed, dispersion, self._largest_factor, self._aliased
         )
 
     def settled(self, sums: CrossProducts, found: Maximum) -> Settled:

@@ -173,7 +173,9 @@ class PerformanceIteration:
         elif self._profile:
             bounds = Dispersion(self._profile.least_dispersion)
         if (cov.columns or cov.is_serial) and has_curve(rows.design):
-            nobs = rows.n - (0 if source.absorbed is None else int(source.absorbed.sum()))
+            nobs = rows.n - (
+                0 if source.largest_factor is None else int(source.largest_factor.sum())
+            )
             found = (
                 dependence.correlated_maximum(problem, correlation, nobs, bounds, tolerance, last)
                 for correlation in dependence.correlations(rows, source, change, sums, cov)
@@ -216,7 +218,7 @@ class PerformanceIteration:
 
     def _working_fit(self) -> tuple[Array, Factored]:
         sums = self._sums()
-        inverse = invert(sums.hessian, self._penalty().l2, self._final_rows().absorbed).matrix
+        inverse = invert(sums.hessian, self._penalty().l2, self._final_rows().largest_factor).matrix
         coef = inverse.times(sums.gradient)
         coef[0] += self._source.origin[0]
         return coef, inverse
