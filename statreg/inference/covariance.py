@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
 from itertools import combinations
@@ -25,6 +25,8 @@ from statreg.inference.sandwich import (
     unseen_variance,
     why_no_inverse,
 )
+from statreg.inference.satterthwaite import Denominator, Satterthwaite
+from statreg.inference.wald import WaldTest, from_chi_squared
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, add
 from statreg.linalg.factored import LEVERAGE_TOLERANCE, Factored, one_minus_leverage
@@ -48,12 +50,45 @@ class Uncertainty(NamedTuple):
     """The covariance of the shifted coefficients, if there is one, and the df of its tests."""
 
     matrix: Factored | None
+    # Of the noise; and of every test, unless `satterthwaite` gives each its own.
     df: float
     label: str
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     # The part of the classical covariance that a sandwich cannot show; see `unseen_variance`.
     unseen: Factored | None = None
+    satterthwaite: Satterthwaite | None = None
+
+    def df_of(self, X: Matrix | Array, centre: Array | None = None) -> Array | float:
+        """The df of the t test of (x − c)ᵀβ, for each row x and the `centre` c."""
+
+        def times(basis: Array) -> Array:
+            product = X.times(basis) if isinstance(X, Matrix) else X @ basis
+            return product if centre is None else product - centre @ basis
+
+        return self._df_of(times)
+
+    def df_of_params(self, shift: Array) -> Array | float:
+        """The df of each coefficient's t test, for the columns as the user defined them."""
+        return self._df_of(lambda basis: np.vstack([basis[0] - shift @ basis, basis[1:]]))
+
+    def _df_of(self, times: Callable[[Array], Array]) -> Array | float:
+        if self.satterthwaite is None:
+            return self.df
+        with np.errstate(divide="ignore", invalid="ignore"):
+            df = self.satterthwaite.of_each(times(self.satterthwaite.basis))
+        # A contrast with no variance has an interval of no width, on any df.
+        return np.where(df > 0, df, self.df)
+
+    def f_test(self, statistic: float, count: int, times: Callable[[Array], Array]) -> WaldTest:
+        """The test of `count` constraints Cβ, from Wald's χ². `times` multiplies a matrix by C."""
+        if self.satterthwaite is None or not count or np.isnan(statistic):
+            law = Denominator(self.df)
+        elif count == 1:
+            law = Denominator(float(np.squeeze(self._df_of(times))))
+        else:
+            law = self.satterthwaite.of_all(times(self.satterthwaite.basis))
+        return from_chi_squared(statistic * law.scale, count, law.df)
 
     def variances(
         self, X: Matrix | Array, centre: Array | None = None, curved: bool = False

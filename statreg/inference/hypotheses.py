@@ -64,7 +64,7 @@ def test(
             f"the covariance ({uncertainty.label}) is singular or indefinite for these "
             "constraints, so they have no test. Test fewer at once, or use another cov=."
         )
-    return from_chi_squared(statistic, len(matrix), uncertainty.df)
+    return uncertainty.f_test(statistic, len(matrix), lambda side: shifted @ side)
 
 
 def overall_test(fitted: Estimate, uncertainty: Uncertainty, is_robust: bool) -> WaldTest:
@@ -85,7 +85,7 @@ def overall_test(fitted: Estimate, uncertainty: Uncertainty, is_robust: bool) ->
     if fitted.is_map or matrix is None or min(count, matrix.left.shape[1]) > _MOST_TESTED:
         return WaldTest(np.nan, np.nan, count, df)
     zeros = Restriction(tested, tested[:0], np.empty((count, 0)))
-    return from_chi_squared(zeros.tested_by(fitted.coef, uncertainty), count, df)
+    return uncertainty.f_test(zeros.tested_by(fitted.coef, uncertainty), count, zeros.times)
 
 
 class Restriction(NamedTuple):
@@ -133,15 +133,30 @@ class Restriction(NamedTuple):
 
     def chi_squared(self, coef: Array, matrix: Factored) -> float:
         """The Wald statistic, on `len(tested)` degrees of freedom."""
-        return chi_squared(self._constrained(coef), self._covariance(matrix))
+        return chi_squared(self.times(coef), self._covariance(matrix))
 
-    def _constrained(self, values: Array) -> Array:
+    def times(self, values: Array) -> Array:
+        """C @ values, for the constraints C = [I, −slopes]."""
         return values[self.tested] - self.slopes @ values[self.anchors]
 
+    def beyond(self, other: Restriction, matrix: Factored, values: Array) -> Array:
+        """C @ values, for the constraints that this adds to those of `other`, which it implies.
+
+        They are the ones uncorrelated with `other`'s, whose χ² is the difference of the two.
+        """
+        if not len(other.tested):
+            return self.times(values)
+        width, count = len(values), len(other.tested)
+        theirs = np.zeros((width, count))
+        theirs[other.tested, np.arange(count)], theirs[other.anchors] = 1.0, -other.slopes.T
+        sizes = np.sqrt(self._covariance(matrix).diagonal())[:, None]
+        free = linalg.qr(self.times(matrix.times(theirs)) / sizes)[0][:, count:]
+        return free.T @ (self.times(values) / sizes)
+
     def _covariance(self, matrix: Factored) -> Factored:
-        """C V Cᵀ, for the constraints C = [I, −slopes]."""
+        """C V Cᵀ."""
         tested, anchors, slopes = self
-        reduced, base = matrix.mapped(self._constrained), matrix.base
+        reduced, base = matrix.mapped(self.times), matrix.base
         left, right = reduced.left, reduced.right
         if base is not None:
             # The anchors' share of the base joins the factors, so that the base stays sparse.
@@ -194,4 +209,4 @@ def smooth_test(
         # Near separation Wald's statistic falls towards zero, and the likelihood ratio does not.
         fall = fitted.submodel(~columns)[1] - fitted.deviance
         statistic = max(statistic, fall / (fitted.dispersion * design_effect))
-    return from_chi_squared(statistic, count, uncertainty.df)
+    return uncertainty.f_test(statistic, count, lambda side: rows @ side)

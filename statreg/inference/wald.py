@@ -18,18 +18,20 @@ _FEW, _MOST_FORMED = 300, 2_000
 _SINGULAR = 1e-12
 
 
-def critical_value(alpha: float, df: float) -> float:
+def critical_value(alpha: float, df: Array | float) -> Any:
     """The half-width of a two-sided interval, in standard errors."""
     check_number("alpha", alpha, 0, 1)
-    return float(-special.stdtrit(df, alpha / 2))
+    return -special.stdtrit(df, alpha / 2)
 
 
-def p_value(statistic: Any, df: float) -> Any:
+def p_value(statistic: Any, df: Array | float) -> Any:
     """Two-sided."""
     return 2 * special.stdtr(df, -np.abs(statistic))
 
 
-def columns(value: Array, se: Array, df: float, alpha: float, tested: Array | bool) -> Array:
+def columns(
+    value: Array, se: Array, df: Array | float, alpha: float, tested: Array | bool
+) -> Array:
     """The columns of a tidy table: estimate, se, statistic, p (if `tested`), lower and upper."""
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic = value / se
