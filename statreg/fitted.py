@@ -153,9 +153,16 @@ class FittedModel:
         return pd.DataFrame(self._columns(alpha)[:, 4:], self._names.view())
 
     def _columns(self, alpha: float = 0.05) -> Array:
-        return wald.columns(
-            self.estimate.params, self._bse, self.uncertainty.df, alpha, self.tested
-        )
+        return wald.columns(self.estimate.params, self._bse, self._df, alpha, self.tested)
+
+    @cached_property
+    def _df(self) -> Array | float:
+        return self.uncertainty.df_of_params(self.estimate.shift)
+
+    @property
+    def df_tests(self) -> pd.Series:
+        """The degrees of freedom of each coefficient's test and interval: infinite for z."""
+        return self._labelled(np.where(np.isnan(self._bse), np.nan, self._df))
 
     @cached_property
     def smooths(self) -> list[Group]:

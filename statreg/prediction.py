@@ -198,14 +198,17 @@ def _bounds(
     if uncertainty.unseen is not None:
         known = np.sqrt(unless_unseen(se**2, uncertainty.unseen.quadratic(block.X)))
     ends: Any
+    critical = wald.critical_value(alpha, uncertainty.df_of(block.X))
     if kind == "mean":
-        half = wald.critical_value(alpha, uncertainty.df) * known
+        half = critical * known
         ends = np.sort([family.mean(eta - half), family.mean(eta + half)], axis=0)
     elif noise is not None:
         # With rank (n + 1)p, a new residual falls below the quantile with chance p.
         quantiles = np.quantile(noise, shares, method="weibull")
         ends = eta + np.multiply.outer(quantiles, np.ones(len(eta))) * family.noise_factor(block.w)
     else:
+        # The family's bound is on the noise's df, and the mean's error may have fewer.
+        se = se * (critical / wald.critical_value(alpha, uncertainty.df))
         ends = [
             family.prediction_bound(share, eta, se, block.w, uncertainty.df) for share in shares
         ]

@@ -239,8 +239,9 @@ class _PartialEffect(NamedTuple):
         middle, uncertainty = self.value(X), self.fit.uncertainty
         if uncertainty.matrix is None:
             return Trace(middle)
-        variances = uncertainty.variances(X.scaled_columns(self.chosen), self.centre)
-        half = wald.critical_value(alpha, uncertainty.df) * np.sqrt(np.maximum(variances, 0))
+        own = X.scaled_columns(self.chosen), self.centre
+        se = np.sqrt(np.maximum(uncertainty.variances(*own), 0))
+        half = wald.critical_value(alpha, uncertainty.df_of(*own)) * se
         return Trace(middle, np.array([middle - half, middle + half]))
 
 

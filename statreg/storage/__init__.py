@@ -33,7 +33,7 @@ from statreg.solvers.rank import Aliasing
 from statreg.spec import FitSpec
 from statreg.storage import archive, records
 from statreg.storage.designs import nodes_of, read_design, write_design
-from statreg.storage.settings import BASES, COVARIANCES, FAMILIES, PRIORS
+from statreg.storage.settings import BASES, COVARIANCES, FAMILIES, PRIORS, SATTERTHWAITE
 from statreg.storage.values import Reader, Writer
 from statreg.tuning.groups import Group
 from statreg.tuning.path import Path
@@ -103,6 +103,8 @@ def _write_fit(fit: FittedModel, writer: Writer) -> dict[str, Any]:
         "ranges": writer.value(fit.predictor.ranges),
         "held_out_noise": writer.value(_held_out_noise(fit)),
     }
+    if fit.uncertainty.satterthwaite is not None:
+        document["satterthwaite"] = SATTERTHWAITE.write(fit.uncertainty.satterthwaite, writer)
     return {"own": list(writer.own)} | document
 
 
@@ -119,6 +121,9 @@ def _read_fit(stored: dict[str, Any], reader: Reader) -> FittedModel:
         unseen=_read_matrix(stored["unseen"], len(design.names), reader),
         **records.UNCERTAINTY.read(stored["uncertainty"], reader),
     )
+    if "satterthwaite" in stored:
+        own_df = SATTERTHWAITE.read(stored["satterthwaite"], reader)
+        uncertainty = uncertainty._replace(satterthwaite=own_df)
     test = LikelihoodRatio if values["likelihood_ratio"] else WaldTest
     saved = SavedResults(
         uncertainty,

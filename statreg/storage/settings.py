@@ -13,6 +13,7 @@ from statreg.bases import Basis, curve, polynomial, radial, splines, surface, wo
 from statreg.errors import InputError, listing
 from statreg.formula.functions import Standardize
 from statreg.inference import covariance
+from statreg.inference.satterthwaite import Satterthwaite
 from statreg.storage.schema import (
     COUNT,
     FINITE,
@@ -147,6 +148,7 @@ COVARIANCES = Kinds(
         covariance.HAC: Record("HAC", lags=COUNT),
     },
 )
+SATTERTHWAITE = Kinds(Satterthwaite, {})
 
 _RANGE = row(FINITE, FINITE).where("a range", lambda ends: ends[0] < ends[1])
 _SCALING = {"center": FINITE, "scale": FINITE.where("a number other than 0", bool), "ddof": NUMBER}

@@ -19,6 +19,7 @@ from statreg.report import Table, format_number, format_p
 _MOST_ROWS_OF_A_TERM, _FEW = 60, 10
 _FORMATS: dict[str, Callable[[float], str]] = {
     "statistic": partial(format_number, digits=4),
+    "df": "{:,.1f}".format,
     "p": format_p,
 }
 
@@ -61,13 +62,15 @@ def listed(fit: FittedModel) -> tuple[list[int], list[str]]:
 
 
 def _columns(fit: FittedModel, alpha: float) -> Table:
-    law = "z" if np.isinf(fit.uncertainty.df) else "t"
+    has_own_df = fit.uncertainty.satterthwaite is not None
+    law = "z" if np.isinf(fit.uncertainty.df) and not has_own_df else "t"
     headers = {"estimate": "coef"}
     if fit.uncertainty.matrix is not None:
-        tests = {"se": "std err", "statistic": law, "p": f"P>|{law}|"}
+        errors = {"se": "std err", "df": "df"} if has_own_df else {"se": "std err"}
+        tests = errors | {"statistic": law, "p": f"P>|{law}|"}
         headers |= tests if fit.has_tests else {"se": "post. SD"}
         headers |= {"lower": f"[{alpha / 2:g}", "upper": f"{1 - alpha / 2:g}]"}
-    values, rows = fit.tidy(alpha)[[*headers]].to_numpy(), []
+    values, rows = fit.tidy(alpha).assign(df=fit.df_tests)[[*headers]].to_numpy(), []
     for at in listed(fit)[0]:
         pairs = zip(headers, values[at], strict=True)
         cells = ["" if np.isnan(x) else _FORMATS.get(key, format_number)(x) for key, x in pairs]

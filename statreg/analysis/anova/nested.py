@@ -75,7 +75,7 @@ def _test(small: FittedModel, large: FittedModel, largest: Submodels) -> Row:
     restriction = Restriction.dropping(estimate, *_embedding(small, large), count=df)
     statistic = restriction.tested_by(estimate.coef - moved, large.uncertainty)
     reduction = Reduction(df, deviance if large.family.is_quadratic else np.nan, statistic)
-    return Submodels(large).row(reduction)
+    return Submodels(large).row(reduction, restriction.times)
 
 
 def _with_cov_of(fit: FittedModel, other: FittedModel) -> FittedModel:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -61,13 +62,24 @@ class Submodels:
     def test(self, term: int, later: list[int]) -> Row:
         """Test the model without a term and the `later` ones, against that without only those."""
         pairs = zip(self._reduction([term, *later]), self._reduction(later), strict=True)
-        return self.row(Reduction._make(small - large for small, large in pairs))
 
-    def row(self, reduction: Reduction) -> Row:
+        def constraints(values: Array) -> Array:
+            assert self.uncertainty.matrix is not None
+            masks = map(self.fit.design.columns_of, ([term, *later], later))
+            small, large = (Restriction.dropping(self.estimate, mask) for mask in masks)
+            return small.beyond(large, self.uncertainty.matrix, values)
+
+        return self.row(Reduction._make(small - large for small, large in pairs), constraints)
+
+    def row(self, reduction: Reduction, constraints: Callable[[Array], Array] | None = None) -> Row:
+        """`constraints` multiplies by those of a Wald test, whose df may depend on them."""
         if not reduction.df:
             return 0, 0.0, np.nan, np.nan
         statistic = np.maximum(reduction.statistic, 0)
-        test = from_chi_squared(statistic, reduction.df, self.uncertainty.df)
+        if constraints is None:
+            test = from_chi_squared(statistic, reduction.df, self.uncertainty.df)
+        else:
+            test = self.uncertainty.f_test(statistic, reduction.df, constraints)
         return reduction.df, np.maximum(reduction.deviance, 0), test.fvalue, test.pvalue
 
     def of_deviance(self, df: int, deviance: float) -> Reduction:

@@ -171,7 +171,7 @@ def _numbers(fit: FittedModel, average: Average, alpha: float) -> Array:
     value = np.where(undetermined, np.nan, average.value)
     variance = fit.uncertainty.variances(gradient, curved=not fit.family.is_location)
     se = wald.standard_errors(variance + 0 * value)
-    return wald.columns(value, se, fit.uncertainty.df, alpha, fit.has_tests)
+    return wald.columns(value, se, fit.uncertainty.df_of(gradient), alpha, fit.has_tests)
 
 
 def _labelled(
