@@ -1,0 +1,70 @@
+"""The effects of random or absorbed terms, level by level, and how they enter a block of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from statreg.linalg import Array
+from statreg.linalg.grouped import GroupedColumns
+from statreg.linalg.matrix import Matrix
+
+
+@dataclass(frozen=True, eq=False)
+class LevelEffects:
+    """The grouped terms' part of the linear predictor, as Xβ + Zb = (X − ZΠ)β + Zγ.
+
+    Π holds each column's regression on Z. The columns X − ZΠ then carry all that is known of β
+    (Frisch, Waugh and Lovell), and the errors in β and γ are uncorrelated.
+    """
+
+    # For each term: γ, as levels × k; and Π, as p × levels × k. With no `slopes`, Π is zero.
+    values: tuple[Array, ...]
+    slopes: tuple[Array, ...] | None
+    # The degrees of freedom that the levels take.
+    df: float
+
+    # The effect of a level that was not fitted, whose code is −1.
+    unseen = 0.0
+
+    def at(self, coef: Array) -> list[Array]:
+        """b = γ − Πβ for each term."""
+        if self.slopes is None:
+            return [*self.values]
+        pairs = zip(self.values, self.slopes, strict=True)
+        return [values - np.tensordot(coef, slopes, 1) for values, slopes in pairs]
+
+    def predictor(self, groups: Sequence[GroupedColumns]) -> Array:
+        """Zγ."""
+        pairs = zip(groups, self.values, strict=True)
+        total, *others = (_times(Z, values, self.unseen) for Z, values in pairs)
+        for other in others:
+            total += other
+        return total
+
+    def partialled(self, X: Matrix, groups: Sequence[GroupedColumns]) -> Matrix:
+        """X − ZΠ."""
+        if self.slopes is None:
+            return X
+        dense = np.empty(X.shape[::-1])
+        for at, column in enumerate(X.to_array().T):
+            for Z, slopes in zip(groups, self.slopes, strict=True):
+                column = np.subtract(column, _times(Z, slopes[at], 0.0), out=dense[at])
+        return Matrix(dense)
+
+    def variances(self, groups: Sequence[GroupedColumns]) -> Array:
+        """zᵀ(ZᵀWZ + P)⁻z for each row: the variance of zᵀγ, over the dispersion."""
+        raise NotImplementedError
+
+    def undetermined(self, groups: Sequence[GroupedColumns]) -> Array:
+        """The mask of the rows whose levels have no estimate, alone or together."""
+        return np.zeros(len(groups[0].codes), bool)
+
+
+def _times(Z: GroupedColumns, effects: Array, unseen: float) -> Array:
+    product = Z.times(effects)
+    if Z.codes.min(initial=0) < 0:
+        product[Z.codes < 0] = unseen
+    return product
