@@ -1,6 +1,9 @@
 """The columns of a random or absorbed term: a few for each group, kept as codes and values."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -24,11 +27,21 @@ class GroupedColumns:
     def width(self) -> int:
         return 1 if self.values is None else len(self.values)
 
+    @property
+    def size(self) -> int:
+        """The number of Z's columns."""
+        return self.levels * self.width
+
+    @property
+    def entries(self) -> Array:
+        """`values`, or a row of ones for dummies."""
+        return np.broadcast_to(1.0, (1, len(self.codes))) if self.values is None else self.values
+
     def times(self, effects: Array) -> Array:
         """Zb."""
         if self.values is None:
             return effects[:, 0][self.codes]
-        return np.einsum("ik,ki->i", effects[self.codes], self.values)
+        return np.einsum("ik,ki->i", effects.take(self.codes, axis=0), self.values)
 
     def inner(self, vector: Array) -> Array:
         """Zᵀv, as levels × k."""
@@ -38,7 +51,29 @@ class GroupedColumns:
     def sparse(self, weights: PerRow = 1.0) -> Any:
         """WZ as a sparse matrix, with each level's columns side by side."""
         count, width = len(self.codes), self.width
-        values = np.ones((1, count)) if self.values is None else self.values
-        columns = self.codes[:, None] * width + np.arange(width)
-        parts = (values * weights).T.ravel(), columns.ravel(), np.arange(count + 1) * width
-        return sp.csr_array(parts, shape=(count, self.levels * width))
+        columns = self.codes[:, None].astype(np.intp) * width + np.arange(width)
+        parts = (self.entries * weights).T.ravel(), columns.ravel(), np.arange(count + 1) * width
+        return sp.csr_array(parts, shape=(count, self.size))
+
+    def blocks(self, weights: PerRow = 1.0) -> Array:
+        """ZᵀWZ, which is block-diagonal, as levels × k × k."""
+        if self.values is None and not np.ndim(weights):
+            return np.bincount(self.codes, None, self.levels)[:, None, None] * float(weights)
+        entries, blocks = self.entries, np.empty((self.levels, self.width, self.width))
+        for i, j in combinations_with_replacement(range(self.width), 2):
+            products = weights if self.values is None else entries[i] * entries[j] * weights
+            blocks[:, i, j] = blocks[:, j, i] = np.bincount(self.codes, products, self.levels)
+        return blocks
+
+    def cross(self, other: GroupedColumns, weights: PerRow = 1.0) -> Any:
+        """ZᵀWZ′ as CSR: the weighted cross-tabulation of two terms."""
+        if self.values is not None or other.values is not None:
+            return sp.csr_array(self.sparse(weights).T @ other.sparse())
+        counts = np.full(len(self.codes), weights, float)
+        return sp.csr_array((counts, (self.codes, other.codes)), (self.levels, other.levels))
+
+    def is_nested_in(self, other: GroupedColumns) -> bool:
+        """Whether all the rows of each level share one level of the other term."""
+        parents = np.zeros(self.levels, other.codes.dtype)
+        parents[self.codes] = other.codes
+        return bool((parents[self.codes] == other.codes).all())

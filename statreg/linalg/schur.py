@@ -1,0 +1,135 @@
+"""The elimination of one grouped term, which random effects and absorbed factors share.
+
+Put the term first in ZᵀWZ plus the prior's precision:
+
+    [ A + Σ⁻¹   B ]        A is block-diagonal, with a k × k block for each level.
+    [ Bᵀ        C ]
+
+With K = (A + Σ⁻¹)⁻¹, the other terms are left with the Schur complement C − BᵀKB. A random effect
+has a covariance Σ. An absorbed factor has a flat prior, Σ⁻¹ = 0.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse as sp
+
+from statreg.linalg import Array, PerRow
+from statreg.linalg.grouped import GroupedColumns
+from statreg.linalg.triangular import PIVOT_FLOOR
+
+
+@dataclass(frozen=True, eq=False)
+class Elimination:
+    """K as levels × k × k, B as a sparse matrix, and log |A + Σ⁻¹| |Σ| or, if flat, log |A|.
+
+    Right sides and solutions have a row for each of Z's columns, and may have several columns.
+    """
+
+    inverse: Array
+    cross: Any
+    log_determinant: float
+    # The columns that the term spends: under a flat prior, those that have data.
+    rank: int
+
+    @classmethod
+    def of(cls, blocks: Array, cross: Any, root: Array | None = None) -> Elimination:
+        """From A, B and a root Λ with Σ = ΛΛᵀ, which may be singular. None is a flat prior."""
+        if root is None:
+            inverse, log_determinant, rank = inverted(blocks)
+            return cls(inverse, cross, log_determinant, rank)
+        # K = Λ(ΛᵀAΛ + I)⁻¹Λᵀ needs no Σ⁻¹ (Bates and others 2015).
+        inverse, log_determinant, rank = inverted(turned(blocks, root) + np.eye(len(root)))
+        return cls(turned(inverse, root.T), cross, log_determinant, rank)
+
+    @property
+    def size(self) -> int:
+        return self.inverse.shape[0] * self.inverse.shape[1]
+
+    @cached_property
+    def transposed(self) -> Any:
+        """Bᵀ."""
+        return self.cross.T
+
+    def alone(self, right: Array) -> Array:
+        """K r: the term's effects, if there were no other term."""
+        return by_level(self.inverse, right)
+
+    def solve(self, right: Array, solve_rest: Callable[[Array], Array]) -> Array:
+        """Every term's effects, given a way to solve with the complement."""
+        own, others = right[: self.size], right[self.size :]
+        if not len(others):
+            return self.alone(own)
+        rest = solve_rest(others - self.transposed @ self.alone(own))
+        return np.concatenate([self.alone(own - self.cross @ rest), rest])
+
+    def complement_times(self, rest: Any, values: Array) -> Array:
+        """(C − BᵀKB) v, without forming the complement."""
+        return rest @ values - self.transposed @ self.alone(self.cross @ values)
+
+    def complement(self, rest: Any) -> Any:
+        """C − BᵀKB as CSR."""
+        slopes = block_diagonal(self.inverse) @ self.cross
+        return sp.csr_array(rest - self.transposed.tocsr() @ slopes)
+
+
+def cross_tables(terms: Sequence[GroupedColumns], weights: PerRow) -> tuple[Array, Any, Any]:
+    """A, B and C, for terms of which the first is to be eliminated."""
+    first, *others = terms
+    if not others:
+        return first.blocks(weights), sp.csr_array((first.size, 0)), sp.csr_array((0, 0))
+    tables = [first.cross(other, weights) for other in others]
+    cross = tables[0] if len(tables) == 1 else sp.hstack(tables, format="csr")
+    blocks, inner, rest = cross_tables(others, weights)
+    corner = block_diagonal(blocks)
+    if rest.shape[0]:
+        corner = sp.block_array([[corner, inner], [inner.T, rest]], format="csr")
+    return first.blocks(weights), cross, corner
+
+
+def block_diagonal(blocks: Array) -> Any:
+    """The CSR matrix with these blocks along its diagonal."""
+    count, width = blocks.shape[:2]
+    parts = blocks, np.arange(count), np.arange(count + 1)
+    return sp.bsr_array(parts, shape=(count * width,) * 2).tocsr()
+
+
+def by_level(blocks: Array, values: Array) -> Array:
+    """The block-diagonal matrix times a vector or a matrix."""
+    stacked = values.reshape(*blocks.shape[:2], -1)
+    return (blocks * stacked if blocks.shape[1] == 1 else blocks @ stacked).reshape(values.shape)
+
+
+def turned(blocks: Array, change: Array) -> Array:
+    """TᵀAT for each block A, as one product with T ⊗ T."""
+    count, (old, new) = len(blocks), change.shape
+    both = (change[:, None, :, None] * change[None, :, None, :]).reshape(old * old, new * new)
+    return np.dot(blocks.reshape(count, -1), both).reshape(count, new, new)
+
+
+def inverted(blocks: Array) -> tuple[Array, float, int]:
+    """Each symmetric block's inverse, their total log-determinant, and their total rank.
+
+    The sweep operator (Goodnight 1979), on all levels at once. A column that earlier ones span is
+    left out, with zeros in the inverse.
+    """
+    swept = np.moveaxis(blocks, 0, -1).copy()
+    log_determinant, rank = 0.0, 0
+    for j in range(len(swept)):
+        pivots = swept[j, j]
+        real = pivots > PIVOT_FLOOR * blocks[:, j, j]
+        safe = np.where(real, pivots, 1.0)
+        reciprocal = real / safe
+        log_determinant += float(np.log(safe).sum())
+        rank += int(np.count_nonzero(real))
+        if len(swept) > 1:
+            slopes = swept[j] * reciprocal
+            swept -= slopes[:, None] * swept[j]
+            swept[j] = swept[:, j] = slopes
+        swept[j, j] = -reciprocal
+    return np.negative(np.moveaxis(swept, -1, 0), order="C"), log_determinant, rank
