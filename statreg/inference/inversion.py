@@ -1,0 +1,80 @@
+"""Tests that stand in for Wald's, and the intervals that come from inverting them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from statreg.errors import InputError, check_number, listing
+from statreg.linalg import Array
+
+# A saved fit has no rows to invert a test on, so it keeps the intervals that are in common use.
+SAVED_ALPHAS = (0.1, 0.05, 0.01)
+
+
+class Inversion(ABC):
+    """A test of single coefficients. An interval holds the values that it does not reject.
+
+    The coefficients are the user's own, as in `Estimate.params`. Nothing is computed until it is
+    asked for, and nothing twice.
+    """
+
+    # The method, as the summary and tables name it: "profile likelihood".
+    label: str
+    # The mask of the coefficients that it tests. The others keep Wald's test.
+    covers: Array
+
+    @abstractmethod
+    def test(self, column: int) -> tuple[float, float]:
+        """That the coefficient is zero: a signed statistic on the scale of t, and its p-value."""
+
+    @abstractmethod
+    def interval(self, column: int, alpha: float) -> tuple[float, float]:
+        """The lower and the upper end, either of which may be infinite."""
+
+    @cached_property
+    def tests(self) -> Array:
+        """`test`, in a row for each coefficient that is covered."""
+        return np.reshape([self.test(int(at)) for at in np.flatnonzero(self.covers)], (-1, 2))
+
+    @cached_property
+    def _found(self) -> dict[float, Array]:
+        return {}
+
+    def intervals(self, alpha: float) -> Array:
+        """`interval`, in a row for each coefficient that is covered."""
+        check_number("alpha", alpha, 0, 1)
+        if alpha not in self._found:
+            ends = [self.interval(int(at), alpha) for at in np.flatnonzero(self.covers)]
+            self._found[alpha] = np.reshape(ends, (-1, 2))
+        return self._found[alpha]
+
+    def for_saving(self) -> SavedInversion:
+        ends = np.array([self.intervals(alpha) for alpha in SAVED_ALPHAS])
+        return SavedInversion(self.label, self.covers, self.tests, np.array(SAVED_ALPHAS), ends)
+
+
+@dataclass(eq=False)
+class SavedInversion(Inversion):
+    """The tests, and the intervals' `ends` at each of some `alphas`."""
+
+    label: str
+    covers: Array
+    statistics: Array
+    alphas: Array
+    ends: Array
+
+    def test(self, column: int) -> tuple[float, float]:
+        return tuple(self.statistics[self.covers[:column].sum()])
+
+    def interval(self, column: int, alpha: float) -> tuple[float, float]:
+        same = np.flatnonzero(np.isclose(self.alphas, alpha, rtol=1e-9, atol=0))
+        if not same.size:
+            raise InputError(
+                f"a saved fit holds its intervals by {self.label} for alpha = "
+                f"{listing(self.alphas.tolist())}, as others need the training rows. Fit it again."
+            )
+        return tuple(self.ends[same[0], self.covers[:column].sum()])
