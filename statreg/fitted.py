@@ -140,20 +140,30 @@ class FittedModel:
 
     @property
     def tvalues(self) -> pd.Series:
-        """`params / bse`."""
-        return self._labelled(self._columns()[:, 2])
+        """`params / bse`, or the signed statistic of the test that stands in for Wald's."""
+        return self._labelled(self._tests()[:, 2])
 
     @property
     def pvalues(self) -> pd.Series:
         """Two-sided p-values. They are NaN in a smooth, and throughout under any other prior."""
-        return self._labelled(self._columns()[:, 3])
+        return self._labelled(self._tests()[:, 3])
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Confidence or credible intervals: as in statsmodels, column 0 is the lower end."""
         return pd.DataFrame(self._columns(alpha)[:, 4:], self._names.view())
 
+    def _tests(self, alpha: float = 0.05) -> Array:
+        """The columns of `tidy`, but with Wald's intervals throughout, which cost nothing."""
+        columns = wald.columns(self.estimate.params, self._bse, self._df, alpha, self.tested)
+        if inversion := self.uncertainty.inversion:
+            columns[inversion.covers, 2:4] = inversion.tests
+        return columns
+
     def _columns(self, alpha: float = 0.05) -> Array:
-        return wald.columns(self.estimate.params, self._bse, self._df, alpha, self.tested)
+        columns = self._tests(alpha)
+        if inversion := self.uncertainty.inversion:
+            columns[inversion.covers, 4:] = inversion.intervals(alpha)
+        return columns
 
     @cached_property
     def _df(self) -> Array | float:

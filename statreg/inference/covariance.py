@@ -13,6 +13,7 @@ from scipy import sparse as sp
 
 from statreg.errors import InputError, check_choice, check_count, counted, listing
 from statreg.inference.estimate import Estimate
+from statreg.inference.inversion import Inversion
 from statreg.inference.sandwich import (
     TOO_EXTREME,
     Meat,
@@ -58,6 +59,8 @@ class Uncertainty(NamedTuple):
     # The part of the classical covariance that a sandwich cannot show; see `unseen_variance`.
     unseen: Factored | None = None
     satterthwaite: Satterthwaite | None = None
+    # The test that gives some coefficients their p-values and intervals, in place of Wald's.
+    inversion: Inversion | None = None
 
     def df_of(self, X: Matrix | Array, centre: Array | None = None) -> Array | float:
         """The df of the t test of (x − c)ᵀβ, for each row x and the `centre` c."""

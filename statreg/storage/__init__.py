@@ -24,6 +24,7 @@ from statreg.formula.factors import LevelNumbers
 from statreg.formula.nodes import Expansion
 from statreg.inference.covariance import Uncertainty
 from statreg.inference.estimate import Estimate
+from statreg.inference.inversion import SavedInversion
 from statreg.inference.residuals import Totals
 from statreg.inference.wald import LikelihoodRatio, WaldTest
 from statreg.linalg.factored import Factored
@@ -105,6 +106,8 @@ def _write_fit(fit: FittedModel, writer: Writer) -> dict[str, Any]:
     }
     if fit.uncertainty.satterthwaite is not None:
         document["satterthwaite"] = SATTERTHWAITE.write(fit.uncertainty.satterthwaite, writer)
+    if inversion := fit.uncertainty.inversion:
+        document["inversion"] = records.INVERSION.write(inversion.for_saving(), writer)
     return {"own": list(writer.own)} | document
 
 
@@ -124,6 +127,11 @@ def _read_fit(stored: dict[str, Any], reader: Reader) -> FittedModel:
     if "satterthwaite" in stored:
         own_df = SATTERTHWAITE.read(stored["satterthwaite"], reader)
         uncertainty = uncertainty._replace(satterthwaite=own_df)
+    if "inversion" in stored:
+        inversion = SavedInversion(**records.INVERSION.read(stored["inversion"], reader))
+        if len(inversion.statistics) != inversion.covers.sum():
+            raise ValueError("the inverted tests are not those of the coefficients covered")
+        uncertainty = uncertainty._replace(inversion=inversion)
     test = LikelihoodRatio if values["likelihood_ratio"] else WaldTest
     saved = SavedResults(
         uncertainty,

@@ -128,6 +128,14 @@ UNCERTAINTY = Record(
     notes=sequence(TEXT, tuple),
     warnings=sequence(TEXT, tuple),
 )
+INVERSION = Record(
+    "inversion",
+    label=TEXT,
+    covers=_MASK,
+    statistics=array("covered", 2),
+    alphas=array("levels"),
+    ends=array("levels", "covered", 2),
+)
 TEST = Record("test", fvalue=NUMBER, pvalue=SHARE, df_num=NOT_NEGATIVE, df_den=NOT_NEGATIVE)
 MATRIX = Record(
     "covariance",

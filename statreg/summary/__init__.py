@@ -54,6 +54,7 @@ def _model(fit: FittedModel) -> Table:
         "Noise": fit.family.describe(),
         "Prior": joined("; ", (_prior(fit, g) for g in fit.groups)) if is_map else "flat",
         "Covariance": fit.cov_type,
+        "Intervals": inversion.label if (inversion := fit.uncertainty.inversion) else None,
         "Weights": "given" if weights == WEIGHTS else weights,
     }
     r_squared = notation("R²" if fit.family.is_quadratic else "Pseudo-R²")
