@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from statreg.bases import numbered
 from statreg.data.column_types import ColumnType
@@ -17,6 +18,7 @@ from statreg.data.frame import Dataset, Frame
 from statreg.data.hints import level_warning
 from statreg.data.partitions import Partitions
 from statreg.design import coding
+from statreg.design.grouping import GroupedTerm, Grouping, GroupKey
 from statreg.design.layout import Design
 from statreg.design.partitioned import PartitionedRows
 from statreg.design.rows import Rows
@@ -78,7 +80,10 @@ def build(
     present = [Variable.of_column(name, levels=[]) for name in required]
     present += [Variable(name, Presence(name), (name,), []) for name in parsed.removed]
     weighting = Variable.of_column(weights) if weights else None
-    variables = ModelVariables(response, predictors, offsets, weighting, tuple(present), check)
+    keys = _group_keys(parsed, binder)
+    variables = ModelVariables(
+        response, predictors, offsets, weighting, tuple(present), check, keys
+    )
 
     def learnt_from(scan: DataScan) -> tuple[Design, RowCounts]:
         counts = scan.row_counts
@@ -88,14 +93,15 @@ def build(
             factors[factor] = replace(factor, levels=seen.in_order(factor, counts.used))
             counts = counts.with_warnings(level_warning(seen.name, tuple(seen.levels)))
         y, *xs = (factors.get(variable, variable) for variable in (response, *predictors))
-        return Design(parsed, _failure_first(y), xs, offsets, binder.learnt, counts.used), counts
+        design = Design(parsed, _failure_first(y), xs, offsets, binder.learnt, counts.used)
+        return _with_groups(design, keys, [seen.levels for seen in scan.groups]), counts
 
     rows: ModelRows
     if isinstance(data, Partitions):
         # With no levels to learn, the columns are known before the rows are seen.
         early = (
             None
-            if variables.factors
+            if variables.factors or keys
             else Design(parsed, response, predictors, offsets, binder.learnt, 0)
         )
         early = early if early and len(early.names) <= _MOST_EARLY_COLUMNS else None
@@ -124,11 +130,56 @@ def _index_levels_in(formula: Any, data: Dataset) -> list[str]:
 
 
 def rebuild(
-    formula: Formula, learnt: Learnt, shapes: list[Shape], types: dict[str, ColumnType], size: int
+    formula: Formula,
+    learnt: Learnt,
+    shapes: list[Shape],
+    types: dict[str, ColumnType],
+    size: int,
+    levels: Sequence[pd.Index] = (),
 ) -> Design:
-    """The same design with no data, from the shapes of the response and the predictors."""
-    nodes = _bound(formula, Binder(None, learnt.scope, learnt))
-    return Design(formula, *_variables(formula, nodes, shapes, types, learnt), learnt, size)
+    """The same design with no data, from the variables' shapes and the groupings' levels."""
+    binder = Binder(None, learnt.scope, learnt)
+    nodes = _bound(formula, binder)
+    design = Design(formula, *_variables(formula, nodes, shapes, types, learnt), learnt, size)
+    return _with_groups(design, _group_keys(formula, binder), levels)
+
+
+def _group_keys(formula: Formula, binder: Binder) -> list[Variable]:
+    keys = []
+    for factors in formula.groupings:
+        label = ":".join(code.label for code in factors)
+        nodes = [binder.bind(code) for code in factors]
+        if any(isinstance(node, Expansion) for node in nodes):
+            raise InputError(f"{label} cannot name groups. It goes before the '|'.")
+        columns = tuple(dict.fromkeys(name for code in factors for name in code.columns))
+        gaps = any(_may_make_gaps(code, binder.learnt) for code in factors)
+        keys.append(Variable(label, GroupKey(label, nodes), columns, [], may_make_gaps=gaps))
+    return keys
+
+
+def _with_groups(design: Design, keys: list[Variable], levels: Sequence[pd.Index]) -> Design:
+    formula, terms = design.formula, []
+    if not formula.grouped:
+        return design
+    groupings = [Grouping(*pair) for pair in zip(keys, levels, strict=True)]
+    for term in formula.grouped:
+        grouping = groupings[formula.groupings.index(term.factors)]
+        slopes = None if term.slopes == ((),) else _slopes(design, term.slopes)
+        terms.append(GroupedTerm(grouping, slopes, term.is_random))
+    return design.with_grouped(tuple(terms))
+
+
+def _slopes(design: Design, terms: tuple[tuple[FactorExpr, ...], ...]) -> Design:
+    formula = replace(design.formula, terms=terms, grouped=())
+    # With a size of 0, no factor is stored sparse.
+    slopes = Design(formula, design.response, design.variables, [], design.learnt, 0)
+    for term in slopes.terms:
+        if term.basis or slopes.is_sparse[term.columns].any():
+            raise InputError(
+                f"{term.name} cannot be a random slope. For a curve that differs by group, use a "
+                "few columns, as in (poly(x, 2) | g)."
+            )
+    return slopes
 
 
 def _bound(formula: Formula, binder: Binder) -> list[Node]:
@@ -173,12 +224,16 @@ def _variables(
     """The response, the predictors and the offsets."""
     variables, shapes = [], shapes + [(None, None)] * len(formula.offsets)
     for code, node, shape in zip(formula.codes, nodes, shapes, strict=True):
-        written = code.text(code.tree) if code.tree and learnt.whole_column else ""
-        gaps = bool(written) and any(text in written for text in learnt.whole_column)
+        gaps = _may_make_gaps(code, learnt)
         own = {name: types[name] for name in code.columns if name in types}
         variables.append(Variable(code.label, node, code.columns, *shape, gaps, own))
     stop = 1 + len(formula.factors)
     return variables[0], variables[1:stop], variables[stop:]
+
+
+def _may_make_gaps(code: FactorExpr, learnt: Learnt) -> bool:
+    written = code.text(code.tree) if code.tree and learnt.whole_column else ""
+    return bool(written) and any(text in written for text in learnt.whole_column)
 
 
 def _failure_first(response: Variable) -> Variable:

@@ -19,9 +19,11 @@ from statreg.bases.radial import Radial
 from statreg.bases.smooth import Smooth
 from statreg.design import coding
 from statreg.design.coding import Coding
+from statreg.design.grouping import GroupedTerm, Grouping
 from statreg.design.variables import Variable
 from statreg.errors import InputError
 from statreg.formula.binding import Learnt
+from statreg.formula.factor_expr import FactorExpr
 from statreg.formula.nodes import Categories, Expansion
 from statreg.formula.parse import Formula
 from statreg.formula.text import backticked
@@ -91,7 +93,8 @@ class Term:
 class Design:
     """All that is learnt from the formula and the data before anything is fitted.
 
-    `size` is the number of training rows, which decides what is worth storing sparse.
+    `size` is the number of training rows, which decides what is worth storing sparse. The
+    `grouped` terms, random and absorbed, have no place among the columns.
     """
 
     def __init__(
@@ -107,6 +110,7 @@ class Design:
         self.mixings: Mapping[int, list[Mixing]] = {}
         # The places of the terms that are coded for a prior: see `with_penalised`.
         self.penalised: tuple[int, ...] = ()
+        self.grouped: tuple[GroupedTerm, ...] = ()
         self.formula, self.response, self.variables = formula, response, variables
         self.offsets, self.learnt, self.size = offsets, learnt, size
         self.has_intercept = () in formula.terms[:1]
@@ -153,6 +157,8 @@ class Design:
     def _scoped(
         self, terms: tuple[tuple[int, ...], ...], spans_one: tuple[bool, ...]
     ) -> list[list[coding.Scoped]]:
+        if self.formula.absorbs and not self.has_intercept:  # they span the intercept
+            return coding.scoped_terms(((), *terms), spans_one)[1:]
         if not self.penalised:
             return coding.scoped_terms(terms, spans_one)
         uncoded = self._uncoded_factors()
@@ -212,7 +218,9 @@ class Design:
                 f"the term {term} has {width:,} columns, which takes the model past the "
                 f"limit of {limits.COLUMNS:,}. Cross fewer levels."
             )
-        sparse |= cells > _DENSE_WIDTH and width * self.size > _DENSE_CELLS
+        is_large = cells > _DENSE_WIDTH and width * self.size > _DENSE_CELLS
+        # Absorbing fills a sparse column in.
+        sparse |= is_large and not self.formula.absorbs
         return ColumnBlock(parts, slice(start, stop), sparse, mixing)
 
     def _find_largest_factor(self) -> Array | None:
@@ -268,6 +276,30 @@ class Design:
             for factor in factors
             for level in coding.reference_level(self.contrasts(factor), factor.levels or [])
         }
+
+    @property
+    def random(self) -> tuple[GroupedTerm, ...]:
+        return tuple(term for term in self.grouped if term.is_random)
+
+    @property
+    def absorbed_terms(self) -> tuple[GroupedTerm, ...]:
+        return tuple(term for term in self.grouped if not term.is_random)
+
+    @property
+    def groupings(self) -> list[Grouping]:
+        return list(dict.fromkeys(term.grouping for term in self.grouped))
+
+    def with_grouped(self, terms: tuple[GroupedTerm, ...]) -> Design:
+        """The same columns, beside other random and absorbed terms."""
+        other = copy(self)
+        other.grouped = terms
+        return other
+
+    def with_terms(self, terms: Sequence[tuple[FactorExpr, ...]]) -> Design:
+        """Other terms of the same variables, with no shift and no prior's coding."""
+        formula = replace(self.formula, terms=tuple(terms))
+        parts = self.response, self.variables, self.offsets, self.learnt, self.size
+        return Design(formula, *parts).with_grouped(self.grouped)
 
     def with_shift(self, shift: Array) -> Design:
         """This design with its dense columns less `shift`."""

@@ -67,18 +67,18 @@ class PartitionedRows(ModelRows):
         super()._adopt(design)
         self._reader = replace(self._reader, design=design)
 
-    def _pass(self, function: Callable[[Rows], T]) -> T:
+    def sum_parts(self, function: Callable[[Rows], T]) -> T:
         result: Any = self.frame.sum(partial(_on_counted, self._reader, self._starts, function))
         return result
 
     def sum(self, function: Callable[[Block], T], *, exact: bool = False) -> T:
-        return self._pass(lambda rows: rows.sum(function, exact=exact))
+        return self.sum_parts(lambda rows: rows.sum(function, exact=exact))
 
     def sums(self, designs: list[Design], function: Callable[[int, Block], T]) -> list[T]:
-        return list(self._pass(lambda rows: tuple(rows.sums(designs, function))))
+        return list(self.sum_parts(lambda rows: tuple(rows.sums(designs, function))))
 
     def with_learnt_shift(self) -> Self:
-        products = self._products or self._pass(Products.of)
+        products = self._products or self.sum_parts(Products.of)
         other = self.with_design(self.design.with_shift(products.shift))
         other.centre, other._products = products.centre, None
         return other.with_cross_products(products.sums)
@@ -88,7 +88,7 @@ class PartitionedRows(ModelRows):
         changes = (*self._reader.changes, (self.design, change))
         other._reader = replace(self._reader, changes=changes)
         if self.has_intercept:
-            other.centre = other._pass(lambda rows: rows.centre * rows.n) / self.n
+            other.centre = other.sum_parts(lambda rows: rows.centre * rows.n) / self.n
         return other
 
     def cluster_sums(self, columns: tuple[str, ...], scores: Callable[[Block], Array]) -> Matrix:

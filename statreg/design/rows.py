@@ -12,12 +12,15 @@ import pandas as pd
 from statreg import limits
 from statreg.bases.sample import Sample
 from statreg.data.frame import Frame
+from statreg.data.groups import recoded
+from statreg.design.grouping import GroupedTerm, Grouping, regrouped
 from statreg.design.layout import Design
 from statreg.design.source import ModelRows, NewResponse, Ranges
 from statreg.design.variables import Readings, Variable, numeric_inputs, ranges_of
 from statreg.errors import InputError, counted
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, Held, Source, added, at, spans, spread
+from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.matrix import Matrix
 
 T = TypeVar("T")
@@ -52,6 +55,7 @@ class Rows(ModelRows):
             return (variable.recoded(values[variable.node][0], self.row_mask.rows),)
 
         self._inputs = [coded(variable) for variable in design.variables]
+        self._codes = {g: g.codes_in(frame) for g in design.groupings}
         has_response = design.response.node in values
         self._y = coded(design.response)[0] if has_response else np.broadcast_to(np.nan, len(frame))
         self._w: PerRow = 1.0 if weights is None else weights
@@ -69,8 +73,13 @@ class Rows(ModelRows):
         required: tuple[Variable, ...] = (),
         first: int = 0,
     ) -> Rows:
-        """The complete rows of any frame, under a design that is already learnt."""
+        """The complete rows of any frame, under a design that is already learnt.
+
+        With no `response`, a row need not name its group of a random effect: its code is -1.
+        """
         variables = [*design.variables, *design.offsets, *required]
+        needed = design.grouped if response else design.absorbed_terms
+        variables += dict.fromkeys(term.grouping.variable for term in needed)
         variables += filter(None, [design.response if response else None, weights])
         frame.select([column for variable in variables for column in variable.columns])
         return cls(design, frame, Readings.of(frame, variables, weights), first)
@@ -95,6 +104,34 @@ class Rows(ModelRows):
     def in_frame(self, chosen: Any) -> Any:
         """The positions in the data of some of these rows."""
         return chosen if self.positions is None else self.positions[chosen]
+
+    def grouped(self, term: GroupedTerm) -> GroupedColumns:
+        """A random or absorbed term's columns. A level that was not fitted has the code -1."""
+        return self._grouped(term, self.row_mask.rows)
+
+    @property
+    def groups(self) -> tuple[GroupedColumns, ...]:
+        return tuple(map(self.grouped, self.design.grouped))
+
+    def _grouped(self, term: GroupedTerm, rows: Any) -> GroupedColumns:
+        return term.on(self._codes[term.grouping][rows], self._inputs, rows)
+
+    def without_empty_levels(self) -> Rows:
+        """The same rows, with only the levels of each grouping that they hold."""
+        new, codes = {}, {}
+        for grouping, old in self._codes.items():
+            held = np.bincount(old[self.row_mask.rows], minlength=len(grouping.levels)) > 0
+            new[grouping] = grouping
+            if not held.all():
+                new[grouping] = Grouping(grouping.variable, grouping.levels[held])
+                old = recoded(old, np.where(held, np.cumsum(held) - 1, -1))
+            codes[new[grouping]] = old
+        other = self.with_design(self.design.with_grouped(regrouped(self.design.grouped, new)))
+        other._codes = codes
+        return other
+
+    def sum_parts(self, function: Callable[[Rows], T]) -> T:
+        return function(self)
 
     def sums(self, designs: list[Design], function: Callable[[int, Block], T]) -> list[T]:
         return [self.with_design(d).sum(partial(function, at)) for at, d in enumerate(designs)]
@@ -163,7 +200,8 @@ class Rows(ModelRows):
         y = self._y[rows].astype(float, copy=False)
         X = self.design.matrix(self._inputs, rows, len(y))
         start = self.first + (chosen.start if isinstance(chosen, slice) else 0)
-        block = Block(X, y, at(self._w, rows), at(self._offset, rows), start)
+        groups = tuple([self._grouped(term, rows) for term in self.design.grouped])
+        block = Block(X, y, at(self._w, rows), at(self._offset, rows), start, groups=groups)
         if not exact:
             return block
         high = self.design.matrix(self._inputs, rows, len(y), shifted=False).to_array().T

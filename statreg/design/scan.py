@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from operator import not_
@@ -15,6 +15,7 @@ from statreg.data.column_types import merged_order, sorted_levels
 from statreg.data.columns import Labels
 from statreg.data.frame import Frame
 from statreg.data.hints import check_text
+from statreg.design.grouping import SeenGroups
 from statreg.design.layout import Design
 from statreg.design.partition_sums import Products
 from statreg.design.rows import Rows
@@ -103,6 +104,7 @@ class DataScan:
     counts: list[int]
     ranges: Ranges = field(default_factory=dict)
     products: Products | None = None
+    groups: tuple[SeenGroups, ...] = ()
 
     def __add__(self, other: DataScan) -> DataScan:
         ranges = self.ranges | other.ranges
@@ -111,11 +113,17 @@ class DataScan:
         mine, theirs = self.products, other.products
         return DataScan(
             self.row_counts + other.row_counts,
-            add(self.seen, other.seen) if self.seen and other.seen else self.seen or other.seen,
+            _joined(self.seen, other.seen),
             self.counts + other.counts,
             ranges,
             mine + theirs if mine and theirs else mine or theirs,
+            _joined(self.groups, other.groups),
         )
+
+
+def _joined(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
+    """An empty partition has seen nothing."""
+    return add(first, second) if first and second else first or second
 
 
 @dataclass(frozen=True)
@@ -128,13 +136,14 @@ class ModelVariables:
     weights: Variable | None
     required: tuple[Variable, ...]
     check: ResponseCheck
+    groupings: Sequence[Variable] = ()
 
     @property
     def factors(self) -> list[Variable]:
         return [v for v in (self.response, *self.predictors) if v.levels is not None]
 
     def scan(self, frame: Frame) -> tuple[DataScan, Readings]:
-        variables = [self.response, *self.predictors, *self.offsets]
+        variables = [self.response, *self.predictors, *self.offsets, *self.groupings]
         variables += [*filter(None, [self.weights]), *self.required]
         values, weights, row_mask = readings = Readings.of(frame, variables, self.weights)
         rows, counts = row_mask.rows, row_mask.counts
@@ -142,7 +151,8 @@ class ModelVariables:
             y, w = values[self.response.node][0][rows], 1.0 if weights is None else weights[rows]
             counts = counts.with_warnings(self.check(self.response.label, y, w))
         seen = tuple(SeenLevels.of(v, values[v.node][0][rows]) for v in self.factors)
-        return DataScan(counts, seen, [counts.used]), readings
+        groups = tuple(SeenGroups.of(values[v.node][0], rows) for v in self.groupings)
+        return DataScan(counts, seen, [counts.used], groups=groups), readings
 
     def scan_partition(self, design: Design | None, frame: Frame, place: int) -> DataScan:
         """With a `design`, the same pass also takes its cross-products."""

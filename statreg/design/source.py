@@ -59,6 +59,10 @@ class ModelRows(Source):
         """The same rows, with the design's shift and the response's centre taken from them."""
 
     @abstractmethod
+    def sum_parts(self, function: Callable[[Any], T]) -> T:
+        """One pass: `add` the function's results on the `Rows` of each partition."""
+
+    @abstractmethod
     def sums(self, designs: list[Design], function: Callable[[int, Block], T]) -> list[T]:
         """`sum` under each of several designs; the function also gets the design's place."""
 

@@ -16,11 +16,11 @@ from formulaic.errors import FormulaicError
 from formulaic.parser.algos.tokenize import tokenize
 from formulaic.parser.types import Factor, Token
 
-from statreg.data.hints import no_such_column
 from statreg.errors import InputError
 from statreg.formula import terms as algebra
+from statreg.formula.clauses import GroupedExpr, Term, check_places, grouped_terms, has_intercept
 from statreg.formula.factor_expr import GRAMMAR, FactorExpr, column_code, parse_code
-from statreg.formula.terms import Operand, Pending, Terms, TermSet
+from statreg.formula.terms import CLOSING, OPENING, Operand, Pending, Terms, TermSet
 from statreg.formula.text import backticks_hint, check_length, error_at, masked, quote, sides
 
 _SYNTAX = (Token.Kind.OPERATOR, Token.Kind.CONTEXT)
@@ -29,11 +29,15 @@ _NUMBER = re.compile(r"\d+\.?\d*|\.\d+")
 
 @dataclass(frozen=True)
 class Formula:
-    """A parsed formula. `terms` come by degree, and the intercept is the empty one."""
+    """A parsed formula. `terms` come by degree, and the intercept is the empty one.
+
+    `factors` are those of the terms and of random slopes. Absorbed factors replace the intercept,
+    unless it is the only term.
+    """
 
     text: str
     response: FactorExpr
-    terms: tuple[tuple[FactorExpr, ...], ...]
+    terms: tuple[Term, ...]
     offsets: tuple[FactorExpr, ...]
     factors: tuple[FactorExpr, ...]
     columns: tuple[str, ...]
@@ -42,10 +46,20 @@ class Formula:
     # Those of `columns` that only removed terms read. As in R, a row must have them all the same.
     removed: tuple[str, ...] = ()
     grammar: int = GRAMMAR
+    grouped: tuple[GroupedExpr, ...] = ()
 
     @property
     def codes(self) -> tuple[FactorExpr, ...]:
         return self.response, *self.factors, *self.offsets
+
+    @property
+    def groupings(self) -> tuple[Term, ...]:
+        """The distinct factors, and crossings of factors, that the grouped terms are on."""
+        return tuple(dict.fromkeys(term.factors for term in self.grouped))
+
+    @property
+    def absorbs(self) -> bool:
+        return any(not term.is_random for term in self.grouped)
 
     def without_removed(self, names: Collection[str]) -> Formula:
         """This formula, with some of the `removed` columns left unread."""
@@ -100,24 +114,33 @@ def _parse(text: str, columns: tuple[str, ...], grammar: int) -> Formula:
     if not left.strip() or not right.strip():
         raise InputError(f"the formula {text!r} needs a response, '~' and terms, as in 'y ~ x'.")
     response = parse_code(left.strip(), frozenset(columns), grammar)
-    operands = _Operands(text, columns, response, grammar)
+    operands = _Operands(text, columns, response.columns, grammar)
     expanded = _expanded(text, len(left) + 1, operands)
-    intercept = [()] if _has_intercept(text, expanded.pending, columns) else []
+    intercept = [()] if has_intercept(text, expanded.pending, columns) else []
+    grouped = grouped_terms(text, expanded.clauses, columns)
+    keys = algebra.union(*(term.factors for term in grouped))
+    if keys and operands.has_dot:
+        taken = [name for code in (response, *keys) for name in code.columns]
+        operands = _Operands(text, columns, taken, grammar)
+        expanded = _expanded(text, len(left) + 1, operands)
+        grouped = grouped_terms(text, expanded.clauses, columns)
     terms = sorted(expanded.terms.values(), key=len)
     offsets = tuple(term[0] for term in terms if len(term) == 1 and term[0].is_offset)
     terms = [term for term in terms if not (len(term) == 1 and term[0].is_offset)]
-    factors = algebra.union(*terms)
+    factors = algebra.union(*terms, *(slope for term in grouped for slope in term.slopes))
     if any(factor.is_offset for factor in factors):
         raise InputError("offset() cannot be part of an interaction.")
-    if response in factors:
+    if response in factors or response in keys:
         raise InputError(f"the response {response.label!r} is also a predictor. Remove that term.")
-    used = dict.fromkeys(name for code in (response, *factors, *offsets) for name in code.columns)
+    codes = response, *factors, *offsets, *keys
+    used = dict.fromkeys(name for code in codes for name in code.columns)
     named = dict.fromkeys(name for code in operands.bits for name in code.columns)
     removed = tuple(name for name in named if name not in used)
     read = (*used, *removed)
-    return Formula(
-        text, response, (*intercept, *terms), offsets, factors, read, columns, removed, grammar
-    )
+    if any(not term.is_random for term in grouped):
+        intercept = [] if terms else [()]
+    parts = (*intercept, *terms), offsets, factors
+    return Formula(text, response, *parts, read, columns, removed, grammar, grouped)
 
 
 def _expanded(text: str, start: int, operands: _Operands) -> TermSet:
@@ -133,6 +156,7 @@ def _expanded(text: str, start: int, operands: _Operands) -> TermSet:
             if token.token == ".":
                 token.kind = Token.Kind.NAME
         _check_order(text, tokens)
+        check_places(text, tokens)
         marked = (t if t.kind in _SYNTAX else Operand(t, operands.read(t)) for t in tokens)
         tree: Any = algebra.parser(operands.grammar).get_ast_from_tokens(
             marked if operands.grammar == 1 else algebra.separated(marked), context={}
@@ -144,35 +168,16 @@ def _expanded(text: str, start: int, operands: _Operands) -> TermSet:
     return tree.to_terms()
 
 
-def _has_intercept(text: str, pending: list[Pending], columns: tuple[str, ...]) -> bool:
-    """As in R, the last 0 or 1 decides. Whatever else is pending is an error."""
-    intercept = True
-    for item in pending:
-        if item.error:
-            raise item.error
-        if item.name and item.removed:
-            raise no_such_column(item.name, columns)
-        if item.number:
-            intercept = (item.number == "1") != item.removed
-            if item.number not in ("0", "1") or (intercept and item.crossed):
-                message = (
-                    "a number in a formula is not supported, but for 0 and 1, which remove and "
-                    "add the intercept. For arithmetic, write I(2 * x)."
-                )
-                raise error_at(text, item.position, message)
-    return intercept
-
-
 class _Operands:
     """Reads the operands of one formula, and gives each distinct factor a bit."""
 
     def __init__(
-        self, text: str, columns: tuple[str, ...], response: FactorExpr, grammar: int
+        self, text: str, columns: tuple[str, ...], taken: Collection[str], grammar: int
     ) -> None:
         self.text, self.known, self.grammar = text, frozenset(columns), grammar
-        self.others = [name for name in columns if name not in response.columns]
+        self.others = [name for name in columns if name not in taken]
         self.bits: dict[FactorExpr, int] = {}
-        self.failed = False
+        self.failed = self.has_dot = False
 
     def read(self, token: Token) -> TermSet:
         start = token.source_start or 0
@@ -180,6 +185,7 @@ class _Operands:
         if _NUMBER.fullmatch(source):
             return TermSet({}, [Pending(source, start)], source, start, self.text)
         if source == ".":
+            self.has_dot = True
             return TermSet(self.main_effects(map(column_code, self.others)), source=source)
         if self.failed:  # one error is enough, and each searches the columns for a likely name
             return TermSet({})
@@ -216,13 +222,6 @@ def _check_order(text: str, tokens: list[Token]) -> None:
     for token in tokens:
         position = token.source_start or 0
         is_operator = token.kind is Token.Kind.OPERATOR
-        if is_operator and ("|" in token.token or "~" in token.token):
-            raise error_at(
-                text,
-                position,
-                "'|' and a second '~' (random effects, absorbed factors, instruments) are "
-                "not supported. For fixed effects, add the factor as a term: + C(g).",
-            )
         if is_operator and not algebra.is_known(token):
             raise error_at(
                 text,
@@ -230,16 +229,16 @@ def _check_order(text: str, tokens: list[Token]) -> None:
                 "this is not an operator between terms. Comparisons, logic and arithmetic go "
                 "inside I(), as in I(x > 3).",
             )
-        follows_term = token.token == ")" or (is_operator and token.token[0] not in "+-")
+        follows_term = token.token in CLOSING or (is_operator and token.token[0] not in "+-")
         if wants_term and follows_term:
             raise error_at(text, position, "the formula needs a term here.")
-        if not wants_term and not is_operator and token.token != ")":
+        if not wants_term and not is_operator and token.token not in CLOSING:
             raise error_at(
                 text,
                 position,
                 "the formula needs an operator here. A name with spaces goes in `backticks`, "
                 "and a chain of methods in I().",
             )
-        wants_term = is_operator or token.token == "("
+        wants_term = is_operator or token.token in OPENING
     if wants_term:
         raise error_at(text, len(text), "the formula ends where a term is needed.")

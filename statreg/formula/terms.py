@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from operator import or_
 from typing import Any
 
@@ -30,7 +30,10 @@ _PRECEDENCE = {
     1: {"+": 1, "-": 1, "sign": 1, "*": 2, "/": 2, "in": 2, ":": 3, "^": 4, "**": 4},
     2: {"+": 1, "-": 1, "*": 2, "/": 2, "in": 3, ":": 4, "sign": 5, "^": 6, "**": 6},
 }
-_SYMBOL = re.compile(r"in|\*\*|.")
+# These bind last. A `|` outside all brackets is renamed "absorb".
+_PRECEDENCE[2] |= {"|": 0, "||": 0, "absorb": 0, "~": 0}
+OPENING, CLOSING = ("(", "["), (")", "]")
+_SYMBOL = re.compile(r"in|\*\*|\|\||.")
 
 
 @dataclass
@@ -59,6 +62,16 @@ class TermSet:
     source: str = ""
     position: int = 0
     formula: str = ""
+    clauses: list[Clause] = field(default_factory=list)
+
+
+@dataclass
+class Clause:
+    """The two sides of a `|`, `||`, "absorb" or `~`, which are no terms to cross or remove."""
+
+    symbol: str
+    left: TermSet
+    right: TermSet
 
 
 class Operand(Token):
@@ -93,6 +106,8 @@ class Algebra(DefaultOperatorResolver):
         precedence = _PRECEDENCE[self.grammar]
         left = {"+": self.add, "-": self.remove, "*": self.cross, "/": self.nest}
         left |= {"in": self.within, ":": self.interact}
+        left |= {s: partial(self.clause, s) for s in ("|", "||", "~") if s in precedence}
+        left |= {"absorb": self.absorb} if "absorb" in precedence else {}
         right = {"^": self.power, "**": self.power}
         operators = [
             _Operator(symbol, meaning, arity=2, precedence=precedence[symbol], associativity=side)
@@ -117,14 +132,21 @@ class Algebra(DefaultOperatorResolver):
             left.terms.setdefault(key, term)
         check_count(left.terms)
         left.pending += right.pending
-        return TermSet(left.terms, left.pending)
+        return TermSet(left.terms, left.pending, clauses=left.clauses + right.clauses)
 
     def remove(self, left: TermSet, right: TermSet) -> TermSet:
         for key in right.terms:
             left.terms.pop(key, None)
         for item in right.pending:
             item.removed = not item.removed
-        return TermSet(left.terms, left.pending + right.pending)
+        pending = left.pending + _misplaced(right) + right.pending
+        return TermSet(left.terms, pending, clauses=left.clauses)
+
+    def clause(self, symbol: str, left: TermSet, right: TermSet) -> TermSet:
+        return TermSet({}, _misplaced(left, right), clauses=[Clause(symbol, left, right)])
+
+    def absorb(self, left: TermSet, right: TermSet) -> TermSet:
+        return self.add(left, self.clause("absorb", TermSet({}), right))
 
     def interact(self, left: TermSet, right: TermSet) -> TermSet:
         return _crossing(_product(left.terms, right.terms), left, right)
@@ -179,16 +201,20 @@ def is_known(token: Token) -> bool:
 
 
 def separated(tokens: Iterable[Token]) -> Iterator[Token]:
-    """The tokens with each run of operators taken apart, and the signs marked as such."""
-    follows_term = False
+    """The tokens with each run of operators taken apart, and each named by its meaning there."""
+    follows_term, depth = False, 0
+    names = {"|": "absorb"}
     for token in tokens:
         if token.kind is not Token.Kind.OPERATOR:
-            follows_term = token.token != "("
+            follows_term = token.token not in OPENING
+            depth += (token.token in OPENING) - (token.token in CLOSING)
             yield token
             continue
         for symbol in _SYMBOL.findall(token.token):
             is_sign = symbol in "+-" and not follows_term
-            name = f"sign{symbol}" if is_sign else symbol
+            name = f"sign{symbol}" if is_sign else symbol if depth else names.get(symbol, symbol)
+            if name == "absorb":
+                names["^"] = ":"  # fixest's way to cross absorbed factors
             yield token if name == token.token else token.copy_with_attrs(token=name)
             follows_term = False
 
@@ -197,8 +223,18 @@ def refused(error: InputError) -> TermSet:
     return TermSet({}, [Pending(error=error)])
 
 
+def _misplaced(*operands: TermSet) -> list[Pending]:
+    if not any(operand.clauses for operand in operands):
+        return []
+    message = (
+        "random effects, (x | g), and instrumented columns, [x ~ z], can only be added to a "
+        "formula, and not crossed, nested or removed. Put interactions inside the brackets."
+    )
+    return [Pending(error=InputError(message))]
+
+
 def _crossing(terms: Terms, *operands: TermSet) -> TermSet:
-    pending = [item for operand in operands for item in operand.pending]
+    pending = _misplaced(*operands) + [item for operand in operands for item in operand.pending]
     for item in pending:
         item.crossed = True
     return TermSet(terms, pending)

@@ -24,6 +24,7 @@ from statreg.formula.parse import Formula, parse
 from statreg.storage import records
 from statreg.storage.allowed import function_name
 from statreg.storage.formulas import Inspection, Part, checked, refusal, written_factors
+from statreg.storage.levels import read_levels, write_levels
 from statreg.storage.settings import BASES
 from statreg.storage.values import Reader, Unstorable, Writer
 
@@ -55,6 +56,7 @@ def write_design(design: Design, writer: Writer) -> dict[str, Any]:
             [term, [records.MIXING.write(mixing, writer) for mixing in runs]]
             for term, runs in design.mixings.items()
         ],
+        "groupings": [write_levels(grouping, writer) for grouping in design.groupings],
         "size": int(design.size),
         "names": design.names,
         "shift": writer.value(design.shift),
@@ -62,7 +64,8 @@ def write_design(design: Design, writer: Writer) -> dict[str, Any]:
 
 
 def nodes_of(design: Design) -> list[Node]:
-    variables = (design.response, *design.variables, *design.offsets)
+    keys = (grouping.variable for grouping in design.groupings)
+    variables = (design.response, *design.variables, *design.offsets, *keys)
     return [node for variable in variables for node in _descendants(variable.node)]
 
 
@@ -77,7 +80,7 @@ def _columns(formula: Formula) -> tuple[str, ...]:
     """The columns that the model reads; all the data's only if `.` or a removal needs them."""
     with suppress(InputError):
         again = parse(formula.text, formula.columns, formula.grammar)
-        if (again.terms, again.columns) == (formula.terms, formula.columns):
+        if replace(again, known=formula.known) == formula:
             return formula.columns
     return formula.known
 
@@ -199,7 +202,9 @@ def read_design(stored: dict[str, Any], reader: Reader) -> Design:
             _provide(learnt, part, functions[text])
     shapes = [_read_shape(variable, reader) for variable in stored["variables"]]
     _check_width(formula, shapes, values["names"])
-    design = rebuild(formula, learnt, shapes, types, values["size"])
+    pairs = zip(stored.get("groupings", []), formula.groupings, strict=True)
+    levels = [read_levels(found, len(factors), reader) for found, factors in pairs]
+    design = rebuild(formula, learnt, shapes, types, values["size"], levels)
     design = design.with_penalised(values["penalised"])
     design = design.with_mixings(mixings) if mixings else design
     if design.names != values["names"]:
@@ -225,6 +230,7 @@ def _check_width(formula: Formula, shapes: list[tuple[Any, Any]], names: list[st
         labels = levels or fields or [""]
         counts[code] = len(labels)
         lengths[code] = len(code.label) + sum(len(str(label)) for label in labels) / len(labels)
-    size = sum(prod(counts[c] for c in t) * sum(lengths[c] for c in t) for t in formula.terms)
+    terms = *formula.terms, *(slope for term in formula.grouped for slope in term.slopes)
+    size = sum(prod(counts[c] for c in t) * sum(lengths[c] for c in t) for t in terms)
     if size > _FREE_CHARACTERS + _MOST_GROWTH * sum(map(len, names)):
         raise InputError("the formula crosses far more levels than the fit has columns.")

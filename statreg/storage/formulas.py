@@ -143,7 +143,7 @@ def _sources(text: str) -> Iterator[str]:
     start, depth, begun = plain.find("~") + 1, 0, False
     yield text[: max(start - 1, 0)]
     for at, character in enumerate(plain[start:], start):
-        if not depth and (character in "+-*/:^)" or (character == "(" and not begun)):
+        if not depth and (character in "+-*/:^|~)]" or (character in "([" and not begun)):
             yield text[start:at]
             start, begun = at + 1, False
         else:
@@ -160,6 +160,7 @@ def checked(
     Inspection(written_factors(text, columns, grammar), learnt).check(functions)
     formula = parse(text, columns, grammar)
     # Again on the factors that will be bound, in case formulaic has cut the text differently.
-    inspection = Inspection([formula.response, *formula.factors, *formula.offsets], learnt)
+    keys = (code for factors in formula.groupings for code in factors)
+    inspection = Inspection([*formula.codes, *keys], learnt)
     inspection.check(functions)
     return formula, inspection
