@@ -148,7 +148,9 @@ class GroupedTerm:
 
     def on(self, codes: Array, inputs: Any, rows: Any) -> GroupedColumns:
         """Its columns in some `rows`, from their `codes` and every variable's inputs."""
-        values = self.slopes and self.slopes.matrix(inputs, rows, len(codes), shifted=False).dense
+        if self.slopes is None:
+            return GroupedColumns(codes, len(self.levels))
+        values = self.slopes.matrix(inputs, rows, len(codes), shifted=False).dense
         return GroupedColumns(codes, len(self.levels), values)
 
 

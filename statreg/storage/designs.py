@@ -40,7 +40,8 @@ def write_design(design: Design, writer: Writer) -> dict[str, Any]:
     for expansion in expansions.values():
         _check_public_state(expansion)
     types = {name: found for variable in variables for name, found in variable.types.items()}
-    return {
+    groupings = [write_levels(grouping, writer) for grouping in design.groupings]
+    return ({"groupings": groupings} if groupings else {}) | {
         "formula": design.formula.text,
         "grammar": design.formula.grammar,
         "columns": list(columns),
@@ -56,7 +57,6 @@ def write_design(design: Design, writer: Writer) -> dict[str, Any]:
             [term, [records.MIXING.write(mixing, writer) for mixing in runs]]
             for term, runs in design.mixings.items()
         ],
-        "groupings": [write_levels(grouping, writer) for grouping in design.groupings],
         "size": int(design.size),
         "names": design.names,
         "shift": writer.value(design.shift),
