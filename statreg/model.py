@@ -14,6 +14,7 @@ from statreg import checks, limits
 from statreg.data.frame import Dataset
 from statreg.data.partitions import as_table
 from statreg.design.build import WEIGHTS, build
+from statreg.design.layout import Design
 from statreg.errors import InputError, TooFewRowsError, check_choice, warn
 from statreg.families import as_family
 from statreg.formula.caller import Functions, Scope, by_name, caller_scope
@@ -127,6 +128,7 @@ def fit_spec(spec: FitSpec, table: Dataset, required: Sequence[str] = ()) -> Fit
         required=(*spec.cov.columns, *required),
         drop_missing=spec.missing == "drop",
     )
+    _check_grouped(rows.design)
     checks.check_response(rows.design.response, family)
     groups = assign(rows.design, spec.prior)
     rows = coded_for(groups, rows)
@@ -148,6 +150,13 @@ def fit_spec(spec: FitSpec, table: Dataset, required: Sequence[str] = ()) -> Fit
     return Fit(
         replace(spec, scope=design.learnt.scope), design, estimate, row_counts, groups, paths
     )
+
+
+def _check_grouped(design: Design) -> None:
+    if design.random:
+        raise InputError("random effects, as in (1 | g), are not supported.")
+    if design.absorbed_terms:
+        raise InputError("absorbed factors, as in y ~ x | g, are not supported. Add + C(g).")
 
 
 def _check_interactions(spec: FitSpec, table: Dataset) -> None:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from statreg.linalg import EPSILON, Array, PerRow
+from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.hessian import CrossProducts, hessian_of
 from statreg.linalg.matrix import Matrix
 from statreg.linalg.threads import MOST_NARROW, in_threads
@@ -28,6 +29,8 @@ class Block(NamedTuple):
     start: int
     # The columns before their shift, and what rounding took from them; see `Source.sum`.
     exact: Any = None
+    # The columns of each random or absorbed term.
+    groups: tuple[GroupedColumns, ...] = ()
 
     @property
     def span(self) -> slice:
@@ -51,7 +54,12 @@ class Block(NamedTuple):
 
     def take(self, positions: Array) -> Block:
         w, offset = at(self.w, positions), at(self.offset, positions)
-        return Block(self.X.rows(positions), self.y[positions], w, offset, self.start)
+        groups = tuple(
+            GroupedColumns(z.codes[positions], z.levels, at(z.values, (slice(None), positions)))
+            for z in self.groups
+        )
+        X, y = self.X.rows(positions), self.y[positions]
+        return Block(X, y, w, offset, self.start, groups=groups)
 
 
 def at(values: Any, positions: Any) -> Any:
