@@ -19,6 +19,8 @@ _ITERATIVE_ROUGH, _ITERATIVE_EXACT = 150, 1000
 # The steps of an iterative method if a factorisation can take over, and if it cannot.
 _TRIAL_STEPS, _MOST_STEPS = 500, 5000
 _MOST_ROUNDS = 100
+# Each free column that first-order steps solve for exactly costs them one more product.
+_MOST_PROFILED = 10
 # A working set takes the columns within this share of their bound, and at least this many at once.
 NEAR_BOUND, LEAST_ADDED = 0.9, 20
 # Added to the diagonal of unit columns, so that a direction with no curvature has a finite step.
@@ -223,13 +225,28 @@ def _proximal(
     most: int,
 ) -> tuple[Array, bool]:
     """Accelerated proximal gradient steps (FISTA), with restarts, on the unit columns."""
-    point, slope = start, gradient
+
+    def times(values: Array) -> Array:
+        return hessian.times(values / norms) / norms
+
+    # The first few free columns are solved for at every step. The intercept leans on all the
+    # other columns, and would otherwise set a short step for them.
+    free = np.flatnonzero(penalty.free)[:_MOST_PROFILED]
+    crossed = np.array([times(np.eye(1, len(start), at)[0]) for at in free]).reshape(-1, len(start))
+    inverse = np.linalg.pinv(crossed[:, free], hermitian=True)
+
+    def profiled(coef: Array, slope: Array) -> tuple[Array, Array]:
+        step, coef = inverse @ slope[free], coef.copy()
+        coef[free] += step
+        return coef, slope - step @ crossed
+
+    point, slope = profiled(start, gradient)
     ahead, slope_ahead, momentum, curvature = point, slope, 0, 1.0
     for count in range(most):
         target = curvature * ahead + slope_ahead
         new = (target - np.clip(target, -penalty.l1, penalty.l1)) / (curvature + penalty.l2)
-        new_slope = gradient - hessian.times((new - start) / norms) / norms
         move = new - ahead
+        new, new_slope = profiled(new, gradient - times(new - start))
         # Backtracking: the curvature along the move must be within the bound that was assumed.
         bound = curvature * (move @ move) * (1 + 1e-9) + tolerance**2 / 100
         if move @ (slope_ahead - new_slope) > bound:
