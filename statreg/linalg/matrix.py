@@ -128,10 +128,19 @@ class Matrix:
         """Each row times its factor."""
         sparse = self.sparse
         if sparse is not None:
+            sparse = sparse.tocsr()
             factors = np.repeat(by_row, np.diff(sparse.indptr)) if np.ndim(by_row) else by_row
             entries = (sparse.data * factors, sparse.indices, sparse.indptr)
             sparse = sp.csr_array(entries, shape=sparse.shape)
         return Matrix(self.dense * by_row, sparse, self.is_sparse)
+
+    def by_columns(self) -> Matrix:
+        """This matrix as CSC, from which `columns` copies ten times as fast.
+
+        It serves for products alone, until `scaled` makes it CSR again.
+        """
+        sparse = None if self.sparse is None else self.sparse.tocsc()
+        return Matrix(self.dense, sparse, self.is_sparse)
 
     def scaled_columns(self, by_column: Array) -> Matrix:
         """Each column times its factor."""

@@ -109,13 +109,15 @@ def _quadratic_paths(rows: Source, family: Family, folds: Folds, start: Array) -
         return tuple((p.cross_products(centre, wide), total(p.w, len(p.y))) for p in parts)
 
     whole, (tests, weights) = rows.cross_products, zip(*rows.sum(by_fold), strict=True)
+    # Every step of every path takes a working set of columns from this one copy.
+    columns = rows.whole().X.by_columns() if wide else None
 
     def train(k: int) -> CrossProducts:
         test = tests[k]
-        if not wide:
+        if columns is None:
             return training_cross_products(rows, test) or reduce(add, tests[:k] + tests[k + 1 :])
         block = rows.whole()
-        hessian = ImplicitHessian(block.X, block.w * (folds.of(block.span) != k))
+        hessian = ImplicitHessian(columns, block.w * (folds.of(block.span) != k))
         return CrossProducts(hessian, whole.gradient - test.gradient, whole.total - test.total)
 
     paths = [_QuadraticPath(rows, train(k), t, start) for k, t in enumerate(tests)]

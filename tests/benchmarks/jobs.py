@@ -11,6 +11,7 @@ import pandas as pd
 import statsmodels.formula.api as smf
 from glum import GeneralizedLinearRegressor
 from harness import Job, Peer, R
+from memory import corpus
 from scipy.special import expit
 from sklearn import linear_model as sk
 from sklearn.feature_extraction.text import CountVectorizer
@@ -270,6 +271,21 @@ def text(rng):
         )
 
 
+def documents(rng):
+    """Our time includes finding the words, and glmnet's does not."""
+    df = corpus(rng)
+    setup = """words <- strsplit(d$text, " "); doParallel::registerDoParallel(cores = 2)
+    X <- sparseMatrix(rep(seq_along(words), lengths(words)), as.integer(factor(unlist(words)))) * 1
+    X <- X[, colSums(X) > 1]"""
+    glmnet = R("glmnet", "min(cv.glmnet(X, d$y, parallel = TRUE)$cvm)", setup)
+    yield Job(
+        "lasso by 10-fold CV, 100,000 documents",
+        lambda: [sr.fit("y ~ words(text)", df, prior="lasso").path.score.min()],
+        [Peer("sparse `cv.glmnet`", glmnet, 2, 0.03)],
+        df,
+    )
+
+
 def script(rng):
     path = Path(__file__).resolve().parents[2] / "datasets" / "penguins.csv"
     arguments = f"'body_mass_g ~ flipper_length_mm + species', pd.read_csv({str(path)!r})"
@@ -300,5 +316,6 @@ JOBS = [
     degrees,
     smooth,
     text,
+    documents,
     script,
 ]

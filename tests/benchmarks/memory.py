@@ -1,6 +1,5 @@
 """Peak memory: `python tests/benchmarks/memory.py`."""
 
-import resource
 import sys
 import time
 import tracemalloc
@@ -21,7 +20,7 @@ def tall(rng):
     print(f"1M × 20: {extra / 1e6:.1f} MB extra, {extra / size:.1%} of the data")
 
 
-def documents(rng, count=100_000, vocabulary=50_000, length=40):
+def corpus(rng, count=100_000, vocabulary=50_000, length=40):
     """Words with Zipf's frequencies, a few thousand of which matter."""
     chances = 1 / (np.arange(vocabulary) + 10)
     words = rng.choice(vocabulary, (count, length), p=chances / chances.sum())
@@ -29,6 +28,13 @@ def documents(rng, count=100_000, vocabulary=50_000, length=40):
     effects = rng.normal(size=vocabulary) * (rng.random(vocabulary) < 0.05)
     df = pd.DataFrame({"text": [" ".join(row) for row in names[words]]})
     df["y"] = effects[words].sum(axis=1) + rng.normal(size=count)
+    return df
+
+
+def documents(rng):
+    import resource  # not on Windows, where `corpus` is still of use
+
+    df = corpus(rng)
     for prior in ("ridge", "lasso"):
         start = time.perf_counter()
         fit = sr.fit("y ~ words(text)", df, prior=prior)
@@ -36,7 +42,7 @@ def documents(rng, count=100_000, vocabulary=50_000, length=40):
         unit = 1 if sys.platform == "darwin" else 1024
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
         print(
-            f"{count:,} documents, {len(fit.params) - 1:,} words, {prior}: "
+            f"{len(df):,} documents, {len(fit.params) - 1:,} words, {prior}: "
             f"{time.perf_counter() - start:.0f} s, peak of the process {peak / 1e9:.2f} GB"
         )
 
