@@ -56,7 +56,8 @@ class CrossValidation:
     def __repr__(self) -> str:
         rows = counted(int(self.losses.count()), "row")
         figures = f"{format_number(self.error)} (SE {format_number(self.se, 3)})"
-        head = f"{self.method.capitalize()} cross-validation on {rows}: {self._title} {figures}"
+        method = self.method[0].upper() + self.method[1:]
+        head = f"{method} cross-validation on {rows}: {self._title} {figures}"
         return "\n".join([head, *self.notes])
 
 
@@ -76,7 +77,9 @@ def cross_validate(
         `"loo"` leaves out one row at a time, and holds the basis and the penalty as fitted. For
         least squares and ridge it is exact with no refit: yᵢ − ŷ₋ᵢ = rᵢ / (1 − hᵢ).
     groups
-        A column name, Series or array. Rows of one group stay in one fold.
+        A column name, Series or array. Rows of one group stay in one fold. By default the fit's
+        own clusters or random effects are the groups, and under `HAC` the folds are blocks of
+        consecutive rows. `False` takes the rows as independent.
     seed
         Sets the shuffle.
     loss
@@ -93,7 +96,8 @@ def cross_validate(
     Leave-one-out cross-validation on 200 rows: mean squared error 0.09... (SE 0.0...)
     """
     rows = rows_in_memory(fit, "cross_validate")
-    loss, splits = as_loss(loss, [fit.family]), as_folds(rows, folds, groups, seed)
+    loss = as_loss(loss, [fit.family])
+    splits = as_folds([(rows, fit.dependence)], folds, groups, seed)
     scores = held_out(fit, splits, loss)
     gaps = scores.gaps()
     if not splits.is_loo and not scores.scored.any():
@@ -111,9 +115,8 @@ def cross_validate(
     by_row = (scores.predictions, scores.losses, splits.labels)
     predictions, losses, labels = (pd.Series(values, rows.index) for values in by_row)
     unscored = rows.index[scores.unscored]
-    return CrossValidation(
-        error, se, loss.name, splits.name, predictions, losses, labels, unscored, notes, loss.title
-    )
+    figures = error, se, loss.name, splits.method
+    return CrossValidation(*figures, predictions, losses, labels, unscored, notes, loss.title)
 
 
 def held_out(fit: Fit, folds: Folds, loss: Loss) -> Scores:
@@ -139,7 +142,7 @@ def _by_folds(fit: Fit, folds: Folds, loss: Loss) -> Scores:
         unseen[test] |= here.rows
         levels += here.levels
         try:
-            refit = refitter.predict(train, test, loss, on_rest=not folds.pairs)
+            refit = refitter.predict(train, test, loss, on_rest=folds.train_on_the_rest)
         except UnfittableError as error:
             cause = f"a training fold cannot be fitted, as {error}"
             # A rare level that leaves a factor with one is no fault of the model's.

@@ -15,6 +15,7 @@ from statreg.data.partitions import refuse_dask
 from statreg.errors import InputError, check_count, listing, warn
 from statreg.families import Gaussian
 from statreg.formula.caller import Functions, caller_scope
+from statreg.inference.covariance import Cluster
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
 from statreg.model import fit_spec, prepare
@@ -25,13 +26,16 @@ from statreg.selection.losses import LOSSES
 from statreg.selection.refit import Refitter
 from statreg.selection.scores import predict_and_score, refuse_whole_columns
 from statreg.spec import FitSpec
-from statreg.tuning.folds import FOLDS
+from statreg.tuning.dependence import Dependence
+from statreg.tuning.folds import FOLDS, Splitting
 from statreg.tuning.groups import assign
 
 _SQUARED = LOSSES["squared"]
 _AVERAGED = ["train_error", "test_error", "approximation", "total"]
 # The default sizes: how many, and the largest as a share of the rows, which leaves some to test.
 _SIZES, _LARGEST_SHARE = 8, 0.8
+# The column that tells which row of the population a sample's row is.
+_ORIGIN = "the row drawn"
 
 
 def learning_curve(
@@ -42,6 +46,7 @@ def learning_curve(
     family: Any = "gaussian",
     prior: Any = None,
     weights: Any = None,
+    cov: Any = "classical",
     repeats: int = 20,
     seed: int = 0,
     functions: Functions = None,
@@ -56,18 +61,19 @@ def learning_curve(
 
     Parameters
     ----------
-    formula, data, family, prior, weights, functions
-        As in `sr.fit`.
+    formula, data, family, prior, weights, cov, functions
+        As in `sr.fit`. Clusters and the groups of random effects are drawn whole, and under `HAC`
+        runs of consecutive rows are.
     sizes
         Numbers of training rows. By default, up to eight, as far as 80% of the rows.
     repeats, seed
-        How many samples of each size are drawn, without replacement, and their seed.
+        How many samples of each size are drawn, with replacement, and their seed.
 
     Returns
     -------
     DataFrame
         A row for each `size`, with mean squared errors: `train_error` on the sample, `test_error`
-        on the other rows, `structural`, `approximation`, and `total` on the population. Then
+        on the rows not drawn, `structural`, `approximation`, and `total` on the population. Then
         `train_se`, `test_se`, `approximation_se` and `total_se`, and the `repeats` behind them.
 
     Examples
@@ -79,7 +85,7 @@ def learning_curve(
     """
     repeats, seed = check_count("repeats", repeats), check_count("seed", seed, 0)
     spec, table = prepare(
-        formula, data, caller_scope(), family, prior, weights, functions=functions
+        formula, data, caller_scope(), family, prior, weights, cov, functions=functions
     )
     if not table.in_memory:
         refuse_dask("learning_curve")
@@ -90,7 +96,7 @@ def learning_curve(
     for at, repeat in progress([*product(range(len(counts)), range(repeats))], "Sampling"):
         # A size's samples do not depend on which other sizes were asked for.
         random = np.random.default_rng([seed, counts[at], repeat])
-        chosen = np.sort(random.choice(population.rows.n, counts[at], replace=False))
+        chosen = population.sample(counts[at], random)
         try:
             draws[at, repeat] = population.errors(chosen)
         except InputError as error:
@@ -117,6 +123,12 @@ class _Population:
         is_flat = all(group.prior.lam == 0 for group in assign(rows.design, spec.prior))
         # Knots that moved with the sample would change the class that w* is the best of.
         fixed = partial(Estimate.of, family=family) if is_flat else None
+        self.splitting = Splitting.of([(rows, Dependence.of(spec.cov, rows.design))])
+        if spec.prior is not None and not is_flat and self.splitting.by_rows:
+            # A row that is drawn twice must not train the fold that tests it, or λ falls to 0.
+            origin = np.arange(len(rows.frame))
+            rows = rows.with_frame(rows.frame.with_column(_ORIGIN, origin))
+            spec = replace(spec, cov=Cluster(_ORIGIN))
         self.refitter = Refitter(spec, rows, fixed)
         # The smallest sample that leaves residuals, or else has a row for each fold of tuning.
         self.least = rows.p + 2 if is_flat else FOLDS
@@ -124,11 +136,30 @@ class _Population:
         self.target, losses = predict_and_score(best, rows, _SQUARED)
         self.structural = float(losses.sum() / self.w.sum())
 
+    def sample(self, size: int, random: np.random.Generator) -> Array:
+        """Draw with replacement: without, a large sample would be the population itself."""
+        n, units = self.rows.n, self.splitting.units
+        if self.splitting.by_rows:
+            return np.sort(random.integers(n, size=size))
+        if not units:
+            # The circular block bootstrap (Politis and Romano 1992).
+            run = Dependence.run_length(n)
+            starts = random.integers(n, size=-(-size // run))
+            return np.add.outer(starts, np.arange(run)).ravel()[:size] % n
+        sizes = np.bincount(units[0].codes)
+        drawn = random.integers(len(sizes), size=-(-size // sizes.min()))
+        drawn = drawn[: np.searchsorted(np.cumsum(sizes[drawn]), size) + 1]
+        # Each group's rows are shuffled, since the last group is cut short.
+        members = np.split(np.lexsort((random.random(n), units[0].codes)), np.cumsum(sizes))
+        return np.sort(np.concatenate([members[group] for group in drawn])[:size])
+
     def errors(self, chosen: Array) -> list[float]:
         """`_AVERAGED` for one sample. The last two are NaN unless it can predict every row."""
         predictions = self.refitter.predict(chosen, None, _SQUARED).predictions
         rest = ~np.isnan(predictions)
         rest[chosen] = False
+        for units in self.splitting.units[:1]:
+            rest &= ~np.isin(units.codes, units.codes[chosen])
         with np.errstate(over="ignore"):
             losses = np.square(self.rows.y - predictions)
             distances = np.square(predictions - self.target)

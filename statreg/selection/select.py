@@ -30,7 +30,8 @@ from statreg.selection.cross_validation import held_out
 from statreg.selection.loo import column_keys, score_nested
 from statreg.selection.losses import MIXED_MEASURES, Loss, as_loss, mixes_measures
 from statreg.selection.scores import Scores, comparable_rows, on_frame, training_error
-from statreg.tuning.folds import Folds, as_folds
+from statreg.tuning.dependence import Dependence
+from statreg.tuning.folds import Folds, are_by_rows, as_folds
 
 _LIKELIHOODS = ("aic", "bic", "evidence")
 # Scores this close are a tie, which the simpler model wins.
@@ -202,12 +203,13 @@ def _folds(
     alive: list[Candidate], criterion: str | None, folds: Any, groups: Any, seed: int
 ) -> Folds | None:
     """The folds. Beside a likelihood's criterion, only those that cost next to nothing."""
-    is_free = groups is None and all(candidate.has_closed_form for candidate in alive)
+    declared = [(c.rows, Dependence.of(c.spec.cov, c.rows.design)) for c in alive]
+    is_free = all(c.has_closed_form for c in alive) and are_by_rows(declared, groups)
     if criterion in _LIKELIHOODS and not is_free:
         return None
     if criterion == "loo" or (is_free and folds is None and criterion not in ("kfold", "cv")):
         folds = "loo"
-    return as_folds(alive[0].rows, folds, groups, seed)
+    return as_folds(declared, folds, groups, seed)
 
 
 def _in_memory(data: Any) -> Frame:
@@ -230,7 +232,7 @@ class _Scorer:
     def method(self) -> str:
         if self.criterion in _LIKELIHOODS:
             return "the log evidence" if self.criterion == "evidence" else self.criterion.upper()
-        return f"{self.folds.name if self.folds else 'validation'} {self.loss.title}"
+        return f"{self.folds.method if self.folds else 'validation'} {self.loss.title}"
 
     def fitted(self, candidate: Candidate) -> Fit:
         return fit_spec(candidate.spec, self.frame, self.required)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,12 @@ import pandas as pd
 
 from statreg.data.columns import Labels
 from statreg.design.rows import Rows
+from statreg.design.source import ModelRows
 from statreg.errors import InputError, check_count, counted
 from statreg.linalg import Array
 from statreg.linalg.blocks import Source, mixed
 from statreg.linalg.hessian import CrossProducts
+from statreg.tuning.dependence import Dependence, Units, has_own_effects, outermost
 
 FOLDS = 10
 _LEAVE_ONE_OUT = "leave-one-out"
@@ -35,10 +37,26 @@ class Folds:
     groups: Array | None = None
     # The (train, test) pairs, unless each fold trains on all the rows that it does not test.
     pairs: Sequence[tuple[Array, Array]] = ()
+    # Under crossed groupings, a row for each fold: the mask of the folds that it trains on.
+    apart: Array | None = None
+    # What the model's declared dependence made of the folds, such as "by firm".
+    reason: str = ""
 
     @property
     def is_loo(self) -> bool:
         return self.name == _LEAVE_ONE_OUT
+
+    @property
+    def method(self) -> str:
+        return f"{self.name} ({self.reason})" if self.reason else self.name
+
+    @property
+    def train_on_the_rest(self) -> bool:
+        return not self.pairs and self.apart is None
+
+    def training_folds(self, k: int) -> Array:
+        """The mask of the folds whose rows fold k trains on."""
+        return np.arange(self.count) != k if self.apart is None else self.apart[k]
 
     def of(self, span: slice) -> Array:
         """The fold that tests each row in a span."""
@@ -53,8 +71,8 @@ class Folds:
         """A fold's training rows and test rows."""
         if self.pairs:
             return self.pairs[k]
-        tested = self.of(slice(0, self.n)) == k
-        return np.flatnonzero(~tested), np.flatnonzero(tested)
+        labels = self.of(slice(0, self.n))
+        return np.flatnonzero(self.training_folds(k)[labels]), np.flatnonzero(labels == k)
 
 
 def training_cross_products(rows: Source, test: CrossProducts) -> CrossProducts | None:
@@ -68,24 +86,90 @@ def training_cross_products(rows: Source, test: CrossProducts) -> CrossProducts 
     return None
 
 
-def tuning_folds(n: int, count: int = FOLDS) -> Folds:
-    """The folds by which a strength is learnt. They need no seed."""
-    if n < 3:
-        raise InputError("cross-validation needs at least 3 rows. Give the prior's lam.")
-    count = min(count, n)
-    return Folds(f"{count}-fold", n, count)
+@dataclass(frozen=True, eq=False)
+class Splitting:
+    """What the folds of some models' `n` rows must keep together."""
+
+    n: int
+    # The groups that can be held out; two groupings if they are crossed.
+    units: Sequence[Units] = ()
+    is_serial: bool = False
+    # Groups in which a model has effects of its own: it predicts new rows of these, not new groups.
+    within: Sequence[Units] = ()
+
+    @classmethod
+    def of(cls, models: Sequence[tuple[ModelRows, Dependence]]) -> Splitting:
+        """For models of the same rows, what any one of them declares."""
+        found = [units for rows, declared in models for units in declared.units(rows)]
+        found = list({units.name: units for units in found}.values())
+        fixed = [any(has_own_effects(rows, units) for rows, _ in models) for units in found]
+        free = [units for units, is_fixed in zip(found, fixed, strict=True) if not is_fixed]
+        within = [units for units, is_fixed in zip(found, fixed, strict=True) if is_fixed]
+        is_serial = any(declared.is_serial for _, declared in models)
+        return cls(models[0][0].n, outermost(free)[:2], is_serial, outermost(within))
+
+    @property
+    def by_rows(self) -> bool:
+        return not (self.units or self.is_serial)
+
+    @property
+    def groups(self) -> Array | None:
+        """Each row's independent unit, for standard errors: its group, or its run of a series."""
+        if self.units or self.within:
+            return (self.units or self.within)[0].codes
+        return np.arange(self.n) // Dependence.run_length(self.n) if self.is_serial else None
+
+    def for_tuning(self, leave_one_out: bool = False) -> Folds:
+        """The folds by which a strength is learnt. They need no seed."""
+        if self.n < 3:
+            raise InputError("cross-validation needs at least 3 rows. Give the prior's lam.")
+        if not self.by_rows:
+            return self.folds("loo" if leave_one_out and len(self.units) < 2 else None, 0)
+        count = self.n if leave_one_out else min(FOLDS, self.n)
+        return Folds(f"{count}-fold", self.n, count)
+
+    def folds(self, count: Any, seed: int) -> Folds:
+        """`count` is a number, "loo", or None for the default."""
+        names = " and ".join(units.name for units in self.units or self.within)
+        if len(self.units) > 1:
+            return replace(_crossed(self.units, count, seed), reason=f"by {names}")
+        if self.units:
+            found = _dealt(self.n, count, self.groups, seed)
+            return replace(found, reason=f"by {names}")
+        if not self.is_serial:
+            found = _dealt(self.n, count, None, seed)
+            return replace(found, groups=self.groups, reason=names and f"within {names}")
+        if count == "loo":
+            runs = np.arange(self.n) // Dependence.run_length(self.n)
+            return _labelled("leave-one-block-out", runs, self.groups)
+        count = _count(count, self.n, "row")
+        blocks = np.arange(self.n) * count // self.n
+        return Folds(f"{count}-fold", self.n, count, blocks, self.groups, reason="in blocks")
 
 
-def as_folds(rows: Rows, folds: Any, groups: Any, seed: int) -> Folds:
-    """Explicit folds and groups refer to the data's rows, including those that were dropped."""
-    seed = check_count("seed", seed, 0)
-    codes = None if groups is None else _codes(rows, "groups", groups)
-    if isinstance(folds, str) and folds == "loo":
-        if codes is None:
-            return _labelled(_LEAVE_ONE_OUT, np.arange(rows.n), None)
-        return _labelled("leave-one-group-out", codes, codes)
-    if folds is None or isinstance(folds, int | float | np.number):
-        return _shuffled(rows.n, folds, codes, seed)
+def as_folds(
+    models: Sequence[tuple[Rows, Dependence]], folds: Any, groups: Any, seed: int
+) -> Folds:
+    """The folds of models of the same rows. With no `groups`, they follow what those declare.
+
+    Explicit folds and groups refer to the data's rows, including those that were dropped.
+    """
+    rows, seed = models[0][0], check_count("seed", seed, 0)
+    declared = Splitting.of(models) if groups is None else Splitting(rows.n)
+    codes = None if groups is None or groups is False else _codes(rows, "groups", groups)
+    is_loo = isinstance(folds, str) and folds == "loo"
+    if is_loo or folds is None or isinstance(folds, int | float | np.number):
+        return declared.folds(folds, seed) if codes is None else _dealt(rows.n, folds, codes, seed)
+    found = _given(rows, folds, codes)
+    return replace(found, groups=declared.groups) if codes is None else found
+
+
+def are_by_rows(models: Sequence[tuple[Rows, Dependence]], groups: Any) -> bool:
+    """Whether `as_folds` may part any two rows."""
+    return groups is False or (groups is None and Splitting.of(models).by_rows)
+
+
+def _given(rows: Rows, folds: Any, codes: Array | None) -> Folds:
     if isinstance(folds, str) and folds not in (*rows.frame.names, *rows.frame.index_names):
         raise InputError(
             "folds must be a count, 'loo', a column or array of fold labels, (train, test) pairs "
@@ -120,12 +204,22 @@ def _codes(rows: Rows, name: str, setting: Any) -> Array:
     return codes
 
 
-def _shuffled(n: int, folds: Any, groups: Array | None, seed: int) -> Folds:
-    units = n if groups is None else int(groups.max()) + 1
+def _count(folds: Any, units: int, noun: str) -> int:
     count = check_count("folds", max(min(FOLDS, units), 2) if folds is None else folds, 2)
     if count > units:
-        have = counted(units, "row" if groups is None else "group")
+        have = counted(units, noun)
         raise InputError(f"{count:,} folds cannot be made from {have}. Use fewer folds.")
+    return count
+
+
+def _dealt(n: int, folds: Any, groups: Array | None, seed: int) -> Folds:
+    """Rows, or else whole groups, shuffled into a count of folds or left out one at a time."""
+    if folds == "loo":
+        if groups is None:
+            return _labelled(_LEAVE_ONE_OUT, np.arange(n), None)
+        return _labelled("leave-one-group-out", groups, groups)
+    units = n if groups is None else int(groups.max()) + 1
+    count = _count(folds, units, "row" if groups is None else "group")
     order = np.random.default_rng(seed).permutation(units)
     if groups is None:
         return _labelled(f"{count}-fold", order % count, None)
@@ -136,6 +230,30 @@ def _shuffled(n: int, folds: Any, groups: Array | None, seed: int) -> Folds:
         fold[group] = filled.argmin()
         filled[fold[group]] += sizes[group]
     return _labelled(f"grouped {count}-fold", fold[groups], groups)
+
+
+def _crossed(crossed: Sequence[Units], folds: Any, seed: int) -> Folds:
+    """Each of two groupings is dealt into √folds parts, and each fold tests one pair of parts.
+
+    It trains on the rows that share neither (bi-cross-validation; Owen and Perry 2009).
+    """
+    names = " and ".join(units.name for units in crossed)
+    if folds == "loo":
+        raise InputError(
+            f"{names} are crossed, so there is no one group to leave out. Give folds a count, or "
+            "name one grouping with groups=."
+        )
+    side = max(round(check_count("folds", FOLDS if folds is None else folds, 2) ** 0.5), 2)
+    first, second = (
+        _dealt(len(u.codes), min(side, u.count), u.codes, seed).of(slice(None)) for u in crossed
+    )
+    cells, labels = np.unique(first * side + second, return_inverse=True)
+    across, down = np.divmod(cells, side)
+    apart = (across[:, None] != across) & (down[:, None] != down)
+    if not apart.any(axis=1).all():
+        # The groups overlap too little to be held out together, and the coarser ones must do.
+        return _dealt(len(labels), min(side**2, crossed[0].count), crossed[0].codes, seed)
+    return replace(_labelled(f"crossed {len(cells)}-fold", labels, crossed[0].codes), apart=apart)
 
 
 def _from_splitter(rows: Rows, splitter: Any, groups: Array | None) -> list[Any]:

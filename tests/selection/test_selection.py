@@ -234,8 +234,8 @@ def test_learning_curve_follows_theory():
     assert abs(row.train_error - row.structural * 36 / 40) < 3 * row.train_se
     # For Gaussian columns, the excess error is σ² (1/n + (1 + 1/n) d / (n − d − 2)).
     assert abs(row.approximation - (1 / 40 + 41 / 40 * 3 / 35)) < 3 * row.approximation_se
-    assert_close(row.total, (40 * row.train_error + 1960 * row.test_error) / 2000)
-    assert np.isnan(whole.test_error) and whole.approximation < 1e-25
+    assert abs(row.total - row.test_error) < row.test_se
+    assert abs(whole.approximation - 4 / 2000) < 3 * whole.approximation_se
 
 
 def test_samples_too_small_to_predict_are_reported(data):

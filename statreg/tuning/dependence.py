@@ -1,0 +1,111 @@
+"""Which rows a model says are not independent. It sets every fold and every resample."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import isqrt
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from statreg.design.layout import Design
+from statreg.design.rows import Rows
+from statreg.design.source import ModelRows
+from statreg.linalg import Array
+
+# The data's columns whose combinations of values are the groups.
+Grouping = tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """The groups of one grouping. Each row has a code below `count`, in order of appearance."""
+
+    name: str
+    codes: Array
+    count: int
+
+    @classmethod
+    def of(cls, rows: ModelRows, grouping: Grouping) -> Units:
+        codes = np.zeros(1, np.int64)
+        for column in grouping:
+            own, count = _codes(rows, column)
+            codes, distinct = pd.factorize(codes * count + own)
+        return cls(":".join(grouping), codes, len(distinct))
+
+    def nest(self, inner: Array) -> bool:
+        """Whether each of the `inner` codes lies within one of these groups."""
+        home = np.empty(int(inner.max()) + 1, self.codes.dtype)
+        home[inner] = self.codes
+        return bool((home[inner] == self.codes).all())
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """What `Cluster`, `HAC` and random effects declare. It is false if the rows are independent."""
+
+    clusters: tuple[Grouping, ...] = ()
+    random: tuple[Grouping, ...] = ()
+    # Neighbouring rows are correlated.
+    is_serial: bool = False
+
+    @classmethod
+    def of(cls, cov: Any, design: Design) -> Dependence:
+        return cls(tuple((column,) for column in cov.columns), (), cov.is_serial)
+
+    @classmethod
+    def of_all(cls, parts: Sequence[Dependence]) -> Dependence:
+        """What any of several models of the same rows declares."""
+        clusters = dict.fromkeys(grouping for part in parts for grouping in part.clusters)
+        random = dict.fromkeys(grouping for part in parts for grouping in part.random)
+        return cls(tuple(clusters), tuple(random), any(part.is_serial for part in parts))
+
+    def __bool__(self) -> bool:
+        return self.is_serial or bool(self.groupings)
+
+    @property
+    def groupings(self) -> tuple[Grouping, ...]:
+        return tuple(dict.fromkeys((*self.clusters, *self.random)))
+
+    def units(self, rows: ModelRows) -> list[Units]:
+        return [Units.of(rows, grouping) for grouping in self.groupings]
+
+    def outermost(self, rows: ModelRows) -> list[Units]:
+        """The groupings that no other nests, fewest groups first. Two or more are crossed."""
+        return outermost(self.units(rows))
+
+    @staticmethod
+    def run_length(n: int) -> int:
+        """⌈√n⌉: runs of a series that are this long are nearly independent, and still many."""
+        return isqrt(n - 1) + 1
+
+
+def outermost(groupings: Sequence[Units]) -> list[Units]:
+    found: list[Units] = []
+    for units in sorted(groupings, key=lambda units: units.count):
+        if units.count > 1 and not any(outer.nest(units.codes) for outer in found):
+            found.append(units)
+    return found
+
+
+def has_own_effects(rows: ModelRows, units: Units) -> bool:
+    """Whether a factor of the model is nested in the groups: it cannot predict a new one."""
+    for place, variable in enumerate(rows.design.variables):
+        if len(variable.levels or ()) >= units.count:
+            if isinstance(rows, Rows):
+                codes = rows.inputs_of(place)[0]
+            else:
+                codes = Units.of(rows, variable.columns).codes
+            if units.nest(codes):
+                return True
+    return False
+
+
+def _codes(rows: ModelRows, column: str) -> tuple[Array, int]:
+    if isinstance(rows, Rows):
+        return rows.clusters((column,))
+    hashes = np.concatenate(rows.sum_with_clusters(column, lambda _, keys: [keys]))
+    codes, distinct = pd.factorize(hashes)
+    return codes, len(distinct)
