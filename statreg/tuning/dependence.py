@@ -16,7 +16,7 @@ from statreg.design.source import ModelRows
 from statreg.linalg import Array
 
 # The data's columns whose combinations of values are the groups.
-Grouping = tuple[str, ...]
+Columns = tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,11 @@ class Units:
     count: int
 
     @classmethod
-    def of(cls, rows: ModelRows, grouping: Grouping) -> Units:
+    def of(cls, rows: ModelRows, grouping: Columns) -> Units:
+        for term in rows.design.grouped:
+            if term.columns == grouping and isinstance(rows, Rows):
+                codes, distinct = pd.factorize(rows.grouped(term).codes)
+                return cls(term.label, codes, len(distinct))
         codes = np.zeros(1, np.int64)
         for column in grouping:
             own, count = _codes(rows, column)
@@ -46,27 +50,21 @@ class Units:
 class Dependence:
     """What `Cluster`, `HAC` and random effects declare. It is false if the rows are independent."""
 
-    clusters: tuple[Grouping, ...] = ()
-    random: tuple[Grouping, ...] = ()
+    clusters: tuple[Columns, ...] = ()
+    random: tuple[Columns, ...] = ()
     # Neighbouring rows are correlated.
     is_serial: bool = False
 
     @classmethod
     def of(cls, cov: Any, design: Design) -> Dependence:
-        return cls(tuple((column,) for column in cov.columns), (), cov.is_serial)
-
-    @classmethod
-    def of_all(cls, parts: Sequence[Dependence]) -> Dependence:
-        """What any of several models of the same rows declares."""
-        clusters = dict.fromkeys(grouping for part in parts for grouping in part.clusters)
-        random = dict.fromkeys(grouping for part in parts for grouping in part.random)
-        return cls(tuple(clusters), tuple(random), any(part.is_serial for part in parts))
+        random = dict.fromkeys(term.columns for term in design.grouped if term.is_random)
+        return cls(tuple((column,) for column in cov.columns), tuple(random), cov.is_serial)
 
     def __bool__(self) -> bool:
         return self.is_serial or bool(self.groupings)
 
     @property
-    def groupings(self) -> tuple[Grouping, ...]:
+    def groupings(self) -> tuple[Columns, ...]:
         return tuple(dict.fromkeys((*self.clusters, *self.random)))
 
     def units(self, rows: ModelRows) -> list[Units]:
@@ -100,7 +98,8 @@ def has_own_effects(rows: ModelRows, units: Units) -> bool:
                 codes = Units.of(rows, variable.columns).codes
             if units.nest(codes):
                 return True
-    return False
+    absorbed = (term for term in rows.design.absorbed_terms if len(term.levels) >= units.count)
+    return any(units.nest(Units.of(rows, term.columns).codes) for term in absorbed)
 
 
 def _codes(rows: ModelRows, column: str) -> tuple[Array, int]:
