@@ -24,6 +24,7 @@ from statreg.linalg import Array
 from statreg.linalg.factored import Factored
 from statreg.priors import Flat, Prior, TermPriors
 from statreg.spec import FitSpec, with_clusters
+from statreg.tuning.dependence import Dependence
 from statreg.tuning.groups import Group
 from statreg.tuning.path import Path
 
@@ -95,6 +96,10 @@ class FittedModel:
             scores = pd.DataFrame(dict(zip(own, (term, *path[1:4]), strict=True)))
             frames.append(scores.join(pd.DataFrame(self.estimate.raw(path.coefs), columns=names)))
         return pd.concat(frames, ignore_index=True) if frames else None
+
+    @property
+    def dependence(self) -> Dependence:
+        return Dependence.of(self.spec.cov, self.design)
 
     # Coefficients
 
@@ -367,7 +372,8 @@ class FittedModel:
     @cached_property
     def predictor(self) -> prediction.Predictor:
         known = (self.saved.ranges, self.saved.held_out_noise) if self.saved else ()
-        return prediction.Predictor(self.design, self.estimate, self.spec.weights, *known)
+        model = self.design, self.estimate, self.spec.weights, self.dependence
+        return prediction.Predictor(*model, *known)
 
     def predict(self, new: Any = None) -> pd.Series:
         """One prediction for each row of `new`, on the response's scale, with `new`'s index.

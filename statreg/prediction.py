@@ -25,7 +25,9 @@ from statreg.inference.estimate import Estimate
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, at
 from statreg.linalg.matrix import Matrix
+from statreg.tuning.dependence import Dependence
 from statreg.tuning.fold_paths import out_of_fold_residuals
+from statreg.tuning.folds import Splitting
 
 # Held-out residuals are thinned to this many quantiles, which keeps a saved fit small.
 _STORED_QUANTILES = 2_000
@@ -39,6 +41,7 @@ class Predictor:
     design: Design
     estimate: Estimate
     weights: str | None
+    dependence: Dependence
     # A saved fit's, which has no rows to take them from.
     saved_ranges: Ranges | None = None
     saved_noise: Array | None = None
@@ -54,7 +57,9 @@ class Predictor:
         if self.saved_noise is not None:
             return self.saved_noise
         estimate, family = self.estimate, self.estimate.family.for_tuning()
-        residuals = out_of_fold_residuals(estimate.rows, family, estimate.penalty, estimate.coef)
+        rows = estimate.rows
+        folds = Splitting.of([(rows, self.dependence)]).for_tuning()
+        residuals = out_of_fold_residuals(rows, family, estimate.penalty, estimate.coef, folds)
         ranks = np.linspace(0, len(residuals) - 1, min(len(residuals), _STORED_QUANTILES))
         return residuals[ranks.round().astype(int)]
 

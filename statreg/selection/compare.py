@@ -19,7 +19,7 @@ from statreg.selection.candidates import same_response, written
 from statreg.selection.cross_validation import held_out
 from statreg.selection.losses import MIXED_MEASURES, Loss, as_loss, mixes_measures
 from statreg.selection.scores import Scores, comparable_rows
-from statreg.tuning.folds import as_folds
+from statreg.tuning.folds import are_by_rows, as_folds
 
 
 def compare(
@@ -59,9 +59,11 @@ def compare(
     models = list(named.values())
     _check_rows(models)
     chosen = _loss(models, loss)
-    if folds is None and groups is None and all(has_closed_form(fit.estimate) for fit in models):
+    declared = [(fit.estimate.local_rows, fit.dependence) for fit in models]
+    closed_form = all(has_closed_form(fit.estimate) for fit in models)
+    if folds is None and closed_form and are_by_rows(declared, groups):
         folds = "loo"
-    splits = as_folds(models[0].estimate.local_rows, folds, groups, seed)
+    splits = as_folds(declared, folds, groups, seed)
     rivals = [held_out(fit, splits, chosen) for fit in progress(models, "Comparing")]
     common, reasons, notes = comparable_rows(rivals)
     notes += [
@@ -77,7 +79,7 @@ def compare(
     usable = {at: scores for at, scores in enumerate(rivals) if not reasons[at]}
     errors = _errors(usable, len(rivals), common, splits.groups)
     table[["cv_error", "cv_se", "difference", "difference_se"]] = errors
-    return table.assign(loss=chosen.name, method=splits.name)
+    return table.assign(loss=chosen.name, method=splits.method)
 
 
 def _check_rows(fits: list[Fit]) -> None:

@@ -84,6 +84,7 @@ PATH = Record(
     errors=array("tried"),
     coefs=array("tried", "p"),
     chosen=COUNT,
+    folds=TEXT.or_absent(),
 )
 SOLUTION = Record(
     "solution",

@@ -92,6 +92,9 @@ def _prior(fit: FittedModel, group: Group) -> str:
         return f"flat on {group.name}"
     mix = f", L1 share {prior.l1_ratio:g}" if 0 < prior.l1_ratio < 1 else ""
     how = _METHODS[prior.by or ""] if group.name in fit.paths else "given"
+    if group.name in fit.paths and (folds := fit.paths[group.name].folds):
+        how = f"{how} on" if prior.by == "1se" else "by"
+        how += f" {folds} cross-validation"
     how = "from the prior's scale" if prior.given_scale else how
     strength = notation(f"λ = {format_number(prior.lam, 4)} {how}")
     return f"{prior.name} on {group.name}{mix}, " + strength

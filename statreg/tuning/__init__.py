@@ -14,9 +14,11 @@ from statreg.solvers import Solution, solve
 from statreg.solvers.inverse import can_invert
 from statreg.tuning import ridge
 from statreg.tuning.crossval import by_cross_validation
+from statreg.tuning.dependence import Dependence
 from statreg.tuning.evidence.choose_bases import with_smooths
 from statreg.tuning.evidence.dependence import Declared
 from statreg.tuning.evidence.surrogates import settle_by_evidence
+from statreg.tuning.folds import Splitting
 from statreg.tuning.groups import Group, combined, penalty_of, standardised
 from statreg.tuning.path import Path
 from statreg.tuning.scales import solve_with_the_noise
@@ -53,7 +55,7 @@ def tune(rows: ModelRows, family: Family, groups: list[Group], cov: Declared) ->
     waiting = [k for k, group in enumerate(groups) if group.prior.is_learnt]
     for k in waiting * (2 if len(waiting) > 1 else 1):
         others = combined(current[:k] + current[k + 1 :], rows.p)
-        path = paths[groups[k].name] = _by_held_out_error(rows, family, groups[k], others)
+        path = paths[groups[k].name] = _by_held_out_error(rows, family, groups[k], others, cov)
         current[k], start = groups[k].unit(rows.design).times(path.lam), path.coefs[path.chosen]
     for k in waiting:
         path = paths[groups[k].name]
@@ -73,14 +75,21 @@ def tune(rows: ModelRows, family: Family, groups: list[Group], cov: Declared) ->
     return Tuned(rows, solution, groups, paths, tuple(warnings))
 
 
-def _by_held_out_error(rows: ModelRows, family: Family, group: Group, others: Penalty) -> Path:
+def _by_held_out_error(
+    rows: ModelRows, family: Family, group: Group, others: Penalty, cov: Declared
+) -> Path:
+    splitting = Splitting.of([(rows, Dependence.of(cov, rows.design))])
     unit, by = group.unit(rows.design), group.prior.by
-    closed_form = family.is_quadratic and not (unit.l1.any() or others.l1.any())
+    closed_form = (
+        splitting.by_rows and family.is_quadratic and not (unit.l1.any() or others.l1.any())
+    )
     closed_form &= not rows.wide or can_invert(rows.n, unit.l2 + others.l2, rows.largest_factor)
     if not closed_form or by not in (None, "loo"):
-        return by_cross_validation(rows, family, unit, others, by or "cv")
+        return by_cross_validation(rows, family, unit, others, by or "cv", splitting)
 
     def guess() -> float:
-        return by_cross_validation(rows, family, unit, others, "cv").lam if rows.wide else 0.0
+        if not rows.wide:
+            return 0.0
+        return by_cross_validation(rows, family, unit, others, "cv", splitting).lam
 
     return ridge.by_leave_one_out(rows, unit.l2, others.l2, guess)

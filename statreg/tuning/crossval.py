@@ -19,7 +19,7 @@ from statreg.solvers import noise, solve
 from statreg.solvers.newton import first_guess_squares
 from statreg.solvers.quadratic import solve_ridge
 from statreg.tuning.fold_paths import FoldPath, FoldPaths
-from statreg.tuning.folds import FOLDS, Folds, tuning_folds
+from statreg.tuning.folds import Folds, Splitting
 from statreg.tuning.groups import combined
 from statreg.tuning.path import Path
 
@@ -57,15 +57,15 @@ _PILOT_TOLERANCE = 1e-6
 
 
 def by_cross_validation(
-    rows: Source, family: Family, unit: Penalty, others: Penalty, by: str
+    rows: Source, family: Family, unit: Penalty, others: Penalty, by: str, splitting: Splitting
 ) -> Path:
     """Choose λ for the penalty `others` + λ `unit`, by the family's own loss."""
-    if by == "loo" and rows.n > _MOST_REFITS:
+    folds = splitting.for_tuning(by == "loo")
+    if folds.count > _MOST_REFITS:
         raise InputError(
             f"leave-one-out has no closed form here, and refitting is limited to {_MOST_REFITS} "
-            "rows. Use by='cv'."
+            "rows or groups. Use by='cv'."
         )
-    folds = tuning_folds(rows.n, rows.n if by == "loo" else FOLDS)
     search = partial(_path, rows, unit, others, by, folds)
     # A path is many small products, however many columns there are to choose from.
     with one_blas_thread() if rows.wide else nullcontext():
@@ -140,7 +140,8 @@ def _path(
             break
     if by == "1se":
         best = int(np.argmax(np.array(scores) <= scores[best] + errors[best]))
-    return Path(by, np.array(lams), np.array(scores), np.array(errors), np.array(coefs), best)
+    tried = np.array(lams), np.array(scores), np.array(errors), np.array(coefs)
+    return Path(by, *tried, best, "" if folds.labels is None else folds.method)
 
 
 def _strongest(whole: FoldPath, unit: Penalty, others: Penalty) -> float:

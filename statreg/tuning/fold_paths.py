@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
+from itertools import compress
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from statreg.linalg.threads import in_threads
 from statreg.priors import Penalty
 from statreg.solvers.newton import descend, expand
 from statreg.solvers.quadratic import minimise
-from statreg.tuning.folds import Folds, training_cross_products, tuning_folds
+from statreg.tuning.folds import Folds, training_cross_products
 
 # A fold's fit stops within this share of a standard error of its optimum.
 _FOLD_TOLERANCE = 0.02
@@ -52,18 +53,19 @@ class FoldPaths:
         self._in_threads = reads_rows and rows.n * width > _THREADED_CELLS
         make = _quadratic_paths if family.is_quadratic else _newton_paths
         (self.whole, *self.paths), self.weights = make(rows, family, folds, start)
+        trained = [self.weights[folds.training_folds(k)].sum() for k in range(folds.count)]
+        # λ is set against a sum over the rows, so fewer rows take a smaller one.
+        self._shares = [1.0, *(trained / self.weights.sum())]
 
     def advance(self, penalty: Penalty) -> Array:
         """Move every path to this penalty, and return the folds' mean held-out errors."""
-        # λ is set against a sum over the rows, so fewer rows take a smaller one.
-        shares = [1.0, *(1 - self.weights / self.weights.sum())]
 
         def advanced(pair: tuple[FoldPath, float]) -> float:
             path, share = pair
             path.advance(penalty.times(share))
             return np.nan if path is self.whole else path.held_out()
 
-        pairs = [*zip([self.whole, *self.paths], shares, strict=True)]
+        pairs = [*zip([self.whole, *self.paths], self._shares, strict=True)]
         _, *errors = (in_threads if self._in_threads else map)(advanced, pairs)
         return np.array(errors) / self.weights
 
@@ -113,12 +115,14 @@ def _quadratic_paths(rows: Source, family: Family, folds: Folds, start: Array) -
     columns = rows.whole().X.by_columns() if wide else None
 
     def train(k: int) -> CrossProducts:
-        test = tests[k]
+        chosen = folds.training_folds(k)
+        parts = [*compress(tests, chosen)]
         if columns is None:
-            return training_cross_products(rows, test) or reduce(add, tests[:k] + tests[k + 1 :])
+            rest = training_cross_products(rows, tests[k]) if folds.train_on_the_rest else None
+            return rest or reduce(add, parts)
         block = rows.whole()
-        hessian = ImplicitHessian(columns, block.w * (folds.of(block.span) != k))
-        return CrossProducts(hessian, whole.gradient - test.gradient, whole.total - test.total)
+        hessian = ImplicitHessian(columns, block.w * chosen[folds.of(block.span)])
+        return CrossProducts(hessian, *reduce(add, (part[1:] for part in parts)))
 
     paths = [_QuadraticPath(rows, train(k), t, start) for k, t in enumerate(tests)]
     return [_QuadraticPath(rows, whole, None, start), *paths], np.array(weights)
@@ -157,7 +161,8 @@ def _newton_paths(rows: Source, family: Family, folds: Folds, start: Array) -> _
     room = rows.n * int((~rows.is_sparse).sum()) * count < _HELD_CELLS
 
     def part(k: int, inside: bool) -> Source:
-        some = rows.mapped(lambda b: b.take(np.flatnonzero((folds.of(b.span) == k) == inside)))
+        chosen = np.arange(count) == k if inside else folds.training_folds(k)
+        some = rows.mapped(lambda b: b.take(np.flatnonzero(chosen[folds.of(b.span)])))
         return Held(some, some.sum(lambda block: [block])) if inside or room else some
 
     tests = [part(k, True) for k in range(count)]
@@ -173,9 +178,10 @@ FoldPath = _QuadraticPath | _NewtonPath
 _Paths = tuple[Sequence[FoldPath], Array]
 
 
-def out_of_fold_residuals(rows: Source, family: Family, penalty: Penalty, start: Array) -> Array:
+def out_of_fold_residuals(
+    rows: Source, family: Family, penalty: Penalty, start: Array, folds: Folds
+) -> Array:
     """A sorted sample of the residuals, at weight 1, of rows that their fit did not see."""
-    folds = tuning_folds(rows.n)
     fits = FoldPaths(rows, family, folds, start)
     fits.advance(penalty)
     coefs = np.array([path.coef for path in fits.paths]).T

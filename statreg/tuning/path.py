@@ -17,6 +17,8 @@ class Path(NamedTuple):
     errors: Array
     coefs: Array
     chosen: int
+    # How the rows were split, if declared dependence set the folds.
+    folds: str = ""
 
     @property
     def lam(self) -> float:
