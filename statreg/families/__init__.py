@@ -1,23 +1,36 @@
 """Noise models. Each works row by row, and none sees the model matrix."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from statreg.families.amounts import Gamma, Tweedie
 from statreg.families.base import Family
+from statreg.families.beta import Beta
 from statreg.families.counts import Binomial, Poisson
-from statreg.families.location import Gaussian
+from statreg.families.location import Gaussian, LogLinkGaussian
+from statreg.families.negative_binomial import NegativeBinomial
 from statreg.families.quantile import Laplace, Quantile
 from statreg.families.robust import Huber, StudentT
 from statreg.settings import resolve
 
-__all__ = ["Binomial", "Family", "Gaussian", "Huber", "Laplace", "Poisson", "Quantile", "StudentT"]
+__all__ = [
+    "Family", "Gaussian", "LogLinkGaussian", "Laplace", "Quantile", "Huber", "StudentT",
+    "Binomial", "Poisson", "NegativeBinomial", "Gamma", "Tweedie", "Beta",
+]  # fmt: skip
 
-FAMILIES: dict[str, type[Family]] = {
+FAMILIES: dict[str, Callable[[], Family]] = {
     "gaussian": Gaussian,
     "laplace": Laplace,
     "huber": Huber,
     "t": StudentT,
     "binomial": Binomial,
+    "probit": partial(Binomial, "probit"),
     "poisson": Poisson,
+    "negbin": NegativeBinomial,
+    "gamma": Gamma,
+    "tweedie": Tweedie,
+    "beta": Beta,
 }
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from statreg.errors import InputError
+from statreg.families.links import Link
 from statreg.linalg import Array, PerRow
 from statreg.settings import Settings
 
@@ -53,6 +54,21 @@ class NoiseEstimation(Settings):
     def fixed(self) -> Self:
         """The family with its noise parameters held at their present values."""
         return self.with_values(learnt=())
+
+    def for_descent(self) -> Self:
+        """The family while Newton's method moves the coefficients.
+
+        By default its parameters take a step with each of theirs. One that the loss does not
+        depend on, or that is too correlated with them, is `fixed` here and learnt between fits.
+        """
+        return self
+
+    def shape_information(self, eta: Array, w: PerRow) -> tuple[Array, Array] | None:
+        """Each row's information between η and a learnt shape, and about that shape alone.
+
+        None if the two are orthogonal, so that learning it leaves the standard errors as they are.
+        """
+        return None
 
     def statistics(self, y: Array, eta: Array, w: PerRow) -> Any:
         """What `updated` needs from some rows: numbers or arrays that add, or lists that join."""
@@ -141,6 +157,11 @@ class Family(NoiseEstimation):
     takes_two_levels = False
     # How many rows a kink in the loss has made the fit pass through.
     exact_rows = 0
+    # The link that `mean` inverts, if it is a known one.
+    link: Link | None = None
+    # What `log_density` gives: a "density", a "probability", or a "mixed" one with a mass at zero.
+    # Likelihoods can be compared only within one of these.
+    measure = "unknown"
 
     @property
     def name(self) -> str:
@@ -175,6 +196,17 @@ class Family(NoiseEstimation):
         """Refuse a response outside the family's range; return a warning for a doubtful one."""
         return None
 
+    def recession(self, y: Array) -> Array | None:
+        """For each row, the way that η can go for ever as its loss falls: 1, −1, or 0 for neither.
+
+        None if no response has one, so that the data cannot separate (Geyer 2009).
+        """
+        return None
+
+    def has_likelihood(self, y: Array, w: PerRow) -> bool:
+        """Whether the law can give these responses. If not, the loss is a quasi-likelihood."""
+        return True
+
     def loss(self, y: Array, eta: Array, w: PerRow) -> Array:
         """w ρ(y, η): `loss_scale` times the negative log-density, less any constant."""
         return -self.log_density(y, eta, w)
@@ -208,7 +240,7 @@ class Family(NoiseEstimation):
     def deviance_residuals(self, y: Array, eta: Array, w: PerRow) -> Array:
         """±√deviance; for additive noise, the same as `pearson_residuals`."""
         size = np.sqrt(np.maximum(self.deviance(y, eta, w), 0))
-        return np.copysign(size, self.derivatives(y, eta, w)[0])
+        return np.copysign(size, self.pearson_residuals(y, eta, w))
 
     def robust_weight(self, y: Array, eta: Array, w: PerRow) -> Array:
         """ψ(r)/r: 1 for a row that is fitted well, and less for an outlier under a smooth loss."""

@@ -1,33 +1,35 @@
-"""Successes and counts, whose canonical links, the logit and the log, have fused terms."""
+"""Successes and counts. Under their canonical links, the logit and the log, terms are fused."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import special, stats
 
-from statreg.errors import InputError, listing
-from statreg.families.base import Goodness
-from statreg.families.glm import GLM, Log, Logit
+from statreg.families.glm import GLM
+from statreg.families.links import Log, Logit, as_link
+from statreg.families.ranges import are_whole, refuse_values
 from statreg.linalg import Array, PerRow
 
-# Overdispersion is noted when Pearson's χ²/df is this large, and significant at this level.
-_NOTED_RATIO, _NOTED_LEVEL = 1.2, 0.01
-# How far from whole a count may be by rounding; and successes, per trial, from a printed share.
-_COUNT_ROUNDING, _SHARE_ROUNDING = 1e-7, 1e-3
+# How far from whole the successes may be, per trial, when they come from a printed share.
+_SHARE_ROUNDING = 1e-3
 # Bounds that keep the overdispersed laws' parameters finite and positive.
 _LEAST_MEAN, _LEAST_EXCESS, _MOST_CORRELATION = 1e-12, 1e-6, 0.99
 # The normal approximation is within a few counts of a quantile.
 _MOST_STEPS = 50
 
 
-class _Counts(GLM):
+class Counts(GLM):
     """A discrete law with no dispersion of its own, which the data may exceed."""
 
     can_diverge = True
+    measure = "probability"
+
+    def recession(self, y: Array) -> Array | None:
+        return -1.0 * (y == 0)
 
     def with_dispersion(self, dispersion: float) -> Self:
         return self.with_values(overdispersion=dispersion) if dispersion > 1 else self
@@ -35,32 +37,22 @@ class _Counts(GLM):
     def dispersion(self, nobs: int, edf: float) -> float:
         return self.overdispersion
 
-    def derivatives(self, y: Array, eta: Array, w: PerRow) -> tuple[Array, PerRow]:
-        if self.is_canonical:
-            return self.newton_terms(y, eta, w)[1:]
-        return super().derivatives(y, eta, w)
-
     def error(self, y: Array, eta: Array, w: PerRow) -> Array:
         return -self.log_density(y, eta, w)
 
-    def notes(self, goodness: Goodness) -> list[str]:
-        pearson, df = goodness.pearson, goodness.df_resid
-        if self.overdispersion > 1 or pearson is None or df <= 0:
-            return []
-        if pearson < _NOTED_RATIO * df or special.chdtrc(df, pearson) > _NOTED_LEVEL:
-            return []
-        return [
-            f"Overdispersion: the counts vary {pearson / df:.3g} times as much as {self.name} "
-            "noise allows, so classical standard errors are too small. Use cov='HC3'."
-        ]
-
 
 @dataclass(frozen=True)
-class Binomial(_Counts):
-    """Logistic regression: ρ = log(1 + exp η) − yη.
+class Binomial(Counts):
+    """Successes out of trials. Under the logit link, ρ = log(1 + exp η) − yη.
 
-    The response is 0/1, boolean, a factor of two levels (the second is the success), or a
-    proportion with the numbers of trials as weights.
+    The response is 0/1, boolean, a factor of two levels (the second is the success),
+    `cbind(successes, failures)`, or a proportion with the numbers of trials as weights. A fraction
+    with no trials is fitted by quasi-likelihood.
+
+    Parameters
+    ----------
+    link
+        `"logit"`, `"probit"` or `"cloglog"`.
 
     Examples
     --------
@@ -70,25 +62,33 @@ class Binomial(_Counts):
     0.74
     """
 
-    link = Logit()
+    link: Any = Logit()
+
     takes_two_levels = True
+
+    def __post_init__(self) -> None:
+        vars(self)["link"] = as_link(self.link, "logit", "probit", "cloglog")
 
     @property
     def is_canonical(self) -> bool:
         return isinstance(self.link, Logit)
 
     def check(self, label: str, y: Array, w: PerRow) -> str | None:
-        if not self.shows_dispersion(y):
-            return None
-        needs = "binomial noise needs 0 to 1. Give a proportion, with the trials as weights."
-        _refuse_values(label, y, (y < 0) | (y > 1), needs)
-        fraction = np.abs(w * y - np.round(w * y))
-        if np.any((fraction > _SHARE_ROUNDING * np.maximum(w, 1)) & (y < 1)):
-            return (
-                f"{label!r} times the weights is not a whole number of successes. Pass the numbers "
-                "of trials as weights=, or the standard errors and log-likelihood will be off."
-            )
+        if self.shows_dispersion(y):
+            remedy = "Give a proportion, or cbind(successes, failures)."
+            refuse_values(label, y, (y < 0) | (y > 1), "binomial noise needs 0 to 1", remedy)
         return None
+
+    def has_likelihood(self, y: Array, w: PerRow) -> bool:
+        if not np.ndim(w):
+            return not self.shows_dispersion(y)
+        successes = np.rint(w * y)
+        # A share that was rounded for printing is near a whole count, and is not near 0 or 1.
+        is_printed = (np.abs(w * y - successes) <= _SHARE_ROUNDING * w) & (successes % w > 0)
+        return bool(np.all(are_whole(w) & (are_whole(w * y) | is_printed)))
+
+    def recession(self, y: Array) -> Array | None:
+        return 1.0 * (y == 1) - (y == 0)
 
     def shows_dispersion(self, y: Array) -> bool:
         return bool(np.any(y * (1 - y)))
@@ -102,12 +102,25 @@ class Binomial(_Counts):
     def loss(self, y: Array, eta: Array, w: PerRow) -> Array:
         if self.is_canonical:
             return w * (np.log1p(np.exp(-np.abs(eta))) + (np.maximum(eta, 0) - y * eta))
-        chance = self.mean(eta)
-        return -w * (special.xlogy(y, chance) + special.xlog1py(1 - y, -chance))
+        success, failure = self.link.outcomes(eta)
+        return w * (y * success.loss + (1 - y) * failure.loss)
+
+    def derivatives(self, y: Array, eta: Array, w: PerRow) -> tuple[Array, PerRow]:
+        if self.is_canonical:
+            return self.newton_terms(y, eta, w)[1:]
+        # The slopes are μ′/μ and μ′/(1 − μ), so their product is the information.
+        success, failure = self.link.outcomes(eta)
+        score = y * success.slope - (1 - y) * failure.slope
+        return w * score, w * success.slope * failure.slope
 
     def newton_terms(self, y: Array, eta: Array, w: PerRow) -> tuple[float, Array, PerRow]:
         if not self.is_canonical:
-            return super().newton_terms(y, eta, w)
+            (success, failure), won, lost = self.link.outcomes(eta), w * y, w * (1 - y)
+            return (
+                float(won @ success.loss + lost @ failure.loss),
+                won * success.slope - lost * failure.slope,
+                won * success.curvature + lost * failure.curvature,
+            )
         # All from the odds of the less likely outcome, which neither overflow nor cancel.
         odds = np.exp(-np.abs(eta))
         likely = 1 / (1 + odds)
@@ -148,8 +161,10 @@ class Binomial(_Counts):
 
 
 @dataclass(frozen=True)
-class Poisson(_Counts):
+class Poisson(Counts):
     """Counts with a log link: ρ = exp η − yη. For rates, add `offset(log(exposure))`.
+
+    A response that is not whole is fitted by quasi-likelihood.
 
     Examples
     --------
@@ -163,12 +178,11 @@ class Poisson(_Counts):
     is_canonical = True  # and its terms are written for no other link
 
     def check(self, label: str, y: Array, w: PerRow) -> str | None:
-        needs = (
-            "Poisson noise needs counts: whole numbers from 0 up. For a rate, use the count as "
-            "the response, with offset(log(exposure))."
-        )
-        _refuse_values(label, y, (y < 0) | (np.abs(y - np.rint(y)) > _COUNT_ROUNDING), needs)
+        refuse_values(label, y, y < 0, "Poisson noise needs values from 0 up")
         return None
+
+    def has_likelihood(self, y: Array, w: PerRow) -> bool:
+        return bool(are_whole(y).all())
 
     def shows_dispersion(self, y: Array) -> bool:
         return True
@@ -182,6 +196,9 @@ class Poisson(_Counts):
     def loss(self, y: Array, eta: Array, w: PerRow) -> Array:
         return w * (self.mean(eta) - y * eta)
 
+    def derivatives(self, y: Array, eta: Array, w: PerRow) -> tuple[Array, PerRow]:
+        return self.newton_terms(y, eta, w)[1:]
+
     def newton_terms(self, y: Array, eta: Array, w: PerRow) -> tuple[float, Array, PerRow]:
         rate = self.mean(eta)
         if np.ndim(w):
@@ -192,7 +209,7 @@ class Poisson(_Counts):
         return -self.loss(y, eta, w) - w * special.gammaln(y + 1)
 
     def deviance(self, y: Array, eta: Array, w: PerRow) -> Array:
-        return 2 * w * (y * (np.log(np.maximum(y, 1)) - eta) - (y - self.mean(eta)))
+        return 2 * w * (y * (np.log(y + (y == 0)) - eta) - (y - self.mean(eta)))
 
     def quantile(self, share: float, eta: Array, w: PerRow) -> Array:
         rate, z, excess = self.mean(eta), special.ndtri(share), self.overdispersion - 1
@@ -205,12 +222,6 @@ class Poisson(_Counts):
 
     def describe(self) -> str:
         return "Poisson, log link"
-
-
-def _refuse_values(label: str, y: Array, bad: Array, needs: str) -> None:
-    if bad.any():
-        values = listing(np.unique(y[bad]), 4)
-        raise InputError(f"the response {label!r} holds {values}, but {needs}")
 
 
 def _least_count(share: float, guess: Array, cdf: Callable[[Array], Array]) -> Array:

@@ -2,55 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
 
+from statreg.errors import check_number
 from statreg.families.base import DIFFERENCE_STEP, Family, Goodness, unbiasing
-from statreg.linalg import Array, PerRow
+from statreg.families.links import Link
+from statreg.linalg import EPSILON, TINY, Array, PerRow
+from statreg.linalg.blocks import total
 from statreg.notation import notation
 
-# Far past any real rate, and small enough that sums of squares of its exponential are finite.
-_LARGEST_ETA = 300.0
-
-
-class Link(Protocol):
-    """η = g(μ). Its inverse must keep μ where the variance is positive, unless it is canonical."""
-
-    name: str
-
-    def eta(self, mean: Array) -> Array: ...
-
-    def mean(self, eta: Array) -> Array: ...
-
-    def mean_slope(self, eta: Array) -> Array: ...
-
-
-class Log:
-    name = "log"
-
-    def eta(self, mean: Array) -> Array:
-        return np.log(mean)
-
-    def mean(self, eta: Array) -> Array:
-        return np.exp(np.minimum(eta, _LARGEST_ETA))
-
-    mean_slope = mean
-
-
-class Logit:
-    name = "logit"
-
-    def eta(self, mean: Array) -> Array:
-        return np.log(mean / (1 - mean))
-
-    def mean(self, eta: Array) -> Array:
-        return special.expit(eta)
-
-    def mean_slope(self, eta: Array) -> Array:
-        odds = np.exp(-np.abs(eta))
-        return odds / np.square(1 + odds)
+# Where a loss is not convex, a row keeps this share of its expected curvature, so that every
+# column still has a Newton step.
+LEAST_CURVATURE = 1e-3
 
 
 class GLM(Family):
@@ -95,14 +61,14 @@ class GLM(Family):
         return factor * (y - mean), factor * slope
 
     def newton_terms(self, y: Array, eta: Array, w: PerRow) -> tuple[float, Array, PerRow]:
-        loss, score, curvature = super().newton_terms(y, eta, w)
+        loss, score, expected = super().newton_terms(y, eta, w)
         if self.is_canonical:
-            return loss, score, curvature
-        # The observed curvature: Fisher scoring crawls where the model is wrong.
-        below, above = (
-            self.derivatives(y, eta + h, w)[0] for h in (-DIFFERENCE_STEP, DIFFERENCE_STEP)
-        )
-        return loss, score, np.maximum((below - above) / (2 * DIFFERENCE_STEP), 0)
+            return loss, score, expected
+        # The observed curvature, by differences: Fisher scoring crawls where the model is wrong.
+        unit = np.fmin(np.abs(self.mean(eta) / self.mean_slope(eta)), np.maximum(np.abs(eta), 1))
+        step = DIFFERENCE_STEP * unit
+        below, above = (self.derivatives(y, eta + h, w)[0] for h in (-step, step))
+        return loss, score, np.maximum((below - above) / (2 * step), LEAST_CURVATURE * expected)
 
     def information(self, y: Array, eta: Array, w: PerRow) -> PerRow:
         return w * self.mean_slope(eta) if self.is_canonical else self.derivatives(y, eta, w)[1]
@@ -126,11 +92,18 @@ class GLM(Family):
         return facts
 
 
-class PearsonDispersion(Family):
+class PearsonDispersion(GLM):
     """var(y) = φ V(μ)/w, with `phi` learnt as Pearson's χ²/n. Tests use χ²/df, as R's glm does."""
 
     noise = ("phi",)
     phi: Any = None
+
+    def __post_init__(self) -> None:
+        if self.phi is not None:
+            check_number("phi", self.phi)
+
+    def for_descent(self) -> Self:
+        return self.fixed()
 
     def statistics(self, y: Array, eta: Array, w: PerRow) -> Any:
         return np.array([np.square(self.pearson_residuals(y, eta, w)).sum(), len(y)])
@@ -144,3 +117,24 @@ class PearsonDispersion(Family):
 
     def dispersion(self, nobs: int, edf: float) -> float:
         return self.phi * (unbiasing(nobs, edf) if self.learnt else 1.0)
+
+    def error(self, y: Array, eta: Array, w: PerRow) -> Array:
+        return self.deviance(y, eta, w)
+
+    def prediction_bound(self, share: float, eta: Array, se: Array, w: PerRow, df: float) -> Array:
+        # Going as far into the tail as t does allows for the error of φ.
+        share = float(special.ndtr(special.stdtrit(df, share)))
+        return super().prediction_bound(min(max(share, EPSILON), 1 - EPSILON), eta, se, w, df)
+
+    def facts(self, goodness: Goodness) -> list[tuple[str, float]]:
+        dispersion = self.dispersion(goodness.nobs, goodness.nobs - goodness.df_resid)
+        label = "Dispersion" if self.learnt else "Dispersion (given)"
+        return [*super().facts(goodness._replace(pearson=None)), (label, dispersion)]
+
+
+def positive_guess(y: Array, w: PerRow) -> Array:
+    """Means above zero for a log link to start from, in any unit: halfway to the rows' average."""
+    positive = np.maximum(y, 0)
+    average = float(np.sum(w * positive)) / total(w, len(y)) if len(y) else 0.0
+    # Rows with no positive value among them get a mean so small that it has almost no weight.
+    return (positive + (average or TINY**0.25)) / 2

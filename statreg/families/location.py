@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +10,8 @@ from scipy import special
 
 from statreg.errors import InputError, check_number
 from statreg.families.base import Family, Goodness, unbiasing
+from statreg.families.glm import LEAST_CURVATURE, PearsonDispersion, positive_guess
+from statreg.families.links import Identity, Log, as_link
 from statreg.linalg import Array, PerRow
 from statreg.notation import notation
 
@@ -18,6 +20,8 @@ class Location(Family):
     """y = η + noise. A weight is a precision: it divides the noise by its square root."""
 
     is_location = True
+    link: Any = Identity()
+    measure = "density"
     # √(n / df_resid) for prediction: maximum likelihood's scale is too small by about that much.
     inflation = 1.0
 
@@ -72,6 +76,9 @@ class Gaussian(Location):
     ----------
     sigma
         The noise's standard deviation. If it is given, tests use z and not t.
+    link
+        With `"log"` the mean is exp η, and the noise is still added to it: nonlinear least
+        squares, for a response that may be zero or negative.
 
     Examples
     --------
@@ -82,10 +89,21 @@ class Gaussian(Location):
     """
 
     sigma: Any = None
+    link: InitVar[Any] = Identity()
 
     noise = ("sigma",)
     is_quadratic = True
     default_loss = "squared"
+
+    def __new__(cls, sigma: Any = None, link: Any = "identity", *_: Any, **__: Any) -> Any:
+        # Under a link nothing of least squares holds, so that family is a class of its own.
+        if cls is not Gaussian or as_link(link, "identity", "log") == Identity():
+            return super().__new__(cls)
+        return LogLinkGaussian(None if sigma is None else Gaussian(sigma).variance)
+
+    def __post_init__(self, link: Any) -> None:  # type: ignore[override]
+        as_link(link, "identity")
+        super().__post_init__()
 
     def log_density(self, y: Array, eta: Array, w: PerRow) -> Array:
         if self.sigma == 0:
@@ -132,3 +150,57 @@ class Gaussian(Location):
             return [(notation("σ² (given)"), self.variance)]
         residual_sd = self.dispersion(goodness.nobs, goodness.nobs - goodness.df_resid) ** 0.5
         return [(notation("σ̂² (RSS/n)"), self.variance), ("Residual SD", residual_sd)]
+
+
+@dataclass(frozen=True, repr=False)
+class LogLinkGaussian(PearsonDispersion):
+    """What `Gaussian(link="log")` gives: y = exp η + noise, whose variance is `phi`."""
+
+    phi: Any = None
+
+    name = "Gaussian"
+    link = Log()
+    measure = "density"
+    default_loss = "squared"
+
+    def __repr__(self) -> str:
+        return f"Gaussian(sigma={self.phi and self.phi**0.5!r}, link='log')"
+
+    def variance_function(self, mean: Array) -> Array:
+        return np.ones_like(mean)
+
+    def unit_deviance(self, y: Array, mean: Array) -> Array:
+        return np.square(y - mean)
+
+    def first_mean(self, y: Array, w: PerRow) -> Array:
+        return positive_guess(y, w)
+
+    def newton_terms(self, y: Array, eta: Array, w: PerRow) -> tuple[float, Array, PerRow]:
+        mean = self.mean(eta)
+        residual, slope = y - mean, w * mean
+        curvature = slope * np.maximum(mean - residual, LEAST_CURVATURE * mean)
+        return float((w * residual) @ residual) / 2, slope * residual, curvature
+
+    def pearson_residuals(self, y: Array, eta: Array, w: PerRow) -> Array:
+        return (y - self.mean(eta)) / self.noise_factor(w)
+
+    @property
+    def _about_the_mean(self) -> Gaussian:
+        return Gaussian().with_values(sigma=self.phi**0.5)
+
+    def log_density(self, y: Array, eta: Array, w: PerRow) -> Array:
+        return self._about_the_mean.log_density(y, self.mean(eta), w)
+
+    def quantile(self, share: float, eta: Array, w: PerRow) -> Array:
+        return self._about_the_mean.quantile(share, self.mean(eta), w)
+
+    def prediction_bound(self, share: float, eta: Array, se: Array, w: PerRow, df: float) -> Array:
+        mean = self.mean(eta)
+        return self._about_the_mean.prediction_bound(share, mean, mean * se, w, df)
+
+    def for_prediction(self, nobs: int, edf: float) -> Self:
+        return self.with_values(phi=self.dispersion(nobs, edf))
+
+    @property
+    def variance(self) -> float:
+        return self.phi

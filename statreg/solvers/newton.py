@@ -26,6 +26,8 @@ _COSTLY_CELLS = 200_000
 _SAMPLE_SHARE, _LEAST_SAMPLE, _SAMPLE_ROWS_A_COLUMN = 16, 2000, 100
 # The gaps that are close enough for a first guess, and for a sample's fit.
 _GUESS_GAP, _SAMPLE_GAP = 1e-4, 1e-3
+# How much of a start to keep, in turn, if its loss is not finite.
+_SHARES_OF_A_START = 0.5, 0.1, 0.0
 # A caller who accepts a wider gap than this wants speed, and not the last digits.
 _ROUGH_GAP = 1e-6
 # The data separate if a step gains less than this, and has lost this share of its first curvature.
@@ -84,6 +86,8 @@ def expand(
 
 def solve(rows: Source, family: Family, penalty: Penalty, start: Array | None = None) -> Solution:
     """Minimise the loss plus the penalty, and learn the noise parameters along the way."""
+    if family.for_descent().learnt != family.learnt:
+        return _between_fits(rows.held(), family, penalty, start)
     solution, last = _from_start(rows.held(), family, penalty, start, TOLERANCE)
     family = solution.family
     # A scale on its way to zero either never settles, or stops at the rounding of the fit.
@@ -95,6 +99,43 @@ def solve(rows: Source, family: Family, penalty: Penalty, start: Array | None = 
     return replace(solution, family=family)
 
 
+def _between_fits(rows: Source, family: Family, penalty: Penalty, start: Array | None) -> Solution:
+    """Learn a parameter that is held while the coefficients move."""
+
+    def fit(family: Family, start: Array | None) -> Solution:
+        found, _ = _from_start(rows, family.for_descent(), penalty, start, TOLERANCE)
+        return replace(found, family=family.updated(noise.statistics(rows, family, found.coef)))
+
+    if not family.shapes:
+        return fit(family, start)  # the loss does not depend on a dispersion
+    start = _first_guess(rows, family, penalty) if start is None else start
+    if any(getattr(family, name) is None for name in family.learnt):
+        family = family.updated(noise.statistics(rows, family, start))
+    return noise.fixed_point(fit, family, start)
+
+
+def _first_guess(rows: Source, family: Family, penalty: Penalty) -> Array:
+    guess, zero = first_guess_squares(rows, family), np.zeros(rows.p)
+    rough = _GUESS_GAP * guess.total**0.5
+    return minimise(guess.hessian, guess.gradient, penalty, zero, rough, rows.largest_factor, True)[
+        0
+    ]
+
+
+def _within_range(rows: Source, family: Family, start: Array) -> NewtonState:
+    """A start with a finite loss: this one, drawn towards the intercept alone as far as need be.
+
+    A line through the first guesses can leave the range of a link such as the inverse.
+    """
+    guess, flat = first_guess_squares(rows, family), np.zeros(rows.p)
+    if rows.has_intercept:
+        flat[0] = guess.gradient[0] / guess.hessian.diagonal[0]
+    for share in _SHARES_OF_A_START:
+        if np.isfinite((here := expand(rows, family, flat + share * (start - flat))).loss):
+            return here
+    raise InputError(f"the {family.name} loss is not finite at the starting point.")
+
+
 def _from_start(
     rows: Source, family: Family, penalty: Penalty, start: Array | None, tolerance: float
 ) -> tuple[Solution, NewtonState]:
@@ -102,11 +143,7 @@ def _from_start(
     if start is None:
         start, family, hessian = _from_sample(rows, family, penalty) or (None, family, None)
     if start is None:
-        guess, zero = first_guess_squares(rows, family), np.zeros(rows.p)
-        rough = _GUESS_GAP * guess.total**0.5
-        start, _ = minimise(
-            guess.hessian, guess.gradient, penalty, zero, rough, rows.largest_factor, True
-        )
+        start = _first_guess(rows, family, penalty)
     if any(getattr(family, name) is None for name in family.learnt):
         family = family.updated(noise.statistics(rows, family, start))
     here = expand(rows, family, start, hessian=hessian)._replace(age=int(hessian is not None))
@@ -117,7 +154,7 @@ def _from_start(
         here = expand(rows, bound_df, start) if noise.change(family, bound_df) else here
         family = bound_df
     if not np.isfinite(here.loss):
-        raise InputError(f"the {family.name} loss is not finite at the starting point.")
+        here = _within_range(rows, family, start)
     return descend(rows, family, penalty, here, tolerance)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +14,16 @@ from statreg.linalg import EPSILON, Array
 from statreg.linalg.blocks import Block, Source
 from statreg.priors import Penalty
 from statreg.solvers import least_squares
+from statreg.solvers.solution import ACCEPTABLE_GAP, Solution
 
 # Noise parameters roughly suit a fit once a step moves them by less than this share.
 _ROUGH_CHANGE, _MOST_ROUGH_STEPS = 0.05, 8
 # Inliers whose least-squares variance is below this share of the scale's are fitted exactly.
 _EXACT = 1e-8
+# The search for a shape between fits: the most of them, and the relative step at which it stops.
+_MOST_FITS, _SHAPE_TOLERANCE = 60, 1e-10
+# The bounds of 1 − ρ² as a secant estimates it, and of a step in the shape's logarithm.
+_SHARES, _LONGEST_STEP = (0.01, 2.0), 2.0
 
 
 def statistics(rows: Source, family: Family, coef: Array) -> Any:
@@ -34,7 +41,28 @@ def following(family: Family, sums: Any, damped: bool) -> Family:
 
 
 def change(old: Family, new: Family) -> float:
-    return max((abs(getattr(new, n) / getattr(old, n) - 1) for n in old.learnt), default=0.0)
+    """The largest relative change of a learnt parameter, which may be infinite or zero."""
+    pairs = ((getattr(old, name), getattr(new, name)) for name in old.learnt)
+    return max((1 - min(pair) / max(pair) for pair in pairs if pair[0] != pair[1]), default=0.0)
+
+
+def fixed_point(fit: Callable[[Family, Array], Solution], family: Family, start: Array) -> Solution:
+    """Maximise the profile likelihood of one shape, by secant steps in its logarithm.
+
+    `fit` solves at a family's shape, and returns the family after one step from there. That step
+    is too short by 1 − ρ², where ρ is the shape's correlation with the coefficients.
+    """
+    (name,), last = family.learnt, None
+    for _ in range(_MOST_FITS):
+        solution, value = fit(family, start), getattr(family, name)
+        step = float(np.log(getattr(solution.family, name) / value))
+        if abs(step) < _SHAPE_TOLERANCE:
+            return solution
+        share = 1.0 if last is None else (last[1] - step) / np.log(value / last[0])
+        last, start = (value, step), solution.coef
+        step = float(np.clip(step / np.clip(share, *_SHARES), -_LONGEST_STEP, _LONGEST_STEP))
+        family = family.with_values(**{name: value * float(np.exp(step))})
+    return replace(solution, converged=abs(step) < ACCEPTABLE_GAP, gap=abs(step))
 
 
 def refuse_zero_scale(rows: Source, family: Family, coef: Array) -> None:

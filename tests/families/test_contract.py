@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from helpers import assert_close, may_warn
 from scipy import optimize, stats
-from scipy.special import expit
+from scipy.special import expit, gammaln, log_ndtr
 
 import statreg as sr
 
@@ -21,6 +21,13 @@ FAMILIES = {
     "t": sr.StudentT(df=4),
     "binomial": sr.Binomial(),
     "poisson": sr.Poisson(),
+    "probit": sr.Binomial("probit"),
+    "cloglog": sr.Binomial("cloglog"),
+    "gaussian log": sr.Gaussian(link="log"),
+    "negbin": sr.NegativeBinomial(),
+    "gamma": sr.Gamma(),
+    "tweedie": sr.Tweedie(1.3),
+    "beta": sr.Beta(),
 }
 TAUS = {"laplace": 0.5, "quantile": 0.3}
 CONTINUOUS = ["gaussian", "laplace", "quantile", "huber", "t"]
@@ -41,10 +48,20 @@ def simulate(family, n=61, p=4):
     rng = np.random.default_rng(3)
     Z = rng.normal(size=(n, p)) + 0.5 * rng.normal(size=(n, 1))
     eta = 0.4 + 0.8 * Z[:, 0] - 0.6 * Z[:, 1]
-    if family == "binomial":
+    if family in ("binomial", "probit", "cloglog"):
         y = rng.binomial(1, expit(eta))
     elif family == "poisson":
         y = rng.poisson(np.exp(eta))
+    elif family == "gaussian log":
+        y = np.exp(eta) + rng.normal(size=n)
+    elif family == "negbin":
+        y = rng.poisson(rng.gamma(2, 3 * np.exp(eta)))
+    elif family == "gamma":
+        y = rng.gamma(2, np.exp(eta))
+    elif family == "tweedie":
+        y = rng.gamma(2 * rng.poisson(np.exp(eta)), 0.5)
+    elif family == "beta":
+        y = rng.beta(8 * expit(eta), 8 * expit(-eta))
     else:
         y = 2 * eta + rng.standard_t(4, n)
     X = (Z + 1) * np.resize([1, 20, 0.05, 3], p)
@@ -55,8 +72,9 @@ def run(family, penalty, data, **options):
     return sr.fit("y ~ .", data, family=FAMILIES[family], prior=make_prior(*penalty), **options)
 
 
-def rho(family, y, eta, sigma):
-    r = y - eta
+def rho(family, y, eta, fitted):
+    """`fitted` is the family with its learnt parameters."""
+    r, sigma = y - eta, getattr(fitted, "sigma", None)
     if family in TAUS:
         return 2 * r * (TAUS[family] - (r < 0))
     if family == "huber":
@@ -68,14 +86,30 @@ def rho(family, y, eta, sigma):
         return np.logaddexp(0, eta) - y * eta
     if family == "poisson":
         return np.exp(eta) - y * eta
+    if family == "probit":
+        return -log_ndtr((2 * y - 1) * eta)
+    if family == "cloglog":
+        return np.where(y, -np.log(-np.expm1(-np.exp(eta))), np.exp(eta))
+    if family == "gaussian log":
+        return (y - np.exp(np.minimum(eta, 50))) ** 2 / 2
+    if family == "negbin":
+        theta = min(fitted.theta, 1e30)
+        return (y + theta) * np.log1p(np.exp(eta) / theta) - y * eta
+    if family == "gamma":
+        return y * np.exp(-eta) + eta
+    if family == "tweedie":
+        return y * np.exp(-0.3 * eta) / 0.3 + np.exp(0.7 * eta) / 0.7
+    if family == "beta":
+        a, b = fitted.precision * expit([eta, -eta])
+        return gammaln(a) + gammaln(b) - a * np.log(y) - b * np.log1p(-y)
     return r**2 / 2
 
 
 class Problem:
     """The objective in an intercept and standardised slopes, and SciPy's minimum of it."""
 
-    def __init__(self, family, penalty, data, sigma=None, weights=None):
-        self.family, (self.l1, self.l2), self.sigma = family, penalty, sigma
+    def __init__(self, family, penalty, data, fitted, weights=None):
+        self.family, (self.l1, self.l2), self.fitted = family, penalty, fitted
         self.y, X = data.y.to_numpy(float), data.drop(columns="y").to_numpy()
         self.w = np.ones(len(X)) if weights is None else weights
         self.mean = np.average(X, axis=0, weights=self.w)
@@ -86,7 +120,7 @@ class Problem:
         params = np.asarray(params)
         b = params[1:] * self.sd
         eta = params[0] + self.mean @ params[1:] + self.Z @ b
-        loss = self.w @ rho(self.family, self.y, eta, self.sigma)
+        loss = self.w @ rho(self.family, self.y, eta, self.fitted)
         return loss + self.l1 * np.abs(b).sum() + self.l2 / 2 * b @ b
 
     def minimiser(self):
@@ -107,7 +141,7 @@ class Problem:
                 loss, d_columns = d_rest @ rest, np.zeros(2 * p + 1)
             else:
                 eta, h = columns @ v, 1e-6
-                low, at, high = (rho(self.family, self.y, eta + d, self.sigma) for d in (-h, 0, h))
+                low, at, high = (rho(self.family, self.y, eta + d, self.fitted) for d in (-h, 0, h))
                 loss, d_columns, d_rest = self.w @ at, (self.w * (high - low) / (2 * h)) @ A, []
             d_columns[1:] += self.l1 + self.l2 * np.r_[b, -b]
             value = loss + self.l1 * (plus + minus).sum() + self.l2 / 2 * b @ b
@@ -128,8 +162,7 @@ class Problem:
 
 def assert_optimal(family, penalty, data, weights=None):
     fit = run(family, penalty, data, weights=weights)
-    sigma = fit.family.sigma if family in ("huber", "t") else None
-    problem = Problem(family, penalty, data, sigma, weights)
+    problem = Problem(family, penalty, data, fit.family, weights)
     ours, theirs = problem.value(fit.params), problem.value(problem.minimiser())
     assert ours <= theirs + 1e-8 * abs(theirs)
     assert ours == pytest.approx(theirs, rel=1e-6), "SciPy stopped short, so this shows nothing"
@@ -142,9 +175,10 @@ def test_a_general_optimiser_finds_nothing_lower(family, prior):
     assert_optimal(family, PENALTIES[prior], simulate(family))
 
 
-# The scales of Huber and t noise collapse when half the rows can be fitted exactly.
+# The scales of Huber and t noise collapse when half the rows can be fitted exactly, and Beta's
+# when all can.
 @pytest.mark.parametrize("prior", PENALISED)
-@pytest.mark.parametrize("family", ["gaussian", "laplace", "quantile", "binomial", "poisson"])
+@pytest.mark.parametrize("family", [f for f in FAMILIES if f not in ("huber", "t", "beta")])
 def test_more_columns_than_rows(family, prior):
     l1, l2 = PENALTIES[prior]
     assert_optimal(family, (l1 / 2, l2 / 2), simulate(family, n=21, p=30))
@@ -179,7 +213,7 @@ def test_rescaling_the_response_rescales_the_fit(family, prior, unit):
 
 # Huber and t are left out: a precision moves their scale estimate otherwise than a repeat does.
 @every_prior
-@pytest.mark.parametrize("family", ["gaussian", "laplace", "quantile", "binomial", "poisson"])
+@pytest.mark.parametrize("family", [f for f in FAMILIES if f not in ("huber", "t")])
 def test_integer_weights_give_the_estimates_of_repeated_rows(family, prior):
     data = simulate(family)
     weights = np.random.default_rng(0).integers(0, 4, len(data))

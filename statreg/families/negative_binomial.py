@@ -1,0 +1,201 @@
+"""Overdispersed counts: a Poisson law whose rate is itself drawn from a gamma law."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy import special, stats
+
+from statreg.errors import check_number
+from statreg.families.base import Goodness
+from statreg.families.counts import Counts
+from statreg.families.gamma_functions import (
+    digamma_excess,
+    log_ratio,
+    stirling_error,
+    trigamma_excess,
+)
+from statreg.families.links import LARGEST_ETA, Log
+from statreg.families.ranges import are_whole, refuse_values
+from statreg.linalg import TINY, Array, PerRow
+from statreg.linalg.blocks import total
+
+# Stands for an infinite θ in the formulas, which then give Poisson's values to every digit.
+_VAST_THETA = 1e100
+# θ falls without end if every count is zero.
+_LEAST_THETA = 1e-10
+# One step moves θ by at most this factor.
+_LONGEST_STEP = 4.0
+# In standard errors of 1/θ: a step that is only rounding, and a value that is all but zero.
+_NO_STEP, _NEAR_POISSON = 1e-9, 0.1
+# Past this ratio of θ to the mean, SciPy's quantiles lose their digits, and Poisson's are exact.
+_POISSON_RATIO = 1e9
+
+
+class ThetaSums(NamedTuple):
+    """The log-likelihood's slope and curvature in log θ, and the moments that bound a step."""
+
+    score: float
+    curvature: float
+    # Σ w, Σ w μ², Σ w (y − μ)² and Σ w y.
+    weight: float
+    mean_squares: float
+    residual_squares: float
+    total_count: float
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(Counts):
+    """Counts with the variance μ + μ²/θ and a log link, as in R's `glm.nb`.
+
+    Parameters
+    ----------
+    theta
+        The shape; statsmodels' and Stata's alpha is 1/θ. If left out it is learnt by maximum
+        likelihood, and is infinite for counts that vary no more than Poisson's.
+
+    Examples
+    --------
+    >>> import statreg as sr
+    >>> data = {"visits": [0, 5, 1, 9, 2, 14, 4, 30, 11], "year": range(9)}
+    >>> round(sr.fit("visits ~ year", data, family="negbin").family.theta, 2)
+    2.1
+    """
+
+    theta: Any = None
+
+    link = Log()
+    noise = shapes = ("theta",)
+    # The standard error of a learnt θ, from the observed information.
+    theta_se = np.nan
+
+    def __post_init__(self) -> None:
+        if self.theta is not None and self.theta != np.inf:
+            check_number("theta", self.theta)
+
+    @property
+    def _theta(self) -> float:
+        """θ for the formulas. Until it is learnt, the geometric law gives a first guess."""
+        return 1.0 if self.theta is None else min(self.theta, _VAST_THETA)
+
+    def check(self, label: str, y: Array, w: PerRow) -> str | None:
+        needs = "negative binomial noise needs counts: whole numbers from 0 up"
+        refuse_values(label, y, (y < 0) | ~are_whole(y), needs)
+        return None
+
+    def variance_function(self, mean: Array) -> Array:
+        return mean + mean * mean / self._theta
+
+    def first_mean(self, y: Array, w: PerRow) -> Array:
+        return y + 0.5
+
+    def loss(self, y: Array, eta: Array, w: PerRow) -> Array:
+        theta, eta = self._theta, np.minimum(eta, LARGEST_ETA)
+        return w * ((y + theta) * np.log1p(np.exp(eta) / theta) - y * eta)
+
+    def derivatives(self, y: Array, eta: Array, w: PerRow) -> tuple[Array, PerRow]:
+        mean = self.mean(eta)
+        damping = w / (1 + mean / self._theta)
+        return (y - mean) * damping, mean * damping
+
+    def newton_terms(self, y: Array, eta: Array, w: PerRow) -> tuple[float, Array, PerRow]:
+        theta, eta = self._theta, np.minimum(eta, LARGEST_ETA)
+        mean = np.exp(eta)
+        ratio, size = mean / theta, y + theta
+        loss = size * np.log1p(ratio) - y * eta
+        damping = 1 / (1 + ratio)
+        score, curvature = (y - mean) * damping, (ratio * damping) * (size * damping)
+        if np.ndim(w):
+            return float(loss @ w), score * w, curvature * w
+        return float(loss.sum()), score, curvature
+
+    def log_density(self, y: Array, eta: Array, w: PerRow) -> Array:
+        # log Γ(y + θ) − log Γ(θ) − y log θ, by Stirling's formula, so that a large θ cancels.
+        theta = self._theta
+        rising = (y + theta - 0.5) * np.log1p(y / theta) - y
+        rising += stirling_error(y + theta) - stirling_error(theta)
+        return w * (rising - special.gammaln(y + 1)) - self.loss(y, eta, w)
+
+    def deviance(self, y: Array, eta: Array, w: PerRow) -> Array:
+        perfect = (y + self._theta) * np.log1p(y / self._theta) - special.xlogy(y, y)
+        return 2 * (self.loss(y, eta, w) - w * perfect)
+
+    def quantile(self, share: float, eta: Array, w: PerRow) -> Array:
+        mean = np.maximum(self.mean(eta), TINY**0.5)
+        theta = np.minimum(self._theta, _POISSON_RATIO * mean)
+        return stats.nbinom.ppf(share, theta, theta / (theta + mean))
+
+    def statistics(self, y: Array, eta: Array, w: PerRow) -> ThetaSums:
+        def summed(values: Array) -> float:
+            return float(values @ w if np.ndim(w) else values.sum())
+
+        mean = self.mean(eta)
+        residual, score, curvature = y - mean, 0.0, 0.0
+        if self.theta not in (None, np.inf):
+            # With d = (y − μ)/(θ + μ), ∂ℓ/∂θ = log(1 + d) − d + [ψ(x) − log x] from θ to θ + y.
+            theta, size = self.theta, y + self.theta
+            d = residual / (theta + mean)
+            counts, weights = _tabulated(y, w)
+            first = weights @ (digamma_excess(counts + theta) - digamma_excess(theta))
+            second = weights @ (trigamma_excess(counts + theta) - trigamma_excess(theta))
+            score = theta * (first + summed(log_ratio(size, theta + mean, residual) - d))
+            curvature = -score - theta**2 * (second + summed(d * d / size))
+        moments = summed(mean * mean), summed(residual * residual), summed(y)
+        return ThetaSums(score, curvature, total(w, len(y)), *moments)
+
+    def updated(self, statistics: ThetaSums) -> Self:
+        return self.with_values(theta=float(_next_theta(self.theta, statistics)))
+
+    def finished(self, statistics: ThetaSums) -> Self:
+        if not (self.learnt and statistics.curvature > 0):
+            return self.with_values(theta_se=np.nan) if self.learnt else self
+        return self.with_values(theta_se=float(self.theta / statistics.curvature**0.5))
+
+    def describe(self) -> str:
+        return "negative binomial, log link"
+
+    def facts(self, goodness: Goodness) -> list[tuple[str, float]]:
+        own = [("Theta" if self.learnt else "Theta (given)", self.theta)]
+        if np.isfinite(self.theta_se):
+            own.append(("SE of theta", self.theta_se))
+        return [*super().facts(goodness), *own]
+
+    def notes(self, goodness: Goodness) -> list[str]:
+        if not (self.learnt and self.theta == np.inf):
+            return []
+        return ["The counts vary no more than Poisson's, so theta is infinite: this is that fit."]
+
+
+def _tabulated(y: Array, w: PerRow) -> tuple[Array, Array]:
+    """Counts and their total weights, so that the slow functions see each small count once."""
+    if y.max(initial=0) >= len(y):
+        return y, np.broadcast_to(w, len(y))
+    weights = np.bincount((y + 0.5).astype(np.intp), w if np.ndim(w) else None)
+    counts = np.flatnonzero(weights)
+    return counts, weights[counts]
+
+
+def _next_theta(theta: float | None, sums: ThetaSums) -> float:
+    """A step of Newton's method. It starts from too much overdispersion, since the likelihood may
+    have a lesser peak at none: a few large counts that are fitted exactly make one.
+    """
+    # At α = 1/θ = 0, the score in α is ½ Σ w ((y − μ)² − y), and the information ½ Σ w μ².
+    squares = max(sums.mean_squares, TINY)
+    if theta is None:
+        return 1 / max(sums.residual_squares / squares, 1.0)
+    if theta == np.inf:
+        alpha = (sums.residual_squares - sums.total_count) / squares
+        return 1 / alpha if alpha * (squares / 2) ** 0.5 > _NO_STEP else np.inf
+    score, curvature = sums.score, sums.curvature
+    if score**2 <= _NO_STEP**2 * abs(curvature):
+        return theta
+    if score < 0:
+        step = score / curvature if curvature > 0 else -np.inf
+        return max(theta * max(np.exp(step), 1 / _LONGEST_STEP), _LEAST_THETA)
+    # Upwards the step is in α, which can reach zero. There the curvature is θ² (c − s).
+    shrinkage = 1 - score / (curvature - score) if curvature > score else 0.0
+    if shrinkage <= 0 and (squares / 2) ** 0.5 < _NEAR_POISSON * theta:
+        return np.inf
+    return theta / max(shrinkage, 1 / _LONGEST_STEP)
