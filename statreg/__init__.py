@@ -12,7 +12,20 @@ from statreg.analysis.anova import anova
 from statreg.analysis.effects import effects
 from statreg.bases import Basis
 from statreg.errors import InputError, StatregError, StatregWarning
-from statreg.families import Binomial, Family, Gaussian, Huber, Laplace, Poisson, Quantile, StudentT
+from statreg.families import (
+    Beta,
+    Binomial,
+    Family,
+    Gamma,
+    Gaussian,
+    Huber,
+    Laplace,
+    NegativeBinomial,
+    Poisson,
+    Quantile,
+    StudentT,
+    Tweedie,
+)
 from statreg.inference.covariance import HAC, Cluster
 from statreg.model import fit
 from statreg.priors import ElasticNet, Flat, Lasso, Ridge
@@ -27,6 +40,7 @@ from statreg.version import __version__ as __version__
 __all__ = [
     "fit", "Fit", "load", "datasets",
     "Family", "Gaussian", "Laplace", "Quantile", "Huber", "StudentT", "Binomial", "Poisson",
+    "NegativeBinomial", "Gamma", "Tweedie", "Beta",
     "Flat", "Ridge", "Lasso", "ElasticNet", "Basis", "Cluster", "HAC",
     "cross_validate", "select", "compare", "learning_curve", "anova", "effects", "table", "plot",
     "StatregError", "InputError", "StatregWarning",

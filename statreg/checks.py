@@ -35,6 +35,11 @@ def _refuse_changed_model(kind: type[Family]) -> None:
 
 
 def check_response(response: Variable, family: Family) -> None:
+    if response.has_trials and not family.takes_two_levels:
+        raise InputError(
+            f"{response.label} stands for successes and failures, which need family='binomial'. "
+            "A fit has one response, so fit each of several by itself."
+        )
     levels = response.levels
     if levels is None or (family.takes_two_levels and len(levels) == 2):
         return

@@ -17,6 +17,7 @@ from statreg.design.build import WEIGHTS
 from statreg.design.layout import Design
 from statreg.design.rows import Rows
 from statreg.design.source import Ranges
+from statreg.design.variables import Variable
 from statreg.errors import InputError, check_choice, check_number, counted, listing, warn
 from statreg.families import Family
 from statreg.inference import wald
@@ -92,10 +93,18 @@ class Predictor:
         return self._on(table, bounds, weights, ["mean", "se", "lower", "upper"])
 
     def _weighted(self, table: Dataset, weights: Any) -> tuple[Dataset, Any]:
-        """The new rows, and their weights as a number, a column's name, or None."""
+        """The new rows, and their weights as a number, a column's name, `cbind`, or None."""
+        response = self.design.response
+        if weights is None and response.has_trials:
+            if not set(response.columns) <= {*table.names, *table.index_names}:
+                raise InputError(
+                    "a prediction interval depends on the new rows' numbers of trials. Give them "
+                    f"{listing(response.columns)}, or pass the trials as weights=."
+                )
+            return table, response
         if weights is None and self.weights in (*table.names, *table.index_names):
             return table, self.weights
-        if weights is None and self.weights and self.estimate.family.is_location:
+        if weights is None and self.weights and self.estimate.family.has_dispersion:
             raise InputError(
                 "the fit is weighted, so a prediction interval depends on the new rows' weights. "
                 "Pass weights=, which may be one number."
@@ -115,6 +124,7 @@ class Predictor:
                 "has no meaning for new rows. Make it a column of the data before fitting."
             )
         columns = [column for variable in variables for column in variable.columns]
+        columns += weights.columns if isinstance(weights, Variable) else ()
         table.select([*columns, weights] if isinstance(weights, str) else columns)
         work = partial(_on_frame, design, undetermined, self.ranges, compute, weights, names)
         return work(table) if table.in_memory else table.lazily(work, names)
@@ -132,7 +142,9 @@ def _on_frame(
     rows = Rows.of(design, frame)
     _warn_if_far(rows, ranges)
     w: PerRow = 1.0 if weights is None else weights
-    if isinstance(weights, str):
+    if isinstance(weights, Variable):
+        w = at(weights.trials(frame), rows.row_mask.rows)
+    elif isinstance(weights, str):
         w = np.asarray(frame.values(weights))[rows.row_mask.rows]
         if w.dtype.kind != "f" or (w < 0).any():
             raise InputError(f"the weights in {weights!r} must be numbers, and not negative.")

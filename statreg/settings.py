@@ -1,6 +1,6 @@
 """What families and priors share: frozen settings, filled in as they are learnt."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeVar
 
 from statreg.errors import InputError, listing
@@ -16,7 +16,7 @@ class Settings:
         return other
 
 
-def resolve(argument: str, value: Any, kind: type[T], names: Mapping[str, type[T]]) -> T:
+def resolve(argument: str, value: Any, kind: type[T], names: Mapping[str, Callable[[], T]]) -> T:
     """The object that a setting stands for: a string or a class is short for its defaults."""
     if isinstance(value, str) and value in names:
         return names[value]()

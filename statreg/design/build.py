@@ -185,12 +185,11 @@ def _slopes(design: Design, terms: tuple[tuple[FactorExpr, ...], ...]) -> Design
 def _bound(formula: Formula, binder: Binder) -> list[Node]:
     """The nodes of `formula.codes`. Only a predictor's basis is expanded block by block."""
 
-    def whole(code: FactorExpr) -> Node:
-        node = binder.bind(code)
+    def whole(node: Node) -> Node:
         return Arithmetic(node.text, np.positive, [node]) if isinstance(node, Expansion) else node
 
-    response = whole(formula.response)
-    return [response, *map(binder.bind, formula.factors), *map(whole, formula.offsets)]
+    response, factors = binder.bind_response(formula.response), map(binder.bind, formula.factors)
+    return [whole(response), *factors, *(whole(binder.bind(code)) for code in formula.offsets)]
 
 
 def _column_types(formula: Formula, nodes: list[Node], data: Dataset) -> dict[str, ColumnType]:

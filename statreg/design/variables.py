@@ -16,6 +16,7 @@ from statreg.data.columns import Labels
 from statreg.data.frame import Frame
 from statreg.errors import InputError, counted, listing
 from statreg.formula.nodes import Categories, Column, Expansion, Node
+from statreg.formula.trials import Trials
 from statreg.linalg import Array
 from statreg.linalg.threads import blas_threads_for
 
@@ -48,6 +49,14 @@ class Variable:
     @property
     def is_computed(self) -> bool:
         return self.node.is_computed
+
+    @property
+    def has_trials(self) -> bool:
+        return isinstance(self.node, Trials)
+
+    def trials(self, frame: Frame) -> Array | None:
+        """Each row's number of trials, if this is cbind(successes, failures)."""
+        return self.node.trials(self.as_fitted(frame)) if isinstance(self.node, Trials) else None
 
     def as_fitted(self, frame: Frame) -> Frame:
         """The frame, with this variable's columns in the types that they were fitted with."""
@@ -205,6 +214,9 @@ class Readings(NamedTuple):
         """`weights` is one of the `variables`."""
         values = {variable.node: variable.read(frame) for variable in variables}
         w = values[weights.node][0] if weights else None
+        for variable in variables:
+            if (trials := variable.trials(frame)) is not None:
+                w = trials if w is None else w * trials
         return cls(values, w, usable_rows(frame, variables, [*values.values()], w))
 
 

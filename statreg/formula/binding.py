@@ -34,6 +34,7 @@ from statreg.formula.nodes import (
     has_rows,
 )
 from statreg.formula.text import backticks_hint
+from statreg.formula.trials import Trials
 from statreg.formula.user_code import Stateful, Watched, is_stateful, witness, works_row_by_row
 from statreg.linalg.threads import one_blas_thread
 
@@ -64,6 +65,14 @@ class Binder:
     ) -> None:
         self.data, self.learnt = data, learnt or Learnt()
         self.names = Names(scope, self.learnt.scope)
+
+    def bind_response(self, code: FactorExpr) -> Node:
+        match code.tree:
+            case ast.Call(ast.Name("cbind" as name), args, named) if code.columns:
+                if not self.names.is_own(name, called=True):
+                    self.code, counts = code, [*args, *(keyword.value for keyword in named)]
+                    return Trials(code.label, [self.visit(count) for count in counts])
+        return self.bind(code)
 
     def bind(self, code: FactorExpr) -> Node:
         if code.tree is None:

@@ -185,10 +185,7 @@ ASK_IF_MISSING = {"isnan", "isfinite", "isna", "isnull", "notna", "notnull", "is
 
 _SMOOTH = "For a smooth curve or surface, use rbf(x) or rbf(x, z)."
 _ADVICE = dict.fromkeys(["s", "te", "ti", "t2", "lo"], _SMOOTH)
-_ADVICE["cbind"] = (
-    "A fit has one response, so fit each of several by itself. If they are binomial successes "
-    "and failures, use the proportion as the response, with the trials as weights=."
-)
+_ADVICE["cbind"] = "cbind(successes, failures) can only be the whole of a binomial response."
 
 
 def is_row_wise(function: Any) -> bool:

@@ -11,7 +11,7 @@ from statreg.design.rows import Rows
 from statreg.design.source import ModelRows
 from statreg.errors import InputError
 from statreg.families.base import Family, Goodness
-from statreg.inference import residuals
+from statreg.inference import residuals, shapes
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import Factored
@@ -282,7 +282,20 @@ class Estimate:
 
     @cached_property
     def totals(self) -> residuals.Totals:
-        return residuals.totals(self.rows, self._solution)
+        totals = residuals.totals(self.rows, self._solution)
+        return totals if self.has_likelihood else totals._replace(llf=np.nan)
+
+    @cached_property
+    def has_likelihood(self) -> bool:
+        """False for a quasi-likelihood: of counts or successes that are not whole."""
+        if self.family.measure != "probability":
+            return True
+        if not self.has_rows:
+            return not np.isnan(self.totals.llf)
+        possible, rows = self.family.has_likelihood, self.rows
+        if isinstance(rows, Rows):  # no blocks need be made
+            return possible(rows.y, rows.w)
+        return not rows.sum(lambda block: int(not possible(block.y, block.w)))
 
     @property
     def ssr(self) -> float:
@@ -382,12 +395,19 @@ class Estimate:
         far = np.flatnonzero(leverage > threshold)
         return [str(label) for label in self.rows.index[far[np.argsort(-leverage[far])]]]
 
+    @cached_property
+    def _shape_sensitivity(self) -> Array | None:
+        assert self.inverse is not None
+        return shapes.sensitivity(self.rows, self.family, self.coef, self.inverse.matrix)
+
     def widened(self, covariance: Factored) -> Factored:
-        """A covariance, plus what the uncertainty of a smooth's learnt prior adds to it."""
-        forces = self._solution.sensitivity
-        if forces is None or self.inverse is None or not covariance.scale > 0:
+        """A covariance, plus what the uncertainty of a learnt shape or smooth's prior adds."""
+        if self.inverse is None or not covariance.scale > 0:
             return covariance
-        moves = self.inverse.matrix.times(forces) / covariance.scale**0.5
+        forces = [f for f in (self._solution.sensitivity, self._shape_sensitivity) if f is not None]
+        if not forces:
+            return covariance
+        moves = self.inverse.matrix.times(np.hstack(forces)) / covariance.scale**0.5
         return covariance.mapped(lambda side: np.hstack([side, moves]), covariance.base)
 
     def scaled_inverse(self) -> Factored | None:

@@ -86,7 +86,7 @@ def fit(
     for kind in kinds:
         check_choice("each of bands", kind, ["mean", "prediction"])
     weight, notes = None, [plan.held_note()]
-    if fit.spec.weights and "prediction" in kinds:
+    if (fit.spec.weights or fit.design.response.has_trials) and "prediction" in kinds:
         weight = 1.0 if plan.rows is None else float(np.median(plan.rows.w))
         notes.append(f"Prediction band for a weight of {canvas.value_text(weight)}.")
     traces = [_predicted(fit, curve.frame, kinds, alpha, weight) for curve in plan.curves]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from statreg import families, limits, priors
 from statreg.bases import Basis, curve, polynomial, radial, splines, surface, words
 from statreg.errors import InputError, listing
+from statreg.families.links import ChanceLink, Identity, Inverse, Log
 from statreg.formula.functions import Standardize
 from statreg.inference import covariance
 from statreg.inference.satterthwaite import Satterthwaite
@@ -27,6 +28,7 @@ from statreg.storage.schema import (
     array,
     between,
     either,
+    instance,
     one_of,
     row,
     sequence,
@@ -99,6 +101,7 @@ _QUANTILE = {
     "exact_rows": COUNT.or_absent(),
 }
 _COUNTS = {"learnt": _LEARNT, "overdispersion": POSITIVE.or_absent()}
+_AMOUNTS = {"learnt": _LEARNT, "phi": _SCALE, "density_phi": _FOUND}
 FAMILIES = Kinds(
     families.Family,
     {
@@ -117,8 +120,21 @@ FAMILIES = Kinds(
         families.StudentT: Record(
             "t", learnt=_LEARNT, df=POSITIVE.or_null(), sigma=POSITIVE.or_null(), least_df=_FOUND
         ),
-        families.Binomial: Record("binomial", **_COUNTS),
+        families.Binomial: Record(
+            "binomial", link=instance("a link for a chance", ChanceLink).or_absent(), **_COUNTS
+        ),
         families.Poisson: Record("poisson", **_COUNTS),
+        families.NegativeBinomial: Record(
+            "negbin", theta=POSITIVE.or_null(), theta_se=_FOUND, **_COUNTS
+        ),
+        families.Gamma: Record(
+            "gamma", link=instance("a link for an amount", Log, Inverse, Identity), **_AMOUNTS
+        ),
+        families.Tweedie: Record(
+            "tweedie", power=NUMBER.where("between 1 and 2", lambda p: 1 < p < 2), **_AMOUNTS
+        ),
+        families.Beta: Record("beta", learnt=_LEARNT, precision=POSITIVE.or_null()),
+        families.LogLinkGaussian: Record("gaussian_log", learnt=_LEARNT, phi=_SCALE),
     },
 )
 

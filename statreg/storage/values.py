@@ -15,6 +15,7 @@ import pandas as pd
 from formulaic.transforms import contrasts
 
 from statreg.errors import InputError, listing
+from statreg.families.links import LINKS
 from statreg.formula.contrasts import RecurrencePolyContrasts, Sized
 from statreg.linalg import Array
 from statreg.storage.allowed import FUNCTIONS, function_name
@@ -84,6 +85,7 @@ _TYPES = {
         pd.Period, lambda p: [p.ordinal, p.freqstr], lambda n, freq: pd.Period(ordinal=n, freq=freq)
     ),
     "series": _Type(pd.Series, lambda s: [s.tolist(), s.index.tolist()], pd.Series),
+    **{f"link.{name}": _by_attributes(type(link)) for name, link in LINKS.items()},
     "contr.treatment": _treatment(contrasts.TreatmentContrasts),
     "contr.SAS": _treatment(contrasts.SASContrasts),
     "contr.sum": _by_attributes(contrasts.SumContrasts),
