@@ -1,0 +1,219 @@
+"""Least squares on the dummies D of any number of factors: solves with DᵀWD, which is singular.
+
+The factors fall in three tiers. The largest is eliminated, as its block is diagonal. The small
+ones, such as years, are then eliminated by a dense factorisation. The others are left with a sparse
+Schur complement, which for one factor is the Laplacian of a graph, and is solved by iterating.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse as sp
+from scipy.linalg import lapack
+
+from statreg.linalg import Array, PerRow, iterative, triangular
+from statreg.linalg.grouped import GroupedColumns
+from statreg.linalg.matrix import as_array
+from statreg.linalg.schur import Elimination, cross_tables
+
+# With no more levels than this besides the largest factor's, all are factorised densely.
+DIRECT_LEVELS = 500
+# A cross-table is dense if it has at most this many cells for each row of data.
+_DENSE_CELLS = 4
+# The complement is formed if that takes at most this many products for each cell of the table.
+_CHEAP_PRODUCTS = 4
+# Steps before a factorisation is considered, and in all.
+_TRIAL_STEPS, _MOST_STEPS = 60, 20_000
+# The most cells of a complement, or of its factor.
+_MOST_CELLS = 100_000_000
+# Below this share of a level's weight, what the elimination leaves of it is rounding.
+_ELIMINATED = 1e-13
+
+
+class Solved(NamedTuple):
+    """Each factor's effects, as levels × columns, and whether they met their tolerances."""
+
+    effects: list[Array]
+    converged: bool
+
+
+class Absorption:
+    """DᵀWD, ready to solve with. Up to `direct` levels besides the largest factor's are dense.
+
+    `slow` says that iterating was slow under other weights, so that it is not tried again.
+    """
+
+    def __init__(
+        self,
+        factors: Sequence[GroupedColumns],
+        weights: PerRow,
+        direct: int = DIRECT_LEVELS,
+        slow: bool = False,
+    ) -> None:
+        self.slow = slow
+        self.order = sorted(range(len(factors)), key=lambda k: -factors[k].levels)
+        first, *rest = (factors[k] for k in self.order)
+        small = _small(first, rest, direct)
+        middle = rest[: len(rest) - len(small)]
+        blocks, cross, self._middle = cross_tables([first, *middle], weights)
+        self.largest = Elimination.of(blocks, cross)
+        self._ends = [*accumulate(factors[k].levels for k in self.order)]
+
+        self.small_cross = _tables([first], small, weights)
+        self.small_slopes = _scaled(self.small_cross, self.largest.inverse[:, 0, 0])
+        own = as_array(_tables(small, small, weights))
+        # R and G, with RRᵀ a generalised inverse of the small block S₃₃, and G = S₂₃R.
+        self.root = _root(own - as_array(self.small_cross.T @ self.small_slopes), own.diagonal())
+        between = as_array(_tables(middle, small, weights)) - as_array(cross.T @ self.small_slopes)
+        self._coupling = between @ self.root
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether there is no middle tier, so that `rank` is exact."""
+        return not self._middle.shape[0]
+
+    @property
+    def rank(self) -> int:
+        return self.largest.rank + self.root.shape[1]
+
+    def solve(self, sums: Sequence[Array], tolerances: Array, floors: Array) -> Solved:
+        """Effects a with DᵀWDa = `sums`, where each column's Da is right within its tolerance.
+
+        That is a weighted length, as is the floor, which is the rounding in the column's sums.
+        """
+        largest, count = self.largest, self._middle.shape[0]
+        own, *others = (sums[k] for k in self.order)
+        rest = np.concatenate([own[:0], *others])
+        whitened = self.root.T @ (rest[count:] - self.small_slopes.T @ own)
+        middle, converged = rest[:count], True
+        if count:
+            middle = middle - largest.transposed @ largest.alone(own) - self._coupling @ whitened
+            middle, converged = self._iterate(middle, tolerances, floors)
+            own = own - largest.cross @ middle
+        small = self.root @ (whitened - self._coupling.T @ middle)
+        own = largest.alone(own - self.small_cross @ small)
+        cuts = [end - self._ends[0] for end in self._ends[1:-1]]
+        found = [own, *np.split(np.concatenate([middle, small]), cuts)]
+        return Solved([found[place] for place in np.argsort(self.order)], converged)
+
+    def _iterate(self, values: Array, tolerances: Array, floors: Array) -> tuple[Array, bool]:
+        """Conjugate gradients, until they have cost as much as a factorisation would."""
+        totals = self._middle.diagonal()
+        scales = np.divide(1, totals, out=np.zeros(len(totals)), where=totals > 0)
+        solution, solved = np.zeros(values.shape), np.zeros(values.shape[1], bool)
+
+        def attempt(precondition: iterative.Operator, steps: int) -> bool:
+            left = np.flatnonzero(~solved)
+            residual = values[:, left]
+            if solution.any():
+                residual = residual - self._times(solution[:, left])
+            limits = {"tolerances": tolerances[left], "floors": floors[left], "scales": scales}
+            step, solved[left] = iterative.conjugate_gradients(
+                self._times, precondition, residual, steps=steps, **limits
+            )
+            solution[:, left] += step
+            return bool(solved.all())
+
+        if not self.slow and attempt(self._jacobi, _TRIAL_STEPS):
+            return solution, True
+        steps = self._steps_worth_a_factorisation(values.shape[1])
+        if not self.slow and steps > _TRIAL_STEPS and attempt(self._jacobi, steps):
+            return solution, True
+        self.slow = steps < _MOST_STEPS
+        if self.slow:
+            return solution, attempt(self._factorised, _TRIAL_STEPS + self.root.shape[1])
+        return solution, False
+
+    def _times(self, values: Array) -> Array:
+        if self._is_cheap_to_form:
+            product = self._complement @ values
+        else:
+            product = self.largest.complement_times(self._middle, values)
+        return product - self._coupling @ (self._coupling.T @ values)
+
+    @cached_property
+    def _products(self) -> float:
+        """What forming the complement costs: the pairs of cells that share a row of the table."""
+        cells = np.diff(self.largest.cross.indptr).astype(float)
+        return float(cells @ cells)
+
+    @property
+    def _is_cheap_to_form(self) -> bool:
+        return self._products <= _CHEAP_PRODUCTS * self.largest.cross.nnz
+
+    @cached_property
+    def _complement(self) -> Any:
+        return self.largest.complement(self._middle)
+
+    @cached_property
+    def _inverse_diagonal(self) -> Array:
+        cross, totals = self.largest.cross, self._middle.diagonal()
+        squares = sp.csr_array((cross.data**2, cross.indices, cross.indptr), cross.shape)
+        left = totals - squares.T @ self.largest.inverse[:, 0, 0]
+        return np.divide(1, left, out=np.zeros(len(left)), where=left > _ELIMINATED * totals)
+
+    def _jacobi(self, residual: Array) -> Array:
+        return residual * self._inverse_diagonal[:, None]
+
+    @cached_property
+    def _factorised(self) -> iterative.Operator:
+        return iterative.factorised(self._complement, self._middle.diagonal())
+
+    def _steps_worth_a_factorisation(self, columns: int) -> int:
+        """`_MOST_STEPS` if there is no room for one."""
+        if self.slow:
+            return 0
+        if min(self._products, self._middle.shape[0] ** 2) > _MOST_CELLS:
+            return _MOST_STEPS
+        cells, products = iterative.factorisation_cost(self._complement)
+        step = 2 * columns * (self.largest.cross.nnz + self._middle.nnz)
+        return _MOST_STEPS if cells > _MOST_CELLS else int(min(products / step, _MOST_STEPS - 1))
+
+
+def _small(first: GroupedColumns, rest: list[GroupedColumns], direct: int) -> list[GroupedColumns]:
+    """The last of some factors, in falling order of size, that are worth dense tables."""
+    if sum(Z.levels for Z in rest) <= direct:
+        return rest
+    most = min(direct, _DENSE_CELLS * len(first.codes) / first.levels)
+    widths = accumulate(Z.levels for Z in reversed(rest))
+    return rest[len(rest) - sum(width <= most for width in widths) :]
+
+
+def _tables(rows: list[GroupedColumns], columns: list[GroupedColumns], weights: PerRow) -> Any:
+    """The cross-tables of some factors with others, as one matrix, dense where that is small."""
+    shape = sum(Z.levels for Z in rows), sum(Z.levels for Z in columns)
+    if not all(shape):
+        return np.zeros(shape)
+    if shape[0] * shape[1] > max(_DENSE_CELLS * len(rows[0].codes), DIRECT_LEVELS**2):
+        return sp.block_array([[a.cross(b, weights) for b in columns] for a in rows], format="csr")
+
+    def table(a: GroupedColumns, b: GroupedColumns) -> Array:
+        if a is b:
+            return np.diag(a.blocks(weights).ravel())
+        cells = GroupedColumns(a.codes * b.levels + b.codes, a.levels * b.levels)
+        return cells.blocks(weights).reshape(a.levels, b.levels)
+
+    tables = [[table(a, b) for b in columns] for a in rows]
+    return tables[0][0] if len(rows) == len(columns) == 1 else np.block(tables)
+
+
+def _scaled(table: Any, by_row: Array) -> Any:
+    return sp.diags_array(by_row) @ table if sp.issparse(table) else table * by_row[:, None]
+
+
+def _root(complement: Array, totals: Array) -> Array:
+    """R with a column for each dimension of a singular matrix, and RRᵀ a generalised inverse."""
+    scales = np.sqrt(np.divide(1, totals, out=np.zeros(len(totals)), where=totals > 0))
+    unit = complement * np.outer(scales, scales)
+    if unit.diagonal().max(initial=0.0) <= triangular.PIVOT_FLOOR:
+        return np.zeros((len(totals), 0))
+    # Cholesky's method with pivoting, which stops at the rank.
+    factor, order, rank, _ = lapack.dpstrf(unit, tol=triangular.PIVOT_FLOOR)
+    root = np.zeros((len(totals), rank))
+    root[order[:rank] - 1] = triangular.inverse(np.triu(factor[:rank, :rank]))
+    return root * scales[:, None]

@@ -1,0 +1,106 @@
+"""Factors as a graph, in which each row joins its levels: connected sets, rank and singletons."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse as sp
+
+from statreg.linalg import Array
+from statreg.linalg.blocks import spread
+from statreg.linalg.grouped import GroupedColumns
+
+# This many rows for each level usually connect a graph that is well mixed.
+_ROWS_A_LEVEL = 8
+
+
+def connected_sets(first: GroupedColumns, second: GroupedColumns) -> tuple[Array, Array]:
+    """A label for each level of both factors, shared by the levels that a chain of rows joins.
+
+    The data cannot compare the effects of two sets (Abowd, Creecy and Kramarz 2002).
+    """
+    # Each level of `first` is tied to any one level that it meets, which leaves a smaller graph.
+    anchors = np.zeros(first.levels, np.intp)
+    anchors[first.codes] = second.codes
+    some = spread(len(first.codes), _ROWS_A_LEVEL * second.levels + 100)
+    labels = _components(anchors[first.codes[some]], second.codes[some], second.levels)
+    if labels.any():
+        ends = labels[anchors][first.codes], labels[second.codes]
+        apart = np.flatnonzero(ends[0] != ends[1])
+        labels = _components(ends[0][apart], ends[1][apart], labels.max() + 1)[labels]
+    return labels[anchors], labels
+
+
+def _components(starts: Array, ends: Array, nodes: int) -> Array:
+    from scipy.sparse.csgraph import connected_components
+
+    graph = sp.csr_array((np.ones(len(starts), bool), (starts, ends)), shape=(nodes, nodes))
+    return connected_components(graph, directed=False)[1]
+
+
+def rank_bound(factors: Sequence[GroupedColumns], present: Sequence[Array]) -> int:
+    """The rank of the dummies: exact for two factors, and never too low for more.
+
+    A factor loses a level for each connected set that it forms with an earlier one. `present`
+    masks the levels that have rows.
+    """
+    order = sorted(range(len(factors)), key=lambda k: -np.count_nonzero(present[k]))
+    rank = 0
+    for place, k in enumerate(order):
+        sets = (connected_sets(factors[j], factors[k])[1][present[k]] for j in order[:place])
+        rank += np.count_nonzero(present[k]) - max(map(len, map(np.unique, sets)), default=0)
+    return int(rank)
+
+
+def uninformative(factors: Sequence[GroupedColumns], recession: Array | None) -> tuple[Array, Array]:
+    """The positions of the singletons, and of the rows of levels that have no finite effect.
+
+    A level has none if the likelihood of all its rows rises as η moves one way, the sign of their
+    `recession`. Dropping rows makes more of both kinds, so this goes on until there are none.
+    """
+    counts = [np.bincount(Z.codes, minlength=Z.levels) for Z in factors]
+    pulls = [np.zeros(1) if recession is None else Z.inner(recession)[:, 0] for Z in factors]
+    found: tuple[list[Array], list[Array]] = [np.empty(0, np.intp)], [np.empty(0, np.intp)]
+    index = _RowIndex(factors)
+    while True:
+        alone = [count == 1 for count in counts]
+        pairs = zip(counts, pulls, strict=True)
+        infinite = [(np.abs(pull) == count) & (count > 1) for count, pull in pairs]
+        found[0].append(index.take(alone))
+        found[1].append(index.take(infinite))
+        rows = np.concatenate([kind[-1] for kind in found])
+        if not len(rows):
+            return np.concatenate(found[0]), np.concatenate(found[1])
+        for Z, count, pull in zip(factors, counts, pulls, strict=True):
+            np.subtract.at(count, Z.codes[rows], 1)
+            if recession is not None:
+                np.subtract.at(pull, Z.codes[rows], recession[rows])
+
+
+class _RowIndex:
+    """Hands out the rows of some levels, each once."""
+
+    # A chain loses only its two ends in a round, so later rounds must not scan every row.
+    _SCANS = 20
+
+    def __init__(self, factors: Sequence[GroupedColumns]) -> None:
+        self._factors, self._left = factors, np.ones(len(factors[0].codes), bool)
+        self._scans, self._by_level = 0, dict[int, sp.csc_array]()
+
+    def take(self, masks: Sequence[Array]) -> Array:
+        parts = [np.empty(0, np.intp)]
+        for k, mask in enumerate(masks):
+            if mask.any():
+                rows = self._rows(k, mask)
+                parts.append(rows[self._left[rows]])
+                self._left[rows] = False
+        return np.concatenate(parts)
+
+    def _rows(self, k: int, mask: Array) -> Array:
+        self._scans += 1
+        if self._scans <= self._SCANS:
+            return np.flatnonzero(mask[self._factors[k].codes])
+        if k not in self._by_level:
+            self._by_level[k] = self._factors[k].sparse().tocsc()
+        return self._by_level[k][:, np.flatnonzero(mask)].indices

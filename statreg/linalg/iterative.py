@@ -1,0 +1,114 @@
+"""Conjugate gradients for a singular system with several right-hand sides, and a sparse fallback."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg
+from scipy import sparse as sp
+
+from statreg.linalg import TINY, Array
+
+Operator = Callable[[Array], Array]
+
+# On a singular system, steps past the limit of rounding diverge. They end at this rise in ‖r‖².
+_DIVERGED = 1e12
+# The share of each level's weight that is added to the diagonal, so that SuperLU meets no zero.
+_REGULARISATION = 1e-11
+
+
+class Iterate(NamedTuple):
+    """A solution for each column, and the mask of those that are as good as was asked."""
+
+    solution: Array
+    solved: Array
+
+
+def conjugate_gradients(
+    times: Operator,
+    precondition: Operator,
+    values: Array,
+    *,
+    tolerances: Array,
+    floors: Array,
+    scales: Array,
+    steps: int,
+) -> Iterate:
+    """Solve Sx = b for each column b of `values`, to an error √(eᵀSe) within its tolerance.
+
+    A small residual r is not enough: on a weakly connected graph it can hide a large error. But
+    eᵀSe ≤ rᵀM⁻¹r / λ, for the least eigenvalue λ of M⁻¹S that is not zero, and the steps' own
+    coefficients estimate λ (Lanczos). A column also stops when Σ scales r² is down to the square
+    of its floor, which is rounding.
+    """
+    best, solved = np.zeros(values.shape), np.zeros(values.shape[1], bool)
+    least = np.full(len(solved), np.inf)
+    lengths, ratios = np.zeros((2, steps + 1, len(solved)))
+    eigenvalues = np.ones(len(solved))
+    moving = np.arange(len(solved))
+    solution, residual, direction = best.copy(), values.copy(), best.copy()
+    before = np.ones(len(solved))
+    for step in range(steps + 1):
+        preconditioned = precondition(residual)
+        square = _dots(residual, preconditioned)
+        better = square < least[moving]
+        best[:, moving[better]], least[moving[better]] = solution[:, better], square[better]
+        for column in moving[square <= tolerances[moving] ** 2 * eigenvalues[moving]]:
+            eigenvalues[column] = _least_ritz_value(lengths[:step, column], ratios[1:step, column])
+            solved[column] = least[column] <= tolerances[column] ** 2 * eigenvalues[column]
+        solved[moving] |= scales @ np.square(residual) <= floors[moving] ** 2
+        going = ~solved[moving] & (square < _DIVERGED * least[moving])
+        if step == steps or not going.any():
+            break
+        ratios[step, moving] = square / before
+        direction = preconditioned + direction * ratios[step, moving]
+        if not going.all():
+            moving, square = moving[going], square[going]
+            solution, residual, direction = (a[:, going] for a in (solution, residual, direction))
+        product = times(direction)
+        curvature = _dots(direction, product)
+        length = np.divide(square, curvature, out=np.zeros(len(square)), where=curvature > 0)
+        solution += direction * length
+        residual -= product * length
+        lengths[step, moving], before = length, square
+    return Iterate(best, solved)
+
+
+def _dots(first: Array, second: Array) -> Array:
+    return np.einsum("ij,ij->j", first, second)
+
+
+def _least_ritz_value(lengths: Array, ratios: Array) -> float:
+    """The least eigenvalue of the Lanczos matrix of these steps, and at most 1."""
+    if not len(lengths):
+        return TINY  # nothing is known before the first step
+    inverse = 1 / np.maximum(lengths, TINY**0.25)
+    diagonal = inverse + np.append(0.0, ratios * inverse[:-1])
+    beside = np.sqrt(ratios) * inverse[:-1]
+    least = linalg.eigvalsh_tridiagonal(diagonal, beside, "i", (0, 0))[0]
+    return float(np.clip(least, TINY, 1.0))
+
+
+def factorisation_cost(matrix: Any) -> tuple[float, float]:
+    """The cells and products of a sparse Cholesky factor, from the envelope of a banded order.
+
+    A graph that is slow to iterate on, such as a chain or a map, has a narrow band. One that is
+    well mixed would fill in completely.
+    """
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+    matrix = sp.csr_array(matrix + sp.eye_array(matrix.shape[0]))
+    places = np.argsort(reverse_cuthill_mckee(matrix, symmetric_mode=True))
+    widths = 1.0 + places - np.minimum.reduceat(places[matrix.indices], matrix.indptr[:-1])
+    return float(widths.sum()), float(widths @ widths)
+
+
+def factorised(matrix: Any, totals: Array) -> Operator:
+    """Nearly the inverse of a singular sparse matrix, by SuperLU, to serve as a preconditioner."""
+    from scipy.sparse.linalg import splu
+
+    raised = matrix + sp.diags_array(np.where(totals > 0, _REGULARISATION * totals, 1.0))
+    options = {"SymmetricMode": True}
+    return splu(sp.csc_array(raised), "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options=options).solve
