@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from statreg.linalg import Array
+from statreg.linalg.blocks import Block
 from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.matrix import Matrix
 
@@ -28,6 +29,8 @@ class LevelEffects:
 
     # The effect of a level that was not fitted, whose code is −1.
     unseen = 0.0
+    # The share of a column of X − ZΠ that may be error.
+    rounding = 0.0
 
     def at(self, coef: Array) -> list[Array]:
         """b = γ − Πβ for each term."""
@@ -35,6 +38,15 @@ class LevelEffects:
             return [*self.values]
         pairs = zip(self.values, self.slopes, strict=True)
         return [values - np.tensordot(coef, slopes, 1) for values, slopes in pairs]
+
+    def applied(self, block: Block) -> Block:
+        """The block with the columns X − ZΠ, and with Zγ in its offset."""
+        X, offset = self.partialled(block.X, block.groups), self.predictor(block.groups)
+        if np.ndim(block.offset):
+            offset += block.offset
+        if block.exact is None or self.slopes is None:
+            return block._replace(X=X, offset=offset)
+        return block._replace(X=X, offset=offset, exact=(X.dense, np.zeros(X.dense.shape)))
 
     def predictor(self, groups: Sequence[GroupedColumns]) -> Array:
         """Zγ."""

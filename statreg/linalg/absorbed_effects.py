@@ -1,0 +1,170 @@
+"""The effects of absorbed factors, with what the data say of them: their errors, or nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, combinations
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy import sparse as sp
+
+from statreg import limits
+from statreg.errors import InputError
+from statreg.linalg import Array, PerRow
+from statreg.linalg.absorption import Absorption
+from statreg.linalg.blocks import spans
+from statreg.linalg.connected import connected_sets
+from statreg.linalg.grouped import GroupedColumns
+from statreg.linalg.level_effects import LevelEffects
+from statreg.linalg.matrix import Matrix
+
+# Rows are whitened a batch at a time, of this many cells.
+_CELLS_AT_ONCE = 2_000_000
+# A null vector's entries are of order 1. It is found to the first error, and cancels to the second.
+_NULL_ERROR, _CANCELS = 1e-11, 1e-6
+
+
+class LevelInverse(NamedTuple):
+    """(DᵀWD)⁻ = K + [−P; I] RRᵀ [−P; I]ᵀ, with the factors in `order`, the largest first.
+
+    K is the diagonal inverse of its block, P its `slopes` on the others' dummies, and R the `root`
+    of their Schur complement.
+    """
+
+    order: list[int]
+    diagonal: Array
+    slopes: Any
+    root: Array
+
+    @classmethod
+    def of(cls, system: Absorption) -> LevelInverse:
+        diagonal = system.largest.inverse[:, 0, 0]
+        return cls(system.order, diagonal, sp.csr_array(system.small_slopes), system.root)
+
+    def whitened(self, groups: Sequence[GroupedColumns], rows: Any = slice(None)) -> Array:
+        """Orthonormal columns for the span of the other factors, with the largest taken out."""
+        first, *others = (groups[k] for k in self.order)
+        levels, places = np.unique(first.codes[rows], return_inverse=True)
+        columns = -(self.slopes[levels] @ self.root)[places]
+        for Z, start in zip(others, accumulate((Z.levels for Z in others), initial=0), strict=False):
+            columns += self.root[start + Z.codes[rows]]
+        return columns
+
+    def quadratic(self, groups: Sequence[GroupedColumns]) -> Array:
+        codes, rank = groups[self.order[0]].codes, self.root.shape[1]
+        total = self.diagonal[codes]
+        if rank:
+            order = np.argsort(codes, kind="stable")
+            for batch in spans(len(codes), _CELLS_AT_ONCE // rank):
+                columns = self.whitened(groups, order[batch])
+                total[order[batch]] += np.einsum("ij,ij->i", columns, columns)
+        return total
+
+
+@dataclass(frozen=True, eq=False)
+class Dummies:
+    """The absorbed factors of the fitted rows, and their weights W. Each result is made on use."""
+
+    factors: Sequence[GroupedColumns]
+    weights: PerRow
+
+    @cached_property
+    def present(self) -> list[Array]:
+        """The mask of the levels of each factor that have rows."""
+        return [np.bincount(Z.codes, minlength=Z.levels) > 0 for Z in self.factors]
+
+    @cached_property
+    def inverse(self) -> LevelInverse | None:
+        """None where two factors are too large."""
+        if sum(sorted(Z.levels for Z in self.factors)[:-1]) > limits.INVERTED_LEVELS:
+            return None
+        return LevelInverse.of(Absorption(self.factors, self.weights, limits.INVERTED_LEVELS))
+
+    @cached_property
+    def sets(self) -> list[Array]:
+        """Each level's connected set: in the first two factors, or with the first for a later."""
+        first, *others = self.factors
+        pairs = [connected_sets(first, Z) for Z in others]
+        return [pairs[0][0] if pairs else np.zeros(first.levels, int), *(b for _, b in pairs)]
+
+    @cached_property
+    def null(self) -> list[Array]:
+        """Random effects v with Dv = 0. A new row d has an estimate if and only if dᵀv = 0 too."""
+        factors, random = self.factors, np.random.default_rng(0)
+        null = [np.zeros(Z.levels) for Z in factors]
+        if len(factors) > 2:
+            # Three factors can cancel where no two do, as age, period and cohort may.
+            null = [random.normal(size=Z.levels) for Z in factors]
+            fitted = sum(v[Z.codes] for Z, v in zip(factors, null, strict=True))
+            error = np.array([_NULL_ERROR * np.linalg.norm(fitted)])
+            sums = [Z.inner(np.asarray(fitted)) for Z in factors]
+            spanned = Absorption(factors, 1.0).solve(sums, error, error / 100).effects
+            null = [v - part[:, 0] for v, part in zip(null, spanned, strict=True)]
+        for j, k in combinations(range(len(factors)), 2):
+            first, second = connected_sets(factors[j], factors[k])
+            moves = random.permutation(second.max() + 1) + random.random()
+            null[j] += moves[first]
+            null[k] -= moves[second]
+        return [np.where(held, v, np.nan) for v, held in zip(null, self.present, strict=True)]
+
+
+@dataclass(frozen=True, eq=False)
+class AbsorbedEffects(LevelEffects):
+    """Effects under a flat prior, which say nothing of a level that was not fitted."""
+
+    dummies: Dummies
+    # For a column that the factors span, the size below which what is left of it is zero; else 0.
+    floors: Array
+    # The share of a column of X − ZΠ that may be error.
+    rounding: float = 0.0
+    converged: bool = True
+    # Whether the factors are so weakly connected that they were solved by a factorisation.
+    slow: bool = False
+
+    unseen = np.nan
+
+    @property
+    def spanned(self) -> Array:
+        return self.floors > 0
+
+    def plus(self, steps: Sequence[Array]) -> Self:
+        """With each factor's step, as levels × columns, added to Π and then, the last, to γ."""
+        assert self.slopes is not None
+        pairs = zip(self.slopes, steps, strict=True)
+        slopes = [np.add(old, new.T[:-1, :, None], order="C") for old, new in pairs]
+        values = [old + new[:, -1:] for old, new in zip(self.values, steps, strict=True)]
+        return replace(self, values=tuple(values), slopes=tuple(slopes))
+
+    def partialled(self, X: Matrix, groups: Sequence[GroupedColumns]) -> Matrix:
+        X = super().partialled(X, groups)
+        for at in np.flatnonzero(self.floors):
+            X.dense[at, np.abs(X.dense[at]) <= self.floors[at]] = 0.0
+        return X
+
+    def variances(self, groups: Sequence[GroupedColumns]) -> Array:
+        if self.dummies.inverse is None:
+            raise InputError(
+                "this needs the errors of the absorbed effects, which are computed only up to "
+                f"{limits.INVERTED_LEVELS:,} levels besides the largest factor's. The coefficients' "
+                "errors need none, if they are classical, HC0, HC1 or clustered."
+            )
+        return self.dummies.inverse.quadratic(groups)
+
+    def undetermined(self, groups: Sequence[GroupedColumns]) -> Array:
+        pairs = zip(groups, self.dummies.null, strict=True)
+        moves = sum(np.append(null, np.nan)[Z.codes] for Z, null in pairs)
+        return ~(np.abs(moves) < _CANCELS)
+
+    def identified(self, coef: Array) -> list[Array]:
+        """The effects as dummies give them: in each set, a later factor's first level is zero."""
+        first, *others = (effects[:, 0] for effects in self.at(coef))
+        factors, moved = self.dummies.factors, []
+        for Z, effects in zip(factors[1:], others, strict=True):
+            own, theirs = connected_sets(factors[0], Z)
+            reference = effects[np.unique(theirs, return_index=True)[1]]
+            first = first + reference[own]
+            moved.append(effects - reference[theirs])
+        return [first, *moved]

@@ -1,0 +1,242 @@
+"""Any smooth family beside absorbed factors: Newton's method, with the factors eliminated."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from statreg.errors import InputError
+from statreg.families import Family
+from statreg.linalg import SUM_ROUNDING, TINY, Array
+from statreg.linalg.absorbed_effects import AbsorbedEffects
+from statreg.linalg.absorption import Absorption
+from statreg.linalg.blocks import Block, Source, total
+from statreg.linalg.hessian import ExplicitHessian
+from statreg.linalg.level_effects import LevelEffects
+from statreg.priors import Penalty
+from statreg.solvers import noise, solve
+from statreg.solvers.quadratic import minimise
+from statreg.solvers.rank import Reparametrisation, free_span
+from statreg.solvers.solution import ACCEPTABLE_GAP, TOLERANCE, Solution
+from statreg.solvers.within import LevelSums, partialled
+
+S = TypeVar("S", bound=Source)
+
+_MOST_STEPS, _MOST_HALVINGS, _UNDAMPED_STEPS = 200, 40, 50
+# A step is solved to this share of the gap that it should leave (inexact Newton).
+_FORCING = 1e-2
+# The share of a column that its sums by level may lose to rounding.
+_ROUNDING = 1e-14
+# Below this gap, the step is looked at row by row. It has settled if no η moves by more than this.
+_NEAR, _SETTLED = 1e-4, 1e-4
+# A row runs off if its η keeps moving by this much, while those that may not move by this share.
+_RUNNING, _STILL = 0.1, 1e-5
+
+
+class Separated(Exception):  # noqa: N818 (an outcome, and no error)
+    """The likelihood rises for ever as these rows' η run off, so they have no finite fit."""
+
+    def __init__(self, positions: Array) -> None:
+        self.positions = positions
+
+
+class _Point(NamedTuple):
+    """The coefficients, and each factor's effects as levels × 1."""
+
+    coef: Array
+    values: tuple[Array, ...]
+
+    def moved(self, step: _Point, share: float = 1.0) -> _Point:
+        pairs = zip(self.values, step.values, strict=True)
+        return _Point(self.coef + share * step.coef, tuple(a + share * b for a, b in pairs))
+
+    def predictor(self, block: Block) -> Array:
+        """Xβ + Da, with no offset."""
+        eta = LevelEffects(self.values, None, 0).predictor(block.groups)
+        eta += block.X.times(self.coef)
+        return eta
+
+    def eta(self, block: Block) -> Array:
+        return self.predictor(block) + block.offset
+
+
+class _Expansion(NamedTuple):
+    """The loss near a point. `levels` has DᵀWX, and then the scores Dᵀψ."""
+
+    loss: float
+    # The loss under the last step's noise parameters.
+    comparable_loss: float
+    gradient: Array
+    gram: Array
+    levels: LevelSums
+    curvature: float
+    statistics: Any
+
+
+def solve_absorbed(rows: S, family: Family, penalty: Penalty) -> tuple[S, Solution]:
+    """`solve` with the factors' dummies, and the rows with those partialled out at the optimum."""
+    if family.is_quadratic:
+        within = partialled(rows)
+        solution = solve(within, family, penalty)
+        return within, replace(solution, converged=solution.converged and within.effects.converged)
+    rows = rows.with_effects(None)
+    guess = partialled(rows.reweighted(partial(_first_guess, family)))
+    first: AbsorbedEffects = guess.effects
+    aliasing, change = free_span(guess, penalty.free)
+    kept, change = ~aliasing.aliased, change or Reparametrisation.none(rows.p)
+    sums, coef = change.rows(guess).columns(kept).cross_products, np.zeros(rows.p)
+    start = _minimum(sums.hessian.matrix, sums.gradient, penalty.among(kept), coef[kept], 0.0)
+
+    held = rows.with_effects(first).held()
+    newton = _Newton(change.rows(held).columns(kept), penalty.among(kept), first.slow)
+    point, found = newton.descend(family, _Point(start, tuple(0 * v for v in first.values)))
+    coef[kept] = point.coef
+    point = point._replace(coef=change.apply(coef))
+
+    # Covariances need the columns partialled out under the information at the optimum.
+    informed = held.reweighted(partial(_informed, found.family, point))
+    last: AbsorbedEffects = partialled(informed, newton.slow).effects
+    assert first.slopes is not None and last.slopes is not None
+    parts = zip(first.values, point.values, last.slopes, strict=True)
+    effects = replace(
+        first,
+        values=tuple(a + b + np.tensordot(point.coef, slopes, 1) for a, b, slopes in parts),
+        slopes=tuple(map(np.add, first.slopes, last.slopes)),
+        floors=first.floors,
+        dummies=last.dummies,
+    )
+    converged = found.converged and last.converged
+    found = replace(found, coef=point.coef, penalty=penalty, aliasing=aliasing, converged=converged)
+    return rows.with_effects(effects), found
+
+
+def _first_guess(family: Family, block: Block) -> Block:
+    y, w = family.first_guess(block.y, block.w)
+    return block._replace(y=y, w=w)
+
+
+def _informed(family: Family, point: _Point, block: Block) -> Block:
+    w = np.maximum(family.information(block.y, point.eta(block), block.w), TINY**0.5)
+    zeros = np.zeros(len(block.y))
+    return block._replace(y=zeros, w=w + zeros, offset=0.0)
+
+
+def _minimum(gram: Array, gradient: Array, penalty: Penalty, coef: Array, error: float) -> Array:
+    return minimise(ExplicitHessian(gram), gradient, penalty, coef, error)[0] if len(coef) else coef
+
+
+def _expand(family: Family, before: Family, point: _Point, block: Block) -> _Expansion:
+    y, eta, w, X = block.y, point.eta(block), block.w, block.X.dense
+    with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+        loss, score, curvature = family.newton_terms(y, eta, w)
+        weighted = X * curvature
+        gram = np.dot(weighted, X.T)
+        squares = np.append(gram.diagonal(), score @ score)
+        return _Expansion(
+            loss,
+            loss if before is family else float(before.loss(y, eta, w).sum()),
+            np.dot(X, score),
+            gram,
+            LevelSums.of(block, [*weighted, score], squares, curvature),
+            total(curvature, len(y)),
+            family.statistics(y, eta, w) if family.learnt else None,
+        )
+
+
+class _Newton:
+    """Newton's method in β and the effects together, on columns that are independent."""
+
+    def __init__(self, rows: Source, penalty: Penalty, slow: bool) -> None:
+        self.rows, self.penalty, self.slow = rows, penalty, slow
+        self._factors = rows.groups
+
+    def descend(self, family: Family, point: _Point) -> tuple[_Point, Solution]:
+        """The gap is the cosine between the scores and the span of the columns and dummies."""
+        rows, gap = self.rows, 1.0
+        if any(getattr(family, name) is None for name in family.learnt):
+            family = family.updated(self._statistics(family, point))
+        here = rows.sum(partial(_expand, family, family, point))
+        if not np.isfinite(here.loss):
+            raise InputError(f"the {family.name} loss is not finite at the starting point.")
+        for count in range(_MOST_STEPS):
+            size = (here.levels.squares[-1] * rows.n / max(here.curvature, TINY)) ** 0.5
+            size = max(size, _SETTLED * here.curvature**0.5)  # a perfect fit has no scores
+            step, decrement = self._step(here, point, size, max(_FORCING * gap**2, TOLERANCE))
+            before, gap = gap, decrement**0.5 / size
+            following = noise.following(family, here.statistics, damped=count > _UNDAMPED_STEPS)
+            left = max(gap * min(gap / before, 1.0), noise.change(family, following) / 100)
+            gap = max(gap, TOLERANCE)
+            if gap < _NEAR and self._has_settled(family, step) and left <= 10 * TOLERANCE:
+                point = point.moved(step)
+                break
+            there = self._line_search(family, following, here, point, step)
+            if there is None:
+                break
+            (point, here), family = there, following
+        if family.noise:
+            family = family.finished(self._statistics(family, point))
+        converged = left < ACCEPTABLE_GAP and count < _MOST_STEPS - 1
+        return point, Solution(point.coef, family, self.penalty, converged=converged, gap=left)
+
+    def _statistics(self, family: Family, point: _Point) -> Any:
+        return self.rows.sum(lambda block: family.statistics(block.y, point.eta(block), block.w))
+
+    def _step(
+        self, here: _Expansion, point: _Point, size: float, accuracy: float
+    ) -> tuple[_Point, float]:
+        """Newton's step by block elimination, and its decrement.
+
+        With [Π u] = (DᵀWD)⁻ [DᵀWX Dᵀψ], β moves by δ = (XᵀWX − XᵀWDΠ)⁻¹(Xᵀψ − XᵀWDu), and the
+        effects by u − Πδ. An error in Π only slows the steps, so it need not be small.
+        """
+        levels = here.levels
+        dummies = levels.dummies(self._factors)
+        system = Absorption(dummies.factors, dummies.weights, slow=self.slow)
+        lengths = np.append(np.sqrt(levels.squares[:-1]), size)
+        shares = np.append(np.full(self.rows.p, min(accuracy**0.5, _FORCING)), accuracy)
+        solved = system.solve(levels.sums, shares * lengths, _ROUNDING * lengths).effects
+        self.slow = system.slow
+        explained: Any = sum(a.T @ b for a, b in zip(levels.sums, solved, strict=True))
+        gram = here.gram - (explained[:-1, :-1] + explained[:-1, :-1].T) / 2
+        gradient = here.gradient - explained[:-1, -1]
+        move = _minimum(gram, gradient, self.penalty, point.coef, TOLERANCE * size) - point.coef
+        decrement = explained[-1, -1] + move @ (gram @ move + self.penalty.l2 * move)
+        mix = np.append(-move, 1.0)[:, None]
+        return _Point(move, tuple(each @ mix for each in solved)), max(float(decrement), 0.0)
+
+    def _has_settled(self, family: Family, step: _Point) -> bool:
+        """Whether the step is short in every row, however little weight the row has.
+
+        If it is long, and only where the likelihood rises for ever, it shows that rows separate.
+        """
+
+        def extremes(block: Block) -> tuple[list[Array], list[Array]]:
+            moves, ways = step.predictor(block), family.recession(block.y)
+            sizes = np.abs(moves)
+            if ways is None or sizes.max() <= _SETTLED:
+                return [np.full(2, sizes.max())], []
+            against = sizes.max(where=moves * ways <= 0, initial=0.0)
+            running = block.start + np.flatnonzero(sizes > _RUNNING)
+            return [np.array([sizes.max(), against])], [running]
+
+        sizes, running = self.rows.sum(extremes)
+        longest, against = np.max(sizes, axis=0)
+        if longest > _RUNNING and against < _STILL * longest:
+            raise Separated(np.concatenate(running))
+        return bool(longest <= _SETTLED)
+
+    def _line_search(
+        self, family: Family, following: Family, here: _Expansion, point: _Point, step: _Point
+    ) -> tuple[_Point, _Expansion] | None:
+        """The first of the step and its halvings that does not raise the objective."""
+        rounding = SUM_ROUNDING * (abs(here.loss) + here.curvature)
+        limit = here.loss + self.penalty.value(point.coef) + rounding
+        for halvings in range(_MOST_HALVINGS):
+            trial = point.moved(step, 0.5**halvings)
+            there = self.rows.sum(partial(_expand, following, family, trial))
+            if there.comparable_loss + self.penalty.value(trial.coef) <= limit:
+                return trial, there
+        return None
