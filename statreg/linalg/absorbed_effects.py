@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate, combinations
+from itertools import accumulate, combinations, pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -35,14 +35,29 @@ class LevelInverse(NamedTuple):
     """
 
     order: list[int]
+    sizes: list[int]
     diagonal: Array
     slopes: Any
     root: Array
 
     @classmethod
     def of(cls, system: Absorption) -> LevelInverse:
-        diagonal = system.largest.inverse[:, 0, 0]
-        return cls(system.order, diagonal, sp.csr_array(system.small_slopes), system.root)
+        diagonal, slopes = system.largest.inverse[:, 0, 0], sp.csr_array(system.small_slopes)
+        return cls(system.order, system.sizes, diagonal, slopes, system.root)
+
+    def of_contrasts(self, contrasts: Any) -> Array:
+        """cᵀ(DᵀWD)⁻c for each row c of a sparse matrix, whose columns are in the formula's order."""
+        ends = [0, *accumulate(self.sizes)]
+        first, *others = (contrasts[:, ends[k] : ends[k + 1]] for k in self.order)
+        total = first.power(2) @ self.diagonal
+        if rank := self.root.shape[1]:
+            rest = sp.hstack(others, format="csr")
+            # A reference level is in many rows, so each level's own columns are made once a batch.
+            for batch in spans(len(total), _CELLS_AT_ONCE // rank):
+                used = np.unique(first[batch].indices)
+                own = first[batch][:, used] @ (self.slopes[used] @ self.root)
+                total[batch] += np.square(rest[batch] @ self.root - own).sum(axis=1)
+        return total
 
     def whitened(self, groups: Sequence[GroupedColumns], rows: Any = slice(None)) -> Array:
         """Orthonormal columns for the span of the other factors, with the largest taken out."""
@@ -72,6 +87,10 @@ class Dummies:
     weights: PerRow
 
     @cached_property
+    def sizes(self) -> list[int]:
+        return [Z.levels for Z in self.factors]
+
+    @cached_property
     def present(self) -> list[Array]:
         """The mask of the levels of each factor that have rows."""
         return [np.bincount(Z.codes, minlength=Z.levels) > 0 for Z in self.factors]
@@ -79,16 +98,33 @@ class Dummies:
     @cached_property
     def inverse(self) -> LevelInverse | None:
         """None where two factors are too large."""
-        if sum(sorted(Z.levels for Z in self.factors)[:-1]) > limits.INVERTED_LEVELS:
+        if sum(sorted(self.sizes)[:-1]) > limits.INVERTED_LEVELS:
             return None
         return LevelInverse.of(Absorption(self.factors, self.weights, limits.INVERTED_LEVELS))
 
     @cached_property
+    def pairs(self) -> list[tuple[Array, Array]]:
+        """The connected sets of the first factor with each later one."""
+        return [connected_sets(self.factors[0], Z) for Z in self.factors[1:]]
+
+    @property
     def sets(self) -> list[Array]:
-        """Each level's connected set: in the first two factors, or with the first for a later."""
-        first, *others = self.factors
-        pairs = [connected_sets(first, Z) for Z in others]
-        return [pairs[0][0] if pairs else np.zeros(first.levels, int), *(b for _, b in pairs)]
+        """Each level's set: with the second factor for the first, and with the first for others."""
+        first = self.pairs[0][0] if self.pairs else np.zeros(self.sizes[0], int)
+        return [first, *(labels for _, labels in self.pairs)]
+
+    def against_references(self) -> list[Any]:
+        """For each factor, the sparse contrasts of all the effects that give its dummies' own.
+
+        A later factor is measured from its first level in each set, and the first factor has
+        those references added.
+        """
+        every, starts = sp.eye_array(sum(self.sizes), format="csr"), [0, *accumulate(self.sizes)]
+        first, *others = (every[start:stop] for start, stop in pairwise(starts))
+        for at, (of_first, of_other) in enumerate(self.pairs):
+            references = others[at][np.unique(of_other, return_index=True)[1]]
+            first, others[at] = first + references[of_first], others[at] - references[of_other]
+        return [first, *others]
 
     @cached_property
     def null(self) -> list[Array]:
@@ -126,10 +162,6 @@ class AbsorbedEffects(LevelEffects):
 
     unseen = np.nan
 
-    @property
-    def spanned(self) -> Array:
-        return self.floors > 0
-
     def plus(self, steps: Sequence[Array]) -> Self:
         """With each factor's step, as levels × columns, added to Π and then, the last, to γ."""
         assert self.slopes is not None
@@ -157,14 +189,3 @@ class AbsorbedEffects(LevelEffects):
         pairs = zip(groups, self.dummies.null, strict=True)
         moves = sum(np.append(null, np.nan)[Z.codes] for Z, null in pairs)
         return ~(np.abs(moves) < _CANCELS)
-
-    def identified(self, coef: Array) -> list[Array]:
-        """The effects as dummies give them: in each set, a later factor's first level is zero."""
-        first, *others = (effects[:, 0] for effects in self.at(coef))
-        factors, moved = self.dummies.factors, []
-        for Z, effects in zip(factors[1:], others, strict=True):
-            own, theirs = connected_sets(factors[0], Z)
-            reference = effects[np.unique(theirs, return_index=True)[1]]
-            first = first + reference[own]
-            moved.append(effects - reference[theirs])
-        return [first, *moved]

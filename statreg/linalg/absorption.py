@@ -55,14 +55,13 @@ class Absorption:
         direct: int = DIRECT_LEVELS,
         slow: bool = False,
     ) -> None:
-        self.slow = slow
+        self.slow, self.sizes = slow, [Z.levels for Z in factors]
         self.order = sorted(range(len(factors)), key=lambda k: -factors[k].levels)
         first, *rest = (factors[k] for k in self.order)
         small = _small(first, rest, direct)
         middle = rest[: len(rest) - len(small)]
         blocks, cross, self._middle = cross_tables([first, *middle], weights)
         self.largest = Elimination.of(blocks, cross)
-        self._ends = [*accumulate(factors[k].levels for k in self.order)]
 
         self.small_cross = _tables([first], small, weights)
         self.small_slopes = _scaled(self.small_cross, self.largest.inverse[:, 0, 0])
@@ -97,7 +96,7 @@ class Absorption:
             own = own - largest.cross @ middle
         small = self.root @ (whitened - self._coupling.T @ middle)
         own = largest.alone(own - self.small_cross @ small)
-        cuts = [end - self._ends[0] for end in self._ends[1:-1]]
+        cuts = [*accumulate(self.sizes[k] for k in self.order[1:-1])]
         found = [own, *np.split(np.concatenate([middle, small]), cuts)]
         return Solved([found[place] for place in np.argsort(self.order)], converged)
 

@@ -16,10 +16,11 @@ from statreg.linalg.absorption import Absorption
 from statreg.linalg.blocks import Block, Source, total
 from statreg.linalg.hessian import ExplicitHessian
 from statreg.linalg.level_effects import LevelEffects
+from statreg.linalg.matrix import Matrix
 from statreg.priors import Penalty
 from statreg.solvers import noise, solve
 from statreg.solvers.quadratic import minimise
-from statreg.solvers.rank import Reparametrisation, free_span
+from statreg.solvers.rank import Aliasing, Reparametrisation, free_span
 from statreg.solvers.solution import ACCEPTABLE_GAP, TOLERANCE, Solution
 from statreg.solvers.within import LevelSums, partialled
 
@@ -80,10 +81,14 @@ def solve_absorbed(rows: S, family: Family, penalty: Penalty) -> tuple[S, Soluti
     """`solve` with the factors' dummies, and the rows with those partialled out at the optimum."""
     if family.is_quadratic:
         within = partialled(rows)
+        if not rows.p:
+            rss = within.cross_products.total
+            fitted = family.with_residuals(rss, rows.n)
+            return within, Solution(np.empty(0), fitted, penalty, Aliasing.full(0), rss=rss)
         solution = solve(within, family, penalty)
         return within, replace(solution, converged=solution.converged and within.effects.converged)
     rows = rows.with_effects(None)
-    guess = partialled(rows.reweighted(partial(_first_guess, family)))
+    guess = partialled(rows.mapped(partial(_first_guess, family)))
     first: AbsorbedEffects = guess.effects
     aliasing, change = free_span(guess, penalty.free)
     kept, change = ~aliasing.aliased, change or Reparametrisation.none(rows.p)
@@ -97,7 +102,7 @@ def solve_absorbed(rows: S, family: Family, penalty: Penalty) -> tuple[S, Soluti
     point = point._replace(coef=change.apply(coef))
 
     # Covariances need the columns partialled out under the information at the optimum.
-    informed = held.reweighted(partial(_informed, found.family, point))
+    informed = held.mapped(partial(_informed, found.family, point))
     last: AbsorbedEffects = partialled(informed, newton.slow).effects
     assert first.slopes is not None and last.slopes is not None
     parts = zip(first.values, point.values, last.slopes, strict=True)
@@ -105,12 +110,24 @@ def solve_absorbed(rows: S, family: Family, penalty: Penalty) -> tuple[S, Soluti
         first,
         values=tuple(a + b + np.tensordot(point.coef, slopes, 1) for a, b, slopes in parts),
         slopes=tuple(map(np.add, first.slopes, last.slopes)),
-        floors=first.floors,
         dummies=last.dummies,
     )
     converged = found.converged and last.converged
     found = replace(found, coef=point.coef, penalty=penalty, aliasing=aliasing, converged=converged)
     return rows.with_effects(effects), found
+
+
+def deviance_of_a_constant(rows: Source, family: Family) -> float:
+    """The deviance of an intercept and the offset, which is what R² is measured from."""
+    ones = rows.with_effects(None).columns(np.zeros(rows.p, bool)).mapped(_with_ones)
+    ones.shift, ones.is_sparse, ones.has_intercept = np.zeros(1), np.zeros(1, bool), True
+    coef = solve(ones, family, Penalty.none(1)).coef
+    return ones.sum(lambda block: float(family.deviance(block.y, block.eta(coef), block.w).sum()))
+
+
+def _with_ones(block: Block) -> Block:
+    ones = np.ones((1, len(block.y)))
+    return block._replace(X=Matrix(ones), exact=(ones, 0 * ones))
 
 
 def _first_guess(family: Family, block: Block) -> Block:

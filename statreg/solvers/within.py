@@ -103,8 +103,8 @@ def partialled(rows: S, slow: bool = False) -> S:
 def _no_effects(dummies: Dummies, system: Absorption, width: int) -> AbsorbedEffects:
     factors = dummies.factors
     # With two factors the graph gives the rank, which no weights can blur.
-    is_exact = system.is_direct and len(factors) != 2
-    rank = system.rank if is_exact else rank_bound(factors, dummies.present)
+    by_pivots = system.is_direct and len(factors) != 2
+    rank = system.rank if by_pivots else rank_bound(factors, dummies.present)
     values = tuple(np.zeros((Z.levels, 1)) for Z in factors)
     slopes = tuple(np.zeros((width, Z.levels, 1)) for Z in factors)
     return AbsorbedEffects(values, slopes, rank, dummies, np.zeros(width))

@@ -1,0 +1,76 @@
+"""The effects of grouped terms in the file."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from statreg.design.layout import Design
+from statreg.linalg.absorbed_effects import AbsorbedEffects, Dummies, LevelInverse
+from statreg.linalg.level_effects import LevelEffects
+from statreg.storage import records
+from statreg.storage.schema import COUNT, FLAG, NOT_NEGATIVE, Record, array, row, sequence
+from statreg.storage.values import Reader, Writer
+
+_EFFECTS = Record(
+    "effects",
+    values=sequence(array(None, None), tuple),
+    slopes=sequence(array("p", None, None), tuple).or_null(),
+    df=NOT_NEGATIVE,
+)
+_ABSORBED = Record("absorbed", floors=array("p"), converged=FLAG)
+_LABELS = array(None, of="integers")
+_DUMMIES = Record("dummies", pairs=sequence(row(_LABELS, _LABELS)), null=sequence(array(None)))
+_INVERSE = Record("inverse", order=sequence(COUNT), diagonal=array(None), root=array(None, None))
+
+
+def write_effects(effects: LevelEffects, writer: Writer) -> dict[str, Any]:
+    stored = _EFFECTS.write(effects, writer)
+    assert isinstance(effects, AbsorbedEffects)
+    return stored | {"absorbed": _write_absorbed(effects, writer)}
+
+
+def read_effects(stored: dict[str, Any] | None, design: Design, reader: Reader) -> Any:
+    if (stored is None) != (not design.grouped):
+        raise ValueError("the effects are not those of the grouped terms")
+    if stored is None:
+        return None
+    shared = _EFFECTS.read(stored, reader)
+    shapes = [(len(term.levels), len(term.names)) for term in design.grouped]
+    for part in filter(None, (shared["values"], shared["slopes"])):
+        if [each.shape[-2:] for each in part] != shapes:
+            raise ValueError("the effects do not have the shape of their terms")
+    own = stored["absorbed"]
+    dummies = _read_dummies(own, [levels for levels, _ in shapes], reader)
+    return AbsorbedEffects(**shared, dummies=dummies, **_ABSORBED.read(own, reader))
+
+
+def _write_absorbed(effects: AbsorbedEffects, writer: Writer) -> dict[str, Any]:
+    stored = _ABSORBED.write(effects, writer) | _DUMMIES.write(effects.dummies, writer)
+    if inverse := effects.dummies.inverse:
+        slopes = records.CSR.write(inverse.slopes, writer)
+        stored["inverse"] = _INVERSE.write(inverse, writer) | {"slopes": slopes}
+    return stored
+
+
+def _read_dummies(stored: dict[str, Any], sizes: list[int], reader: Reader) -> Dummies:
+    """Dummies with no rows, whose results come from the file."""
+    known = _DUMMIES.read(stored, reader)
+    pairs = [(len(first), len(other)) for first, other in known["pairs"]]
+    if [*map(len, known["null"])] != sizes or pairs != [(sizes[0], size) for size in sizes[1:]]:
+        raise ValueError("the connected sets are not those of the absorbed levels")
+    if not all(np.isin(a, b).all() and b.max() + 1 == len(set(b)) for a, b in known["pairs"]):
+        raise ValueError("the connected sets are not numbered in turn")
+    inverse = _read_inverse(stored["inverse"], sizes, reader) if "inverse" in stored else None
+    dummies = Dummies((), 1.0)
+    vars(dummies).update(known, inverse=inverse, sizes=sizes)
+    return dummies
+
+
+def _read_inverse(stored: dict[str, Any], sizes: list[int], reader: Reader) -> LevelInverse:
+    order, diagonal, root = _INVERSE.read(stored, reader).values()
+    shape = len(diagonal), len(root)
+    if sorted(order) != [*range(len(sizes))] or shape != (sizes[order[0]], sum(sizes) - shape[0]):
+        raise ValueError("the effects' errors are not those of the absorbed levels")
+    return LevelInverse(order, sizes, diagonal, records.read_csr(stored["slopes"], shape, reader), root)
