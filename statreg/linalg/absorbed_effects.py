@@ -46,7 +46,7 @@ class LevelInverse(NamedTuple):
         return cls(system.order, system.sizes, diagonal, slopes, system.root)
 
     def of_contrasts(self, contrasts: Any) -> Array:
-        """cᵀ(DᵀWD)⁻c for each row c of a sparse matrix, whose columns are in the formula's order."""
+        """cᵀ(DᵀWD)⁻c for each row c of a sparse matrix, with the factors in formula order."""
         ends = [0, *accumulate(self.sizes)]
         first, *others = (contrasts[:, ends[k] : ends[k + 1]] for k in self.order)
         total = first.power(2) @ self.diagonal
@@ -64,7 +64,9 @@ class LevelInverse(NamedTuple):
         first, *others = (groups[k] for k in self.order)
         levels, places = np.unique(first.codes[rows], return_inverse=True)
         columns = -(self.slopes[levels] @ self.root)[places]
-        for Z, start in zip(others, accumulate((Z.levels for Z in others), initial=0), strict=False):
+        for Z, start in zip(
+            others, accumulate((Z.levels for Z in others), initial=0), strict=False
+        ):
             columns += self.root[start + Z.codes[rows]]
         return columns
 
@@ -180,8 +182,8 @@ class AbsorbedEffects(LevelEffects):
         if self.dummies.inverse is None:
             raise InputError(
                 "this needs the errors of the absorbed effects, which are computed only up to "
-                f"{limits.INVERTED_LEVELS:,} levels besides the largest factor's. The coefficients' "
-                "errors need none, if they are classical, HC0, HC1 or clustered."
+                f"{limits.INVERTED_LEVELS:,} levels besides the largest factor's. The "
+                "coefficients' errors need none, if they are classical, HC0, HC1 or clustered."
             )
         return self.dummies.inverse.quadratic(groups)
 

@@ -49,11 +49,13 @@ def rank_bound(factors: Sequence[GroupedColumns], present: Sequence[Array]) -> i
     rank = 0
     for place, k in enumerate(order):
         sets = (connected_sets(factors[j], factors[k])[1][present[k]] for j in order[:place])
-        rank += np.count_nonzero(present[k]) - max(map(len, map(np.unique, sets)), default=0)
-    return int(rank)
+        rank += int(present[k].sum()) - max(map(len, map(np.unique, sets)), default=0)
+    return rank
 
 
-def uninformative(factors: Sequence[GroupedColumns], recession: Array | None) -> tuple[Array, Array]:
+def uninformative(
+    factors: Sequence[GroupedColumns], recession: Array | None
+) -> tuple[Array, Array]:
     """The positions of the singletons, and of the rows of levels that have no finite effect.
 
     A level has none if the likelihood of all its rows rises as η moves one way, the sign of their

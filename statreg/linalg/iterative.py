@@ -1,4 +1,4 @@
-"""Conjugate gradients for a singular system with several right-hand sides, and a sparse fallback."""
+"""Conjugate gradients for a singular system with several right sides, and a sparse fallback."""
 
 from __future__ import annotations
 

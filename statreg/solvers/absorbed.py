@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from statreg.errors import InputError
-from statreg.families import Family
+from statreg.families import Family, Gaussian
 from statreg.linalg import SUM_ROUNDING, TINY, Array
 from statreg.linalg.absorbed_effects import AbsorbedEffects
 from statreg.linalg.absorption import Absorption
@@ -79,7 +79,7 @@ class _Expansion(NamedTuple):
 
 def solve_absorbed(rows: S, family: Family, penalty: Penalty) -> tuple[S, Solution]:
     """`solve` with the factors' dummies, and the rows with those partialled out at the optimum."""
-    if family.is_quadratic:
+    if isinstance(family, Gaussian):
         within = partialled(rows)
         if not rows.p:
             rss = within.cross_products.total

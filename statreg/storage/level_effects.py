@@ -73,4 +73,6 @@ def _read_inverse(stored: dict[str, Any], sizes: list[int], reader: Reader) -> L
     shape = len(diagonal), len(root)
     if sorted(order) != [*range(len(sizes))] or shape != (sizes[order[0]], sum(sizes) - shape[0]):
         raise ValueError("the effects' errors are not those of the absorbed levels")
-    return LevelInverse(order, sizes, diagonal, records.read_csr(stored["slopes"], shape, reader), root)
+    return LevelInverse(
+        order, sizes, diagonal, records.read_csr(stored["slopes"], shape, reader), root
+    )

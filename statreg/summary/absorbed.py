@@ -48,7 +48,7 @@ def notes(fit: FittedModel) -> Iterator[str]:
 
 
 def _on_short_panels(fit: FittedModel) -> Iterator[str]:
-    """The incidental parameter problem (Neyman and Scott 1948). Least squares and Poisson have none."""
+    """The incidental parameter problem (Neyman and Scott 1948), which spares the Poisson."""
     rows, family = fit.nobs / fit.estimate.levels_df, fit.family
     if rows > _LONG_PANEL:
         return
