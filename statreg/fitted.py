@@ -258,9 +258,13 @@ class FittedModel:
         return self.estimate.edf
 
     @property
+    def _has_constant(self) -> bool:
+        return self.design.has_intercept or self.estimate.absorbs
+
+    @property
     def df_model(self) -> float:
         """`edf`, less the intercept."""
-        return self.edf - self.design.has_intercept
+        return self.edf - self._has_constant
 
     @property
     def df_resid(self) -> float:
@@ -328,8 +332,14 @@ class FittedModel:
     @property
     def rsquared_adj(self) -> float:
         """R², adjusted for the degrees of freedom."""
-        total = self.nobs - self.design.has_intercept
+        total = self.nobs - self._has_constant
         return 1 - (1 - self.rsquared) * total / self.df_resid if self.df_resid else np.nan
+
+    @property
+    def rsquared_within(self) -> float:
+        """R² of what the absorbed factors leave unexplained. NaN if none are absorbed."""
+        within = self.estimate.within_deviance if self.estimate.absorbs else 0.0
+        return 1 - self.deviance / within if within else np.nan
 
     @cached_property
     def overall_test(self) -> wald.WaldTest:
@@ -339,7 +349,7 @@ class FittedModel:
 
     @property
     def fvalue(self) -> float:
-        """The F for all coefficients but the intercept. NaN for a MAP fit.
+        """The F for all coefficients but the intercept and absorbed levels. NaN for a MAP fit.
 
         For binomial and Poisson fits with the classical covariance, it is the likelihood-ratio χ²
         over `df_model`.
@@ -369,11 +379,18 @@ class FittedModel:
         rows = self.estimate.rows
         return pd.DataFrame(rows.unshifted(), rows.index, self._names.view())
 
+    @property
+    def level_dispersion(self) -> float:
+        """φ in the grouped effects' variances. A sandwich cannot see an absorbed level's noise."""
+        if self.estimate.effects is None:
+            return 0.0
+        return np.nan if self.estimate.absorbs and self.spec.cov.is_robust else self.scale
+
     @cached_property
     def predictor(self) -> prediction.Predictor:
         known = (self.saved.ranges, self.saved.held_out_noise) if self.saved else ()
         model = self.design, self.estimate, self.spec.weights, self.dependence
-        return prediction.Predictor(*model, *known)
+        return prediction.Predictor(*model, self.level_dispersion, *known)
 
     def predict(self, new: Any = None) -> pd.Series:
         """One prediction for each row of `new`, on the response's scale, with `new`'s index.

@@ -8,6 +8,8 @@ DENSE_COLUMNS = 10_000
 CELLS = 250_000_000
 # A penalised fit with more rows and more columns than this is solved without factorising.
 FACTORISED = 5_000
+# Absorbed levels, besides the largest factor's, for leverages and the errors of the effects.
+INVERTED_LEVELS = 2_000
 POLY_DEGREE = 100
 BASIS_COLUMNS = 5_000
 # Smooths, counting each group of a crossed one.

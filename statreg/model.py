@@ -14,6 +14,7 @@ from statreg import checks, limits
 from statreg.data.frame import Dataset
 from statreg.data.partitions import as_table
 from statreg.design.build import WEIGHTS, build
+from statreg.design.informative import informative
 from statreg.design.layout import Design
 from statreg.errors import InputError, TooFewRowsError, check_choice, warn
 from statreg.families import as_family
@@ -26,6 +27,7 @@ from statreg.linalg.threads import blas_threads_for
 from statreg.result import Fit
 from statreg.spec import FitSpec, with_clusters
 from statreg.tuning import tune
+from statreg.tuning.absorbed import tune_absorbed
 from statreg.tuning.groups import assign, coded_for, flat_columns
 
 # Tuning may widen a basis, so BLAS's threads are set for this many more columns.
@@ -130,15 +132,21 @@ def fit_spec(spec: FitSpec, table: Dataset, required: Sequence[str] = ()) -> Fit
     )
     _check_grouped(rows.design)
     checks.check_response(rows.design.response, family)
+    if absorbs := bool(rows.design.absorbed_terms):
+        rows, row_counts = informative(rows, row_counts, family.recession)
     groups = assign(rows.design, spec.prior)
     rows = coded_for(groups, rows)
     flat = flat_columns(groups, rows.design)
-    rows = rows if flat.all() else rows.under_prior()
+    rows = rows if flat.all() or absorbs else rows.under_prior()
     checks.check_size(rows, flat)
-    rows = rows.with_learnt_shift()
+    rows = rows if absorbs else rows.with_learnt_shift()
 
     with blas_threads_for(rows.n, rows.dense_width + (_TUNED_COLUMNS if groups else 0)):
-        rows, solution, groups, paths, warnings = tune(rows, family, groups, spec.cov)
+        if absorbs:
+            tuned, row_counts = tune_absorbed(rows, row_counts, family, groups)
+        else:
+            tuned = tune(rows, family, groups, spec.cov)
+    rows, solution, groups, paths, warnings = tuned
 
     design = rows.design
     checks.check_rank(rows.n, solution.penalty.free, solution.aliasing.aliased)
@@ -155,8 +163,6 @@ def fit_spec(spec: FitSpec, table: Dataset, required: Sequence[str] = ()) -> Fit
 def _check_grouped(design: Design) -> None:
     if design.random:
         raise InputError("random effects, as in (1 | g), are not supported.")
-    if design.absorbed_terms:
-        raise InputError("absorbed factors, as in y ~ x | g, are not supported. Add + C(g).")
 
 
 def _check_interactions(spec: FitSpec, table: Dataset) -> None:

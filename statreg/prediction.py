@@ -25,6 +25,7 @@ from statreg.inference.covariance import Uncertainty, unless_unseen
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, at
+from statreg.linalg.level_effects import LevelEffects
 from statreg.linalg.matrix import Matrix
 from statreg.tuning.dependence import Dependence
 from statreg.tuning.fold_paths import out_of_fold_residuals
@@ -43,6 +44,7 @@ class Predictor:
     estimate: Estimate
     weights: str | None
     dependence: Dependence
+    level_dispersion: float
     # A saved fit's, which has no rows to take them from.
     saved_ranges: Ranges | None = None
     saved_noise: Array | None = None
@@ -58,6 +60,8 @@ class Predictor:
         if self.saved_noise is not None:
             return self.saved_noise
         estimate, family = self.estimate, self.estimate.family.for_tuning()
+        if estimate.absorbs:
+            raise InputError("beside absorbed factors, an L1 prior gives no prediction intervals.")
         rows = estimate.rows
         folds = Splitting.of([(rows, self.dependence)]).for_tuning()
         residuals = out_of_fold_residuals(rows, family, estimate.penalty, estimate.coef, folds)
@@ -85,11 +89,17 @@ class Predictor:
         elif uncertainty.matrix is None or weights is not None:
             reason = uncertainty.notes[0] if weights is None else "Weights do not change a mean."
             raise InputError(f"kind='mean' does not apply here. {reason}")
+        if kind == "mean" and np.isnan(self.level_dispersion):
+            raise InputError(
+                f"kind='mean' needs the errors of the absorbed effects, which this covariance "
+                f"({uncertainty.label}) does not give. Use with_cov('classical')."
+            )
         if kind == "prediction" and self.needs_held_out_noise(uncertainty):
             noise = self.held_out_noise
         else:
             family = family.for_prediction(estimate.nobs, estimate.edf)
-        bounds = partial(_bounds, estimate.coef, family, uncertainty, noise, kind, alpha)
+        levels = estimate.effects, estimate.dispersion, self.level_dispersion
+        bounds = partial(_bounds, estimate.coef, family, uncertainty, levels, noise, kind, alpha)
         return self._on(table, bounds, weights, ["mean", "se", "lower", "upper"])
 
     def _weighted(self, table: Dataset, weights: Any) -> tuple[Dataset, Any]:
@@ -116,7 +126,7 @@ class Predictor:
         return table, weights
 
     def _on(self, table: Any, compute: Callable[[Block], Array], weights: Any, names: Any) -> Any:
-        design, undetermined = self.design, self.estimate.aliasing.undetermined
+        design, undetermined = self.design, self.estimate.with_rows(None).undetermined
         variables = (*design.variables, *design.offsets)
         if any(variable.may_make_gaps for variable in variables):
             raise InputError(
@@ -125,6 +135,12 @@ class Predictor:
             )
         columns = [column for variable in variables for column in variable.columns]
         columns += weights.columns if isinstance(weights, Variable) else ()
+        columns += [
+            name
+            for term in design.grouped
+            for name in term.columns
+            if not term.is_random or name in (*table.names, *table.index_names)
+        ]
         table.select([*columns, weights] if isinstance(weights, str) else columns)
         work = partial(_on_frame, design, undetermined, self.ranges, compute, weights, names)
         return work(table) if table.in_memory else table.lazily(work, names)
@@ -132,7 +148,7 @@ class Predictor:
 
 def _on_frame(
     design: Design,
-    undetermined: Callable[[Matrix], Array],
+    undetermined: Callable[[Matrix, Any], Array],
     ranges: Ranges,
     compute: Callable[[Block], Array],
     weights: Any,
@@ -152,15 +168,16 @@ def _on_frame(
     def values(block: Block) -> tuple[list[Array], int]:
         with np.errstate(divide="ignore", invalid="ignore"):
             found = compute(block._replace(w=at(w, block.span)))
-        blank = undetermined(block.X)
+        blank = undetermined(block.X, block.groups)
         found[blank] = np.nan
         return [found], int(blank.sum())
 
     parts, blanks = rows.sum(values)
     if blanks:
+        levels = ", on an absorbed level that was not fitted, or on levels that no rows connect"
         warn(
-            f"The data cannot determine the prediction for {counted(blanks, 'row')}, as it "
-            "depends on an aliased coefficient. It is NaN there."
+            f"The data cannot determine the prediction for {counted(blanks, 'row')}, as it depends "
+            f"on an aliased coefficient{levels if design.absorbed_terms else ''}. It is NaN there."
         )
     result = parts[0] if len(parts) == 1 else np.concatenate(parts)
     if rows.positions is not None:
@@ -203,6 +220,7 @@ def _bounds(
     coef: Array,
     family: Family,
     uncertainty: Uncertainty,
+    levels: tuple[LevelEffects | None, float, float],
     noise: Array | None,
     kind: str,
     alpha: float,
@@ -214,6 +232,10 @@ def _bounds(
     known = se
     if uncertainty.unseen is not None:
         known = np.sqrt(unless_unseen(se**2, uncertainty.unseen.quadratic(block.X)))
+    effects, assumed, trusted = levels
+    if effects is not None:
+        own = effects.variances(block.groups)
+        se, known = np.sqrt(se**2 + assumed * own), np.sqrt(known**2 + trusted * own)
     ends: Any
     critical = wald.critical_value(alpha, uncertainty.df_of(block.X))
     if kind == "mean":

@@ -14,6 +14,7 @@ from statreg.analysis.diagnostics import diagnostics
 from statreg.analysis.diagnostics.collinearity import collinearity
 from statreg.analysis.diagnostics.influence import influence
 from statreg.analysis.diagnostics.omitted import omitted
+from statreg.analysis.group_effects import group_effects
 from statreg.fitted import FittedModel
 from statreg.formula.caller import Functions, caller_scope
 from statreg.report import Report
@@ -25,6 +26,7 @@ _SAME_NAME = "aic bic df_model df_resid deviance null_deviance fvalue f_pvalue"
 _TABLE_STATISTICS = {key: key for key in _SAME_NAME.split()}
 _TABLE_STATISTICS |= {"N": "nobs", "ll": "llf", "se_type": "cov_type"}
 _TABLE_STATISTICS |= {"r2": "rsquared", "adj_r2": "rsquared_adj", "pseudo_r2": "prsquared"}
+_TABLE_STATISTICS |= {"r2_within": "rsquared_within"}
 
 
 class Fit(FittedModel):
@@ -38,7 +40,8 @@ class Fit(FittedModel):
         """The optimum's first-order condition, column by column, from the actual residuals.
 
         `inner_product` is Xᵀψ (Xᵀr for least squares), `expected` is what the prior makes it
-        (0, or λβ for ridge), and `gap` is their difference as a cosine, in no unit.
+        (0, or λβ for ridge), and `gap` is their difference as a cosine, in no unit. An absorbed
+        factor has a row such as `| firm`, for its level with the largest gap.
 
         Parameters
         ----------
@@ -49,10 +52,23 @@ class Fit(FittedModel):
         """
         columns = self.estimate.orthogonality()
         table = pd.DataFrame(columns._asdict(), self._names.view())
+        if self.estimate.absorbs:
+            inner, gap = self.estimate.level_orthogonality.T
+            labels = [f"| {term.label}" for term in self.design.absorbed_terms]
+            levels = pd.DataFrame({"inner_product": inner, "expected": 0.0, "gap": gap}, labels)
+            table = pd.concat([table, levels])
         if against is None:
             return table
         scopes: Any = self.spec.functions, caller_scope(), self.spec.scope
         return pd.concat([table, omitted(self, against, ChainMap(*scopes))])
+
+    def group_effects(self) -> pd.DataFrame:
+        """Each random or absorbed effect: `group`, `level`, `term`, `estimate` and `se`.
+
+        Absorbed effects are the coefficients that dummies would have. If the factors form several
+        connected sets, a column `set` says which levels can be compared.
+        """
+        return group_effects(self)
 
     def influence(self) -> pd.DataFrame:
         """For each row: leverage, studentised residual, Cook's distance, DFFITS, robust weight."""

@@ -28,6 +28,7 @@ from statreg.formula.nodes import Categories, Expansion
 from statreg.formula.parse import Formula
 from statreg.formula.text import backticked
 from statreg.linalg import Array
+from statreg.linalg.level_effects import LevelEffects
 from statreg.linalg.matrix import Matrix, as_array, row_products
 
 # A factor's columns are stored sparse when it has more than these columns and cells.
@@ -113,7 +114,7 @@ class Design:
         self.grouped: tuple[GroupedTerm, ...] = ()
         self.formula, self.response, self.variables = formula, response, variables
         self.offsets, self.learnt, self.size = offsets, learnt, size
-        self.has_intercept = () in formula.terms[:1]
+        self.has_intercept = () in formula.terms[:1] and not formula.absorbs
         self._lay_out()
 
     def _lay_out(self) -> None:
@@ -145,6 +146,7 @@ class Design:
             )
         self.names = [name for run in self.runs for name in self._names_of(run)]
         self.shift = np.zeros(width)
+        self.effects: LevelEffects | None = None
         self._widths = [term.columns.stop - term.columns.start for term in self.terms]
         self.is_sparse = np.zeros(width, bool)
         for run in self.runs:
@@ -292,7 +294,7 @@ class Design:
     def with_grouped(self, terms: tuple[GroupedTerm, ...]) -> Design:
         """The same columns, beside other random and absorbed terms."""
         other = copy(self)
-        other.grouped = terms
+        other.grouped, other.effects = terms, None
         return other
 
     def with_terms(self, terms: Sequence[tuple[FactorExpr, ...]]) -> Design:
@@ -305,6 +307,12 @@ class Design:
         """This design with its dense columns less `shift`."""
         other = copy(self)
         other.shift = shift
+        return other
+
+    def with_effects(self, effects: LevelEffects | None) -> Design:
+        """This design with its grouped terms' fitted effects, which its rows then apply."""
+        other = copy(self)
+        other.effects = effects
         return other
 
     def with_variable(self, place: int, variable: Variable) -> Design:

@@ -13,6 +13,7 @@ import numpy as np
 from statreg.bases.sample import Sample
 from statreg.data.frame import Frame
 from statreg.data.partitions import Partitions, refuse_dask
+from statreg.design.grouping import Grouping, regrouped
 from statreg.design.layout import Design
 from statreg.design.partition_sums import ClusterSums, Products
 from statreg.design.rows import Rows
@@ -40,6 +41,8 @@ class _Reader:
         rows = Rows.of(
             self.design, frame, response=True, weights=weights, required=required, first=first
         )
+        if self.design.absorbed_terms and (codes := rows.groups[0].codes).min(initial=0) < 0:
+            rows = rows.subset(np.flatnonzero(codes >= 0))  # their levels were dropped
         for design, change in self.changes if rows.n else ():
             rows = rows.with_design(design).with_response(change).with_design(self.design)
         return rows
@@ -82,6 +85,16 @@ class PartitionedRows(ModelRows):
         other = self.with_design(self.design.with_shift(products.shift))
         other.centre, other._products = products.centre, None
         return other.with_cross_products(products.sums)
+
+    def with_levels(self, kept: Array) -> Self:
+        """The rows of the levels of the one absorbed factor that a mask keeps."""
+        design, (old,) = self.design, self.design.groupings
+        new = {old: Grouping(old.variable, old.levels[kept])}
+        other = self.with_design(design.with_grouped(regrouped(design.grouped, new)))
+        read = other._reader
+        counts: Any = self.frame.sum(lambda part, _: [read(part).n if len(part) else 0])
+        other._starts, other.n, other._products = [0, *accumulate(counts)], sum(counts), None
+        return other
 
     def with_response(self, change: NewResponse) -> Self:
         other = self.fresh()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
@@ -91,7 +92,11 @@ class Rows(ModelRows):
         if self._stored_densely < self.p:
             # SciPy's sparse products have a cost for each call and each column.
             self._block_rows = max(self._block_rows, min(4 * self.p, 4 * _BLOCK_CELLS))
+        for term in design.absorbed_terms:  # a block's sums have a place for every level
+            self._block_rows = max(self._block_rows, 2 * len(term.levels))
         self._single: Block | None = None
+        # Effects are slow to apply, so their blocks are kept, by their first row.
+        self._kept: dict[int, Block] = {}
 
     def subset(self, chosen: Array) -> Rows:
         """Some of the rows, under the same design and with no copy of their values."""
@@ -130,6 +135,16 @@ class Rows(ModelRows):
         other._codes = codes
         return other
 
+    def with_first_level(self, place: int, code: int) -> Rows:
+        """The same rows, with one of a factor's levels moved to the front."""
+        variable = self.design.variables[place]
+        order = [code, *(at for at in range(len(variable.levels or ())) if at != code)]
+        moved = replace(variable, levels=[variable.levels[at] for at in order])  # type: ignore[index]
+        other = self.with_design(self.design.with_variable(place, moved))
+        other._inputs = [*self._inputs]
+        other._inputs[place] = (recoded(self._inputs[place][0], np.argsort(order)),)
+        return other
+
     def sum_parts(self, function: Callable[[Rows], T]) -> T:
         return function(self)
 
@@ -137,7 +152,7 @@ class Rows(ModelRows):
         return [self.with_design(d).sum(partial(function, at)) for at, d in enumerate(designs)]
 
     def with_response(self, change: NewResponse) -> Self:
-        other = self.fresh()
+        other = self.with_effects(None).fresh()
         both = np.zeros((2, len(self.frame)))
         both[:, self.row_mask.rows] = self.each(
             lambda block: np.column_stack(np.broadcast_arrays(*change(block)))
@@ -202,10 +217,17 @@ class Rows(ModelRows):
         start = self.first + (chosen.start if isinstance(chosen, slice) else 0)
         groups = tuple([self._grouped(term, rows) for term in self.design.grouped])
         block = Block(X, y, at(self._w, rows), at(self._offset, rows), start, groups=groups)
-        if not exact:
-            return block
-        high = self.design.matrix(self._inputs, rows, len(y), shifted=False).to_array().T
-        return block._replace(exact=(high, self.design.rounding(self._inputs, rows, len(y))))
+        if exact:
+            high = self.design.matrix(self._inputs, rows, len(y), shifted=False).to_array().T
+            block = block._replace(exact=(high, self.design.rounding(self._inputs, rows, len(y))))
+        return self.effects.applied(block) if self.effects else block
+
+    def _kept_block(self, chosen: slice) -> Block:
+        if not self.effects or self.n * (self.p + 1) > _COSTLY_HELD_CELLS:
+            return self._block(chosen)
+        if chosen.start not in self._kept:
+            self._kept[chosen.start] = self._block(chosen)
+        return self._kept[chosen.start]
 
     @property
     def _is_one_block(self) -> bool:
@@ -219,13 +241,14 @@ class Rows(ModelRows):
     def blocks(self) -> Iterator[Block]:
         if self._is_one_block:
             return iter([self.whole()])
-        return map(self._block, self._spans(self._block_rows))
+        return map(self._kept_block, self._spans(self._block_rows))
 
     def sum(self, function: Callable[[Block], T], *, exact: bool = False) -> T:
         if self._is_one_block and not exact:
             return function(self.whole())
         chosen = self._spans(_LEAST_BLOCK_ROWS if exact else self._block_rows)
-        return added(lambda rows: function(self._block(rows, exact)), chosen, self._stored_densely)
+        block = partial(self._block, exact=True) if exact else self._kept_block
+        return added(lambda rows: function(block(rows)), chosen, self._stored_densely)
 
     def each(self, function: Callable[[Block], Array]) -> Array:
         """A value, or a row of values, for each row."""

@@ -31,12 +31,18 @@ class ModelRows(Source):
     def _adopt(self, design: Design) -> None:
         self.design, self.shift, self.largest_factor = design, design.shift, design.largest_factor
         self.has_intercept, self.is_sparse = design.has_intercept, design.is_sparse
+        self.effects = design.effects
 
     def with_design(self, design: Design) -> Self:
         """The same rows under a design that differs in a basis's state or a factor's contrasts."""
         other = self.fresh()
         other._adopt(design)
         return other
+
+    def with_effects(self, effects: Any) -> Self:
+        return (
+            self if effects is self.effects else self.with_design(self.design.with_effects(effects))
+        )
 
     def under_prior(self) -> Self:
         """The same rows, `wide` if they have many columns: only a prior lets them be."""

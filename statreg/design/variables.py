@@ -158,10 +158,13 @@ class RowCounts:
     weightless: int = 0
     missing: dict[str, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    # Beside absorbed factors: rows alone in a level, and rows that are predicted perfectly.
+    singletons: int = 0
+    separated: int = 0
 
     @property
     def used(self) -> int:
-        return self.given - self.incomplete - self.weightless
+        return self.given - self.incomplete - self.weightless - self.singletons - self.separated
 
     def __add__(self, other: RowCounts) -> RowCounts:
         return RowCounts(

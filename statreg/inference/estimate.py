@@ -13,12 +13,16 @@ from statreg.errors import InputError
 from statreg.families.base import Family, Goodness
 from statreg.inference import residuals, shapes
 from statreg.linalg import Array, PerRow
+from statreg.linalg.absorbed_effects import AbsorbedEffects
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import Factored
+from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.hessian import Hessian
+from statreg.linalg.level_effects import LevelEffects
 from statreg.linalg.matrix import Matrix
 from statreg.priors import Penalty
 from statreg.solvers import Solution, solve
+from statreg.solvers.absorbed import deviance_of_a_constant, solve_absorbed
 from statreg.solvers.inverse import Inverse, can_invert
 from statreg.solvers.quadratic import conjugate_gradients
 from statreg.solvers.rank import Aliasing, reliable_inverse
@@ -49,7 +53,10 @@ class Estimate:
         nobs: int,
         shift: Array,
         has_intercept: bool,
+        effects: LevelEffects | None = None,
     ) -> None:
+        # The grouped terms' effects, which the rows' blocks have had applied.
+        self.effects: LevelEffects | None = effects if rows is None else rows.effects
         self._rows, self._solution, self.nobs = rows, solution, nobs
         self.shift, self.has_intercept = shift, has_intercept
         self.coef: Array = solution.coef
@@ -76,7 +83,11 @@ class Estimate:
         start: Array | None = None,
     ) -> Estimate:
         """Fit the rows at a fixed penalty, by default none. `start` is a nearby fit's `coef`."""
-        solution = solve(rows, family, Penalty.none(rows.p) if penalty is None else penalty, start)
+        penalty = Penalty.none(rows.p) if penalty is None else penalty
+        if rows.design.absorbed_terms:
+            rows, solution = solve_absorbed(rows, family, penalty)
+        else:
+            solution = solve(rows, family, penalty, start)
         return cls(rows, solution, rows.n, rows.shift, rows.has_intercept)
 
     def refit(self, rows: ModelRows, family: Family | None = None, warm: bool = False) -> Estimate:
@@ -89,7 +100,11 @@ class Estimate:
         """The rank and deviance of a fit, at this penalty, to the columns that a mask chooses."""
         rows: Source = self.rows
         coef, rank, noise = np.zeros(rows.p), 0, self.family
-        if columns.any():
+        if self.absorbs:
+            penalty = self.penalty.among(columns)
+            rows, found = solve_absorbed(rows.columns(columns), family or noise, penalty)
+            coef, rank = found.coef, int((~found.aliasing.aliased).sum() + self.levels_df)
+        elif columns.any():
             rows = rows.columns(columns)
             found = solve(rows, family or noise, self.penalty.among(columns))
             coef, rank = found.coef, int((~found.aliasing.aliased).sum())
@@ -101,7 +116,34 @@ class Estimate:
         The methods of a fit with no rows are small enough to send to Dask's workers.
         """
         solution = self._solution if rows is None else replace(self._solution, inverse=self.inverse)
-        return Estimate(rows, solution, self.nobs, self.shift, self.has_intercept)
+        return Estimate(rows, solution, self.nobs, self.shift, self.has_intercept, self.effects)
+
+    # Grouped terms
+
+    @property
+    def absorbs(self) -> bool:
+        return isinstance(self.effects, AbsorbedEffects)
+
+    @property
+    def levels_df(self) -> float:
+        """The degrees of freedom that the levels of the grouped terms take."""
+        return self.effects.df if self.effects else 0
+
+    @cached_property
+    def within_deviance(self) -> float:
+        """The deviance of the absorbed factors and offset alone; with none, `null_deviance`."""
+        if not self.absorbs:
+            return self.null_deviance
+        if self.family.is_quadratic:
+            return float(self.rows.cross_products.total)
+        return self.submodel(np.zeros(len(self.coef), bool), self.family.fixed())[1]
+
+    @cached_property
+    def level_orthogonality(self) -> Array:
+        """For each absorbed factor: Σψ, and its gap, at the level where that is largest."""
+        if not self.absorbs:
+            return np.empty((0, 2))
+        return residuals.worst_levels(self.rows, self._solution, self.totals)
 
     # Rows
 
@@ -148,11 +190,13 @@ class Estimate:
         """The diagonal of the hat matrix: h = W xᵀ(XᵀWX + P)⁻¹x."""
         if self.inverse is None:
             raise InputError("the fit has too many rows and columns for leverages to be computed.")
-        return self.inverse.matrix.quadratic(block.X) * self.information(block)
+        levels = self.effects.variances(block.groups) if self.effects else 0.0
+        return (self.inverse.matrix.quadratic(block.X) + levels) * self.information(block)
 
-    def undetermined(self, X: Matrix) -> Array:
-        """The mask of the rows of X whose prediction depends on an aliased coefficient."""
-        return self.aliasing.undetermined(X)
+    def undetermined(self, X: Matrix, groups: tuple[GroupedColumns, ...] = ()) -> Array:
+        """The mask of the rows whose prediction depends on an aliased coefficient or effect."""
+        blank = self.aliasing.undetermined(X)
+        return blank | self.effects.undetermined(groups) if self.effects and groups else blank
 
     # Columns
 
@@ -259,7 +303,7 @@ class Estimate:
 
     @cached_property
     def edf(self) -> float:
-        return float(self.column_edf.sum())
+        return float(self.column_edf.sum()) + self.levels_df
 
     @property
     def df_resid(self) -> float:
@@ -273,7 +317,8 @@ class Estimate:
         if not self.is_map:
             return self.df_resid
         # A ridge that nearly passes through the rows still learns the noise from all of them.
-        informing = self.nobs - int((self.penalty.free & self.active).sum())
+        informing = self.nobs - self.absorbs * self.levels_df
+        informing -= int((self.penalty.free & self.active).sum())
         return max(self.df_resid, informing / 2)
 
     @cached_property
@@ -330,9 +375,16 @@ class Estimate:
     def orthogonality(self) -> residuals.Orthogonality:
         return residuals.orthogonality(self.totals, self._solution, self.shift)
 
+    @property
+    def worst_gap(self) -> float:
+        """The largest gap in orthogonality, over the columns and the absorbed levels."""
+        return float(np.append(self.orthogonality().gap, self.level_orthogonality[:, 1]).max())
+
     @cached_property
     def null_deviance(self) -> float:
         """The deviance of the intercept and offset alone, at the same noise parameters."""
+        if self.absorbs:
+            return deviance_of_a_constant(self.rows, self.family.fixed())
         if not self.family.is_quadratic:
             intercept = (np.arange(len(self.coef)) == 0) & self.has_intercept
             return self.submodel(intercept, self.family.fixed())[1]
@@ -347,7 +399,7 @@ class Estimate:
 
     def laplace_evidence(self) -> float:
         """Laplace's approximation, exact for Gaussian noise. Flat columns have density 1."""
-        if self.has_l1 or self.inverse is None:
+        if self.has_l1 or self.inverse is None or self.absorbs:
             return np.nan
         family = self.family
         coef, kept, llf = self.coef, self.inverse.kept, self.totals.llf

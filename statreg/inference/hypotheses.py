@@ -74,13 +74,13 @@ def overall_test(fitted: Estimate, uncertainty: Uncertainty, is_robust: bool) ->
     # Deviances can be compared only if the covariance is φ(XᵀWX)⁻¹.
     classical = fitted.family.is_smooth and not (fitted.is_map or is_robust or matrix is None)
     if count and fitted.family.is_quadratic and classical:
-        explained = max(fitted.null_deviance - fitted.ssr, 0.0)
+        explained = max(fitted.within_deviance - fitted.ssr, 0.0)
         with np.errstate(divide="ignore", invalid="ignore"):
             statistic = float(np.divide(explained / count, fitted.dispersion))
         return WaldTest(statistic, f_p_value(statistic, count, df), count, df)
     if count and classical and fitted.has_likelihood_ratios:
         # Wald's statistic falls again as the effects grow large (Hauck and Donner 1977).
-        fall = max(fitted.null_deviance - fitted.deviance, 0.0)
+        fall = max(fitted.within_deviance - fitted.deviance, 0.0)
         return LikelihoodRatio(*from_chi_squared(fall / fitted.family.loss_scale, count, df))
     if fitted.is_map or matrix is None or min(count, matrix.left.shape[1]) > _MOST_TESTED:
         return WaldTest(np.nan, np.nan, count, df)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from statreg.families import Quantile
-from statreg.linalg import Array
+from statreg.linalg import TINY, Array
 from statreg.linalg.blocks import Block, Source, total
 from statreg.solvers import Solution
 
@@ -89,11 +89,35 @@ class Orthogonality(NamedTuple):
 def orthogonality(sums: Totals, solution: Solution, shift: Array) -> Orthogonality:
     coef, norms = solution.coef, np.sqrt(sums.column_squares)
     expected = solution.penalty.subgradient(coef, sums.inner)
-    # A perfect fit's residuals are rounding, and have no direction to be measured against.
-    fitted_size = np.linalg.norm(norms * coef) * sums.curvature / sums.weight
-    size = norms * (sums.score_squares**0.5 + _PERFECT_FIT * fitted_size)
+    size = norms * _score_length(sums, coef)
     gap = np.divide(np.abs(sums.inner - expected), size, out=np.zeros(len(coef)), where=size > 0)
     return Orthogonality(sums.inner + shift * sums.inner[0], expected, gap)
+
+
+def _score_length(sums: Totals, coef: Array) -> float:
+    # A perfect fit's residuals are rounding, and have no direction to be measured against.
+    fitted_size = np.sqrt(sums.column_squares @ coef**2) * sums.curvature / sums.weight
+    return float(sums.score_squares**0.5 + _PERFECT_FIT * fitted_size)
+
+
+def worst_levels(rows: Source, solution: Solution, sums: Totals) -> Array:
+    """For each absorbed factor, `orthogonality`'s inner product and gap at its worst dummy."""
+
+    def by_level(block: Block) -> tuple[tuple[Array, ...], float]:
+        score = scores(solution, block)
+        found = (
+            np.array([Z.inner(score).ravel(), Z.blocks(block.w).ravel()]) for Z in block.groups
+        )
+        return tuple(found), float(np.sum(block.w * np.square(block.offset)))
+
+    factors, offset_squares = rows.sum(by_level)
+    length = _score_length(sums, solution.coef)
+    length += _PERFECT_FIT * offset_squares**0.5 * sums.curvature / sums.weight
+    worst = []
+    for inner, weights in factors:
+        gaps = np.abs(inner) / np.maximum(np.sqrt(weights) * length, TINY)
+        worst.append((inner[gaps.argmax()], gaps.max()))
+    return np.array(worst)
 
 
 class Shape(NamedTuple):

@@ -100,6 +100,8 @@ class Source(ABC):
     in_memory: bool = True
     # The share of a stored value that may be rounding, which must not pass for information.
     rounding: float = 50 * EPSILON
+    # The `LevelEffects` that have been applied to the blocks, if any.
+    effects: Any = None
 
     @property
     def p(self) -> int:
@@ -128,10 +130,23 @@ class Source(ABC):
         """These rows with each block changed."""
         return _Mapped(self, change)
 
+    @property
+    def groups(self) -> tuple[GroupedColumns, ...]:
+        """The blocks' `groups` for all the rows at once, if those are in memory."""
+        return ()
+
+    def with_effects(self, effects: Any) -> Any:
+        """These rows with some `LevelEffects` applied. `ModelRows` lose any that they had."""
+        if effects is None:
+            return self
+        other = self.mapped(effects.applied)
+        other.effects = effects
+        return other
+
     def describes(self, other: Source) -> None:
         """Take on another source's facts."""
         self.n, self.shift, self.centre = other.n, other.shift, other.centre
-        self.rounding = other.rounding
+        self.rounding, self.effects = other.rounding, other.effects
         self.has_intercept, self.largest_factor = other.has_intercept, other.largest_factor
         self.wide, self.in_memory, self.is_sparse = other.wide, other.in_memory, other.is_sparse
 
@@ -208,6 +223,10 @@ class Held(Source):
             return self._like.sum(function, exact=True)
         return added(function, self.blocks, len(self.blocks[0].X.dense))
 
+    @property
+    def groups(self) -> tuple[GroupedColumns, ...]:
+        return self._like.groups
+
     def whole(self) -> Block:
         return self.blocks[0] if len(self.blocks) == 1 else self._like.whole()
 
@@ -223,6 +242,10 @@ class _Mapped(Source):
     def sum(self, function: Callable[[Block], T], *, exact: bool = False) -> T:
         change = self._change
         return self._source.sum(lambda block: function(change(block)), exact=exact)
+
+    @property
+    def groups(self) -> tuple[GroupedColumns, ...]:
+        return self._source.groups
 
     def whole(self) -> Block:
         return self._change(self._source.whole())

@@ -107,6 +107,10 @@ class CrossProducts(NamedTuple):
         return CrossProducts(hessian, self.gradient - part.gradient, self.total - part.total)
 
     def checked(self) -> CrossProducts:
-        if not self.hessian.diagonal.sum() + self.total < np.inf:
-            raise InputError("values past 1e150 overflow when they are squared. Rescale the data.")
+        check_squares(self.hessian.diagonal.sum() + self.total)
         return self
+
+
+def check_squares(total: float) -> None:
+    if not total < np.inf:
+        raise InputError("values past 1e150 overflow when they are squared. Rescale the data.")

@@ -132,7 +132,7 @@ def predict_and_score(estimate: Estimate, rows: Source, loss: Loss) -> Array:
         family, eta = estimate.family, estimate.eta(block)
         with np.errstate(over="ignore"):
             found = np.array([family.mean(eta), loss.of(family, block.y, eta, block.w)])
-        found[:, estimate.undetermined(block.X)] = np.nan
+        found[:, estimate.undetermined(block.X, block.groups)] = np.nan
         return [found]
 
     return np.hstack(rows.sum(both))

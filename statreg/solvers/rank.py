@@ -59,7 +59,9 @@ def reliable_inverse(
     """Invert the rows' XᵀWX + P, going back to the rows when squaring has lost too much."""
     inverse = inverses.invert(hessian, l2, rows.largest_factor, usable)
     # What is left of a column far from zero may be no more than the rounding of its values.
-    rounding = rows.rounding * (_sizes(rows, hessian.diagonal, inverse.norms) / inverse.norms).max()
+    rounding = (
+        _rounding(rows) * (_sizes(rows, hessian.diagonal, inverse.norms) / inverse.norms).max()
+    )
     doubtful = inverse.inflation > min(trust, 0.01 / rounding**2) or not _cancels(rows, inverse, l2)
     if doubtful and not rows.wide:
         inverse = _by_qr(rows, hessian, l2, usable)
@@ -69,6 +71,10 @@ def reliable_inverse(
     kept = ~latest_dependent(inverse.null * inverse.norms[:, None])
     kept &= True if usable is None else usable
     return reliable_inverse(rows, hessian, l2, kept, trust)._replace(null=inverse.null)
+
+
+def _rounding(rows: Source) -> float:
+    return max(rows.rounding, rows.effects.rounding if rows.effects else 0.0)
 
 
 def _sizes(rows: Source, hessian_diagonal: Array, norms: Array) -> Array:
@@ -100,7 +106,7 @@ def _by_qr(rows: Source, hessian: Hessian, l2: Array, usable: Array | None) -> I
     prior_rows = (basis.T * np.sqrt(l2)).T[l2 > 0]
     factor = (rows.sum(triangle) + triangular.Stacked(prior_rows)).factor
     sizes = _sizes(rows, hessian.diagonal, norms) @ np.abs(basis)
-    kept, kept_factor = triangular.ordered_qr(factor, rows.rounding * sizes)
+    kept, kept_factor = triangular.ordered_qr(factor, _rounding(rows) * sizes)
     spanned, rank = None, len(kept_factor)
     if not kept.all():
         both = triangular.triangle(np.hstack([factor[:, kept], factor[:, ~kept]]))

@@ -34,6 +34,7 @@ from statreg.solvers.rank import Aliasing
 from statreg.spec import FitSpec
 from statreg.storage import archive, records
 from statreg.storage.designs import nodes_of, read_design, write_design
+from statreg.storage.level_effects import read_effects, write_effects
 from statreg.storage.settings import BASES, COVARIANCES, FAMILIES, PRIORS, SATTERTHWAITE
 from statreg.storage.values import Reader, Writer
 from statreg.tuning.groups import Group
@@ -108,12 +109,17 @@ def _write_fit(fit: FittedModel, writer: Writer) -> dict[str, Any]:
         document["satterthwaite"] = SATTERTHWAITE.write(fit.uncertainty.satterthwaite, writer)
     if inversion := fit.uncertainty.inversion:
         document["inversion"] = records.INVERSION.write(inversion.for_saving(), writer)
+    if estimate.effects is not None:
+        document["effects"] = write_effects(estimate.effects, writer)
+    if estimate.absorbs:
+        document["within"] = records.WITHIN.write(estimate, writer)
     return {"own": list(writer.own)} | document
 
 
 def _read_fit(stored: dict[str, Any], reader: Reader) -> FittedModel:
     reader.require(stored["own"])
     design = read_design(stored["design"], reader)
+    design = design.with_effects(read_effects(stored.get("effects"), design, reader))
     values = records.FIT.read(stored, reader)
     groups = [
         Group(**records.GROUP.read(group, reader), prior=PRIORS.read(group["prior"], reader))
@@ -173,7 +179,9 @@ class _SavedEstimate(Estimate):
             aliasing=Aliasing(**records.ALIASING.read(stored["span"], reader)),
             **records.SOLUTION.read(stored["solution"], reader),
         )
-        super().__init__(None, solution, nobs, design.shift, design.has_intercept)
+        super().__init__(None, solution, nobs, design.shift, design.has_intercept, design.effects)
+        if self.absorbs:
+            vars(self).update(records.WITHIN.read(stored["within"], reader))
         self.totals = Totals(**records.TOTALS.read(stored["totals"], reader))
         vars(self).update(records.STATISTICS.read(stored["statistics"], reader))
 
@@ -233,12 +241,7 @@ def _read_matrix(stored: dict[str, Any] | None, width: int, reader: Reader) -> F
         right = left if signs is None else left * signs
     base = None
     if stored["base"] is not None:
-        parts = records.CSR.read(stored["base"], reader)
-        base = sp.csr_array(tuple(parts.values()), shape=(width, width))
-        # SciPy's compiled loops trust the indices, and its own check skips an empty matrix.
-        base.check_format(full_check=True)
-        if (np.diff(base.indptr) < 0).any():
-            raise ValueError("the covariance's rows overlap")
+        base = records.read_csr(stored["base"], (width, width), reader)
     return Factored(left, right, base, scale)
 
 

@@ -6,6 +6,11 @@ The keys are the format, and never change. If an attribute is renamed, its key s
 
 from __future__ import annotations
 
+from typing import Any
+
+import numpy as np
+from scipy import sparse as sp
+
 from statreg.data.column_types import KINDS
 from statreg.storage.schema import (
     ANYTHING,
@@ -24,6 +29,7 @@ from statreg.storage.schema import (
     row,
     sequence,
 )
+from statreg.storage.values import Reader
 
 _BY_COLUMN, _MASK = array("p"), array("p", of="booleans")
 _TEXTS, _PLACES = sequence(TEXT), sequence(COUNT, tuple)
@@ -68,6 +74,8 @@ ROW_COUNTS = Record(
     weightless=COUNT,
     missing=by_name(COUNT),
     warnings=_TEXTS,
+    singletons=COUNT.or_absent(),
+    separated=COUNT.or_absent(),
 )
 GROUP = Record(
     "group",
@@ -107,6 +115,7 @@ STATISTICS = Record(
     condition_number=NOT_NEGATIVE,
     high_leverage=_TEXTS,
 )
+WITHIN = Record("within", within_deviance=NUMBER, level_orthogonality=array(None, 2))
 TOTALS = Record(
     "totals",
     weight=NOT_NEGATIVE.where("a positive number", bool),
@@ -151,3 +160,12 @@ CSR = Record(
     indices=array("entries", of="integers"),
     indptr=array(None, of="integers"),
 )
+
+
+def read_csr(stored: dict[str, Any], shape: tuple[int, int], reader: Reader) -> Any:
+    matrix = sp.csr_array(tuple(CSR.read(stored, reader).values()), shape=shape)
+    # SciPy's compiled loops trust the indices, and its own check skips an empty matrix.
+    matrix.check_format(full_check=True)
+    if (np.diff(matrix.indptr) < 0).any():
+        raise ValueError("a sparse matrix's rows overlap")
+    return matrix

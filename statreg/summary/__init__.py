@@ -14,7 +14,7 @@ from statreg.inference.residuals import Shape, shape
 from statreg.inference.wald import LikelihoodRatio, WaldTest
 from statreg.notation import joined, notation
 from statreg.report import Report, Table, facts, format_number, format_p
-from statreg.summary import coefficients
+from statreg.summary import absorbed, coefficients
 from statreg.tuning.groups import Group
 
 _METHODS = {
@@ -51,6 +51,7 @@ def _model(fit: FittedModel) -> Table:
     is_map, weights = fit.estimate.is_map, fit.spec.weights
     wide = {
         "Formula": " ".join(fit.formula.split()),
+        "Absorbed": absorbed.described(fit),
         "Noise": fit.family.describe(),
         "Prior": joined("; ", (_prior(fit, g) for g in fit.groups)) if is_map else "flat",
         "Covariance": fit.cov_type,
@@ -67,6 +68,8 @@ def _model(fit: FittedModel) -> Table:
         r_squared: _number(fit.rsquared, 4),
         "Adjusted " + r_squared: _number(fit.rsquared_adj, 4),
     }
+    if fit.estimate.absorbs:
+        pairs["Within " + r_squared] = _number(fit.rsquared_within, 4)
     if not is_map:
         pairs |= _overall_test(fit.overall_test)
     pairs["Log-likelihood"] = _number(fit.llf, 6)
@@ -105,7 +108,7 @@ def _residuals(fit: FittedModel) -> Table:
     totals, condition = estimate.totals, estimate.condition_number
     found = Shape(*[np.nan] * 5) if estimate.is_exact else shape(totals, fit.nobs)
     pairs = {
-        "Orthogonality gap": format_number(estimate.orthogonality().gap.max(), 2),
+        "Orthogonality gap": format_number(estimate.worst_gap, 2),
         "Mean residual": format_number(totals.residual / totals.weight, 3),
         notation("Durbin–Watson"): _number(found.durbin_watson, 4),
         "Condition number": "not computed" if np.isnan(condition) else format_number(condition, 3),
@@ -121,6 +124,7 @@ def notes(fit: FittedModel) -> tuple[str, ...]:
     return (
         *fit.warnings,
         *_on_rows(fit),
+        *absorbed.notes(fit),
         *_on_columns(fit),
         *coefficients.listed(fit)[1],
         *fit.uncertainty.notes,
@@ -171,20 +175,22 @@ def _rows_a_parameter(fit: FittedModel) -> float:
         if len(term.variables) == 1 and design.variables[term.variables[0]].levels
     ]
     units = max((width for width in widths if width >= _LEAST_UNITS - 1), default=0.0)
+    units += fit.estimate.levels_df
     others = fit.edf - units
     return (fit.nobs - units) / others if others > 0 else np.inf
 
 
 def _on_columns(fit: FittedModel) -> Iterator[str]:
     design, estimate = fit.design, fit.estimate
-    if aliased := [design.names[at] for at in np.flatnonzero(estimate.aliased)]:
+    by_columns = estimate.aliased & ~absorbed.spanned(fit)
+    if aliased := [design.names[at] for at in np.flatnonzero(by_columns)]:
         yield f"Aliased with other columns, and so not estimated: {listing(aliased, 10)}."
     if references := design.references():
         yield f"Reference levels: {', '.join(f'{k} = {v}' for k, v in references.items())}."
     if design.response.levels:
         failure, success = design.response.levels
         yield f"The model gives the chance that {design.response.name} is {success}, not {failure}."
-    if not design.has_intercept:
+    if not (design.has_intercept or estimate.absorbs):
         yield notation(
             "There is no intercept, so R² and F are measured from zero, not from the mean."
         )
@@ -220,6 +226,6 @@ def _on_the_optimum(fit: FittedModel) -> Iterator[str]:
             "Under a Gaussian prior, the spreads are posterior SDs and the intervals are credible "
             "intervals, at the λ shown. There are no p-values."
         )
-    gap = estimate.orthogonality().gap.max()
+    gap = estimate.worst_gap
     if gap > _WORST_ACCEPTABLE_GAP and not estimate.separates:
         yield f"The residuals are not orthogonal as the optimum requires: the gap is {gap:.1e}."
