@@ -28,9 +28,9 @@ from statreg.design.variables import RowCounts, Variable
 from statreg.errors import InputError
 from statreg.formula.binding import Binder, Learnt
 from statreg.formula.factor_expr import FactorExpr
-from statreg.formula.factors import Presence
+from statreg.formula.factors import Indicators, Presence
 from statreg.formula.nodes import Arithmetic, Expansion, Node, UserCall
-from statreg.formula.parse import Formula, parse
+from statreg.formula.parse import Formula, calls_i, parse
 
 __all__ = ["WEIGHTS", "RowCounts", "build", "rebuild"]
 
@@ -58,7 +58,9 @@ def build(
 
     Rows must also have a value in the `required` columns, such as those that name clusters.
     """
-    parsed = parse(formula, (*data.names, *_index_levels_in(formula, data)))
+    binder = Binder(data, scope)
+    own_i = isinstance(formula, str) and calls_i(formula) and binder.names.is_own("i", called=True)
+    parsed = parse(formula, (*data.names, *_index_levels_in(formula, data)), own_i=own_i)
     if isinstance(data, Frame) and (unreadable := data.nested.intersection(parsed.removed)):
         parsed = parsed.without_removed(unreadable)
     data.select([*parsed.columns, *([weights] if weights else []), *required])
@@ -66,7 +68,6 @@ def build(
         if not len(data):
             raise InputError("the data has no rows.")
         data.hold()
-    binder = Binder(data, scope)
     nodes = _bound(parsed, binder)
     types = _column_types(parsed, nodes, data)
     outline = data.outline()
@@ -225,7 +226,8 @@ def _variables(
     for code, node, shape in zip(formula.codes, nodes, shapes, strict=True):
         gaps = _may_make_gaps(code, learnt)
         own = {name: types[name] for name in code.columns if name in types}
-        variables.append(Variable(code.label, node, code.columns, *shape, gaps, own))
+        label = f"i({node.arg.text})" if isinstance(node, Indicators) else code.label
+        variables.append(Variable(label, node, code.columns, *shape, gaps, own))
     stop = 1 + len(formula.factors)
     return variables[0], variables[1:stop], variables[stop:]
 

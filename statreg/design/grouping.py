@@ -14,7 +14,7 @@ from statreg.data.columns import Labels
 from statreg.data.frame import Frame
 from statreg.design.variables import Variable
 from statreg.errors import InputError
-from statreg.formula.nodes import Categories, Column, Node
+from statreg.formula.nodes import Node, group_labels
 from statreg.linalg import Array
 from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.matrix import Matrix
@@ -36,15 +36,8 @@ class GroupKey(Node):
 
     def values(self, frame: Frame) -> Labels:
         if self not in frame.call_results:
-            frame.call_results[self] = groups.crossed([_labels(n, frame) for n in self.args])
+            frame.call_results[self] = groups.crossed([group_labels(n, frame) for n in self.args])
         return frame.call_results[self]
-
-
-def _labels(node: Node, frame: Frame) -> Labels:
-    node = node.arg if isinstance(node, Categories) else node
-    if isinstance(node, Column):
-        return groups.group_labels(frame.series(node.text), node.text)
-    return groups.indexed(node.labels(frame))
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,7 +24,8 @@ from statreg.design.variables import Variable
 from statreg.errors import InputError
 from statreg.formula.binding import Learnt
 from statreg.formula.factor_expr import FactorExpr
-from statreg.formula.nodes import Categories, Expansion
+from statreg.formula.factors import Indicators
+from statreg.formula.nodes import Categories, Expansion, Node, descendants
 from statreg.formula.parse import Formula
 from statreg.formula.text import backticked
 from statreg.linalg import Array
@@ -121,10 +122,7 @@ class Design:
         places = {code: place for place, code in enumerate(self.formula.factors)}
         terms = tuple([tuple([places[code] for code in term]) for term in self.formula.terms])
         bases = [variable.basis for variable in self.variables]
-        spans_one = tuple(
-            variable.levels is not None or bool(basis and basis.spans_intercept)
-            for variable, basis in zip(self.variables, bases, strict=True)
-        )
+        spans_one = tuple([variable.spans_one for variable in self.variables])
         self.terms: list[Term] = []
         self.runs: list[ColumnBlock] = []
         width = 0
@@ -183,6 +181,11 @@ class Design:
 
     def _part(self, place: int, reduced: bool) -> Part:
         variable = self.variables[place]
+        if isinstance(variable.node, Indicators):
+            label, levels = variable.label, variable.levels or []
+            kept = coding.kept_levels(label, variable.node, levels, reduced)
+            coded, names = coding.indicators(label, levels, kept)
+            return Part(place, names, coded, reduced)
         if variable.levels is not None:
             contrasts = self.contrasts(variable)
             coded, names = coding.code(variable.label, contrasts, variable.levels, reduced)
@@ -273,11 +276,22 @@ class Design:
         """The level that each factor's coefficients are measured from."""
         reduced = {p.variable for run in self.runs for p in run.parts if p.coding and p.reduced}
         factors = [self.variables[place] for place in sorted(reduced)]
-        return {
+        found = {
             factor.name: level
             for factor in factors
             for level in coding.reference_level(self.contrasts(factor), factor.levels or [])
         }
+        for variable in self.variables:
+            if isinstance(variable.node, Indicators) and variable.node.omitted:
+                found[variable.name] = " and ".join(map(str, variable.node.omitted))
+        return found
+
+    @property
+    def nodes(self) -> list[Node]:
+        """Every expression of the formula, with all its parts."""
+        keys = (grouping.variable for grouping in self.groupings)
+        variables = (self.response, *self.variables, *self.offsets, *keys)
+        return [node for variable in variables for node in descendants(variable.node)]
 
     @property
     def random(self) -> tuple[GroupedTerm, ...]:

@@ -15,6 +15,7 @@ from statreg.data.column_types import KINDS, ColumnType
 from statreg.data.columns import Labels
 from statreg.data.frame import Frame
 from statreg.errors import InputError, counted, listing
+from statreg.formula.factors import Indicators
 from statreg.formula.nodes import Categories, Column, Expansion, Node
 from statreg.formula.trials import Trials
 from statreg.linalg import Array
@@ -45,6 +46,13 @@ class Variable:
     @property
     def basis(self) -> Basis | None:
         return self.node.basis if isinstance(self.node, Expansion) else None
+
+    @property
+    def spans_one(self) -> bool:
+        """Whether its columns add up to a constant, unless their coding is reduced."""
+        if isinstance(self.node, Indicators):
+            return self.node.omitted is None
+        return self.levels is not None or bool(self.basis and self.basis.spans_intercept)
 
     @property
     def is_computed(self) -> bool:

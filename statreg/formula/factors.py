@@ -1,4 +1,4 @@
-"""The built-in functions that make or read factors: `C`, `relevel`, `cut` and `as.numeric`."""
+"""The built-in functions that make or read factors: `C`, `i`, `cut` and their kin; and `lag`."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from statreg.data.columns import Labels
 from statreg.data.frame import Dataset, Frame
 from statreg.errors import InputError, check_choice, check_count, listing
 from statreg.formula.contrasts import is_number, level_named
+from statreg.formula.lags import Lag, learn_clock
 from statreg.formula.nodes import Arithmetic, Categories, Constant, Expansion, Node, UserCall
 from statreg.linalg import Array
 
@@ -34,6 +35,7 @@ class Forms:
     # None while a saved fit is bound again, from its `states`.
     data: Dataset | None
     states: dict[str, Any]
+    whole_column: list[str]
     constant: Callable[[Node], Any]
     unknown: Callable[[str], InputError]
 
@@ -64,6 +66,54 @@ class Forms:
         inherited = values.levels if isinstance(values, Categories) else None
         order = list(self._setting(levels)) if levels else inherited
         return Categories(self.text, values, coding, order)
+
+    def i(self, values: Node, by: Node | None = None, ref: Node | None = None) -> Node:
+        """The parser has made `by` a factor of its own, unless the call is inside another."""
+        if by is not None:
+            raise InputError("i() is a term of its own, and cannot stand inside a function.")
+        self._data(values)
+        given = self._setting(ref)
+        omitted = None if given is None else [*given] if np.ndim(given) else [given]
+        contrasts = TreatmentContrasts(base=omitted[0]) if omitted else None
+        order = values.levels if isinstance(values, Categories) else None
+        values = values.arg if isinstance(values, Categories) else values
+        return Indicators(self.text, values, contrasts, order, omitted)
+
+    def lag(
+        self,
+        values: Node,
+        k: Node | None = None,
+        by: Node | None = None,
+        time: Node | None = None,
+        *,
+        offset: Node | None = None,  # formulaic's name for k
+    ) -> Node:
+        def learn(data: Dataset) -> dict[str, Any]:
+            assert time is not None
+            found = time.values(data.probe())
+            if not isinstance(found, Labels):
+                return learn_clock(time, data.probe())
+            if found.declared or isinstance(time, Categories):
+                return {"levels": levels_of(time, data)}
+            raise InputError(
+                f"{time.text!r} holds text, which has no order in time. Give it numbers, dates or "
+                f"ordered categories; or, if it sorts rightly, write time=factor({time.text})."
+            )
+
+        data, periods = self._data(values), self._setting(k or offset, 1)
+        if not (is_number(periods) and float(periods).is_integer()):
+            raise InputError(f"k must be one whole number of periods, not {periods!r}.")
+        if any(isinstance(node, Constant) for node in (by, time)):
+            raise InputError("by= and time= each take one column, named without quotes.")
+        if data is not None and not data.in_memory:
+            raise InputError(
+                "a lag needs other rows, so it cannot be computed by blocks of a Dask frame. "
+                "Compute it first, and use the result."
+            )
+        if self.text not in self.whole_column:
+            self.whole_column.append(self.text)
+        clock = {} if time is None else self._state(values, learn)
+        return Lag(self.text, [values, *filter(None, (by, time))], int(periods), by, time, clock)
 
     def relevel(self, values: Node, ref: Node) -> Node:
         # A saved fit has its factors' levels, in their order.
@@ -115,6 +165,16 @@ class Forms:
             whole = np.trunc(numbers.value)
             return Constant(self.text, whole if whole.ndim else whole.item())
         return Arithmetic(self.text, np.trunc, [numbers])
+
+
+@dataclass(eq=False)
+class Indicators(Categories):
+    """`i(x, ref=)`: a column for each level but the `omitted`, whatever the other terms are.
+
+    With None for `omitted`, it is coded as any other factor is.
+    """
+
+    omitted: list[Any] | None = None
 
 
 @dataclass(eq=False)

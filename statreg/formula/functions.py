@@ -55,6 +55,8 @@ class Form(Enum):
     CUT = "cut"
     AS_NUMERIC = "as_numeric"
     AS_INTEGER = "as_integer"
+    INDICATORS = "i"
+    LAG = "lag"
 
     def __call__(self, *_: Any, **__: Any) -> None:
         raise InputError("this function must be called on a column, by its name.")
@@ -93,10 +95,6 @@ def all_of(*conditions: Array) -> Array:
 
 def any_of(*conditions: Array) -> Array:
     return reduce(np.logical_or, conditions)
-
-
-def lag(x: Any, offset: int = 1) -> Any:
-    return x.shift(offset)
 
 
 def is_missing(x: Any) -> Any:
@@ -153,7 +151,7 @@ CONTRASTS |= {"contr": Contr}
 BUILT_IN: dict[str, Any] = {**ROW_WISE, **BASES, **CONSTANTS, **CONTRASTS, "np": np}
 BUILT_IN |= {"I": identity, "offset": identity, "C": Form.CATEGORIES, "factor": Form.CATEGORIES}
 BUILT_IN |= {form.value: form for form in Form if form is not Form.CATEGORIES}
-BUILT_IN |= {"c": combine, "lag": lag, "isna": is_missing, "range": range, "len": len}
+BUILT_IN |= {"c": combine, "isna": is_missing, "range": range, "len": len}
 BUILT_IN |= {"float": float, "int": int, "str": str, "bool": bool, "list": list, "dict": dict}
 
 OPERATORS: dict[type, Callable[..., Any]] = {

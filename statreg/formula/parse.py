@@ -5,6 +5,7 @@ Nothing in this module runs code from the formula.
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ from statreg.formula.terms import CLOSING, OPENING, Operand, Pending, Terms, Ter
 from statreg.formula.text import backticks_hint, check_length, error_at, masked, quote, sides
 
 _SYNTAX = (Token.Kind.OPERATOR, Token.Kind.CONTEXT)
+_CALL_OF_I = re.compile(r"\bi\s*\(")
 _NUMBER = re.compile(r"\d+\.?\d*|\.\d+")
 
 
@@ -94,13 +96,19 @@ def _written(factor: Factor) -> str:
     return factor.expr if re.fullmatch(r"[\w.]+@?", outline) else f"I({factor.expr})"
 
 
-def parse(text: Any, columns: tuple[str, ...], grammar: int = GRAMMAR) -> Formula:
-    """Parse a formula for data with these columns."""
+def calls_i(text: str) -> bool:
+    return bool(_CALL_OF_I.search(text))
+
+
+def parse(
+    text: Any, columns: tuple[str, ...], grammar: int = GRAMMAR, own_i: bool = False
+) -> Formula:
+    """Parse a formula for data with these columns. `own_i` if the user has a function `i`."""
     if not isinstance(text, str):
         raise InputError(f"the formula must be text such as 'y ~ x', not {type(text).__name__}.")
     check_length(text)
     try:
-        return _parse(text, columns, grammar)
+        return _parse(text, columns, grammar, own_i)
     except RecursionError:
         raise InputError("the formula is nested too deeply.") from None
     except InputError as error:
@@ -108,20 +116,20 @@ def parse(text: Any, columns: tuple[str, ...], grammar: int = GRAMMAR) -> Formul
 
 
 @lru_cache(maxsize=256)
-def _parse(text: str, columns: tuple[str, ...], grammar: int) -> Formula:
+def _parse(text: str, columns: tuple[str, ...], grammar: int, own_i: bool) -> Formula:
     # formulaic's tokenizer misreads brackets inside quotes, so it sees blanks in their place.
     left, right = sides(text)
     if not left.strip() or not right.strip():
         raise InputError(f"the formula {text!r} needs a response, '~' and terms, as in 'y ~ x'.")
     response = parse_code(left.strip(), frozenset(columns), grammar)
-    operands = _Operands(text, columns, response.columns, grammar)
+    operands = _Operands(text, columns, response.columns, grammar, own_i)
     expanded = _expanded(text, len(left) + 1, operands)
     intercept = [()] if has_intercept(text, expanded.pending, columns) else []
     grouped = grouped_terms(text, expanded.clauses, columns)
     keys = algebra.union(*(term.factors for term in grouped))
     if keys and operands.has_dot:
         taken = [name for code in (response, *keys) for name in code.columns]
-        operands = _Operands(text, columns, taken, grammar)
+        operands = _Operands(text, columns, taken, grammar, own_i)
         expanded = _expanded(text, len(left) + 1, operands)
         grouped = grouped_terms(text, expanded.clauses, columns)
     terms = sorted(expanded.terms.values(), key=len)
@@ -172,12 +180,12 @@ class _Operands:
     """Reads the operands of one formula, and gives each distinct factor a bit."""
 
     def __init__(
-        self, text: str, columns: tuple[str, ...], taken: Collection[str], grammar: int
+        self, text: str, columns: tuple[str, ...], taken: Collection[str], grammar: int, own_i: bool
     ) -> None:
         self.text, self.known, self.grammar = text, frozenset(columns), grammar
         self.others = [name for name in columns if name not in taken]
         self.bits: dict[FactorExpr, int] = {}
-        self.failed = self.has_dot = False
+        self.own_i, self.failed, self.has_dot = own_i, False, False
 
     def read(self, token: Token) -> TermSet:
         start = token.source_start or 0
@@ -192,11 +200,35 @@ class _Operands:
         source = f"I({source[1:]})" if source[0] == "{" else source
         try:
             code = parse_code(source, self.known, self.grammar)
+            if code.label.startswith("i(") and not self.own_i and (parts := self.split(code)):
+                first, second = (TermSet(self.main_effects([part])) for part in parts)
+                return algebra.Algebra(self.grammar).interact(first, second)
         except InputError as error:
             self.failed = True
             return algebra.refused(error)
         names = () if code.columns else code.free_names[-1:]
         return TermSet(self.main_effects([code]), [Pending(name=name) for name in names])
+
+    def split(self, code: FactorExpr) -> list[FactorExpr]:
+        """`i(f, x, ref=r)` as the factors of `i(f, ref=r):x`. With no `x`, there are none."""
+        call = code.tree
+        if not isinstance(call, ast.Call) or code.text(call.func) != "i":
+            return []
+        named = {str(keyword.arg): keyword.value for keyword in call.keywords}
+        given = dict(zip(("values", "by", "ref"), call.args, strict=False))
+        if len(given) < len(call.args) or not named.keys() <= {"ref"} - given.keys():
+            raise InputError(f"cannot read {code.label}. Write i(factor, column, ref=level).")
+        texts = {name: code.text(tree) for name, tree in (given | named).items()}
+        if "by" not in texts:
+            return []
+        factor = f"i({texts['values']}, ref={texts.get('ref', '[]')})"
+        parts = [parse_code(text, self.known, self.grammar) for text in (factor, texts["by"])]
+        if not parts[1].columns:
+            raise InputError(
+                f"in {code.label}, {texts['by']} is not a column. A reference level is named by "
+                "ref=."
+            )
+        return parts
 
     def main_effects(self, codes: Iterable[FactorExpr]) -> Terms:
         terms: Terms = {}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
@@ -19,7 +18,7 @@ from statreg.design.layout import Design, Mixing
 from statreg.errors import InputError
 from statreg.formula.binding import Binder, Learnt
 from statreg.formula.caller import Scope
-from statreg.formula.nodes import Call, Categories, Constant, Expansion, Node
+from statreg.formula.nodes import Constant, Expansion, Node
 from statreg.formula.parse import Formula, parse
 from statreg.storage import records
 from statreg.storage.allowed import function_name
@@ -33,7 +32,7 @@ _FREE_CHARACTERS, _MOST_GROWTH = 10_000_000, 100
 
 
 def write_design(design: Design, writer: Writer) -> dict[str, Any]:
-    variables, nodes = (design.response, *design.variables, *design.offsets), nodes_of(design)
+    variables, nodes = (design.response, *design.variables, *design.offsets), design.nodes
     expansions = {node.text: node for node in nodes if isinstance(node, Expansion)}
     columns = _columns(design.formula)
     constants, functions = _outside_values(design, columns, nodes)
@@ -61,19 +60,6 @@ def write_design(design: Design, writer: Writer) -> dict[str, Any]:
         "names": design.names,
         "shift": writer.value(design.shift),
     }
-
-
-def nodes_of(design: Design) -> list[Node]:
-    keys = (grouping.variable for grouping in design.groupings)
-    variables = (design.response, *design.variables, *design.offsets, *keys)
-    return [node for variable in variables for node in _descendants(variable.node)]
-
-
-def _descendants(node: Node) -> Iterator[Node]:
-    yield node
-    children = [node.arg] if isinstance(node, Categories) else getattr(node, "args", [])
-    for child in (*children, *(node.keywords.values() if isinstance(node, Call) else ())):
-        yield from _descendants(child)
 
 
 def _columns(formula: Formula) -> tuple[str, ...]:

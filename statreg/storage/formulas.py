@@ -60,7 +60,7 @@ class Inspection:
         return self._varying[tree]
 
     def _visit(self, code: FactorExpr, tree: Any, is_setting: bool = False) -> None:
-        if isinstance(tree, ast.Constant):
+        if isinstance(tree, ast.Constant) or (isinstance(tree, ast.List) and not tree.elts):
             return
         if isinstance(tree, ast.expr) and not self._varies(code, tree):
             if is_setting:
@@ -158,7 +158,7 @@ def checked(
     """Parse a formula from a file, if it keeps to the allow-list."""
     check_choice("the formula's grammar", grammar, range(1, GRAMMAR + 1))
     Inspection(written_factors(text, columns, grammar), learnt).check(functions)
-    formula = parse(text, columns, grammar)
+    formula = parse(text, columns, grammar, own_i="i" in functions)
     # Again on the factors that will be bound, in case formulaic has cut the text differently.
     keys = (code for factors in formula.groupings for code in factors)
     inspection = Inspection([*formula.codes, *keys], learnt)
