@@ -11,6 +11,7 @@ import pandas as pd
 
 from statreg import prediction
 from statreg.design.build import RowCounts
+from statreg.design.lagged import check_lags
 from statreg.design.layout import Design
 from statreg.design.source import Ranges
 from statreg.errors import warn
@@ -225,6 +226,7 @@ class FittedModel:
         """The same fit with another covariance, such as `"HC3"` or `sr.Cluster("firm")`."""
         estimate, rows = self.estimate, self.estimate.rows
         covariance, table = with_clusters(as_covariance(cov), rows.frame)
+        check_lags(self.design, covariance.columns)
         if table is not rows.frame:
             estimate = estimate.with_rows(rows.with_frame(table))
         other = replace(self, spec=replace(self.spec, cov=covariance), estimate=estimate)

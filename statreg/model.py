@@ -15,6 +15,7 @@ from statreg.data.frame import Dataset
 from statreg.data.partitions import as_table
 from statreg.design.build import WEIGHTS, build
 from statreg.design.informative import informative
+from statreg.design.lagged import check_lags
 from statreg.design.layout import Design
 from statreg.errors import InputError, TooFewRowsError, check_choice, warn
 from statreg.families import as_family
@@ -131,6 +132,7 @@ def fit_spec(spec: FitSpec, table: Dataset, required: Sequence[str] = ()) -> Fit
         drop_missing=spec.missing == "drop",
     )
     _check_grouped(rows.design)
+    check_lags(rows.design, spec.cov.columns)
     checks.check_response(rows.design.response, family)
     if absorbs := bool(rows.design.absorbed_terms):
         rows, row_counts = informative(rows, row_counts, family.recession)

@@ -14,6 +14,7 @@ import pandas as pd
 from statreg.data.frame import Dataset, Frame
 from statreg.data.partitions import as_table
 from statreg.design.build import WEIGHTS
+from statreg.design.lagged import check_new_rows
 from statreg.design.layout import Design
 from statreg.design.rows import Rows
 from statreg.design.source import Ranges
@@ -128,11 +129,7 @@ class Predictor:
     def _on(self, table: Any, compute: Callable[[Block], Array], weights: Any, names: Any) -> Any:
         design, undetermined = self.design, self.estimate.with_rows(None).undetermined
         variables = (*design.variables, *design.offsets)
-        if any(variable.may_make_gaps for variable in variables):
-            raise InputError(
-                f"{design.learnt.whole_column[0]} depends on the other rows of its column, so it "
-                "has no meaning for new rows. Make it a column of the data before fitting."
-            )
+        check_new_rows(design, table.in_memory)
         columns = [column for variable in variables for column in variable.columns]
         columns += weights.columns if isinstance(weights, Variable) else ()
         columns += [

@@ -21,12 +21,14 @@ from formulaic.transforms.contrasts import (
 )
 from scipy import sparse as sp
 
+from statreg.data.column_types import places_among
 from statreg.errors import InputError, listing
 from statreg.formula.contrasts import (
     Maker,
     RecurrencePolyContrasts,
     Sized,
     for_levels,
+    level_named,
     orthogonal_polynomials,
 )
 from statreg.linalg import Array
@@ -155,6 +157,27 @@ def code(label: str, contrasts: Any, levels: list[Any], reduced: bool) -> tuple[
     template = contrasts.get_factor_format(levels, reduced)
     fields = contrasts.get_coding_column_names(levels, reduced)
     return coding, [template.format(name=label, field=field) for field in fields]
+
+
+def kept_levels(label: str, node: Any, levels: list[Any], reduced: bool) -> list[int]:
+    """The places of the levels that have a column in `i()`."""
+    if node.omitted is None:
+        return [*range(reduced, len(levels))]
+    omitted = [level_named(level, levels) for level in node.omitted]
+    places = places_among(levels, omitted)
+    if absent := [level for level, place in zip(omitted, places, strict=True) if place < 0]:
+        raise InputError(
+            f"{label}: the reference level {listing(absent)} is not among {listing(levels, 8)}."
+        )
+    if not (kept := sorted({*range(len(levels))} - {*places})):
+        raise InputError(f"{label}: every level is a reference, so no column is left.")
+    return kept
+
+
+def indicators(label: str, levels: list[Any], kept: list[int]) -> tuple[Coding, list[str]]:
+    """Dummies for some levels, and their names."""
+    matrix = sp.eye_array(len(levels), format="csr")[:, kept]
+    return Coding(matrix, True), [f"{label}[{levels[place]}]" for place in kept]
 
 
 def _matrix(contrasts: Contrasts, levels: list[Any], reduced: bool) -> Any:

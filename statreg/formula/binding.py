@@ -188,7 +188,8 @@ class Binder:
             return args[0]
         if isinstance(function, functions.Form):
             data = None if self.data is None else self.columns()
-            forms = Forms(text, data, self.learnt.states, self.constant, self.unknown)
+            learnt = self.learnt.states, self.learnt.whole_column
+            forms = Forms(text, data, *learnt, self.constant, self.unknown)
             form = partial(getattr(forms, function.value), *args[:1])
             return _with_settings(text, form, args[1:], keywords)
         if isinstance(function, type) and issubclass(function, Basis):

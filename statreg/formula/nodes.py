@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from typing import Any
@@ -12,7 +12,7 @@ import pandas as pd
 
 from statreg.bases import Basis
 from statreg.bases.sample import Sample
-from statreg.data import column_types, columns
+from statreg.data import column_types, columns, groups
 from statreg.data.columns import Labels
 from statreg.data.frame import ColumnSummary, Dataset, Frame
 from statreg.data.hints import check_text
@@ -261,6 +261,22 @@ class Categories(Node):
 
     def values(self, frame: Frame) -> Labels:
         return self.arg.labels(frame)
+
+
+def group_labels(node: Node, frame: Frame) -> Labels:
+    """A node's values as the names of groups, with the levels in a pandas index."""
+    node = node.arg if isinstance(node, Categories) else node
+    if isinstance(node, Column):
+        return groups.group_labels(frame.series(node.text), node.text)
+    return groups.indexed(node.labels(frame))
+
+
+def descendants(node: Node) -> Iterator[Node]:
+    """A node, and all those that it is computed from."""
+    yield node
+    children = [node.arg] if isinstance(node, Categories) else getattr(node, "args", [])
+    for child in (*children, *(node.keywords.values() if isinstance(node, Call) else ())):
+        yield from descendants(child)
 
 
 def guarded(text: str, function: Callable[..., Any], args: Any, keywords: dict[str, Any]) -> Any:

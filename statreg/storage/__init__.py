@@ -33,7 +33,7 @@ from statreg.solvers import Solution
 from statreg.solvers.rank import Aliasing
 from statreg.spec import FitSpec
 from statreg.storage import archive, records
-from statreg.storage.designs import nodes_of, read_design, write_design
+from statreg.storage.designs import read_design, write_design
 from statreg.storage.level_effects import read_effects, write_effects
 from statreg.storage.settings import BASES, COVARIANCES, FAMILIES, PRIORS, SATTERTHWAITE
 from statreg.storage.values import Reader, Writer
@@ -295,7 +295,7 @@ def _conflicts_in_columns(fit: FittedModel) -> Iterator[str]:
             variable.basis.describe()
             if shape != ((1,) if variable.fields is None else (1, len(variable.fields))):
                 yield f"{variable.label} does not give the columns that were saved"
-    for node in nodes_of(design):
+    for node in design.nodes:
         if isinstance(node, LevelNumbers) and not isinstance(node.levels, list | None):
             yield f"the levels of {node.text} are not a list"
     for run in design.runs:

@@ -136,9 +136,7 @@ def _coding_changes(design: Design, order: list[int]) -> bool:
 
     Dropping the other's columns would then leave a model that depends on the reference level.
     """
-    spans_one = [
-        v.levels is not None or bool(v.basis and v.basis.spans_intercept) for v in design.variables
-    ]
+    spans_one = [variable.spans_one for variable in design.variables]
     terms = [term.variables for term in design.terms]
     # Only terms with the same numeric variables are coded together.
     numeric = [frozenset(v for v in term if not spans_one[v]) for term in terms]
