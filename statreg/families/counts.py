@@ -18,8 +18,10 @@ from statreg.linalg import Array, PerRow
 _SHARE_ROUNDING = 1e-3
 # Bounds that keep the overdispersed laws' parameters finite and positive.
 _LEAST_MEAN, _LEAST_EXCESS, _MOST_CORRELATION = 1e-12, 1e-6, 0.99
-# The normal approximation is within a few counts of a quantile.
-_MOST_STEPS = 50
+# Past this ratio of θ to the mean, a negative binomial quantile is Poisson's.
+_POISSON_RATIO, _MOST_MEAN = 1e12, 1e100
+# The search for a quantile starts within this share of its guess. These steps span float64.
+_FIRST_BRACKET, _MOST_STEPS = 1e-6, 64
 
 
 class Counts(GLM):
@@ -215,7 +217,7 @@ class Poisson(Counts):
         rate, z, excess = self.mean(eta), special.ndtri(share), self.overdispersion - 1
         if excess > _LEAST_EXCESS:
             # The negative binomial law with this variance.
-            return stats.nbinom.ppf(share, np.maximum(rate, _LEAST_MEAN) / excess, 1 / (1 + excess))
+            return negative_binomial_quantile(share, rate, np.maximum(rate, _LEAST_MEAN) / excess)
         # Cornish and Fisher's expansion, to the skewness.
         guess = rate + z * np.sqrt(rate) + (z**2 - 1) / 6
         return _least_count(share, guess, lambda count: special.pdtr(count, rate))
@@ -224,12 +226,39 @@ class Poisson(Counts):
         return "Poisson, log link"
 
 
+def negative_binomial_quantile(share: float, mean: Array, theta: PerRow) -> Array:
+    """SciPy's own can stop the interpreter, at extreme means."""
+    mean = np.clip(mean, _LEAST_MEAN, _MOST_MEAN)
+    theta = np.minimum(theta, _POISSON_RATIO * mean)
+    # The incomplete beta function keeps its digits only for the smaller of p and 1 − p.
+    is_wide, smaller = theta < mean, np.minimum(theta, mean) / (theta + mean)
+
+    def cdf(count: Array) -> Array:
+        shapes = np.where(is_wide, [theta, count + 1], [count + 1, theta])
+        tail = special.betainc(shapes[0], shapes[1], smaller)
+        return np.where(is_wide, tail, 1 - tail)
+
+    shape = mean * theta / (mean + theta)  # of the gamma law with this mean and variance
+    return _least_count(share, special.gammaincinv(shape, share) * mean / shape, cdf)
+
+
 def _least_count(share: float, guess: Array, cdf: Callable[[Array], Array]) -> Array:
-    """The least count whose cdf reaches `share`, by single steps from a close guess."""
-    count = np.maximum(np.round(guess), 0)
+    """The least count whose cdf reaches `share`: bracketed from a close guess, then bisected."""
+
+    def reaches(count: Array) -> Array:
+        return (count >= 0) & ~(cdf(np.maximum(count, 0)) < share)
+
+    high = np.maximum(np.round(guess), 0)
+    low, width = high - 1, np.maximum(np.round(high * _FIRST_BRACKET), 1)
     for _ in range(_MOST_STEPS):
-        step = 1.0 * (cdf(count) < share) - ((count > 0) & (cdf(np.maximum(count - 1, 0)) >= share))
-        if not step.any():
+        up, down = ~reaches(high), reaches(low)
+        if not (up | down).any():
             break
-        count = count + step
-    return count
+        high, low, width = high + up * width, np.maximum(low - down * width, -1), 2 * width
+    for _ in range(_MOST_STEPS):
+        if not (high - low > 1).any():
+            break
+        middle = np.floor((low + high) / 2)
+        is_enough = reaches(middle)
+        low, high = np.where(is_enough, low, middle), np.where(is_enough, middle, high)
+    return high

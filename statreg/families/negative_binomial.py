@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from statreg.errors import check_number
 from statreg.families.base import Goodness
-from statreg.families.counts import Counts
+from statreg.families.counts import Counts, negative_binomial_quantile
 from statreg.families.gamma_functions import (
     digamma_excess,
     log_ratio,
@@ -30,8 +30,6 @@ _LEAST_THETA = 1e-10
 _LONGEST_STEP = 4.0
 # In standard errors of 1/θ: a step that is only rounding, and a value that is all but zero.
 _NO_STEP, _NEAR_POISSON = 1e-9, 0.1
-# Past this ratio of θ to the mean, SciPy's quantiles lose their digits, and Poisson's are exact.
-_POISSON_RATIO = 1e9
 
 
 class ThetaSums(NamedTuple):
@@ -123,9 +121,7 @@ class NegativeBinomial(Counts):
         return 2 * (self.loss(y, eta, w) - w * perfect)
 
     def quantile(self, share: float, eta: Array, w: PerRow) -> Array:
-        mean = np.maximum(self.mean(eta), TINY**0.5)
-        theta = np.minimum(self._theta, _POISSON_RATIO * mean)
-        return stats.nbinom.ppf(share, theta, theta / (theta + mean))
+        return negative_binomial_quantile(share, self.mean(eta), self._theta)
 
     def statistics(self, y: Array, eta: Array, w: PerRow) -> ThetaSums:
         def summed(values: Array) -> float:
