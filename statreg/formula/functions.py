@@ -85,6 +85,10 @@ def combine(*values: Any) -> list[Any]:
     return list(values)
 
 
+def cbind(*_: Any, **__: Any) -> None:
+    raise InputError("it can only be the whole response, as cbind(successes, failures).")
+
+
 def is_in(x: Any, values: Any) -> Any:
     return x.isin(values if np.ndim(values) else [values])
 
@@ -152,6 +156,7 @@ BUILT_IN: dict[str, Any] = {**ROW_WISE, **BASES, **CONSTANTS, **CONTRASTS, "np":
 BUILT_IN |= {"I": identity, "offset": identity, "C": Form.CATEGORIES, "factor": Form.CATEGORIES}
 BUILT_IN |= {form.value: form for form in Form if form is not Form.CATEGORIES}
 BUILT_IN |= {"c": combine, "isna": is_missing, "range": range, "len": len}
+BUILT_IN |= {"cbind": cbind}
 BUILT_IN |= {"float": float, "int": int, "str": str, "bool": bool, "list": list, "dict": dict}
 
 OPERATORS: dict[type, Callable[..., Any]] = {
@@ -183,7 +188,6 @@ ASK_IF_MISSING = {"isnan", "isfinite", "isna", "isnull", "notna", "notnull", "is
 
 _SMOOTH = "For a smooth curve or surface, use rbf(x) or rbf(x, z)."
 _ADVICE = dict.fromkeys(["s", "te", "ti", "t2", "lo"], _SMOOTH)
-_ADVICE["cbind"] = "cbind(successes, failures) can only be the whole of a binomial response."
 
 
 def is_row_wise(function: Any) -> bool:
