@@ -14,17 +14,19 @@ from scipy import sparse as sp
 from statreg import limits
 from statreg.errors import InputError
 from statreg.linalg import Array, PerRow
-from statreg.linalg.absorption import Absorption
+from statreg.linalg.absorption import Absorption, singular_root, tables
 from statreg.linalg.blocks import spans
 from statreg.linalg.connected import connected_sets
 from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.level_effects import LevelEffects
-from statreg.linalg.matrix import Matrix
+from statreg.linalg.matrix import Matrix, as_array
 
 # Rows are whitened a batch at a time, of this many cells.
 _CELLS_AT_ONCE = 2_000_000
-# A null vector's entries are of order 1. It is found to the first error, and cancels to the second.
-_NULL_ERROR, _CANCELS = 1e-11, 1e-6
+# The relative error of a regression on the factors.
+_ERROR = 1e-11
+# A null vector's entries are of order 1, and cancel to within this.
+_CANCELS = 1e-6
 
 
 class LevelInverse(NamedTuple):
@@ -59,7 +61,7 @@ class LevelInverse(NamedTuple):
                 total[batch] += np.square(rest[batch] @ self.root - own).sum(axis=1)
         return total
 
-    def whitened(self, groups: Sequence[GroupedColumns], rows: Any = slice(None)) -> Array:
+    def _whitened(self, groups: Sequence[GroupedColumns], rows: Array) -> Array:
         """Orthonormal columns for the span of the other factors, with the largest taken out."""
         first, *others = (groups[k] for k in self.order)
         levels, places = np.unique(first.codes[rows], return_inverse=True)
@@ -76,7 +78,7 @@ class LevelInverse(NamedTuple):
         if rank:
             order = np.argsort(codes, kind="stable")
             for batch in spans(len(codes), _CELLS_AT_ONCE // rank):
-                columns = self.whitened(groups, order[batch])
+                columns = self._whitened(groups, order[batch])
                 total[order[batch]] += np.einsum("ij,ij->i", columns, columns)
         return total
 
@@ -103,6 +105,24 @@ class Dummies:
         if sum(sorted(self.sizes)[:-1]) > limits.INVERTED_LEVELS:
             return None
         return LevelInverse.of(Absorption(self.factors, self.weights, limits.INVERTED_LEVELS))
+
+    def orthonormal(self, given: Sequence[bool]) -> list[Array]:
+        """Effects A for which DA is an orthonormal basis of what the `given` factors leave."""
+        known = [Z for Z, flag in zip(self.factors, given, strict=True) if flag]
+        added = [Z for Z, flag in zip(self.factors, given, strict=True) if not flag]
+        if not added:
+            return [np.empty((size, 0)) for size in self.sizes]
+        gram = as_array(tables(added, added, self.weights))
+        totals, slopes = gram.diagonal().copy(), []
+        if known:
+            sums = [as_array(tables([Z], added, self.weights)) for Z in known]
+            error = _ERROR * np.sqrt(totals)
+            slopes = Absorption(known, self.weights).solve(sums, error, error / 100).effects
+            gram -= sum(a.T @ b for a, b in zip(sums, slopes, strict=True))
+        root = singular_root(gram, totals)
+        own = iter(np.split(root, [*accumulate(Z.levels for Z in added)]))
+        removed = (-each @ root for each in slopes)
+        return [next(removed if flag else own) for flag in given]
 
     @cached_property
     def pairs(self) -> list[tuple[Array, Array]]:
@@ -137,7 +157,7 @@ class Dummies:
             # Three factors can cancel where no two do, as age, period and cohort may.
             null = [random.normal(size=Z.levels) for Z in factors]
             fitted = sum(v[Z.codes] for Z, v in zip(factors, null, strict=True))
-            error = np.array([_NULL_ERROR * np.linalg.norm(fitted)])
+            error = np.array([_ERROR * np.linalg.norm(fitted)])
             sums = [Z.inner(np.asarray(fitted)) for Z in factors]
             spanned = Absorption(factors, 1.0).solve(sums, error, error / 100).effects
             null = [v - part[:, 0] for v, part in zip(null, spanned, strict=True)]

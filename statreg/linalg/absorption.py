@@ -63,12 +63,14 @@ class Absorption:
         blocks, cross, self._middle = cross_tables([first, *middle], weights)
         self.largest = Elimination.of(blocks, cross)
 
-        self.small_cross = _tables([first], small, weights)
+        self.small_cross = tables([first], small, weights)
         self.small_slopes = _scaled(self.small_cross, self.largest.inverse[:, 0, 0])
-        own = as_array(_tables(small, small, weights))
+        own = as_array(tables(small, small, weights))
         # R and G, with RRᵀ a generalised inverse of the small block S₃₃, and G = S₂₃R.
-        self.root = _root(own - as_array(self.small_cross.T @ self.small_slopes), own.diagonal())
-        between = as_array(_tables(middle, small, weights)) - as_array(cross.T @ self.small_slopes)
+        self.root = singular_root(
+            own - as_array(self.small_cross.T @ self.small_slopes), own.diagonal()
+        )
+        between = as_array(tables(middle, small, weights)) - as_array(cross.T @ self.small_slopes)
         self._coupling = between @ self.root
 
     @property
@@ -183,7 +185,7 @@ def _small(first: GroupedColumns, rest: list[GroupedColumns], direct: int) -> li
     return rest[len(rest) - sum(width <= most for width in widths) :]
 
 
-def _tables(rows: list[GroupedColumns], columns: list[GroupedColumns], weights: PerRow) -> Any:
+def tables(rows: list[GroupedColumns], columns: list[GroupedColumns], weights: PerRow) -> Any:
     """The cross-tables of some factors with others, as one matrix, dense where that is small."""
     shape = sum(Z.levels for Z in rows), sum(Z.levels for Z in columns)
     if not all(shape):
@@ -197,15 +199,15 @@ def _tables(rows: list[GroupedColumns], columns: list[GroupedColumns], weights: 
         cells = GroupedColumns(a.codes * b.levels + b.codes, a.levels * b.levels)
         return cells.blocks(weights).reshape(a.levels, b.levels)
 
-    tables = [[table(a, b) for b in columns] for a in rows]
-    return tables[0][0] if len(rows) == len(columns) == 1 else np.block(tables)
+    parts = [[table(a, b) for b in columns] for a in rows]
+    return parts[0][0] if len(rows) == len(columns) == 1 else np.block(parts)
 
 
 def _scaled(table: Any, by_row: Array) -> Any:
     return sp.diags_array(by_row) @ table if sp.issparse(table) else table * by_row[:, None]
 
 
-def _root(complement: Array, totals: Array) -> Array:
+def singular_root(complement: Array, totals: Array) -> Array:
     """R with a column for each dimension of a singular matrix, and RRᵀ a generalised inverse."""
     scales = np.sqrt(np.divide(1, totals, out=np.zeros(len(totals)), where=totals > 0))
     unit = complement * np.outer(scales, scales)
