@@ -89,9 +89,7 @@ CLOCKS = {
     "quarters": dates("QS"),
     "new years": dates("YS"),
     "periods": lambda t: pd.period_range("2020Q3", periods=6, freq="Q")[t],
-    "categories": lambda t: pd.Categorical.from_codes(t, ["Jan", "Feb", "Mar", "Apr", "May", "J"]),
-        t, ["Jan", "Feb", "Mar", "Apr", "May", "Jun"]
-    ),
+    "categories": lambda t: pd.Categorical.from_codes(t, [*"zyxabc"]),
 }
 
 
