@@ -15,6 +15,7 @@ from statreg.families.glm import PearsonDispersion, positive_guess
 from statreg.families.links import LARGEST_ETA, Log, as_link
 from statreg.families.ranges import refuse_values
 from statreg.linalg import TINY, Array, PerRow
+from statreg.linalg.blocks import at
 
 
 class _Amounts(PearsonDispersion):
@@ -153,9 +154,10 @@ class Tweedie(_Amounts):
     def _parts(self, y: Array, eta: Array, w: PerRow) -> tuple[Array, Array]:
         """w y μ^(1 − p) and w μ^(2 − p), of which the loss and its derivatives are made."""
         eta = np.clip(eta, -LARGEST_ETA, LARGEST_ETA)
-        factor = np.exp((1 - self.power) * eta)
-        factor = factor * w if np.ndim(w) or w != 1 else factor
-        return y * factor, np.exp(eta) * factor
+        expected = np.exp((2 - self.power) * eta)
+        # At the usual power, the two exponents are opposite.
+        factor = 1 / expected if self.power == 1.5 else np.exp((1 - self.power) * eta)
+        return (w * y * factor, w * expected) if np.ndim(w) or w != 1 else (y * factor, expected)
 
     def loss(self, y: Array, eta: Array, w: PerRow) -> Array:
         observed, expected = self._parts(y, eta, w)
@@ -191,9 +193,12 @@ class Tweedie(_Amounts):
         )
 
     def statistics(self, y: Array, eta: Array, w: PerRow) -> Any:
-        events = self._events(y, w)
-        deviance = float(self.deviance(y, eta, w).sum())
-        return super().statistics(y, eta, w), deviance, [compound_poisson.binned(events[y > 0])]
+        (observed, expected), p, positive = self._parts(y, eta, w), self.power, np.flatnonzero(y)
+        score, events = observed - expected, self._events(y[positive], at(w, positive))
+        pearson = np.array([score @ (score / expected), len(y)])
+        # A perfect fit's loss is its φλ over p − 1.
+        deviance = 2 * float((observed.sum() - events.sum()) / (p - 1) + expected.sum() / (2 - p))
+        return pearson, deviance, [compound_poisson.binned(events)]
 
     def updated(self, statistics: Any) -> Self:
         # With many zeros, neither Pearson's φ nor the mean deviance is near the likelihood's.

@@ -161,13 +161,9 @@ def _from_start(
 def _from_sample(rows: Source, family: Family, penalty: Penalty) -> tuple[Any, ...] | None:
     """The coefficients, noise and Hessian that a sample of many rows suggests."""
     count = rows.n // _SAMPLE_SHARE
-    worthwhile = (
-        count > max(_LEAST_SAMPLE, _SAMPLE_ROWS_A_COLUMN * rows.p)
-        and not rows.wide
-        and not rows.is_sparse.any()
-    )
+    worthwhile = count > max(_LEAST_SAMPLE, _SAMPLE_ROWS_A_COLUMN * rows.p) and not rows.wide
     sample = rows.sample(count) if worthwhile else None
-    if sample is None:
+    if sample is None or _has_rare_columns(sample):
         return None
     try:
         found, last = _from_start(sample, family, penalty.times(count / rows.n), None, _SAMPLE_GAP)
@@ -180,6 +176,15 @@ def _from_sample(rows: Source, family: Family, penalty: Penalty) -> tuple[Any, .
     ):
         return None
     return found.coef, found.family, last.hessian.scaled(rows.n / count)
+
+
+def _has_rare_columns(sample: Source) -> bool:
+    """Whether a sparse column, such as a rare level's, has too few rows here to be estimated."""
+    if not sample.is_sparse.any():
+        return False
+    width = int(sample.is_sparse.sum())
+    counts = sample.sum(lambda block: np.bincount(block.X.sparse.indices, minlength=width))
+    return bool(counts.min() < _SAMPLE_ROWS_A_COLUMN)
 
 
 def first_guess_squares(rows: Source, family: Family) -> CrossProducts:

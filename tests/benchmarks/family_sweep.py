@@ -108,7 +108,9 @@ def verdict(family, frame, answer):
     detail = f"gap {gap:.1e} SE, errors {ratio:.1e}, log-likelihood {lead:+.1e}"
     if lead < -1e-6:
         return "R's is better", detail
-    return "R stops short" if gap >= CLOSE / 10 or not answer["converged"] else "errors differ", detail
+    return "R stops short" if gap >= CLOSE / 10 or not answer[
+        "converged"
+    ] else "errors differ", detail
 
 
 def main():
