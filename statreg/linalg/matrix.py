@@ -74,7 +74,7 @@ class Matrix:
     def _bordered(self, dense_gram: Array) -> Any:
         cross = self.sparse.T @ self.dense.T
         banded = is_banded(self.sparse)
-        corner = banded_gram(self.sparse) if banded else self.sparse.T.tocsr() @ self.sparse
+        corner = banded_gram(self.sparse) if banded else _sparse_gram(self.sparse)
         order = np.argsort(np.argsort(self.is_sparse, kind="stable"))
         if len(order) <= _DENSE_GRAM_WIDTH or banded:
             gram = np.block([[dense_gram, cross.T], [cross, as_array(corner)]])
@@ -199,6 +199,14 @@ class Matrix:
         array[:, self.is_sparse] = self.sparse.toarray()
         array[:, ~self.is_sparse] = self.dense.T
         return array
+
+
+def _sparse_gram(matrix: Any) -> Any:
+    """XᵀX as CSR. It is diagonal if no row has two entries, as with the dummies of one factor."""
+    if matrix.format != "csr" or np.diff(matrix.indptr).max(initial=0) > 1:
+        return matrix.T.tocsr() @ matrix
+    squares = np.bincount(matrix.indices, np.square(matrix.data), matrix.shape[1])
+    return sp.diags_array(squares.astype(float, copy=False), format="csr")
 
 
 def as_array(matrix: Any) -> Array:

@@ -16,6 +16,8 @@ from statreg.solvers.inverse import Inverse
 # Below this variance inflation, Cholesky's method keeps ten digits.
 WELL_CONDITIONED = 1e6
 _SAMPLE_ROWS_A_COLUMN = 200
+# Among more sparse columns than this, a sample is likely to miss one.
+_MOST_SAMPLED_SPARSE = 200
 # The squared length, on unit columns, below which a combination of columns cancels; and below which
 # a new row lies in the training rows' span.
 _CANCELS, _IN_SPAN = 1e-24, 1e-12
@@ -199,7 +201,8 @@ def _inverse_among(rows: Source, chosen: Array) -> tuple[Inverse, Array]:
 def _plainly_independent(rows: Source, free: Array) -> bool:
     """Whether a few rows already show it, which saves a pass over them all."""
     count = _SAMPLE_ROWS_A_COLUMN * int(free.sum())
-    sample = rows.sample(count) if 10 * count < rows.n and not rows.is_sparse.any() else None
+    is_cheap = 10 * count < rows.n and rows.is_sparse.sum() <= _MOST_SAMPLED_SPARSE
+    sample = rows.sample(count) if is_cheap else None
     if sample is None:
         return False
     hessian = sample.columns(free).cross_products.hessian
