@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
-from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse as sp
 
-from statreg.errors import InputError, check_choice, check_count, counted, listing
+from statreg.errors import InputError, counted, listing
+from statreg.families.base import unbiasing
 from statreg.inference.estimate import Estimate
 from statreg.inference.inversion import Inversion
 from statreg.inference.sandwich import (
     TOO_EXTREME,
     Meat,
-    joined,
     meat_of,
     observed_bread,
     robust_bread,
@@ -25,25 +22,23 @@ from statreg.inference.sandwich import (
     sandwich,
     unseen_variance,
     why_no_inverse,
+    why_no_sandwich,
 )
 from statreg.inference.satterthwaite import Denominator, Satterthwaite
 from statreg.inference.wald import WaldTest, from_chi_squared
 from statreg.linalg import Array
-from statreg.linalg.blocks import Block, add
+from statreg.linalg.blocks import Block
 from statreg.linalg.factored import LEVERAGE_TOLERANCE, Factored, one_minus_leverage
 from statreg.linalg.matrix import Matrix
-from statreg.linalg.threads import blas_threads_for
 
 UNSEEN = (
     "a single cluster or row, such as a dummy nested in the clusters or a level with one row. The "
     "fit makes those residuals cancel, so a robust variance would leave their noise out."
 )
-_NO_ERROR = f"No standard error is given for what rests on {UNSEEN}"
+NO_ERROR = f"No standard error is given for what rests on {UNSEEN}"
 # The share of a variance that may be unseen: rounding; or, through a curved link, what makes a
 # standard error a tenth too small.
 _ROUNDING, _THROUGH_A_CURVE = 1e-10, 0.25
-# The usual rule of thumb for trusting a clustered covariance.
-_FEW_CLUSTERS = 30
 _FEW_BEYOND = "Few rows lie beyond this quantile, so its standard errors may be far too small."
 
 
@@ -61,6 +56,8 @@ class Uncertainty(NamedTuple):
     satterthwaite: Satterthwaite | None = None
     # The test that gives some coefficients their p-values and intervals, in place of Wald's.
     inversion: Inversion | None = None
+    # Pearson's φ, where counts or trials are taken to vary that much more than their law says.
+    dispersion: float | None = None
 
     def df_of(self, X: Matrix | Array, centre: Array | None = None) -> Array | float:
         """The df of the t test of (x − c)ᵀβ, for each row x and the `centre` c."""
@@ -133,9 +130,15 @@ class Covariance:
     # It holds even if the noise's spread is not the family's; and if neighbouring rows correlate.
     is_robust = True
     is_serial = False
+    # It may refuse a fit or warn of it, so `fit` does not leave it until it is needed.
+    can_fail = True
 
     def estimate(self, fitted: Estimate) -> Uncertainty:
         raise NotImplementedError
+
+    def applied(self, fitted: Estimate) -> tuple[Covariance, Uncertainty]:
+        """The covariance with all that it leaves to the data filled in, and its estimate."""
+        return self, self.estimate(fitted)
 
     def of_sums(self, fitted: Estimate, terms: Matrix) -> Array:
         """The covariance of the column sums of `terms`, which has a row for each of the fit's.
@@ -150,6 +153,7 @@ class Classical(Covariance):
     """φ (XᵀWX + P)⁻¹. Quantile fits take Hendricks and Koenker's sandwich, as R's `rq` does."""
 
     is_robust = False
+    can_fail = False
 
     def estimate(self, fitted: Estimate) -> Uncertainty:
         df = fitted.test_df
@@ -203,14 +207,15 @@ class HC(Covariance):
                 information = family.information(block.y, eta, block.w)
                 remaining = one_minus_leverage(bread, block.X, information)
                 is_certain = ~(remaining > LEVERAGE_TOLERANCE)
-                certain = (block.start + np.flatnonzero(is_certain)).tolist()
+                if is_certain.any():
+                    certain = (block.start + np.flatnonzero(is_certain)).tolist()
                 score = score / np.where(is_certain, 1.0, remaining) ** ((variant - 1) / 2)
             return meat_of(block.X.scaled(score), bread), certain
 
         meat, certain = fitted.rows.sum(sums)
-        factor = _unbiasing(fitted, fitted.nobs) if variant == 1 else 1.0
+        factor = unbiasing(fitted.nobs, fitted.edf) if variant == 1 else 1.0
         if not certain:
-            return _by_rows(fitted, bread, meat, label, factor)
+            return by_rows(fitted, bread, meat, label, factor)
         rows = fitted.rows
         kind, places = ("index", rows.index[certain]) if rows.in_memory else ("position", certain)
         where = f"{kind} {listing(places)}"
@@ -221,156 +226,17 @@ class HC(Covariance):
         return Uncertainty(bread.scaled(np.nan), fitted.test_df, label, (), (warning,))
 
 
-class Cluster(Covariance):
-    """Errors that are correlated within clusters, one way or two.
-
-    The correction is that of R's `vcovCL`: G/(G − 1), times (n − 1)/(n − k) for Gaussian noise.
-    Tests use t on G − 1 degrees of freedom, for the smaller G.
-
-    Parameters
-    ----------
-    *columns
-        One or two column names, Series (aligned by index) or arrays.
-
-    Examples
-    --------
-    >>> import statreg as sr
-    >>> fit = sr.fit("invest ~ value", sr.datasets.load("grunfeld"), cov=sr.Cluster("firm"))
-    >>> round(float(fit.bse["value"]), 4)
-    0.014
-    """
-
-    def __init__(self, *columns: Any) -> None:
-        if len(columns) == 1 and isinstance(columns[0], list | tuple) and len(columns[0]) <= 2:
-            columns = tuple(columns[0])
-        if not 1 <= len(columns) <= 2:
-            raise InputError(f"Cluster takes one or two columns, not {len(columns)}.")
-        self.columns = columns
-
-    def __repr__(self) -> str:
-        names = (repr(column) if isinstance(column, str) else "..." for column in self.columns)
-        return f"Cluster({', '.join(names)})"
-
-    def estimate(self, fitted: Estimate) -> Uncertainty:
-        bread, meats, counts = robust_bread(fitted, "a clustered covariance"), [], []
-        missed = []
-        for columns in self._groupings():
-            sums = fitted.rows.cluster_sums(columns, fitted.with_rows(None).scores)
-            counts.append(sums.shape[0])
-            meat = meat_of(sums, bread)
-            meats.append(meat.times(self._weight(columns, counts[-1])))
-            if len(columns) == 1 and (part := unseen_variance(fitted, bread, meat, columns[0])):
-                missed.append(part)
-        factor = _unbiasing(fitted, fitted.nobs - 1) if fitted.family.is_quadratic else 1.0
-        fewest, notes = min(counts), []
-        by = " and ".join(f"{name} ({n:,})" for name, n in zip(self.columns, counts, strict=False))
-        if fewest < _FEW_CLUSTERS:
-            notes.append(
-                f"Only {fewest} clusters: tests use t({fewest - 1}), but with so few the standard "
-                "errors are noisy and tend to be too small."
-            )
-        matrix = sandwich(fitted, bread, reduce(add, meats), factor)
-        unseen = reduce(joined, missed) if missed else None
-        variances = matrix.diagonal()
-        if unseen is not None:
-            notes.append(_NO_ERROR)
-            variances = unless_unseen(variances, unseen.diagonal())
-        if len(self.columns) > 1 and (variances < 0).any():
-            notes.append(
-                "Two-way clustering gave negative variances, whose standard errors are NaN."
-            )
-        return Uncertainty(matrix, fewest - 1, f"clustered by {by}", tuple(notes), (), unseen)
-
-    def of_sums(self, fitted: Estimate, terms: Matrix) -> Array:
-        total: Any = 0.0
-        for columns in self._groupings():
-            codes, count = fitted.local_rows.clusters(columns)
-            sums = terms.grouped(codes, count, np.ones(len(codes)))
-            total += sums.gram() * self._weight(columns, count)
-        return total
-
-    def _groupings(self) -> Iterator[tuple[str, ...]]:
-        """Each column alone, and then both together."""
-        for size in range(1, len(self.columns) + 1):
-            yield from combinations(self.columns, size)
-
-    @staticmethod
-    def _weight(columns: tuple[str, ...], count: int) -> float:
-        if count < 2:
-            raise InputError(f"{columns[0]!r} has only one cluster; at least two are needed.")
-        # Pairs that share both clusters are counted twice, so they are taken off once.
-        return (-1) ** (len(columns) + 1) * count / (count - 1)
-
-
-@dataclass(frozen=True)
-class HAC(Covariance):
-    """Newey and West's covariance for errors that are correlated along the rows' order.
-
-    It has Bartlett weights up to `lags`, no prewhitening and no small-sample correction.
-
-    Examples
-    --------
-    >>> import statreg as sr
-    >>> fit = sr.fit("y ~ x", sr.datasets.load("sine"), cov=sr.HAC(4))
-    >>> fit.cov_type
-    'HAC, 4 lags'
-    """
-
-    lags: int
-    is_serial = True
-
-    def __post_init__(self) -> None:
-        check_count("lags", self.lags, 0)
-
-    def estimate(self, fitted: Estimate) -> Uncertainty:
-        if not fitted.rows.in_memory:
-            raise InputError("HAC needs the rows in one order, so it is not done on a Dask frame.")
-        window = check_count("lags", self.lags, 0, fitted.nobs - 1) + 1
-        bread = robust_bread(fitted, "HAC")
-        terms = (b.X.scaled(fitted.scores(b)) for b in fitted.local_rows.blocks())
-        # Bartlett's weights count the windows that two rows share.
-        meats = (meat_of(sums, bread) for sums in _window_sums(terms, window))
-        with blas_threads_for(fitted.nobs, fitted.rows.p):
-            meat = reduce(add, meats).times(1 / window)
-        return _by_rows(fitted, bread, meat, f"HAC, {counted(window - 1, 'lag')}")
-
-    def of_sums(self, fitted: Estimate, terms: Matrix) -> Array:
-        window = int(self.lags) + 1
-        return terms.moving_sums(window).gram() / window
-
-
-def as_covariance(value: Any) -> Covariance:
-    if isinstance(value, Covariance):
-        return value
-    try:
-        check_choice("cov", value, ["classical", "HC0", "HC1", "HC2", "HC3"])
-    except InputError as error:
-        raise InputError(f"{error} It may also be sr.Cluster(column) or sr.HAC(lags).") from None
-    return Classical() if value == "classical" else HC(int(value[2]))
-
-
-def _by_rows(
+def by_rows(
     fitted: Estimate, bread: Factored, meat: Meat, label: str, factor: float = 1.0
 ) -> Uncertainty:
     """The sandwich of a meat that is made of single rows' scores."""
     matrix, unseen = sandwich(fitted, bread, meat, factor), unseen_variance(fitted, bread, meat)
-    notes = () if unseen is None else (_NO_ERROR,)
+    notes = () if unseen is None else (NO_ERROR,)
     return Uncertainty(matrix, fitted.test_df, label, notes, (), unseen)
 
 
-def _window_sums(parts: Iterator[Matrix], window: int) -> Iterator[Matrix]:
-    """`moving_sums` of all the parts' rows, a part at a time."""
-    tail = None
-    for part in parts:
-        carried = 0 if tail is None else tail.shape[0]
-        if tail is not None:
-            sparse = None if part.sparse is None else sp.vstack([tail.sparse, part.sparse], "csr")
-            part = Matrix(np.hstack([tail.dense, part.dense]), sparse, part.is_sparse)
-        count, sums = part.shape[0], part.moving_sums(window)
-        yield sums.rows(np.arange(carried, count))
-        tail = part.rows(np.arange(max(count - window + 1, 0), count))
-    yield sums.rows(np.arange(count, count + window - 1))
-
-
-def _unbiasing(fitted: Estimate, count: int) -> float:
-    return count / fitted.df_resid if fitted.df_resid else np.nan
+def without_errors(fitted: Estimate) -> Uncertainty:
+    """For a fit that has no sandwich. Its declared dependence still sets the folds."""
+    return Uncertainty(
+        None, fitted.test_df, "none", (f"No standard errors: {why_no_sandwich(fitted)}",)
+    )

@@ -64,7 +64,13 @@ def test(
             f"the covariance ({uncertainty.label}) is singular or indefinite for these "
             "constraints, so they have no test. Test fewer at once, or use another cov=."
         )
-    return uncertainty.f_test(statistic, len(matrix), lambda side: shifted @ side)
+    found = uncertainty.f_test(statistic, len(matrix), lambda side: shifted @ side)
+    if np.isnan(found.df_den) and full.scale > 0:
+        raise InputError(
+            f"these {len(matrix)} constraints rest on too few clusters or groups to be tested "
+            "together. Test fewer at once."
+        )
+    return found
 
 
 def overall_test(fitted: Estimate, uncertainty: Uncertainty, is_robust: bool) -> WaldTest:
@@ -81,6 +87,8 @@ def overall_test(fitted: Estimate, uncertainty: Uncertainty, is_robust: bool) ->
     if count and classical and fitted.has_likelihood_ratios:
         # Wald's statistic falls again as the effects grow large (Hauck and Donner 1977).
         fall = max(fitted.within_deviance - fitted.deviance, 0.0)
+        if uncertainty.dispersion is not None:
+            return from_chi_squared(fall / uncertainty.dispersion, count, df)
         return LikelihoodRatio(*from_chi_squared(fall / fitted.family.loss_scale, count, df))
     if fitted.is_map or matrix is None or min(count, matrix.left.shape[1]) > _MOST_TESTED:
         return WaldTest(np.nan, np.nan, count, df)

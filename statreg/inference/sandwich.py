@@ -121,6 +121,17 @@ def why_no_inverse(fitted: Estimate) -> str:
     return "the fit has too many rows and columns to factorise, and its edf is an estimate."
 
 
+def why_no_sandwich(fitted: Estimate) -> str | None:
+    """The end of a message, for a fit that has no bread."""
+    if fitted.has_l1:
+        return "an L1 prior chose the columns by looking at the response."
+    if fitted.inverse is None:
+        return why_no_inverse(fitted)
+    if fitted.inverse.matrix.left is not fitted.inverse.matrix.right:
+        return "the fit has far more columns than rows."
+    return None
+
+
 def rows_beyond(fitted: Estimate) -> float:
     """How many rows a coefficient has on a quantile's thinner side, to tell its density by."""
     tau = fitted.family.target_quantile
@@ -128,17 +139,24 @@ def rows_beyond(fitted: Estimate) -> float:
 
 
 def robust_bread(fitted: Estimate, name: str) -> Factored:
-    if fitted.has_l1:
-        raise InputError(f"{name} is not defined under an L1 prior, which has no standard errors.")
-    if fitted.inverse is None:
-        raise InputError(f"{name} cannot be computed: {why_no_inverse(fitted)}")
+    if why := why_no_sandwich(fitted):
+        raise InputError(f"{name} cannot be computed: {why}")
+    assert fitted.inverse is not None
     observed = observed_bread(fitted)
     if observed is None and rows_beyond(fitted) < 1:
         raise InputError(f"{name} cannot be computed: {TOO_EXTREME}")
-    bread = observed or fitted.inverse.matrix
-    if bread.left is not bread.right:
-        raise InputError(f"{name} is not defined for a fit with far more columns than rows.")
-    return bread
+    return observed or fitted.inverse.matrix
+
+
+def dense_root(bread: Factored, levels: Array | None = None) -> Array:
+    """S with SSᵀ = B: with a column for each of a large factor's levels, or for those of a mask."""
+    if bread.base is None:
+        return bread.left
+    variances = bread.base.diagonal()
+    chosen = np.flatnonzero(variances if levels is None else levels)
+    own = np.zeros((len(variances), len(chosen)))
+    own[chosen, np.arange(len(chosen))] = np.sqrt(variances[chosen])
+    return np.hstack([bread.left, own])
 
 
 def observed_bread(fitted: Estimate) -> Factored | None:

@@ -25,7 +25,7 @@ def test_sandwiches_and_wald_tests_match_r(case):
 
 
 def test_petersen():
-    fit = sr.fit("y ~ x", shared_csv("petersen"), cov=sr.Cluster("firm"))
+    fit = sr.fit("y ~ x", shared_csv("petersen"), cov=sr.Cluster("firm", kind="CR1"))
     assert_close(fit.bse, [0.0670127037, 0.05059572588])
     assert_close(fit.with_cov(sr.Cluster("firm", "year")).bse, [0.0650639182, 0.05355802294])
 
@@ -84,14 +84,16 @@ def test_clusters_follow_the_index_and_the_row_mask():
 
 
 def test_six_clusters_use_t5_and_say_so():
-    fit = sr.fit("y ~ x + z", PANEL.assign(six=PANEL.firm % 6), cov=sr.Cluster("six"))
+    fit = sr.fit("y ~ x + z", PANEL.assign(six=PANEL.firm % 6), cov=sr.Cluster("six", kind="CR1"))
     assert_close(fit.pvalues, 2 * stats.t.sf(np.abs(fit.tvalues), 5))
     assert_close(fit.conf_int()[1], fit.params + stats.t.ppf(0.975, 5) * fit.bse)
     assert any("Only 6 clusters" in note for note in fit.notes)
 
 
 def test_more_constraints_than_clusters_are_refused():
-    fit = sr.fit("y ~ x + z + w + a", PANEL.assign(few=PANEL.firm % 3), cov=sr.Cluster("few"))
+    fit = sr.fit(
+        "y ~ x + z + w + a", PANEL.assign(few=PANEL.firm % 3), cov=sr.Cluster("few", kind="CR1")
+    )
     assert np.isnan(fit.fvalue)
     assert fit.test("x = 0, z = 0").df_den == 2
     with pytest.raises(sr.InputError, match="singular"):

@@ -110,7 +110,7 @@ def test_either_way_of_clustering_counts():
 @pytest.mark.parametrize("units", [12, 150])
 def test_the_slope_keeps_its_error_and_the_dummies_have_no_test(units, tmp_path):
     data = panel(units)
-    fit = sr.fit("y ~ x + C(id)", data, cov=sr.Cluster("id"))
+    fit = sr.fit("y ~ x + C(id)", data, cov=sr.Cluster("id", kind="CR1"))
     x, y = ((data[v] - data.groupby("id")[v].transform("mean")) for v in "xy")
     sums = (x * (y - x * (x @ y) / (x @ x))).groupby(data.id).sum()
     correction = units / (units - 1) * (len(x) - 1) / (len(x) - units - 1)

@@ -1,0 +1,104 @@
+"""Bell and McCaffrey's (2002) bias-reduced clustered covariance, CR2, and its degrees of freedom.
+
+Fitting shrinks the residuals e of cluster g: under a working model of independent rows, their
+covariance is B = [(I − H)(I − H)ᵀ]_gg. CR2 takes B^-½ e in their place, with a pseudo-inverse where
+B is singular (Pustejovsky and Tipton 2018).
+
+B is I + UCUᵀ for a thin U: the whitened columns Q, with C = −I. So everything depends on a
+cluster's rows only through the cross-products of [U, e], and a few rows can stand for them all.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from statreg.families.base import LEAST_INFORMATION
+from statreg.inference.cluster_df import ByCluster
+from statreg.inference.cluster_rows import ClusterRows
+from statreg.inference.estimate import Estimate
+from statreg.inference.satterthwaite import Satterthwaite
+from statreg.linalg import Array
+from statreg.linalg.blocks import Block
+from statreg.linalg.factored import LEVERAGE_TOLERANCE
+
+# Rows that may wait to be reduced: this many, or four times what is left of them.
+_WAITING_ROWS = 20_000
+
+
+class Adjusted(NamedTuple):
+    """Each cluster's sum of adjusted scores, in the whitened columns, and the tests' df."""
+
+    sums: Array
+    satterthwaite: Satterthwaite
+
+
+@dataclass(frozen=True, eq=False)
+class Hat:
+    """The columns that make the hat matrix, less any that are nested in the clusters."""
+
+    # S, for Q = √W XS.
+    root: Array
+    # Further whitened columns, of a block, that have no coefficients; and how many.
+    further: Callable[[Block], Array] | None = None
+    further_width: int = 0
+    # Whether the working model gives rows of any weight one variance, as estimatr's does.
+    equal_variances: bool = False
+
+    @property
+    def width(self) -> int:
+        """Of U."""
+        return (self.root.shape[1] + self.further_width) * (2 if self.equal_variances else 1)
+
+    def rows(self, fitted: Estimate, block: Block) -> Array:
+        """[U, e], with the columns that multiply e in the scores first."""
+        information = np.maximum(fitted.information(block), LEAST_INFORMATION)
+        root = np.sqrt(np.broadcast_to(information, len(block.y)))[:, None]
+        columns, residuals = block.X.times(self.root), fitted.scores(block)[:, None] / root
+        if self.further is not None:
+            columns = np.hstack([columns, self.further(block)])
+        if not self.equal_variances:
+            return np.hstack([columns * root, residuals])
+        spread = np.sqrt(block.w)[:, None]
+        return np.hstack([columns * (root * spread), columns * (root / spread), residuals / spread])
+
+
+def size(nobs: int, clusters: int, largest: float, width: float) -> tuple[float, float]:
+    """The cells that CR2 holds at once, and about how many operations it takes."""
+    depth = float(min(largest, width + 1))
+    on_clusters = clusters * (10 * depth**2 + width * (depth + min(clusters, width)))
+    return clusters * max(depth, 2) * width, width * (nobs * width + on_clusters)
+
+
+def adjusted(fitted: Estimate, hat: Hat, column: str, clusters: int) -> Adjusted:
+    most = max(_WAITING_ROWS, 4 * clusters * hat.width)
+    gather = partial(_gathered, hat, fitted.with_rows(None), most)
+    stack = fitted.rows.sum_with_clusters(column, gather).stacked()
+    U, residuals = stack[..., :-1], stack[..., -1:]
+    middle = _middle(U, hat.equal_variances)
+    shrinkage, vectors = np.linalg.eigh(U @ middle @ U.transpose(0, 2, 1))
+    remaining, turn = 1 + shrinkage, vectors.transpose(0, 2, 1)
+    # Along a direction that the cluster alone determines, the residuals are zero and stay so.
+    is_seen = remaining > LEVERAGE_TOLERANCE * np.maximum(remaining[:, -1:], 1)
+    inflation = np.where(is_seen, remaining, np.inf) ** -0.5
+    U, count = (turn @ U) * is_seen[..., None], hat.root.shape[1]
+    sums = np.einsum("gr,grk->gk", (turn @ residuals)[..., 0] * inflation, U[..., :count])
+    prior = (hat.root.T * fitted.penalty.l2) @ hat.root
+    return Adjusted(sums, ByCluster(hat.root, prior, U, inflation, middle).compact())
+
+
+def _gathered(hat: Hat, fitted: Estimate, most: int, block: Block, keys: Array) -> ClusterRows:
+    return ClusterRows([(keys, hat.rows(fitted, block))], most).within_limit()
+
+
+def _middle(U: Array, equal_variances: bool) -> Array:
+    """C. With equal variances H = ZYᵀ for U = [Y, Z], so B = I − YZᵀ − ZYᵀ + Z(YᵀY)Zᵀ."""
+    width = U.shape[-1]
+    if not equal_variances:
+        return -np.eye(width)
+    Y, identity = U.reshape(-1, width)[:, : width // 2], np.eye(width // 2)
+    return np.block([[0 * identity, -identity], [-identity, Y.T @ Y]])

@@ -1,0 +1,63 @@
+"""The values of `cov=`, and the one that is chosen when it is left out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from statreg.errors import InputError, check_choice
+from statreg.inference.covariance import HC, Classical, Covariance, Uncertainty
+from statreg.inference.dispersion import Quasi, overdispersion, quasi_likelihood
+from statreg.inference.estimate import Estimate
+from statreg.inference.sandwich import why_no_sandwich
+
+_NO_LAW = (
+    "Standard errors are robust (HC1): the weights are a survey's, or the response is not one "
+    "that the family's law can give, so only its mean is trusted."
+)
+
+
+@dataclass(frozen=True)
+class Default(Covariance):
+    """The classical covariance, unless the data show that it is wrong."""
+
+    is_robust = False
+    can_fail = False
+
+    def applied(self, fitted: Estimate) -> tuple[Covariance, Uncertainty]:
+        if not fitted.has_likelihood and why_no_sandwich(fitted) is None:
+            found = HC(1).estimate(fitted)
+            return HC(1), found._replace(notes=(_NO_LAW, *found.notes))
+        if (test := overdispersion(fitted)) is None:
+            return Classical().applied(fitted)
+        found = quasi_likelihood(fitted, test)
+        what = "predictions" if found.matrix is None else "errors, tests and predictions"
+        reason = (
+            f"The response varies {test.dispersion:.3g} times as much as {fitted.family.name} "
+            f"noise allows, so {what} are by quasi-likelihood. cov='classical' gives the "
+            "textbook ones."
+        )
+        return Quasi(), found._replace(notes=(*found.notes, reason))
+
+
+_BY_NAME: dict[str, Covariance] = {"classical": Classical(), "quasi": Quasi()}
+_BY_NAME |= {f"HC{variant}": HC(variant) for variant in range(4)}
+
+
+def as_covariance(value: Any) -> Covariance:
+    if value is None or isinstance(value, Covariance):
+        return value or Default()
+    try:
+        check_choice("cov", value, _BY_NAME)
+    except InputError as error:
+        raise InputError(f"{error} It may also be None, sr.Cluster(column) or sr.HAC().") from None
+    return _BY_NAME[value]
+
+
+def uncertainty_under(cov: Covariance, fitted: Estimate) -> tuple[Covariance, Uncertainty]:
+    """The covariance that `cov` comes to for this fit, and its estimate."""
+    chosen, found = cov.applied(fitted)
+    # A sandwich mends the coefficients' errors, but a new response's bounds come from the law.
+    if chosen.is_robust and (test := overdispersion(fitted)):
+        found = found._replace(dispersion=test.dispersion)
+    return chosen, found

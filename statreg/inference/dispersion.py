@@ -1,0 +1,85 @@
+"""Quasi-likelihood (Wedderburn 1974): the family's variance times a dispersion φ from the data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from statreg.errors import InputError
+from statreg.inference.covariance import Classical, Covariance, Uncertainty
+from statreg.inference.estimate import Estimate
+from statreg.linalg.blocks import Block
+
+# The dispersion test's level, as in `diagnostics()`.
+_LEVEL = 0.05
+# Below this φ, which many rows find significant, standard errors are within 5% of the classical.
+_LEAST_DISPERSION = 1.1
+
+
+class PearsonTest(NamedTuple):
+    """Pearson's χ², against the hypothesis that the noise varies as the family's law says."""
+
+    statistic: float
+    df: float
+    # Whether the responses could vary more than that and be seen to, as 0/1 rows cannot.
+    applies: bool
+
+    @classmethod
+    def of(cls, fitted: Estimate) -> PearsonTest:
+        portable = fitted.with_rows(None)
+
+        def sums(block: Block) -> tuple[float, int]:
+            residuals = portable.pearson_residuals(block)
+            return float(residuals @ residuals), int(portable.family.shows_dispersion(block.y))
+
+        with np.errstate(over="ignore"):
+            statistic, shown = fitted.rows.sum(sums)
+        return cls(statistic, fitted.df_resid, bool(shown))
+
+    @property
+    def dispersion(self) -> float:
+        return self.statistic / self.df if self.df else np.nan
+
+    @property
+    def pvalue(self) -> float:
+        return float(special.chdtrc(self.df, self.statistic))
+
+    @property
+    def rejects(self) -> bool:
+        return self.applies and self.dispersion > _LEAST_DISPERSION and self.pvalue < _LEVEL
+
+
+def overdispersion(fitted: Estimate) -> PearsonTest | None:
+    """The dispersion test, if it rejects a law that has no parameter to take up the excess."""
+    family = fitted.family
+    # Beside a smooth, the evidence has learnt the dispersion already.
+    if family.noise or family.is_location or family.overdispersion > 1:
+        return None
+    test = PearsonTest.of(fitted)
+    return test if test.rejects else None
+
+
+@dataclass(frozen=True)
+class Quasi(Covariance):
+    """φ (XᵀWX + P)⁻¹ for Pearson's φ, with t and F tests, as R's `quasipoisson` has."""
+
+    is_robust = False
+
+    def estimate(self, fitted: Estimate) -> Uncertainty:
+        if fitted.family.has_dispersion or fitted.family.is_location:
+            raise InputError(
+                f"cov='quasi' is for counts and trials, and {fitted.family.name} noise has a "
+                "dispersion of its own. Leave out cov=."
+            )
+        return quasi_likelihood(fitted, PearsonTest.of(fitted))
+
+
+def quasi_likelihood(fitted: Estimate, test: PearsonTest) -> Uncertainty:
+    found = Classical().estimate(fitted)._replace(dispersion=test.dispersion)
+    if found.matrix is None:
+        return found
+    matrix = found.matrix.scaled(test.dispersion / fitted.dispersion)
+    return found._replace(matrix=matrix, df=test.df, label="quasi-likelihood")

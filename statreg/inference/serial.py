@@ -1,0 +1,166 @@
+"""Newey and West's covariance, for errors that are correlated along the rows' order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+
+from statreg.errors import InputError, check_choice, check_count, counted
+from statreg.inference.covariance import Covariance, Uncertainty, by_rows, without_errors
+from statreg.inference.estimate import Estimate
+from statreg.inference.sandwich import Meat, dense_root, meat_of, robust_bread, why_no_sandwich
+from statreg.linalg import Array
+from statreg.linalg.blocks import Block, add
+from statreg.linalg.factored import Factored
+from statreg.linalg.matrix import Matrix
+from statreg.linalg.threads import blas_threads_for
+
+# Prewhitening holds all the rows' scores, and regresses each column on all the others' past.
+_MOST_CELLS, _MOST_COLUMNS = 50_000_000, 500
+# Scores whose variance is below this share of the largest are rounding, as a lone row's are.
+_NO_SCORES = 1e-12
+
+
+@dataclass(frozen=True)
+class HAC(Covariance):
+    """Newey and West's covariance, for errors that are correlated along the rows' order.
+
+    `HAC()` is R's `NeweyWest(fit)`. The weights are Bartlett's, with no small-sample correction.
+
+    Parameters
+    ----------
+    lags
+        The last lag that has weight. By default the data choose it (Newey and West 1994).
+    prewhiten
+        Whether a first-order autoregression first takes most of the correlation out of the
+        scores (Andrews and Monahan 1992). The default is to do so unless `lags` is given.
+
+    Examples
+    --------
+    >>> import statreg as sr
+    >>> fit = sr.fit("y ~ x", sr.datasets.load("sine"), cov=sr.HAC(4))
+    >>> fit.cov_type
+    'HAC, 4 lags'
+    """
+
+    lags: int | None = None
+    prewhiten: bool | None = None
+    is_serial = True
+
+    def __post_init__(self) -> None:
+        if self.lags is not None:
+            check_count("lags", self.lags, 0)
+        check_choice("prewhiten", self.prewhiten, [None, True, False])
+
+    def applied(self, fitted: Estimate) -> tuple[Covariance, Uncertainty]:
+        if not fitted.rows.in_memory:
+            raise InputError("HAC needs the rows in one order, so it is not done on a Dask frame.")
+        if why_no_sandwich(fitted):
+            return self, without_errors(fitted)
+        bread, notes = robust_bread(fitted, "HAC"), []
+        prewhiten = self.lags is None if self.prewhiten is None else self.prewhiten
+        if prewhiten and not _can_prewhiten(fitted):
+            prewhiten, why = False, f"{counted(round(fitted.edf), 'coefficient')} are too many"
+            if self.prewhiten:
+                raise InputError(f"HAC cannot prewhiten: {why} for {fitted.nobs:,} rows.")
+            notes.append(
+                f"HAC is not prewhitened, since {why} for that. If the errors are strongly "
+                "correlated, the standard errors are too small."
+            )
+        with blas_threads_for(fitted.nobs, fitted.rows.p):
+            if prewhiten:
+                root = dense_root(bread)
+                bread, (lags, meat) = Factored(root, root), self._prewhitened(fitted, root)
+            else:
+                lags, meat = self._plain(fitted, bread)
+        label = f"HAC, {'prewhitened, ' if prewhiten else ''}{counted(lags, 'lag')}"
+        found = by_rows(fitted, bread, meat, label)
+        chosen = replace(self, lags=lags, prewhiten=prewhiten)
+        return chosen, found._replace(notes=(*notes, *found.notes))
+
+    def _plain(self, fitted: Estimate, bread: Factored) -> tuple[int, Meat]:
+        rows, mixture = fitted.local_rows, _mixture(fitted)
+        if self.lags is None:
+            series = rows.each(lambda block: block.X.times(mixture) * fitted.scores(block))
+            lags = _automatic_lags(series, fitted.nobs, 4)
+        else:
+            lags = check_count("lags", self.lags, 0, fitted.nobs - 1)
+        terms = (block.X.scaled(fitted.scores(block)) for block in rows.blocks())
+        # Bartlett's weights count the windows that two rows share.
+        meats = (meat_of(sums, bread) for sums in _window_sums(terms, lags + 1))
+        return lags, reduce(add, meats).times(1 / (lags + 1))
+
+    def _prewhitened(self, fitted: Estimate, root: Array) -> tuple[int, Meat]:
+        columns = np.column_stack([root, _mixture(fitted)])
+
+        def scores(block: Block) -> Array:
+            return block.X.times(columns) * fitted.scores(block)[:, None]
+
+        values = fitted.local_rows.each(scores)
+        residuals, slopes = _less_the_past(values, values[:, :-1])
+        if self.lags is None:
+            lags = _automatic_lags(residuals[:, -1], fitted.nobs, 3)
+        else:
+            lags = check_count("lags", self.lags, 0, fitted.nobs - 1)
+        return lags, Meat(_recoloured(residuals[:, :-1], slopes[:, :-1], lags), None, None, [])
+
+    def of_sums(self, fitted: Estimate, terms: Matrix) -> Array:
+        assert self.lags is not None
+        if not self.prewhiten:
+            return terms.moving_sums(self.lags + 1).gram() / (self.lags + 1)
+        # Each column has its own autoregression, so that its test does not depend on the others.
+        values = terms.to_array()
+        squares = np.square(values[:-1]).sum(axis=0)
+        slopes = (values[1:] * values[:-1]).sum(axis=0) / np.where(squares > 0, squares, 1.0)
+        return _recoloured(values[1:] - values[:-1] * slopes, np.diag(slopes), self.lags)
+
+
+def _can_prewhiten(fitted: Estimate) -> bool:
+    count, width = fitted.nobs, int(fitted.kept.sum())
+    return 2 * width < count and width <= _MOST_COLUMNS and count * width <= _MOST_CELLS
+
+
+def _mixture(fitted: Estimate) -> Array:
+    """The one series that sets the bandwidth: as in R, the sum of the user's other columns."""
+    weights = fitted.kept.astype(float)
+    if fitted.has_intercept and weights[1:].any():
+        weights[0] = weights[1:] @ fitted.shift[1:]
+    return weights
+
+
+def _automatic_lags(series: Array, nobs: int, pilot: int) -> int:
+    """Newey and West's (1994) rule, from the first `pilot` (n/100)^(2/9) autocovariances."""
+    first = np.arange(1, min(int(pilot * (nobs / 100) ** (2 / 9)), len(series) - 1) + 1)
+    covariances = np.array([series[lag:] @ series[:-lag] for lag in first])
+    density, slope = series @ series + 2 * covariances.sum(), 2 * first @ covariances
+    if not density:
+        return 0
+    return int(min(1.1447 * ((slope / density) ** 2 * nobs) ** (1 / 3), nobs - 1))
+
+
+def _less_the_past(values: Array, past: Array) -> tuple[Array, Array]:
+    """The residuals and slopes of each row of `values` regressed on the row before it in `past`."""
+    past, now = past[:-1], values[1:]
+    slopes = np.linalg.pinv(past.T @ past, _NO_SCORES, hermitian=True) @ (past.T @ now)
+    return now - past @ slopes, slopes
+
+
+def _recoloured(residuals: Array, slopes: Array, lags: int) -> Array:
+    """(I − A)⁻ᵀ M (I − A)⁻¹, for the meat M of an autoregression's residuals and its slopes A."""
+    recolour = np.linalg.pinv(np.eye(len(slopes)) - slopes)
+    return Matrix(recolour.T @ residuals.T).moving_sums(lags + 1).gram() / (lags + 1)
+
+
+def _window_sums(parts: Iterator[Matrix], window: int) -> Iterator[Matrix]:
+    """`moving_sums` of all the parts' rows, a part at a time."""
+    tail = None
+    for part in parts:
+        carried = 0 if tail is None else tail.shape[0]
+        part = part if tail is None else Matrix.stacked([tail, part])
+        count, sums = part.shape[0], part.moving_sums(window)
+        yield sums.rows(np.arange(carried, count))
+        tail = part.rows(np.arange(max(count - window + 1, 0), count))
+    yield sums.rows(np.arange(count, count + window - 1))
