@@ -12,6 +12,7 @@ import numpy as np
 from statreg import limits
 from statreg.errors import InputError, check_choice
 from statreg.inference import cr2
+from statreg.inference.absorbed_clusters import Crossing
 from statreg.inference.covariance import (
     NO_ERROR,
     Covariance,
@@ -93,7 +94,11 @@ class Cluster(Covariance):
         matrix = sandwich(fitted, bread, meat, self._unbiasing(fitted, unseen))
         notes = () if unseen is None else (NO_ERROR,)
         found = Uncertainty(matrix, min(counts) - 1, f"clustered by {by}, CR1", notes, (), unseen)
-        if self.kind == "CR1" or len(self.columns) > 1 or not fitted.df_resid:
+        if (
+            self.kind == "CR1"
+            or len(self.columns) > 1
+            or not (fitted.df_resid and fitted.kept.any())
+        ):
             return _with_cautions(found, len(self.columns))
         column, count = self.columns[0], counts[0]
         levels = _Levels.of(fitted, column)
@@ -121,12 +126,19 @@ class Cluster(Covariance):
             counts.append(sums.shape[0])
             meat = meat_of(sums, bread)
             meats.append(meat.times(self._weight(columns, counts[-1])))
-            if len(columns) == 1 and (part := unseen_variance(fitted, bread, meat, columns[0])):
-                missed.append(part)
-        return reduce(add, meats), counts, reduce(joined, missed) if missed else None
+            if len(columns) > 1:
+                continue
+            if fitted.absorbs:
+                missed.append(Crossing.of(fitted, columns).unseen(columns[0]))
+            else:
+                missed.append(unseen_variance(fitted, bread, meat, columns[0]))
+        parts = [part for part in missed if part is not None]
+        return reduce(add, meats), counts, reduce(joined, parts) if parts else None
 
     def _unbiasing(self, fitted: Estimate, unseen: Factored | None) -> float:
-        """(n − 1)/(n − k), for least squares."""
+        """(n − 1)/(n − k): for least squares, and for any family with absorbed factors."""
+        if fitted.absorbs and fitted.df_resid:
+            return (fitted.nobs - 1) / (fitted.nobs - Crossing.of(fitted, self.columns).parameters)
         if not (fitted.family.is_quadratic and fitted.df_resid):
             return 1.0
         nested = 0.0
@@ -176,6 +188,7 @@ def _with_cautions(found: Uncertainty, ways: int) -> Uncertainty:
 class _Levels(NamedTuple):
     """The columns of the largest factor, which the bread holds apart from the others."""
 
+    own: Array
     # The mask of those that are not nested in a cluster, and the fewest effective clusters of any.
     crossing: Array
     fewest: float
@@ -185,13 +198,13 @@ class _Levels(NamedTuple):
         assert fitted.inverse is not None
         base, crossing = fitted.inverse.matrix.base, np.zeros(len(fitted.coef), bool)
         if base is None:
-            return cls(crossing, np.inf)
+            return cls(crossing, crossing, np.inf)
         own, weights = base.diagonal() > 0, partial(_information, fitted.with_rows(None))
         sums = fitted.rows.cluster_sums((column,), weights).columns(own)
         table = abs(sums.sparse)
         crossing[own] = ((table > 0).sum(axis=0) > 1) | ~fitted.penalty.free[own]
         effective = table.sum(axis=0) ** 2 / np.maximum(sums.column_squares(), TINY)
-        return cls(crossing, effective[crossing[own]].min(initial=np.inf))
+        return cls(own, crossing, effective[crossing[own]].min(initial=np.inf))
 
 
 def _information(fitted: Estimate, block: Block) -> Array:
@@ -205,9 +218,7 @@ def _effective_clusters(fitted: Estimate, column: str, levels: _Levels, cr1: Unc
     """
     assert fitted.inverse is not None
     assert cr1.matrix is not None
-    inverse, chosen = fitted.inverse.matrix, fitted.kept.copy()
-    if inverse.base is not None:
-        chosen &= inverse.base.diagonal() == 0
+    inverse, chosen = fitted.inverse.matrix, fitted.kept & ~levels.own
     if cr1.unseen is not None:
         seen, missed = map(fitted.raw_variances, (cr1.matrix, cr1.unseen))
         chosen &= ~np.isnan(unless_unseen(seen, missed))
@@ -235,17 +246,22 @@ def _hat(
     largest = fitted.local_rows.clusters((column,))[0] if rows.in_memory else None
     size = np.inf if largest is None else np.bincount(largest).max()
 
-    def affordable(width: int) -> bool:
-        needs = cr2.size(fitted.nobs, count, size, width)
-        return all(need <= most for need, most in zip(needs, budget, strict=True))
+    def if_affordable(own: Array, equal_variances: bool) -> cr2.Hat | None:
+        crossing = None
+        if fitted.absorbs:
+            crossing = Crossing.of(fitted, () if equal_variances else (column,))
+        width = inverse.left.shape[1] + own.sum() + (crossing.width if crossing else 0)
+        width *= 2 if equal_variances else 1
+        cells, work = cr2.size(fitted.nobs, count, size, width)
+        if not (cells <= budget[0] and work <= budget[1]):
+            return None
+        further = crossing.whitened() if crossing and crossing.width else None
+        return cr2.Hat(dense_root(inverse, own), further, int(width), equal_variances)
 
     # estimatr's working model for weights needs every column, nested or not.
     is_weighted = fitted.family.is_quadratic and not fitted.is_map and _has_weights(fitted)
-    if is_weighted and affordable(2 * int(fitted.kept.sum())):
-        return cr2.Hat(dense_root(inverse), equal_variances=True)
-    if affordable(inverse.left.shape[1] + int(levels.crossing.sum())):
-        return cr2.Hat(dense_root(inverse, levels.crossing))
-    return None
+    hat = if_affordable(levels.own, True) if is_weighted else None
+    return hat or if_affordable(levels.crossing, False)
 
 
 def _has_weights(fitted: Estimate) -> bool:

@@ -198,14 +198,16 @@ class HC(Covariance):
         if variant >= 2 and fitted.family.is_robust:
             raise InputError(f"{label} is not defined for {fitted.family.name} noise. Use 'HC1'.")
         bread = robust_bread(fitted, label)
-        family, portable = fitted.family, fitted.with_rows(None)
+        portable = fitted.with_rows(None)
 
         def sums(block: Block) -> tuple[Meat, list[int]]:
             eta, certain = portable.eta(block), []
             score = portable.scores(block, eta)
             if variant >= 2:
-                information = family.information(block.y, eta, block.w)
+                information = portable.family.information(block.y, eta, block.w)
                 remaining = one_minus_leverage(bread, block.X, information)
+                if portable.effects:
+                    remaining -= portable.effects.variances(block.groups) * information
                 is_certain = ~(remaining > LEVERAGE_TOLERANCE)
                 if is_certain.any():
                     certain = (block.start + np.flatnonzero(is_certain)).tolist()

@@ -43,16 +43,12 @@ class Hat:
 
     # S, for Q = √W XS.
     root: Array
-    # Further whitened columns, of a block, that have no coefficients; and how many.
-    further: Callable[[Block], Array] | None = None
-    further_width: int = 0
+    # A block's further columns, of absorbed factors, which have no coefficients.
+    further: Callable[[Block], Array] | None
+    # At most how many columns U has.
+    width: int
     # Whether the working model gives rows of any weight one variance, as estimatr's does.
-    equal_variances: bool = False
-
-    @property
-    def width(self) -> int:
-        """Of U."""
-        return (self.root.shape[1] + self.further_width) * (2 if self.equal_variances else 1)
+    equal_variances: bool
 
     def rows(self, fitted: Estimate, block: Block) -> Array:
         """[U, e], with the columns that multiply e in the scores first."""

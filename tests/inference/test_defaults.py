@@ -259,3 +259,25 @@ def test_hac_with_too_few_rows_to_prewhiten_says_so():
     assert any("not prewhitened" in note for note in fit.notes)
     with pytest.raises(sr.InputError, match="cannot prewhiten"):
         fit.with_cov(sr.HAC(prewhiten=True))
+
+
+# Absorbed factors
+
+
+@pytest.mark.parametrize("cov", [None, "HC1", "HC3", sr.Cluster("firm")])
+@pytest.mark.parametrize(
+    ("response", "options"), [("y", {}), ("y", {"weights": "z"}), ("visits", {"family": "poisson"})]
+)
+def test_absorbed_factors_give_the_tests_of_dummies(response, options, cov):
+    fit, dummies = (
+        sr.fit(f"{response} ~ x + input {rest}", DATA, cov=cov, **options)
+        for rest in ("| firm + year", "+ C(firm) + C(year)")
+    )
+    assert fit.cov_type == dummies.cov_type
+    assert_close(fit.tidy(), dummies.tidy()[1:3], 1e-5)
+
+
+def test_a_lone_treated_cluster_has_no_error_beside_absorbed_periods():
+    data = DATA.assign(after=(DATA.firm == 1) & (DATA.year > 5))
+    fit = sr.fit("y ~ x + after | firm + year", data, cov=sr.Cluster("firm"))
+    assert fit.bse.isna().tolist() == [False, True]
