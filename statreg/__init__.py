@@ -26,7 +26,8 @@ from statreg.families import (
     StudentT,
     Tweedie,
 )
-from statreg.inference.covariance import HAC, Cluster
+from statreg.inference.cluster import Cluster
+from statreg.inference.serial import HAC
 from statreg.model import fit
 from statreg.priors import ElasticNet, Flat, Lasso, Ridge
 from statreg.result import Fit, load

@@ -18,7 +18,8 @@ from statreg.errors import warn
 from statreg.families import Family
 from statreg.formula.text import backticked
 from statreg.inference import hypotheses, wald
-from statreg.inference.covariance import Uncertainty, as_covariance, unless_unseen
+from statreg.inference.covariance import Covariance, Uncertainty, unless_unseen
+from statreg.inference.default_covariance import as_covariance, uncertainty_under
 from statreg.inference.estimate import Estimate
 from statreg.inference.hypotheses import smooth_test
 from statreg.linalg import Array
@@ -112,8 +113,19 @@ class FittedModel:
         return pd.Series(values, self._names.view(), copy=True)
 
     @cached_property
+    def _applied(self) -> tuple[Covariance, Uncertainty]:
+        if self.saved:
+            return self.spec.cov, self.saved.uncertainty
+        return uncertainty_under(self.spec.cov, self.estimate)
+
+    @property
+    def cov(self) -> Covariance:
+        """The covariance in use, which `with_cov` takes: what `cov=None` or `HAC()` came to."""
+        return self._applied[0]
+
+    @property
     def uncertainty(self) -> Uncertainty:
-        return self.saved.uncertainty if self.saved else self.spec.cov.estimate(self.estimate)
+        return self._applied[1]
 
     @property
     def cov_type(self) -> str:
@@ -286,7 +298,9 @@ class FittedModel:
     @property
     def scale(self) -> float:
         """The dispersion φ in cov(β) = φ (XᵀWX + P)⁻¹: RSS/df_resid under Gaussian noise."""
-        return self.estimate.dispersion
+        if self.family.has_dispersion or self.uncertainty.dispersion is None:
+            return self.estimate.dispersion
+        return self.uncertainty.dispersion
 
     @property
     def llf(self) -> float:
@@ -347,7 +361,7 @@ class FittedModel:
     def overall_test(self) -> wald.WaldTest:
         if self.saved:
             return self.saved.overall_test
-        return hypotheses.overall_test(self.estimate, self.uncertainty, self.spec.cov.is_robust)
+        return hypotheses.overall_test(self.estimate, self.uncertainty, self.cov.is_robust)
 
     @property
     def fvalue(self) -> float:
@@ -386,7 +400,7 @@ class FittedModel:
         """φ in the grouped effects' variances. A sandwich cannot see an absorbed level's noise."""
         if self.estimate.effects is None:
             return 0.0
-        return np.nan if self.estimate.absorbs and self.spec.cov.is_robust else self.scale
+        return np.nan if self.estimate.absorbs and self.cov.is_robust else self.scale
 
     @cached_property
     def predictor(self) -> prediction.Predictor:
@@ -436,5 +450,5 @@ class FittedModel:
     @property
     def warnings(self) -> tuple[str, ...]:
         """What `sr.fit` warned of. Each is also among the `notes`."""
-        robust = self.spec.cov.is_robust
-        return (*self.row_counts.warnings, *(self.uncertainty.warnings if robust else ()))
+        of_cov = self.uncertainty.warnings if self.spec.cov.can_fail else ()
+        return (*self.row_counts.warnings, *of_cov)

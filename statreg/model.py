@@ -22,7 +22,7 @@ from statreg.families import as_family
 from statreg.formula.caller import Functions, Scope, by_name, caller_scope
 from statreg.formula.parse import as_text, parse
 from statreg.inference.aliasing import factors_first
-from statreg.inference.covariance import as_covariance
+from statreg.inference.default_covariance import as_covariance
 from statreg.inference.estimate import Estimate
 from statreg.linalg.threads import blas_threads_for
 from statreg.result import Fit
@@ -42,7 +42,7 @@ def fit(
     family: Any = "gaussian",
     prior: Any = None,
     weights: Any = None,
-    cov: Any = "classical",
+    cov: Any = None,
     missing: str = "drop",
     functions: Functions = None,
 ) -> Fit:
@@ -66,7 +66,9 @@ def fit(
     weights
         Precisions: a column name, a Series (aligned by index) or an array. Zero removes a row.
     cov
-        `"classical"`, `"HC0"` to `"HC3"`, `Cluster(column)` or `HAC(lags)`.
+        `None` is classical, unless the data rule that out: overdispersed counts get
+        quasi-likelihood, and a response outside the family's law gets HC1. Or `"classical"`,
+        `"quasi"`, `"HC0"` to `"HC3"`, `Cluster(column)` or `HAC()`.
     missing
         `"drop"` leaves out incomplete rows and counts them; `"raise"` refuses them.
     functions
@@ -95,7 +97,7 @@ def prepare(
     family: Any = "gaussian",
     prior: Any = None,
     weights: Any = None,
-    cov: Any = "classical",
+    cov: Any = None,
     missing: str = "drop",
     functions: Functions = None,
 ) -> tuple[FitSpec, Dataset]:

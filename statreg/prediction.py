@@ -99,7 +99,9 @@ class Predictor:
             noise = self.held_out_noise
         else:
             family = family.for_prediction(estimate.nobs, estimate.edf)
-        levels = estimate.effects, estimate.dispersion, self.level_dispersion
+            family = family.with_dispersion(uncertainty.dispersion or 1.0)
+        assumed = uncertainty.dispersion or estimate.dispersion
+        levels = estimate.effects, assumed, self.level_dispersion
         bounds = partial(_bounds, estimate.coef, family, uncertainty, levels, noise, kind, alpha)
         return self._on(table, bounds, weights, ["mean", "se", "lower", "upper"])
 

@@ -72,7 +72,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         *,
         family: Any = "gaussian",
         prior: Any = None,
-        cov: Any = "classical",
+        cov: Any = None,
         missing: str = "raise",
         functions: Mapping[str, Any] | None = None,
     ) -> None:

@@ -10,7 +10,7 @@ import statreg as sr
 _STORED = reference("inference")
 PANEL = pd.DataFrame(_STORED[0]["columns"])
 COVARIANCES = {
-    "firm": sr.Cluster("firm"),
+    "firm": sr.Cluster("firm", kind="CR1"),
     "firm year": sr.Cluster("firm", "year"),
     "HAC": sr.HAC(3),
 }

@@ -26,7 +26,7 @@ def test_the_plug_in_attributes_have_the_values_of_r(T):
 def test_maketables_sets_fits_side_by_side(tmp_path):
     maketables = pytest.importorskip("maketables")
     data = sr.datasets.load("grunfeld")
-    sr.fit("invest ~ value", data, cov=sr.Cluster("firm")).save(tmp_path / "fit")
+    sr.fit("invest ~ value", data, cov=sr.Cluster("firm", kind="CR1")).save(tmp_path / "fit")
     fits = [
         sr.load(tmp_path / "fit"),
         sr.fit("log(invest) ~ value", data, family="laplace"),

@@ -107,7 +107,7 @@ def select(
     family: Any = "gaussian",
     prior: Any = None,
     weights: Any = None,
-    cov: Any = "classical",
+    cov: Any = None,
     criterion: str | None = None,
     folds: Any = None,
     groups: Any = None,

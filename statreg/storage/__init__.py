@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from os import PathLike, fspath
 from typing import Any
 
@@ -79,7 +80,7 @@ def _write_fit(fit: FittedModel, writer: Writer) -> dict[str, Any]:
     solution = estimate._solution  # noqa: SLF001 (the file holds its fields)
     document = {
         "design": write_design(fit.design, writer),
-        "recipe": _write_spec(fit.spec, writer),
+        "recipe": _write_spec(replace(fit.spec, cov=fit.cov), writer),
         "census": records.ROW_COUNTS.write(fit.row_counts, writer),
         "nobs": int(fit.nobs),
         "family": FAMILIES.write(fit.family, writer),

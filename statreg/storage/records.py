@@ -137,6 +137,7 @@ UNCERTAINTY = Record(
     label=TEXT,
     notes=sequence(TEXT, tuple),
     warnings=sequence(TEXT, tuple),
+    dispersion=NOT_NEGATIVE.or_null().or_absent(),
 )
 INVERSION = Record(
     "inversion",

@@ -13,7 +13,7 @@ from statreg.bases import Basis, curve, polynomial, radial, splines, surface, wo
 from statreg.errors import InputError, listing
 from statreg.families.links import ChanceLink, Identity, Inverse, Log
 from statreg.formula.functions import Standardize
-from statreg.inference import covariance
+from statreg.inference import cluster, cluster_df, covariance, dispersion, serial
 from statreg.inference.satterthwaite import Satterthwaite
 from statreg.storage.schema import (
     COUNT,
@@ -160,11 +160,31 @@ COVARIANCES = Kinds(
     {
         covariance.Classical: Record("classical"),
         covariance.HC: Record("HC", variant=between(0, 3)),
-        covariance.Cluster: Record("cluster", columns=either(row(TEXT), row(TEXT, TEXT))),
-        covariance.HAC: Record("HAC", lags=COUNT),
+        dispersion.Quasi: Record("quasi"),
+        cluster.Cluster: Record(
+            "cluster",
+            columns=either(row(TEXT), row(TEXT, TEXT)),
+            kind=one_of("CR1", "CR2").or_null().or_absent(),
+        ),
+        serial.HAC: Record("HAC", lags=COUNT.or_null(), prewhiten=FLAG.or_null().or_absent()),
     },
 )
-SATTERTHWAITE = Kinds(Satterthwaite, {})
+_CR2 = {"basis": array("p", "k"), "prior": array("k", "k")}
+SATTERTHWAITE = Kinds(
+    Satterthwaite,
+    {
+        cluster_df.Moments: Record(
+            "CR2", **_CR2, mean=array("k", "k"), fourth=array("k", "k", "k", "k")
+        ),
+        cluster_df.ByCluster: Record(
+            "CR2 by cluster",
+            **_CR2,
+            rows=array("clusters", "depth", "width"),
+            inflation=array("clusters", "depth"),
+            middle=array("width", "width"),
+        ),
+    },
+)
 
 _RANGE = row(FINITE, FINITE).where("a range", lambda ends: ends[0] < ends[1])
 _SCALING = {"center": FINITE, "scale": FINITE.where("a number other than 0", bool), "ddof": NUMBER}

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_close, may_warn, reference, shared_csv
+from helpers import assert_close, reference, shared_csv
 
 import statreg as sr
 
@@ -24,10 +24,9 @@ def fit_like(case, **options):
     return sr.fit(case["formula"], data_of(case), weights=case["weights"], **options)
 
 
-@may_warn  # of overdispersion, where the exposure is left out
 @each("glm", "family")
 def test_glm(case):
-    fit = fit_like(case, family=case["family"])
+    fit = fit_like(case, family=case["family"], cov="classical")
     expected = np.array(case["coefficients"])
     assert_close(np.column_stack([fit.params, fit.bse, fit.tvalues]), expected[:, :3], rtol=1e-6)
     assert_close(fit.pvalues, expected[:, 3], rtol=1e-4)

@@ -37,7 +37,9 @@ def test_anova_labels_a_likelihood_ratio():
 
 @pytest.mark.parametrize(("terms", "null"), [("x + a", "1"), ("x + offset(z)", "offset(z)")])
 def test_the_overall_test_of_counts_compares_likelihoods(terms, null):
-    fit, empty = (sr.fit(f"count ~ {t}", PANEL, family="poisson") for t in (terms, null))
+    fit, empty = (
+        sr.fit(f"count ~ {t}", PANEL, family="poisson", cov="classical") for t in (terms, null)
+    )
     llfs = [
         stats.poisson.logpmf(PANEL["count"], model.fittedvalues).sum() for model in (fit, empty)
     ]

@@ -63,7 +63,7 @@ def test_each_column_has_its_own_covariance(data):
     report = sr.table(fits)
     assert cells(report)["x'"] == [f"({each.bse['x']:.4f})" for each in fits]
     assert cells(report)["Std. errors"] == ["classical", "HC3", "clustered", "HAC, 12 lags"]
-    assert "In (3): Standard errors: clustered by firm (50)." in report.notes
+    assert "In (3): Standard errors: clustered by firm (50), CR2." in report.notes
 
 
 def test_priors_give_no_stars_and_l1_no_errors(data):

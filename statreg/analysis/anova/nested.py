@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from itertools import pairwise
 
 import numpy as np
@@ -58,7 +59,7 @@ def _check_comparable(small: FittedModel, large: FittedModel) -> None:
             f"the fits have different noise models ({small.family.describe()}; "
             f"{large.family.describe()}), so they are not nested. Use sr.compare."
         )
-    if small.spec.cov.is_robust and small.cov_type != large.cov_type:
+    if small.spec.cov.is_robust and repr(small.spec.cov) != repr(large.spec.cov):
         raise InputError(
             f"the fits have different covariances ({small.cov_type}; {large.cov_type}), and the "
             "test uses the larger fit's. Give both the same one with with_cov()."
@@ -80,11 +81,11 @@ def _test(small: FittedModel, large: FittedModel, largest: Submodels) -> Row:
 
 def _with_cov_of(fit: FittedModel, other: FittedModel) -> FittedModel:
     cov = other.spec.cov
-    if fit.cov_type == other.cov_type:
+    if repr(fit.spec.cov) == repr(cov):
         return fit
     if cov.columns:
-        frame = other.estimate.local_rows.frame
-        cov = type(cov)(*map(frame.series, cov.columns))
+        frame, cov = other.estimate.local_rows.frame, copy(cov)
+        cov.columns = tuple(map(frame.series, cov.columns))
     return fit.with_cov(cov)
 
 

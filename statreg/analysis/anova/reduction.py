@@ -39,7 +39,7 @@ class Submodels:
         self.fit, self.in_order = fit, in_order
         self.estimate, self.uncertainty, family = fit.estimate, fit.uncertainty, fit.family
         # The likelihood is trusted, and its noise needs no new estimate for each smaller model.
-        self.by_deviance = not (fit.spec.cov.is_robust or self.estimate.is_map) and (
+        self.by_deviance = not (fit.cov.is_robust or self.estimate.is_map) and (
             family.is_quadratic or self.estimate.has_likelihood_ratios
         )
         self._reductions: dict[frozenset[int], Reduction] = {}
@@ -48,6 +48,8 @@ class Submodels:
     def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
         """Name a table's test, and show a likelihood ratio as the χ² that it is."""
         table.attrs["test"] = "F" if self.by_deviance else f"Wald, {self.uncertainty.label}"
+        if self.by_deviance and self.uncertainty.dispersion is not None:
+            table.attrs["test"] = f"F, {self.uncertainty.label}"
         if self.by_deviance and np.isinf(self.uncertainty.df):
             table.attrs["test"] = "likelihood ratio"
             table.insert(table.columns.get_loc("p"), "lr_chi2", table["F"] * table["df"])
@@ -57,7 +59,8 @@ class Submodels:
         """The same model, fitted again in other columns that span the same space."""
         rows = self.estimate.rows.with_design(design).with_learnt_shift()
         estimate = Estimate.of(rows, self.fit.spec.family.for_fitting())
-        return Submodels(replace(self.fit, design=rows.design, estimate=estimate))
+        spec = replace(self.fit.spec, cov=self.fit.cov)
+        return Submodels(replace(self.fit, spec=spec, design=rows.design, estimate=estimate))
 
     def test(self, term: int, later: list[int]) -> Row:
         """Test the model without a term and the `later` ones, against that without only those."""
@@ -85,6 +88,7 @@ class Submodels:
     def of_deviance(self, df: int, deviance: float) -> Reduction:
         estimate = self.estimate
         scale = estimate.dispersion if estimate.family.is_quadratic else estimate.family.loss_scale
+        scale = self.uncertainty.dispersion or scale
         with np.errstate(divide="ignore", invalid="ignore"):
             return Reduction(df, deviance, float(np.divide(deviance, scale)))
 
@@ -148,7 +152,8 @@ def warn_if_untestable(fit: FittedModel, names: list[str], rows: list[Row]) -> N
     if untested and matrix is not None and matrix.scale > 0:
         warning = (
             f"No test for {listing(untested)}: the covariance ({fit.cov_type}) is singular, "
-            "indefinite or too large for those coefficients together. F and p are NaN there."
+            "indefinite, too noisy or too large for those coefficients together. F and p are "
+            "NaN there."
         )
         if fit.uncertainty.unseen is not None:
             warning += f" Nothing is tested that rests on {UNSEEN}"

@@ -89,7 +89,7 @@ def _variance(fit: FittedModel, eta: Array) -> Check:
         df = int(np.ptp(eta) > 0)
         explained = (centred @ squares) ** 2 / (centred @ centred) if df else 0.0
     statistic = n * max(explained, 0.0) / total if df and total > _CONSTANT_SQUARE * n else np.nan
-    advice = _standard_errors(fit, fit.spec.cov.is_robust, "cov='HC3'")
+    advice = _standard_errors(fit, fit.cov.is_robust, "cov='HC3'")
     if not fit.family.is_smooth:
         advice = "Other quantiles will have other slopes."
     doubtful = f"The noise's spread changes with the predictors. {advice}"
@@ -99,7 +99,7 @@ def _variance(fit: FittedModel, eta: Array) -> Check:
 
 def _dispersion(fit: FittedModel) -> Check:
     pearson, df = fit.estimate.totals.powers[1], fit.df_resid
-    advice = _standard_errors(fit, fit.spec.cov.is_robust, "cov='HC3'")
+    advice = _standard_errors(fit, fit.cov.is_robust or fit.scale > 1, "cov='quasi'")
     doubtful = f"The variance is {pearson / df:.3g} times what the family allows. {advice}"
     sound = "No sign of more variance than the family allows."
     return _check("Pearson chi-squared", pearson, df, special.chdtrc(df, pearson), sound, doubtful)
@@ -122,7 +122,7 @@ def _autocorrelation(fit: FittedModel) -> Check:
     else:
         test, found = "Breusch-Godfrey", scores.jointly((np.append(0.0, e[:-1]) / root)[:, None])
     cov = fit.spec.cov
-    advice = _standard_errors(fit, cov.is_serial, "cov=sr.HAC(lags) or sr.Cluster(column)")
+    advice = _standard_errors(fit, cov.is_serial, "cov=sr.HAC() or sr.Cluster(column)")
     if cov.columns:
         advice = "The standard errors allow for it within clusters."
     doubtful = f"Neighbouring rows' residuals are correlated ({correlation:.2f}). {advice}"

@@ -44,9 +44,9 @@ class ScoreTests:
         self.estimate = estimate = fit.estimate
         self.psi = estimate.local_rows.each(estimate.scores)
         self.weights = information(estimate)
-        self.cov = fit.spec.cov
+        self.cov, self.dispersion = fit.cov, fit.scale
         self.is_classical = not (robust and self.cov.is_robust)
-        own_df = estimate.df_resid if fit.family.uses_t else np.inf
+        own_df = estimate.df_resid if fit.family.uses_t or fit.uncertainty.dispersion else np.inf
         self.df = own_df if self.is_classical else fit.uncertainty.df
         # For least squares, the score test can be turned into the F test of the larger model.
         self.is_exact = self.is_classical and fit.family.is_quadratic and self.df < np.inf
@@ -59,7 +59,7 @@ class ScoreTests:
         prior = coef.T @ penalised
         covariance = (residuals.T * self.weights) @ residuals + prior
         is_new = covariance.diagonal() > _SPANNED * (self.weights @ columns**2)
-        covariance *= estimate.dispersion
+        covariance *= self.dispersion
         if not self.is_classical:
             covariance = self.cov.of_sums(estimate, Matrix(residuals.T * self.psi))
             covariance += estimate.dispersion * prior
@@ -108,7 +108,7 @@ class ScoreTests:
         squares = Z.column_squares(self.weights)
         left = squares - estimate.inverse.matrix.quadratic(cross)
         is_new = left > _SPANNED_BY_DIFFERENCE * squares
-        return Z.inner(self.psi), estimate.dispersion * np.where(is_new, left, 0.0)
+        return Z.inner(self.psi), self.dispersion * np.where(is_new, left, 0.0)
 
     def _df(self, count: int) -> float:
         df = self.df - count * self.is_exact
