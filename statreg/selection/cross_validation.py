@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 
 from statreg.arguments import rows_in_memory
+from statreg.design.rows import Rows
 from statreg.errors import InputError, counted, warn
+from statreg.linalg import Array
 from statreg.linalg.threads import blas_threads_for
 from statreg.progress import progress
 from statreg.report import format_number
@@ -54,10 +56,11 @@ class CrossValidation:
     _title: str
 
     def __repr__(self) -> str:
-        rows = counted(int(self.losses.count()), "row")
         figures = f"{format_number(self.error)} (SE {format_number(self.se, 3)})"
         method = self.method[0].upper() + self.method[1:]
-        head = f"{method} cross-validation on {rows}: {self._title} {figures}"
+        head = f"{method} cross-validation on {self._title} {figures}"
+        if self.loss == "auc":
+            head += f", so the AUC is {format_number(1 - self.error, 4)}"
         return "\n".join([head, *self.notes])
 
 
@@ -83,10 +86,10 @@ def cross_validate(
     seed
         Sets the shuffle.
     loss
-        `"squared"`, `"absolute"`, `"pinball"`, `"misclassification"`, `"log"` (the negative
-        log-density), or a function of `(y, prediction)` that gives a loss for each row. The
-        default is squared for Gaussian noise, absolute for robust families, pinball for
-        quantiles and log for the rest.
+        `"squared"`, `"absolute"`, `"pinball"`, `"misclassification"`, `"auc"` (one minus the area
+        under the ROC curve), `"log"` (the negative log-density), or a function of
+        `(y, prediction)` that gives a loss for each row. The default is squared for Gaussian
+        noise, absolute for robust families, pinball for quantiles and log for the rest.
 
     Examples
     --------
@@ -96,12 +99,13 @@ def cross_validate(
     Leave-one-out cross-validation on 200 rows: mean squared error 0.09... (SE 0.0...)
     """
     rows = rows_in_memory(fit, "cross_validate")
-    loss = as_loss(loss, [fit.family])
+    loss = as_loss(loss, [fit.family], fit.spec.is_sampled)
     splits = as_folds([(rows, fit.dependence)], folds, groups, seed)
     scores = held_out(fit, splits, loss)
     gaps = scores.gaps()
     if not splits.is_loo and not scores.scored.any():
         raise InputError(f"no row can be cross-validated. {' '.join(gaps)}")
+    scores = scores.among(scores.scored)
     error, se = scores.mean(scores.scored, splits.groups)
     if gaps and splits.is_loo:
         rest = f"; that of the other rows is {format_number(error)}" if scores.scored.any() else ""
@@ -112,16 +116,27 @@ def cross_validate(
     notes = (*gaps, *scores.warnings)
     for note in notes:
         warn(note)
-    by_row = (scores.predictions, scores.losses, splits.labels)
-    predictions, losses, labels = (pd.Series(values, rows.index) for values in by_row)
-    unscored = rows.index[scores.unscored]
+    index, unscored = rows.distinct.index, rows.index[scores.unscored]
+    predictions, losses = (_by_data_row(rows, v) for v in (scores.predictions, scores.losses))
+    labels = pd.Series(splits.of(slice(None))[rows.first_copies], index)
     figures = error, se, loss.name, splits.method
-    return CrossValidation(*figures, predictions, losses, labels, unscored, notes, loss.title)
+    title = f"{counted(int(scores.scored.sum()), 'row')}: {loss.title}"
+    return CrossValidation(*figures, predictions, losses, labels, unscored, notes, title)
+
+
+def _by_data_row(rows: Rows, values: Array) -> pd.Series:
+    """Under frequency weights, the mean over each row's copies."""
+    if rows.distinct is not rows:
+        values = pd.Series(values).groupby(rows.positions, sort=False).mean().to_numpy()
+    return pd.Series(values, rows.distinct.index)
 
 
 def held_out(fit: Fit, folds: Folds, loss: Loss) -> Scores:
     with blas_threads_for(fit.nobs, len(fit.design.names)):
-        return leave_one_out(fit, loss) if folds.is_loo else _by_folds(fit, folds, loss)
+        scores = leave_one_out(fit, loss) if folds.is_loo else _by_folds(fit, folds, loss)
+    if not loss.is_ranking:
+        return scores
+    return replace(scores, y=fit.estimate.local_rows.y, folds=folds.labels)
 
 
 def _by_folds(fit: Fit, folds: Folds, loss: Loss) -> Scores:
@@ -158,4 +173,6 @@ def _by_folds(fit: Fit, folds: Folds, loss: Loss) -> Scores:
     counts[counts == 0] = np.nan
     predictions, losses = predictions / counts, losses / counts
     shares, lacking = loss.shares(rows.w), Unseen(unseen, levels)
-    return Scores(rows.index, predictions, losses, shares, tested, lacking, cause, all_optimal)
+    return Scores(
+        rows.index, predictions, losses, shares, loss, tested, lacking, cause, all_optimal
+    )

@@ -20,7 +20,7 @@ from statreg.linalg.factored import Factored
 from statreg.progress import progress
 from statreg.result import Fit
 from statreg.selection.candidates import Candidate, Figures
-from statreg.selection.losses import Loss
+from statreg.selection.losses import LOSSES, Loss
 from statreg.selection.refit import Refitter
 from statreg.selection.scores import Scores, Unseen, factors
 
@@ -55,18 +55,20 @@ def _single_levels(rows: Rows) -> Unseen:
 
 def _scores(rows: Rows, loss: Loss, predictions: Array, losses: Array, unseen: Unseen) -> Scores:
     shares, tested = loss.shares(rows.w), np.ones(rows.n, bool)
-    return Scores(rows.index, predictions, losses, shares, tested, unseen, _LEVERAGE_OF_ONE)
+    return Scores(rows.index, predictions, losses, shares, loss, tested, unseen, _LEVERAGE_OF_ONE)
 
 
 def _in_closed_form(estimate: Estimate, loss: Loss, unseen: Unseen) -> tuple[Array, Array, Array]:
     """Predictions, losses, and the few rows whose leverage is too near 1 for those to be exact."""
     rows, family = estimate.local_rows, estimate.family
-    y, w = rows.y, rows.w
+    y, w, outside = rows.y, rows.w, None
     errors, rss, imprecise = closed_form.leave_one_out(estimate, loss.is_density)
     if loss.is_density and family.learnt:
         # Each row is scored by the other rows' noise variance, which a weight can stand for.
         # That variance is no less than the response's rounding, and never zero.
         variance = np.maximum(rss / max(rows.n - 1, 1), w * (EPSILON * y) ** 2 + TINY)
+        if loss.is_sampled:
+            loss, outside, w = LOSSES["log"], w, 1.0
         family, w = family.with_values(sigma=1.0), w / variance
     blank = unseen.rows | np.isnan(errors)
     made = ~blank if blank.any() else slice(None)
@@ -74,6 +76,7 @@ def _in_closed_form(estimate: Estimate, loss: Loss, unseen: Unseen) -> tuple[Arr
         predictions, losses = y - errors, np.full(rows.n, np.nan)
         predictions[blank] = np.nan
         losses[made] = loss.of(family, y[made], predictions[made], at(w, made))
+    losses = losses if outside is None else outside * losses
     return predictions, losses, imprecise[~np.isnan(losses[imprecise])][:_MOST_REFITS]
 
 

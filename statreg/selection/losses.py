@@ -23,10 +23,14 @@ class Loss(NamedTuple):
     is_density: bool = False
     # It grows as this power of a small error; 0 if it does not, or that is not known.
     power: int = 0
+    # It judges the order of a fold's predictions, so `of` only stands in until `Scores.among`.
+    is_ranking: bool = False
+    # The weights count members of a population, and are no part of any row's own loss.
+    is_sampled: bool = False
 
     def shares(self, w: PerRow) -> PerRow:
         """What each row adds to the divisor of the mean loss."""
-        return 1.0 if self.is_density else w
+        return 1.0 if self.is_density and not self.is_sampled else w
 
 
 def _squared(family: Family, y: Array, eta: Array, w: PerRow) -> Array:
@@ -54,6 +58,10 @@ def _log(family: Family, y: Array, eta: Array, w: PerRow) -> Array:
     return np.where((losses == -np.inf) & (y != family.mean(eta)), np.inf, losses)
 
 
+def _sampled_log(family: Family, y: Array, eta: Array, w: PerRow) -> Array:
+    return w * _log(family, y, eta, 1.0)
+
+
 def _users(function: Any, family: Family, y: Array, eta: Array, w: PerRow) -> Array:
     predictions = family.mean(eta)
     losses = np.asarray(function(y.copy(), predictions.copy()), float)
@@ -79,12 +87,20 @@ LOSSES = {
         Loss("pinball", "mean pinball loss", _pinball, power=1),
         Loss("misclassification", "misclassification rate", _misclassified),
         Loss("log", "mean negative log-density", _log, is_density=True),
+        Loss("auc", "1 - AUC", _squared, is_ranking=True),
     )
 }
 
 
-def as_loss(setting: Any, families: Sequence[Family]) -> Loss:
+def as_loss(setting: Any, families: Sequence[Family], is_sampled: bool = False) -> Loss:
     """The loss that `loss=` stands for: one that means the same under each of the families."""
+    loss = _named(setting, families)
+    if not is_sampled or loss.is_ranking:
+        return loss
+    return loss._replace(of=_sampled_log if loss.is_density else loss.of, is_sampled=True)
+
+
+def _named(setting: Any, families: Sequence[Family]) -> Loss:
     if callable(setting):
         name = getattr(setting, "__name__", "loss")
         return Loss(name, f"mean {name}", partial(_users, setting))
@@ -96,17 +112,17 @@ def as_loss(setting: Any, families: Sequence[Family]) -> Loss:
     quantiles = {family.target_quantile for family in families}
     if setting == "pinball" and (None in quantiles or len(quantiles) > 1):
         raise InputError("loss='pinball' needs fits of one quantile. Use 'absolute' or 'log'.")
-    if setting == "misclassification" and not all(f.takes_two_levels for f in families):
-        raise InputError("loss='misclassification' needs family='binomial'. Use 'squared'.")
+    if setting in ("misclassification", "auc") and not all(f.takes_two_levels for f in families):
+        raise InputError(f"loss={setting!r} needs family='binomial'. Use 'squared'.")
     return LOSSES[setting]
 
 
 def mixes_measures(families: Sequence[Family]) -> bool:
-    """Whether densities of additive noise stand beside what may be probabilities of counts."""
-    return len({family.is_location for family in families}) > 1
+    """Whether densities stand beside what may be probabilities of counts."""
+    return len({family.measure for family in families}) > 1
 
 
 MIXED_MEASURES = (
-    "Some of these likelihoods are densities of additive noise, and others are not. A density and "
-    "the probability of a count are in different units, so prefer the held-out squared error."
+    "Some of these likelihoods are densities, and others are not. A density and the probability "
+    "of a count are in different units, so prefer the held-out squared error."
 )

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,7 @@ from statreg.inference.estimate import Estimate
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, Source, at, total
 from statreg.result import Fit
+from statreg.selection.auc import ranking_losses
 from statreg.selection.losses import Loss
 
 UNDETERMINED = "the training rows do not determine the prediction"
@@ -61,12 +62,25 @@ class Scores:
     predictions: Array
     losses: Array
     shares: PerRow
+    loss: Loss
     # The mask of the rows that it was asked to predict.
     tested: Array
     unseen: Unseen
     # Why any other tested row has no loss.
     cause: str = UNDETERMINED
     all_optimal: bool = True
+    # For a loss that ranks: each row's response, and the fold that tested it.
+    y: Any = None
+    folds: Any = 0
+
+    def among(self, chosen: Array) -> Scores:
+        """Ready for a mean over the chosen rows. A loss that ranks them is found only now."""
+        if not self.loss.is_ranking or not chosen.any():
+            return self
+        parts = np.broadcast_arrays(self.y, self.predictions, self.shares, self.folds)
+        losses = np.full(len(chosen), np.nan)
+        losses[chosen] = ranking_losses(*(part[chosen] for part in parts))
+        return replace(self, losses=losses)
 
     @property
     def scored(self) -> Array:
@@ -90,7 +104,9 @@ class Scores:
         weight, units = total(shares, len(losses)), len(losses)
         with np.errstate(invalid="ignore", over="ignore"):
             summed = float(losses.sum())
-            deviations: Array = losses - summed / units
+            # A precision makes each wL alike. Under sampling, the mean is a ratio of two sums.
+            expected = summed * shares / weight if self.loss.is_sampled else summed / units
+            deviations: Array = losses - expected
             if groups is not None:
                 deviations, units = np.bincount(groups, deviations), len(np.unique(groups))
             variance = (deviations @ deviations) * units / (units - 1) if units > 1 else np.nan
@@ -140,8 +156,11 @@ def predict_and_score(estimate: Estimate, rows: Source, loss: Loss) -> Array:
 
 def training_error(estimate: Estimate, loss: Loss) -> float:
     rows = estimate.local_rows
-    summed = predict_and_score(estimate, rows, loss)[1].sum()
-    return float(summed) / total(loss.shares(rows.w), rows.n)
+    predictions, losses = predict_and_score(estimate, rows, loss)
+    if loss.is_ranking:
+        w = np.broadcast_to(rows.w, rows.n)
+        losses = ranking_losses(rows.y, predictions, w, np.zeros(rows.n, int))
+    return float(losses.sum()) / total(loss.shares(rows.w), rows.n)
 
 
 def on_frame(fit: Fit, frame: Frame, loss: Loss) -> Scores:
@@ -164,7 +183,9 @@ def on_frame(fit: Fit, frame: Frame, loss: Loss) -> Scores:
     (predictions, losses), shares, tested = np.full((2, n), np.nan), np.ones(n), unseen.rows.copy()
     predictions[places], losses[places] = predict_and_score(fit.estimate, rows, loss)
     shares[places], tested[places] = loss.shares(rows.w), True
-    return Scores(index, predictions, losses, shares, tested, unseen)
+    y = np.zeros(n)
+    y[places] = rows.y
+    return Scores(index, predictions, losses, shares, loss, tested, unseen, y=y)
 
 
 def comparable_rows(rivals: Sequence[Scores]) -> tuple[Array, list[str | None], list[str]]:

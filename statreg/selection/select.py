@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +13,10 @@ import pandas as pd
 
 from statreg.data.frame import Frame
 from statreg.data.partitions import as_table, refuse_dask
-from statreg.errors import InputError, check_choice, listing, warn
+from statreg.design.build import WEIGHTS
+from statreg.design.rows import Rows
+from statreg.design.weights import repeated
+from statreg.errors import InputError, check_choice, counted, listing, warn
 from statreg.formula.caller import Functions, caller_scope
 from statreg.linalg import EPSILON
 from statreg.linalg.threads import blas_threads_for
@@ -29,7 +35,9 @@ from statreg.selection.candidates import (
 from statreg.selection.cross_validation import held_out
 from statreg.selection.loo import column_keys, score_nested
 from statreg.selection.losses import MIXED_MEASURES, Loss, as_loss, mixes_measures
-from statreg.selection.scores import Scores, comparable_rows, on_frame, training_error
+from statreg.selection.scores import Scores, Unseen, comparable_rows, on_frame, training_error
+from statreg.selection.search import error_of_choosing
+from statreg.spec import FitSpec
 from statreg.tuning.dependence import Dependence
 from statreg.tuning.folds import Folds, are_by_rows, as_folds
 
@@ -62,6 +70,9 @@ class Selection:
         The name of the loss that the errors are in, and the criterion in words.
     notes
         What was warned of.
+    error, se
+        The error that the choice can be expected to make on new rows, and its standard error.
+        Unlike the winner's `cv_error`, which is the least of many, it allows for the search.
     """
 
     best: Fit
@@ -71,6 +82,19 @@ class Selection:
     loss: str
     method: str
     notes: tuple[str, ...]
+    _estimate_error: Callable[[], tuple[float, float]]
+
+    @cached_property
+    def _error(self) -> tuple[float, float]:
+        return self._estimate_error()
+
+    @property
+    def error(self) -> float:
+        return self._error[0]
+
+    @property
+    def se(self) -> float:
+        return self._error[1]
 
     def summary(self) -> Report:
         """The table as a report, with `as_text()`, `as_html()`, `as_latex()`, `as_markdown()`."""
@@ -82,6 +106,8 @@ class Selection:
         repeated = None if self.criterion in _LIKELIHOODS else "score"  # it is the `cv_error`
         figures = [name for name in _FIGURES if table[name].notna().any() and name != repeated]
         notes = [f"The star marks the choice, {self.best.formula}. The loss is {self.loss!r}."]
+        if self.criterion not in _LIKELIHOODS:
+            notes.append(_allowing_for_the_search("error", *self._error))
         rows = []
         for row in table.to_dict("records"):
             names = [str(row[name]) for name in labels]
@@ -148,11 +174,11 @@ def select(
     ('y ~ poly(x, 3)', 'loo')
     """
     _check_options(criterion, folds, groups, validation, one_se, grid)
-    if validation is not None and not isinstance(weights, str | None):
-        raise InputError("with validation=, weights must name a column that both frames have.")
     spec, table = prepare("", data, caller_scope(), weights=weights, cov=cov, functions=functions)
-    found = candidates(formula, grid, family, prior, spec)
-    found, frame, required, notes = on_shared_rows(found, _in_memory(table))
+    if validation is not None and (spec.frequency or spec.sampling or spec.weights) == WEIGHTS:
+        raise InputError("with validation=, weights must name a column that both frames have.")
+    listed = candidates(formula, grid, family, prior, spec)
+    found, frame, required, notes = on_shared_rows(listed, _in_memory(table))
     alive = standing(found)
     families = [candidate.spec.family for candidate in alive]
     if criterion in _LIKELIHOODS and mixes_measures(families):
@@ -162,8 +188,9 @@ def select(
         if criterion not in _LIKELIHOODS:
             criterion = "loo" if splits and splits.is_loo else "kfold"
     else:
-        splits, criterion, validation = None, "validation", _in_memory(validation)
-    scorer = _Scorer(str(criterion), as_loss(loss, families), splits, validation, frame, required)
+        splits, criterion, validation = None, "validation", _held_out_frame(spec, validation)
+    loss = as_loss(loss, families, spec.is_sampled)
+    scorer = _Scorer(str(criterion), loss, splits, validation, frame, required)
     with blas_threads_for(len(frame), max(candidate.rows.p for candidate in alive)):
         found, left_out = scorer.on_common_rows(scorer.assess(found))
         notes += left_out
@@ -172,9 +199,29 @@ def select(
     for message in (*notes, *best.warnings):
         warn(message)
     method = f"{scorer.method}, with the one-standard-error rule" if one_se else scorer.method
-    keys = tuple(grid)
-    shown = _table(found, chosen, keys)
-    return Selection(best, scorer.criterion, shown, keys, scorer.loss.name, method, tuple(notes))
+    search = (
+        f"Chosen by sr.select from {counted(len(standing(found)), 'candidate')}, by {method}. Its "
+        "tests and intervals do not allow for that search, and so are too hopeful."
+    )
+    if criterion in _LIKELIHOODS:
+        error: Any = partial(_nested_error, standing(found), scorer, seed)
+    else:
+        figures = _error_of_choosing(standing(found), scorer, one_se, seed)
+        error, search = (
+            partial(tuple, figures),
+            f"{search} {_allowing_for_the_search(loss.title, *figures)}",
+        )
+    if len(standing(found)) > 1:
+        best = replace(best, spec=replace(best.spec, search=search))
+    shown = _table(found, chosen, tuple(grid))
+    return Selection(
+        best, scorer.criterion, shown, tuple(grid), loss.name, method, tuple(notes), error
+    )
+
+
+def _allowing_for_the_search(title: str, error: float, se: float) -> str:
+    figures = f"{format_number(error)} (SE {format_number(se, 3)})"
+    return f"Allowing for the search, the choice's {title} on new rows is {figures}."
 
 
 def _check_options(
@@ -203,7 +250,7 @@ def _folds(
     alive: list[Candidate], criterion: str | None, folds: Any, groups: Any, seed: int
 ) -> Folds | None:
     """The folds. Beside a likelihood's criterion, only those that cost next to nothing."""
-    declared = [(c.rows, Dependence.of(c.spec.cov, c.rows.design)) for c in alive]
+    declared = _declared(alive)
     is_free = all(c.has_closed_form for c in alive) and are_by_rows(declared, groups)
     if criterion in _LIKELIHOODS and not is_free:
         return None
@@ -212,9 +259,18 @@ def _folds(
     return as_folds(declared, folds, groups, seed)
 
 
+def _declared(alive: list[Candidate]) -> list[tuple[Rows, Dependence]]:
+    return [(c.rows, Dependence.of(c.spec.cov, c.rows.design)) for c in alive]
+
+
 def _in_memory(data: Any) -> Frame:
     table = as_table(data)
     return table if isinstance(table, Frame) else refuse_dask("select")
+
+
+def _held_out_frame(spec: FitSpec, data: Any) -> Frame:
+    frame = _in_memory(spec.weighted(_in_memory(data)))
+    return frame if frame.copies is None else repeated(frame)[0]
 
 
 @dataclass(frozen=True)
@@ -295,6 +351,7 @@ class _Scorer:
         common, reasons, notes = comparable_rows(rivals)
         groups, done = self.folds.groups if self.folds else None, {}
         for candidate, scores, reason in zip(alive, rivals, reasons, strict=True):
+            scores = scores if reason else scores.among(common)
             cv_error, cv_se = (np.nan, np.nan) if reason else scores.mean(common, groups)
             figures = candidate.figures._replace(cv_error=cv_error, cv_se=cv_se)
             if self.criterion in _LIKELIHOODS:
@@ -302,11 +359,16 @@ class _Scorer:
             else:
                 figures = figures._replace(score=cv_error)
                 reason = reason or (None if common.any() else "No row suits all models.")
-            done[candidate] = replace(candidate, figures=figures, reason=reason)
+            done[candidate] = replace(candidate, figures=figures, scores=scores, reason=reason)
         return [done.get(candidate, candidate) for candidate in found], notes
 
 
 def _by_likelihood(fit: Fit, criterion: str) -> float:
+    if not fit.estimate.has_likelihood:
+        raise InputError(
+            f"it has no likelihood for criterion={criterion!r}, since its weights are a sample's "
+            "or its counts are not whole. Use cross-validation."
+        )
     if criterion != "evidence":
         if not fit.df_resid or fit.estimate.separates:
             raise InputError("it can fit rows perfectly, so its likelihood has no maximum.")
@@ -332,6 +394,46 @@ def _chosen(alive: list[Candidate], scorer: _Scorer, one_se: bool) -> Candidate:
     margin = least.figures.cv_se if one_se else _TIE * abs(least.figures.score)
     close = [c for c in alive if cost(c) <= cost(least) + np.nan_to_num(margin, posinf=0.0)]
     return min(close, key=lambda c: (round(c.figures.edf, 6), cost(c) if one_se else 0.0))
+
+
+def _error_of_choosing(
+    alive: list[Candidate], scorer: _Scorer, one_se: bool, seed: int
+) -> tuple[float, float]:
+    if len(alive) == 1:
+        return alive[0].figures.cv_error, alive[0].figures.cv_se
+    simplest_first = sorted(alive, key=lambda candidate: candidate.figures.edf)
+    rivals = [candidate.scores for candidate in simplest_first if candidate.scores]
+    margins = np.nan_to_num([c.figures.cv_se * one_se for c in simplest_first], posinf=0.0)
+    common = np.logical_and.reduce([scores.scored for scores in rivals])
+    groups = scorer.folds.groups if scorer.folds else None
+    return error_of_choosing(rivals, common, groups, margins, seed)
+
+
+def _nested_error(alive: list[Candidate], scorer: _Scorer, seed: int) -> tuple[float, float]:
+    """A likelihood has no held-out losses to choose by, so each training fold searches again."""
+    rows = alive[0].rows
+    folds = as_folds(_declared(alive), None, None, seed)
+    (predictions, losses), sign = (
+        np.full((2, rows.n), np.nan),
+        -1 if scorer.criterion == "evidence" else 1,
+    )
+    for k in progress(range(folds.count), "Selecting in each fold"):
+        train, test = (rows.frame.view(rows.in_frame(part)) for part in folds.split(k))
+        best, least = None, np.inf
+        for candidate in alive:
+            with suppress(InputError):
+                fit = fit_spec(candidate.spec, train)
+                if (cost := sign * _by_likelihood(fit, scorer.criterion)) < least:
+                    best, least = fit, cost
+        if best is not None:
+            found, tested = on_frame(best, test, scorer.loss), folds.labels == k
+            predictions[tested], losses[tested] = found.predictions, found.losses
+    everyone, nobody = np.ones(rows.n, bool), Unseen.among(rows.n, [])
+    scores = Scores(
+        rows.index, predictions, losses, scorer.loss.shares(rows.w), scorer.loss, everyone, nobody,
+        y=rows.y, folds=folds.labels,
+    )  # fmt: skip
+    return scores.among(scores.scored).mean(scores.scored, folds.groups)
 
 
 def _table(found: list[Candidate], chosen: Candidate, keys: tuple[str, ...]) -> pd.DataFrame:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from statreg.design.build import WEIGHTS
 from statreg.errors import check_choice, check_count, check_number
 from statreg.fitted import FittedModel
 from statreg.inference.wald import LikelihoodRatio
@@ -291,8 +290,8 @@ def _remarks_on(
         yield f"Standard errors: {fit.cov_type}."
     if not fit.estimate.has_l1:  # The legend speaks for those.
         yield from fit.uncertainty.notes
-    if weights := fit.spec.weights:
-        yield f"Weights: {'given' if weights == WEIGHTS else weights}."
+    if weights := fit.spec.describe_weights():
+        yield f"Weights: {weights}."
     yield from (f"Offset: {offset.label}." for offset in fit.design.offsets)
     if mixed and not fit.family.is_quadratic:
         yield notation("R² is a pseudo-R², from the deviance.")

@@ -1,0 +1,168 @@
+"""Frequency weights against the repeated rows themselves, and sampling weights."""
+
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import assert_close, may_warn
+
+import statreg as sr
+from statreg.design import repeated
+
+pytestmark = may_warn
+
+RESPONSES = {
+    "gaussian": "y", "huber": "y", "t": "y", "laplace": "y", "binomial": "ill", "probit": "ill",
+    "poisson": "visits", "negbin": "visits", "gamma": "cost", "beta": "share",
+}  # fmt: skip
+FIGURES = "nobs df_resid edf llf aic bic deviance rsquared rsquared_adj scale fvalue log_evidence"
+
+
+@pytest.fixture(scope="module")
+def table():
+    rng = np.random.default_rng(0)
+    x, noise = rng.normal(size=(2, 60))
+    data = pd.DataFrame({"x": x, "g": rng.choice([*"abc"], 60), "site": np.arange(60) // 5})
+    return data.assign(
+        y=np.sin(2 * x) + noise / 2,
+        ill=1 * (x + noise > 0),
+        visits=rng.poisson(np.exp(1 + x / 3 + noise / 2)),
+        cost=np.exp(x / 3 + noise / 2),
+        share=1 / (1 + np.exp(x / 3 + noise / 2)),
+        n=rng.integers(0, 12, 60),
+    ).set_axis([f"r{k}" for k in range(60)])
+
+
+@pytest.fixture(params=["in one block", "by doubling"])
+def either_way(request, monkeypatch):
+    if request.param == "by doubling":
+        monkeypatch.setattr(repeated, "_FEW_ROWS", 0)
+        monkeypatch.setattr(repeated, "_LEAST_SAVING", 0)
+
+
+def both(formula, table, **options):
+    return (
+        sr.fit(formula, table, weights=sr.Frequency("n"), **options),
+        sr.fit(formula, table.loc[table.index.repeat(table.n)], **options),
+    )
+
+
+def assert_same(ours, truth, rtol=1e-7):
+    assert_close(ours.tidy(), truth.tidy(), rtol, 1e-10)
+    for name in FIGURES.split():
+        assert_close(getattr(ours, name), getattr(truth, name), rtol)
+    assert ours.cov_type == truth.cov_type
+
+
+@pytest.mark.usefixtures("either_way")
+@pytest.mark.parametrize("family", RESPONSES)
+def test_every_family_gives_the_fit_of_the_repeated_rows(table, family):
+    ours, truth = both(f"{RESPONSES[family]} ~ x + g", table, family=family)
+    assert_same(ours, truth)
+    assert_close(ours.predict_interval(table[:3]), truth.predict_interval(table[:3]), 1e-7)
+
+
+@pytest.mark.usefixtures("either_way")
+@pytest.mark.parametrize("cov", ["HC0", "HC1", "HC2", "HC3", sr.Cluster("site"), sr.HAC(3)])
+def test_every_covariance_is_that_of_the_repeated_rows(table, cov):
+    assert_same(*both("y ~ x + g", table, cov=cov))
+    assert_same(*(fit.with_cov(cov) for fit in both("ill ~ x", table, family="binomial")))
+
+
+@pytest.mark.usefixtures("either_way")
+@pytest.mark.parametrize(
+    ("formula", "prior"),
+    [("y ~ bs(x, df=5) + scale(site)", None), ("y ~ rbf(x)", None), ("y ~ poly(x, 6)", "ridge"),
+     ("y ~ x * g", "lasso")],
+)  # fmt: skip
+def test_bases_and_priors_are_learnt_from_the_repeated_rows(table, formula, prior):
+    assert_same(*both(formula, table, prior=prior), rtol=1e-6)
+
+
+@pytest.mark.usefixtures("either_way")
+def test_analyses_are_those_of_the_repeated_rows(table):
+    table = table.assign(x=table.x.mask(table.site == 2))
+    ours, truth = both("y ~ x * g", table)
+    for analysis in (sr.anova, sr.effects, sr.Fit.diagnostics, sr.Fit.collinearity):
+        assert_close(*(analysis(fit).select_dtypes("number") for fit in (ours, truth)), 1e-7, 1e-10)
+    for folds in (5, "loo", "site"):
+        found, expected = (sr.cross_validate(fit, folds) for fit in (ours, truth))
+        assert_close([found.error, found.se], [expected.error, expected.se])
+        assert_close(found.losses, expected.losses.groupby(level=0, sort=False).mean())
+    assert ours.notes == truth.notes
+    watson = [next(x for x in str(f.summary()).split("\n") if "Durbin" in x) for f in (ours, truth)]
+    assert watson[0].split()[1] == watson[1].split()[1]
+
+
+def test_results_by_row_follow_the_table(table):
+    ours, truth = both("y ~ x + g", table)
+    for name in ("resid", "fittedvalues", "influence", "design_matrix"):
+        found, expected = (v() if callable(v := getattr(f, name)) else v for f in (ours, truth))
+        assert found.index.equals(table.index[table.n > 0])
+        assert_close(found, expected[~expected.index.duplicated()])
+
+
+def test_select_compares_the_repeated_rows(table):
+    rows = table.loc[table.index.repeat(table.n)]
+    options = {"formula": "y ~ poly(x, {m})", "m": [1, 3]}
+    for ours, theirs in ((None, None), (table[table.site < 5], rows[rows.site < 5])):
+        found = sr.select(data=table, weights=sr.Frequency("n"), validation=ours, **options)
+        truth = sr.select(data=rows, validation=theirs, **options)
+        assert_close(found.table[["cv_error", "cv_se"]], truth.table[["cv_error", "cv_se"]])
+
+
+def test_a_table_of_billions_costs_no_more_than_its_rows():
+    table = {"dose": [0, 0, 1, 1], "ill": [0, 1, 0, 1], "n": np.array([70, 30, 85, 15]) * 10**8}
+    tracemalloc.start()
+    fit = sr.fit("ill ~ dose", table, family="binomial", weights=sr.Frequency("n"))
+    assert "20,000,000,000" in str(fit.summary())
+    robust = fit.with_cov("HC1").bse
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5e6
+    # The log odds ratio of a 2 × 2 table, and Woolf's standard error.
+    assert fit.params["dose"] == pytest.approx(np.log(70 * 15 / (30 * 85)), rel=1e-10)
+    assert_close([fit.bse["dose"], robust["dose"]], [np.sqrt((1 / table["n"]).sum())] * 2)
+    with pytest.raises(sr.InputError, match=r"cross_validate needs each .* limit of 20,000,000"):
+        sr.cross_validate(fit)
+
+
+@pytest.mark.parametrize("bad", [0.5, -1, np.inf])
+def test_frequencies_must_be_counts(table, bad):
+    with pytest.raises(sr.InputError, match="counts of rows"):
+        sr.fit("y ~ x", table, weights=sr.Frequency(np.append(bad, table.n[1:])))
+
+
+def test_a_missing_count_drops_its_row(table):
+    fit = sr.fit("y ~ x", table, weights=sr.Frequency(table.n.mask(table.site == 0)))
+    assert fit.nobs == table.n[5:].sum()
+    assert "5 rows dropped for missing values" in fit.notes[0]
+
+
+@pytest.mark.parametrize("weights", [sr.Frequency("n"), sr.Sampling("n")])
+def test_the_kind_of_weights_is_saved(table, weights, tmp_path):
+    fit = sr.fit("y ~ x", table, weights=weights)
+    fit.save(tmp_path / "fit")
+    loaded = sr.load(tmp_path / "fit")
+    assert f"n ({type(weights).__name__.lower()})" in str(loaded.summary())
+    assert str(loaded.summary()) == str(fit.summary())
+    assert_close(loaded.predict_interval({"x": [0.0]}), fit.predict_interval({"x": [0.0]}))
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "negbin", "gamma", "beta"])
+def test_only_the_ratios_of_sampling_weights_matter(table, family):
+    formula, table = f"{RESPONSES[family]} ~ x", table.assign(x=table.x.mask(table.n > 9))
+    ours, other = (
+        sr.fit(formula, table, family=family, weights=sr.Sampling(table.n * k)) for k in (1, 1e4)
+    )
+    assert_same(ours, other)
+    assert np.isnan([ours.llf, ours.aic]).all()
+    assert ours.nobs == table.n.between(1, 9).sum()
+    counted = sr.fit(formula, table, family=family, weights=sr.Frequency("n"))
+    assert_close(ours.params, counted.params, 1e-6)
+
+
+def test_sampling_weights_are_refused_where_they_would_act_as_precisions(table):
+    with pytest.raises(sr.InputError, match="Sampling weights are not done under Huber"):
+        sr.fit("y ~ x", table, family="huber", weights=sr.Sampling("n"))
