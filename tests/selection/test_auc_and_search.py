@@ -63,6 +63,7 @@ def test_the_error_of_a_search_in_noise_is_not_the_least_error():
     rng, found = np.random.default_rng(0), []
     for _ in range(8):
         data = pd.DataFrame(rng.normal(size=(30, 41))).add_prefix("x")
+        data["x0"] /= np.sqrt((data.x0**2).mean())
         search = sr.select("x0 ~ x{k}", data, k=range(1, 41))
         # On new rows, the error is the noise's variance plus the squared coefficients.
         truth = 1 + (search.best.params**2).sum()
