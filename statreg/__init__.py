@@ -11,6 +11,7 @@ from statreg import datasets, plot
 from statreg.analysis.anova import anova
 from statreg.analysis.effects import effects
 from statreg.bases import Basis
+from statreg.design.weights import Frequency, Sampling
 from statreg.errors import InputError, StatregError, StatregWarning
 from statreg.families import (
     Beta,
@@ -42,7 +43,7 @@ __all__ = [
     "fit", "Fit", "load", "datasets",
     "Family", "Gaussian", "Laplace", "Quantile", "Huber", "StudentT", "Binomial", "Poisson",
     "NegativeBinomial", "Gamma", "Tweedie", "Beta",
-    "Flat", "Ridge", "Lasso", "ElasticNet", "Basis", "Cluster", "HAC",
+    "Flat", "Ridge", "Lasso", "ElasticNet", "Basis", "Cluster", "HAC", "Frequency", "Sampling",
     "cross_validate", "select", "compare", "learning_curve", "anova", "effects", "table", "plot",
     "StatregError", "InputError", "StatregWarning",
 ]  # fmt: skip

@@ -3,6 +3,7 @@
 import numpy as np
 
 from statreg.data.partitions import refuse_dask
+from statreg.design.repeated import RepeatedRows, check_repeats
 from statreg.design.rows import Rows
 from statreg.errors import InputError
 from statreg.fitted import FittedModel
@@ -16,7 +17,11 @@ def check_fit(fit: object, job: str = "this plot") -> None:
 def rows_in_memory(fit: FittedModel, job: str) -> Rows:
     """The fit's training rows, or an error that names the job."""
     check_fit(fit, job)
-    return fit.estimate.local_rows if fit.estimate.rows.in_memory else refuse_dask(job)
+    if not (rows := fit.estimate.rows).in_memory:
+        refuse_dask(job)
+    if isinstance(rows, RepeatedRows):
+        check_repeats(rows.n, job)
+    return fit.estimate.local_rows
 
 
 def same_rows(first: Rows, second: Rows) -> bool:

@@ -22,6 +22,14 @@ def check_family(family: Family, in_memory: bool) -> None:
         family.check_partitioned()
 
 
+def check_weights(family: Family, is_sampled: bool) -> None:
+    if is_sampled and family.is_robust and family.is_smooth:
+        raise InputError(
+            f"Sampling weights are not done under {family.name} noise, where a weight also moves "
+            "the row's threshold for an outlier. For a robust fit, use family='laplace'."
+        )
+
+
 def _refuse_changed_model(kind: type[Family]) -> None:
     """A built-in family's solver and statistics are written for its own link and loss."""
     built_in = next((base for base in kind.__mro__ if base in (*FAMILIES.values(), Quantile)), kind)

@@ -392,7 +392,7 @@ class FittedModel:
 
     def design_matrix(self) -> pd.DataFrame:
         """The model matrix of the rows used."""
-        rows = self.estimate.rows
+        rows = self.estimate.rows.distinct
         return pd.DataFrame(rows.unshifted(), rows.index, self._names.view())
 
     @property
@@ -405,7 +405,7 @@ class FittedModel:
     @cached_property
     def predictor(self) -> prediction.Predictor:
         known = (self.saved.ranges, self.saved.held_out_noise) if self.saved else ()
-        model = self.design, self.estimate, self.spec.weights, self.dependence
+        model = self.design, self.estimate, self.spec.precisions, self.dependence
         return prediction.Predictor(*model, self.level_dispersion, *known)
 
     def predict(self, new: Any = None) -> pd.Series:

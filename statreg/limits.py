@@ -10,6 +10,8 @@ CELLS = 250_000_000
 FACTORISED = 5_000
 # Absorbed levels, besides the largest factor's, for leverages and the errors of the effects.
 INVERTED_LEVELS = 2_000
+# Rows that frequency weights stand for, in a job that needs each of them.
+REPEATED_ROWS = 20_000_000
 POLY_DEGREE = 100
 BASIS_COLUMNS = 5_000
 # Smooths, counting each group of a crossed one.

@@ -13,7 +13,6 @@ from formulaic import Formula
 from statreg import checks, limits
 from statreg.data.frame import Dataset
 from statreg.data.partitions import as_table
-from statreg.design.build import WEIGHTS, build
 from statreg.design.informative import informative
 from statreg.design.lagged import check_lags
 from statreg.design.layout import Design
@@ -26,7 +25,7 @@ from statreg.inference.default_covariance import as_covariance
 from statreg.inference.estimate import Estimate
 from statreg.linalg.threads import blas_threads_for
 from statreg.result import Fit
-from statreg.spec import FitSpec, with_clusters
+from statreg.spec import FitSpec, with_clusters, with_weights
 from statreg.tuning import tune
 from statreg.tuning.absorbed import tune_absorbed
 from statreg.tuning.groups import assign, coded_for, flat_columns
@@ -65,6 +64,7 @@ def fit(
         A penalised factor has a column for every level, unless `C()` gives it contrasts.
     weights
         Precisions: a column name, a Series (aligned by index) or an array. Zero removes a row.
+        `Frequency(column)` counts identical rows, and `Sampling(column)` holds survey weights.
     cov
         `None` is classical, unless the data rule that out: overdispersed counts get
         quasi-likelihood, and a response outside the family's law gets HC1. Or `"classical"`,
@@ -106,14 +106,12 @@ def prepare(
     if isinstance(data, str) and not isinstance(formula, str):
         raise InputError("the formula comes first, and then the data.")
     table = as_table(data)
-    if weights is not None and not isinstance(weights, str):
-        table, weights = table.with_column(WEIGHTS, weights), WEIGHTS
     covariance, table = with_clusters(as_covariance(cov), table)
     prior = dict(prior) if isinstance(prior, Mapping) else prior
     given = Scope(by_name(functions))
     names: Any = ChainMap(given, scope) if given else scope  # type: ignore[arg-type]
-    settings = as_family(family), prior, weights, covariance, missing, given
-    return FitSpec(as_text(formula), names, *settings), table
+    settings = as_family(family), prior, None, covariance, missing, given
+    return with_weights(FitSpec(as_text(formula), names, *settings), weights, table)
 
 
 def fit_spec(spec: FitSpec, table: Dataset, required: Sequence[str] = ()) -> Fit:
@@ -124,15 +122,8 @@ def fit_spec(spec: FitSpec, table: Dataset, required: Sequence[str] = ()) -> Fit
     family = spec.family.for_fitting()
     checks.check_family(family, table.in_memory)
     _check_interactions(spec, table)
-    rows, row_counts = build(
-        spec.formula,
-        table,
-        spec.scope,
-        family.check,
-        weights=spec.weights,
-        required=(*spec.cov.columns, *required),
-        drop_missing=spec.missing == "drop",
-    )
+    checks.check_weights(family, spec.is_sampled)
+    rows, row_counts = spec.rows(table, family.check, required)
     _check_grouped(rows.design)
     check_lags(rows.design, spec.cov.columns)
     checks.check_response(rows.design.response, family)

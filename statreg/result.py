@@ -72,7 +72,7 @@ class Fit(FittedModel):
 
     def influence(self) -> pd.DataFrame:
         """For each row: leverage, studentised residual, Cook's distance, DFFITS, robust weight."""
-        return influence(self)
+        return influence(self).iloc[self.estimate.rows.first_copies]
 
     def diagnostics(self) -> pd.DataFrame:
         """Tests of normality, equal variance, independence and form, each with a plain reading."""

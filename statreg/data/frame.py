@@ -71,6 +71,10 @@ class Frame:
     """A pandas, polars or Arrow frame, or a dict of arrays. `hold` makes it a snapshot."""
 
     in_memory = True
+    # In a frequency table, how many rows each stands for.
+    copies: Array | None = None
+    # In a `view`, the frame that it reads from and its rows' positions there.
+    _source: tuple[Frame, Array] | None = None
 
     def __init__(self, data: Any) -> None:
         self._series: dict[str, pd.Series] = {}
@@ -149,6 +153,12 @@ class Frame:
         self._unread = Unread(self._native, unread)
 
     def _read(self, wanted: list[str]) -> None:
+        if self._source:
+            self._source[0].select(wanted)
+            taken = self._source[0].take(self._source[1], wanted)
+            self._series |= taken._series
+            self._values |= taken._values
+            return
         repeated = len(self._places) < len(self.names)
         for name in self.index_names:
             if name in wanted:
@@ -274,8 +284,19 @@ class Frame:
         }
         # Some rows of an object column may not show its type.
         other._types = dict(self._types)
-        other._native, other._places = None, {}
+        other._native, other._places, other._source, other.copies = None, {}, None, None
         other._forget()
+        return other
+
+    def view(self, positions: Array) -> Frame:
+        """Some rows, of columns that are taken when they are first read."""
+        other = self.take(positions, [])
+        other._source = self, positions
+        return other
+
+    def with_copies(self, copies: Array) -> Frame:
+        other = copy(self)
+        other.copies = copies
         return other
 
     def map(self, function: Callable[[Frame], T]) -> list[T]:

@@ -56,6 +56,11 @@ class Partitions:
         other.select(names)
         return other
 
+    def series(self, name: str) -> Any:
+        """A column, as a Dask Series."""
+        self._schema.select([name])
+        return self._data[self._keys[name]]
+
     def with_column(self, name: str, values: Any) -> Partitions:
         """Add a Dask Series as a column."""
         # Labels repeat from file to file, so a match by label would be wrong.

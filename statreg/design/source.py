@@ -27,6 +27,18 @@ class ModelRows(Source):
 
     design: Design
     frame: Any
+    # The weights are inverse chances of being sampled.
+    is_sampled = False
+
+    @property
+    def distinct(self) -> Any:
+        """One row for each of the data's. Only under frequency weights are there more."""
+        return self
+
+    @property
+    def first_copies(self) -> Any:
+        """The places of the `distinct` rows among these."""
+        return slice(None)
 
     def _adopt(self, design: Design) -> None:
         self.design, self.shift, self.largest_factor = design, design.shift, design.largest_factor

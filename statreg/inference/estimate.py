@@ -332,12 +332,12 @@ class Estimate:
 
     @cached_property
     def has_likelihood(self) -> bool:
-        """False for a quasi-likelihood: of counts or successes that are not whole."""
-        if self.family.measure != "probability":
-            return True
+        """False for a quasi-likelihood: of a weighted sample, or of counts that are not whole."""
         if not self.has_rows:
             return not np.isnan(self.totals.llf)
-        possible, rows = self.family.has_likelihood, self.rows
+        if self.rows.is_sampled or self.family.measure != "probability":
+            return not self.rows.is_sampled
+        possible, rows = self.family.has_likelihood, self.rows.distinct
         if isinstance(rows, Rows):  # no blocks need be made
             return possible(rows.y, rows.w)
         return not rows.sum(lambda block: int(not possible(block.y, block.w)))

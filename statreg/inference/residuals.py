@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from statreg.design.source import ModelRows
 from statreg.families import Quantile
 from statreg.linalg import TINY, Array
 from statreg.linalg.blocks import Block, Source, total
@@ -48,7 +49,7 @@ def scores(solution: Solution, block: Block, eta: Array | None = None) -> Array:
     return np.where(np.abs(block.y - eta) <= near, solution.scores[block.span], score)
 
 
-def totals(rows: Source, solution: Solution) -> Totals:
+def totals(rows: ModelRows, solution: Solution) -> Totals:
     family, coef = solution.family, solution.coef
 
     def sums(block: Block) -> tuple[Totals, list[float]]:
@@ -73,6 +74,9 @@ def totals(rows: Source, solution: Solution) -> Totals:
             )
         return found, [*e[:1], *e[-1:]]
 
+    if (table := rows.distinct) is not rows:
+        # From one copy of a row to the next there is no jump.
+        return rows.sum(lambda block: sums(block)[0])._replace(jumps=totals(table, solution).jumps)
     found, ends = rows.sum(sums)
     between_blocks = np.square(np.subtract(ends[2::2], ends[1:-1:2])).sum()
     return found._replace(jumps=found.jumps + float(between_blocks))

@@ -13,7 +13,6 @@ import numpy as np
 
 from statreg.checks import check_response
 from statreg.data.frame import Frame
-from statreg.design.build import build
 from statreg.design.rows import Rows
 from statreg.errors import InputError, counted, listing
 from statreg.families import as_family
@@ -117,7 +116,7 @@ def on_shared_rows(
     found = _laid_out(found, frame, [])
     usable = np.zeros(len(frame), int)
     for candidate in (alive := standing(found)):
-        usable[candidate.rows.row_mask.rows] += 1
+        usable[candidate.rows.distinct.row_mask.rows] += 1
     required, notes = [], []
     if lost := int(((usable > 0) & (usable < len(alive))).sum()):
         frame = frame.with_column(SHARED, np.where(usable == len(alive), 1.0, np.nan))
@@ -133,11 +132,10 @@ def on_shared_rows(
 
 def _laid_out(found: list[Candidate], frame: Frame, required: list[str]) -> list[Candidate]:
     spec = found[0].spec  # Candidates differ only in their formula, family and prior.
-    scope, weights, columns = spec.scope, spec.weights, [*spec.cov.columns, *required]
 
     @cache
     def rows_of(formula: str) -> Any:
-        return build(formula, frame, scope, lambda *_: None, weights=weights, required=columns)[0]
+        return replace(spec, formula=formula).rows(frame, lambda *_: None, required)[0]
 
     def laid_out(candidate: Candidate) -> Candidate:
         try:

@@ -76,7 +76,7 @@ def compare(
     for note in notes:
         warn(note)
     table = pd.DataFrame(map(_facts, models), pd.Index(named))
-    usable = {at: scores for at, scores in enumerate(rivals) if not reasons[at]}
+    usable = {at: scores.among(common) for at, scores in enumerate(rivals) if not reasons[at]}
     errors = _errors(usable, len(rivals), common, splits.groups)
     table[["cv_error", "cv_se", "difference", "difference_se"]] = errors
     return table.assign(loss=chosen.name, method=splits.method)
@@ -98,9 +98,10 @@ def _check_rows(fits: list[Fit]) -> None:
 def _loss(fits: list[Fit], setting: Any) -> Loss:
     families, first = [fit.family for fit in fits], fits[0].estimate.local_rows.w
     if all(np.all(fit.estimate.local_rows.w == first) for fit in fits):
-        return as_loss(setting, families)
+        return as_loss(setting, families, any(fit.spec.is_sampled for fit in fits))
     # Precisions are part of a noise model, which the log loss judges as a whole.
-    if setting not in (None, "log") or not all(family.is_location for family in families):
+    are_precisions = all(fit.family.is_location and not fit.spec.is_sampled for fit in fits)
+    if setting not in (None, "log") or not are_precisions:
         raise InputError(
             "the fits have different weights, so their errors are not on one scale. Give them the "
             "same weights; under additive noise, loss='log' also compares them."

@@ -66,7 +66,14 @@ COLUMN_TYPE = Record(
     frequency=TEXT.or_absent(),
 )
 MIXING = Record("mixing", blocks=sequence(array(None, None)), fields=sequence(_TEXTS))
-SPEC = Record("recipe", weights=TEXT.or_null(), missing=one_of("drop", "raise"))
+SPEC = Record(
+    "recipe",
+    weights=TEXT.or_null(),
+    missing=one_of("drop", "raise"),
+    frequency=TEXT.or_null().or_absent(),
+    sampling=TEXT.or_null().or_absent(),
+    search=TEXT.or_absent(),
+)
 ROW_COUNTS = Record(
     "census",
     given=COUNT,

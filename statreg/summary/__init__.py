@@ -7,7 +7,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from statreg.bases.smooth import Smooth
-from statreg.design.build import WEIGHTS
 from statreg.errors import counted, listing
 from statreg.fitted import FittedModel
 from statreg.inference.residuals import Shape, shape
@@ -48,7 +47,7 @@ def _p(value: float) -> str:
 
 
 def _model(fit: FittedModel) -> Table:
-    is_map, weights = fit.estimate.is_map, fit.spec.weights
+    is_map = fit.estimate.is_map
     wide = {
         "Formula": " ".join(fit.formula.split()),
         "Absorbed": absorbed.described(fit),
@@ -56,7 +55,7 @@ def _model(fit: FittedModel) -> Table:
         "Prior": joined("; ", (_prior(fit, g) for g in fit.groups)) if is_map else "flat",
         "Covariance": fit.cov_type,
         "Intervals": inversion.label if (inversion := fit.uncertainty.inversion) else None,
-        "Weights": "given" if weights == WEIGHTS else weights,
+        "Weights": fit.spec.describe_weights(),
     }
     r_squared = notation("R²" if fit.family.is_quadratic else "Pseudo-R²")
     pairs = {
@@ -123,6 +122,7 @@ def _residuals(fit: FittedModel) -> Table:
 def notes(fit: FittedModel) -> tuple[str, ...]:
     return (
         *fit.warnings,
+        *filter(None, [fit.spec.search]),
         *_on_rows(fit),
         *absorbed.notes(fit),
         *_on_columns(fit),
