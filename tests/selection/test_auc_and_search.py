@@ -1,11 +1,14 @@
 """AUC as a loss, and what `select` says of its own search."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import assert_close
 
 import statreg as sr
+from statreg.selection.search import error_of_choosing
 
 
 @pytest.fixture(scope="module")
@@ -59,18 +62,23 @@ def test_sampling_weights_average_each_rows_own_log_loss(patients):
     assert cv.error == pytest.approx(np.average(losses, weights=w))
 
 
-def test_the_error_of_a_search_in_noise_is_not_the_least_error():
+def test_the_error_of_a_search_among_equals_is_not_the_least_error():
     rng, found = np.random.default_rng(0), []
-    for _ in range(8):
-        data = pd.DataFrame(rng.normal(size=(30, 41))).add_prefix("x")
-        data["x0"] /= np.sqrt((data.x0**2).mean())
-        search = sr.select("x0 ~ x{k}", data, k=range(1, 41))
-        # On new rows, the error is the noise's variance plus the squared coefficients.
-        truth = 1 + (search.best.params**2).sum()
-        found.append([search.table.cv_error.min() / truth, search.error / truth])
+    for _ in range(200):
+        # Forty candidates, each of whose losses has the mean 1.
+        rivals = [SimpleNamespace(losses=row, shares=1.0) for row in rng.chisquare(1, (40, 30))]
+        error, _ = error_of_choosing(rivals, np.ones(30, bool), None, np.zeros(40), 0)
+        found.append([min(rival.losses.mean() for rival in rivals), error])
     least, allowed = np.mean(found, axis=0)
-    assert least < 0.8
-    assert allowed == pytest.approx(1, abs=0.15)
+    assert least < 0.6
+    assert abs(allowed - 1) < 3 * np.std(found, axis=0)[1] / np.sqrt(200)
+
+
+def test_a_clear_winner_keeps_its_own_error_and_a_close_one_does_not(patients):
+    clear = sr.select(["y ~ x", "y ~ 1"], patients)
+    assert_close([clear.error, clear.se], clear.table.loc[0, ["cv_error", "cv_se"]])
+    close = sr.select("z ~ cos({k} * w)", patients, k=range(20, 40))
+    assert close.error > close.table.cv_error.min()
 
 
 def test_a_search_by_aic_is_repeated_in_each_fold(patients):
