@@ -173,8 +173,14 @@ class Tweedie(_Amounts):
         return loss, observed - expected, (p - 1) * observed + (2 - p) * expected
 
     def deviance(self, y: Array, eta: Array, w: PerRow) -> Array:
-        p = self.power
-        return 2 * (self.loss(y, eta, w) - w * y ** (2 - p) / ((p - 1) * (2 - p)))
+        return self._deviance(y, *self._parts(y, eta, w))
+
+    def _deviance(self, y: Array, observed: Array, expected: Array) -> Array:
+        # In y/μ − 1, so that it keeps its digits near a perfect fit. It is simpler at y = 0.
+        p, positive, shares = self.power, np.flatnonzero(y > 0), np.ones(len(y))
+        logs = np.log(observed[positive] / expected[positive])
+        shares[positive] = ((2 - p) * np.expm1(logs) - np.expm1((2 - p) * logs)) / (p - 1)
+        return 2 * expected * shares / (2 - p)
 
     def _events(self, mean: Array, w: PerRow) -> Array:
         """φ times the expected number of gamma amounts."""
@@ -193,11 +199,10 @@ class Tweedie(_Amounts):
         )
 
     def statistics(self, y: Array, eta: Array, w: PerRow) -> Any:
-        (observed, expected), p, positive = self._parts(y, eta, w), self.power, np.flatnonzero(y)
+        (observed, expected), positive = self._parts(y, eta, w), np.flatnonzero(y > 0)
         score, events = observed - expected, self._events(y[positive], at(w, positive))
         pearson = np.array([score @ (score / expected), len(y)])
-        # A perfect fit's loss is its φλ over p − 1.
-        deviance = 2 * float((observed.sum() - events.sum()) / (p - 1) + expected.sum() / (2 - p))
+        deviance = float(self._deviance(y, observed, expected).sum())
         return pearson, deviance, [compound_poisson.binned(events)]
 
     def updated(self, statistics: Any) -> Self:

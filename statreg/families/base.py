@@ -9,7 +9,7 @@ from scipy import special
 
 from statreg.errors import InputError
 from statreg.families.links import Link
-from statreg.linalg import Array, PerRow
+from statreg.linalg import TINY, Array, PerRow
 from statreg.settings import Settings
 
 # The least information that is divided by: a row that is predicted perfectly has none.
@@ -283,7 +283,7 @@ class Family(NoiseEstimation):
         with np.errstate(divide="ignore", over="ignore"):
             noise = self.overdispersion * self.loss_scale / self.information(self.mean(eta), eta, w)
         # Move η by as much as its own error widens the noise.
-        widening = se**2 / (np.sqrt(noise + se**2) + np.sqrt(noise))
+        widening = se**2 / (np.sqrt(noise + se**2) + np.sqrt(noise) + TINY)
         return self.quantile(share, eta + special.ndtri(share) * widening, w)
 
     def describe(self) -> str:

@@ -90,7 +90,9 @@ class Beta(Family):
         errors = stirling_error(phi) - stirling_error(phi * mean) - stirling_error(phi * rest)
         peak = np.log(phi * mean * rest / (2 * np.pi)) / 2 + errors - np.log(y) - np.log1p(-y)
         above, below = _log_ratios(y, mean, rest)
-        return w * (peak + phi * (mean * above + rest * below))
+        # Past the bound on η, the log-density goes on falling as log μ does.
+        beyond = np.maximum(np.abs(eta) - LARGEST_ETA, 0)
+        return w * (peak + phi * (mean * above + rest * below) - beyond)
 
     def _surprises(self, y: Array, mean: Array, rest: Array) -> tuple[Array, Array]:
         """log y and log(1 − y), less their expectations but for a common term."""

@@ -17,8 +17,9 @@ from statreg.linalg import Array
 _REACH, _EXTRA_TERMS = 8, 6
 # A smooth bell is summed exactly by the trapezoid rule, with this many terms a standard deviation.
 _TERMS_AN_SD = 1.5
-# Below this squared coefficient of variation, the saddlepoint expansion is exact to 1e-10.
-_SADDLEPOINT = 1e-5
+# Below this squared coefficient of variation, the saddlepoint expansion is exact to 1e-10; and
+# below the next, three moments give a quantile to about 1e-5.
+_SADDLEPOINT, _NARROW = 1e-5, 1e-3
 # The width of a bin in log λ. The φ that it gives is within about 1e-4 of the best.
 _BIN_WIDTH = 1 / 32
 # φ is looked for within this factor, as a logarithm, of the deviance over the positive rows.
@@ -102,29 +103,32 @@ def best_dispersion(bins: list[tuple[Array, Array]], deviance: float, power: flo
 
 def quantile(share: float, events: Array, power: float) -> Array:
     """The quantile over the mean. It is zero if P(N = 0) = e^−λ reaches the share."""
-    found = np.where(np.isfinite(events), 0.0, np.nan)
-    positive = np.isfinite(events) & (events > -np.log(share))
+    alpha, found = _shape(power), np.where(events >= 0, 0.0, np.nan)
+    is_narrow = events * (2 - power) > 1 / _NARROW
+    if is_narrow.any():
+        # Pearson's type III: the shifted gamma law with this mean, variance and skewness.
+        some = events[is_narrow]
+        shape, scale = 4 * some * alpha * (1 + alpha) / (2 + alpha) ** 2, (1 + 2 / alpha) / some / 2
+        found[is_narrow] = 1 + scale * (special.gammaincinv(shape, share) - shape)
+    positive = ~is_narrow & (events > -np.log(share))
     knots = np.unique(events[positive])
     if len(knots) > _MOST_KNOTS:
         # Even in the logarithm of the distance from that threshold, where the quantile bends.
         low, high = knots[[0, -1]] + np.log(share)
         knots = np.geomspace(low, high, _MOST_KNOTS) - np.log(share)
     if len(knots):
-        found[positive] = np.interp(events[positive], knots, _bisected(share, knots, power))
+        found[positive] = np.interp(events[positive], knots, _bisected(share, knots, alpha))
     return found
 
 
-def _bisected(share: float, events: Array, power: float) -> Array:
-    alpha = _shape(power)
-    # Past this, the law is normal to within rounding of the terms' logarithms.
-    bounded = np.minimum(events, _SADDLEPOINT**-2)
-    n, _ = _terms(bounded, np.sqrt(bounded / (1 + alpha)), np.sqrt(bounded))
-    logs = n * np.log(bounded)[:, None] - special.gammaln(n + 1)
-    chances = special.softmax(logs, axis=1) * -np.expm1(-bounded)[:, None]
+def _bisected(share: float, events: Array, alpha: float) -> Array:
+    n, stride = _terms(events, np.sqrt(events / (1 + alpha)), np.sqrt(events))
+    logs = n * np.log(events)[:, None] - events[:, None] - special.gammaln(n + 1)
+    chances = stride[:, None] * np.exp(logs)
     low, high = np.full(len(events), _LEAST_LOG), np.full(len(events), _MOST_LOG)
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
-        below = special.gammainc(n * alpha, (np.exp(middle) * bounded * alpha)[:, None])
-        is_short = np.exp(-bounded) + (chances * below).sum(axis=1) < share
+        below = special.gammainc(n * alpha, (np.exp(middle) * events * alpha)[:, None])
+        is_short = np.exp(-events) + (chances * below).sum(axis=1) < share
         low, high = np.where(is_short, middle, low), np.where(is_short, high, middle)
-    return np.where(events > bounded, 1 + np.expm1(high) * np.sqrt(bounded / events), np.exp(high))
+    return np.exp(high)

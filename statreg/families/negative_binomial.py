@@ -17,7 +17,7 @@ from statreg.families.gamma_functions import (
     stirling_error,
     trigamma_excess,
 )
-from statreg.families.links import LARGEST_ETA, Log
+from statreg.families.links import Log
 from statreg.families.ranges import are_whole, refuse_values
 from statreg.linalg import TINY, Array, PerRow
 from statreg.linalg.blocks import total
@@ -30,6 +30,8 @@ _LEAST_THETA = 1e-10
 _LONGEST_STEP = 4.0
 # In standard errors of 1/θ: a step that is only rounding, and a value that is all but zero.
 _NO_STEP, _NEAR_POISSON = 1e-9, 0.1
+# With a mean squared residual below this, the fit passes through every count.
+_EXACT = 1e-6
 
 
 class ThetaSums(NamedTuple):
@@ -90,8 +92,9 @@ class NegativeBinomial(Counts):
         return y + 0.5
 
     def loss(self, y: Array, eta: Array, w: PerRow) -> Array:
-        theta, eta = self._theta, np.minimum(eta, LARGEST_ETA)
-        return w * ((y + theta) * np.log1p(np.exp(eta) / theta) - y * eta)
+        # With a bound on the mean, the loss would be level beyond it, and a step could end there.
+        with np.errstate(over="ignore"):
+            return w * ((y + self._theta) * np.log1p(np.exp(eta) / self._theta) - y * eta)
 
     def derivatives(self, y: Array, eta: Array, w: PerRow) -> tuple[Array, PerRow]:
         mean = self.mean(eta)
@@ -99,8 +102,7 @@ class NegativeBinomial(Counts):
         return (y - mean) * damping, mean * damping
 
     def newton_terms(self, y: Array, eta: Array, w: PerRow) -> tuple[float, Array, PerRow]:
-        theta, eta = self._theta, np.minimum(eta, LARGEST_ETA)
-        mean = np.exp(eta)
+        theta, mean = self._theta, np.exp(eta)
         ratio, size = mean / theta, y + theta
         loss = size * np.log1p(ratio) - y * eta
         damping = 1 / (1 + ratio)
@@ -181,6 +183,8 @@ def _next_theta(theta: float | None, sums: ThetaSums) -> float:
     squares = max(sums.mean_squares, TINY)
     if theta is None:
         return 1 / max(sums.residual_squares / squares, 1.0)
+    if sums.residual_squares < _EXACT * min(sums.weight, sums.total_count):
+        return np.inf
     if theta == np.inf:
         alpha = (sums.residual_squares - sums.total_count) / squares
         return 1 / alpha if alpha * (squares / 2) ** 0.5 > _NO_STEP else np.inf
