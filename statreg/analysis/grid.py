@@ -7,6 +7,7 @@ of the rest. A counterfactual grid is the observed rows, `setting` some covariat
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
@@ -16,10 +17,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from statreg.data.column_types import NUMBER, places_among
+from statreg.data.column_types import NUMBER, ColumnType, places_among
 from statreg.data.columns import Labels, as_labels, is_blank, read
 from statreg.data.frame import Frame
-from statreg.design.layout import Design
+from statreg.design.layout import ColumnBlock, Design
 from statreg.design.rows import Rows
 from statreg.design.variables import Variable, usable_rows
 from statreg.errors import InputError, listing
@@ -69,13 +70,18 @@ class Covariate:
             return declared
         if isinstance(self.values, Labels):
             return self.values.present()
-        return as_labels(self.series, self.name).present() if is_binary(self.values) else None
+        if not is_binary(self.values):
+            return None
+        return self.series.iloc[[self.values.argmin(), self.values.argmax()]].tolist()
+
+    @property
+    def type(self) -> ColumnType:
+        return self._reader.types.get(self.name, NUMBER)
 
     def _declared_levels(self) -> list[Any]:
-        fitted = self._reader.types.get(self.name, NUMBER)
-        if fitted.kind == "boolean":
+        if self.type.kind == "boolean":
             return [False, True]
-        return [value for value in fitted.categories or () if not is_blank(value)]
+        return [value for value in self.type.categories or () if not is_blank(value)]
 
     @property
     def _reader(self) -> Variable:
@@ -92,13 +98,14 @@ class Covariate:
             return frame.series(self.name).iloc[self.rows.row_mask.rows]
         if self.factor is not None or self._declared_levels():
             return pd.Series(self.levels)
-        if self.name not in self.fit.predictor.ranges:
+        extent = self.fit.predictor.extents.get(self.name)
+        ends = (extent.low, extent.high) if extent else self.fit.predictor.ranges.get(self.name)
+        if ends is None:
             raise InputError(
                 f"this fit has no rows in memory, so the range of {self.name!r} is unknown. "
                 "Pass some rows as data=."
             )
-        numbers = np.linspace(*self.fit.predictor.ranges[self.name], _STAND_INS)
-        return self._reader.types.get(self.name, NUMBER).from_numbers(numbers)
+        return self.type.from_numbers(np.linspace(*ends, _STAND_INS))
 
     @cached_property
     def values(self) -> Array | Labels:
@@ -150,26 +157,30 @@ class Covariate:
             raise InputError(
                 f"at= needs one or more values for {self.name!r}, none of them missing."
             )
+        if self.rows is None and self.factor is None and not self.type.is_time:
+            return values
         if isinstance(example := self.series.iloc[0], _TIMES):
             return [_time(self.name, value, example) for value in values]
         return values
 
     def checked(self, given: Any) -> list[Any]:
         """The same, refusing any that has no place on its axis."""
+        if self.levels is None:
+            return self.parsed(given) if self.is_text else self.numbers(given)
         values = self.parsed(given)
-        places = [] if self.levels is None else places_among(self.levels, values)
+        places = places_among(self.levels, values)
         if stray := [values[at] for at, place in enumerate(places) if place < 0]:
             raise InputError(
                 f"at= has {listing(stray)} for {self.name!r}, whose levels are "
-                f"{listing(self.levels or [], 8)}."
+                f"{listing(self.levels, 8)}."
             )
-        try:
-            if not self.is_text:
-                self.place(pd.Series(values))
-        except (TypeError, ValueError):
-            raise InputError(
-                f"at= needs a number for {self.name!r}, not {listing(values)}."
-            ) from None
+        return values
+
+    def numbers(self, given: Any) -> list[Any]:
+        """The same, refusing any that is not a number or a time."""
+        values = self.parsed(given)
+        if isinstance(read(pd.Series(values), self.name), Labels):
+            raise InputError(f"at= needs a number for {self.name!r}, not {listing(values)}.")
         return values
 
 
@@ -184,6 +195,14 @@ def covariates_of(fit: FittedModel, rows: Rows | None) -> dict[str, Covariate]:
 
 def is_binary(values: Array) -> bool:
     return values.min() == 0 and values.max() == 1 and not np.any(values * (1 - values))
+
+
+def as_names(option: str, value: Any) -> list[str]:
+    names = [] if value is None else [value] if isinstance(value, str) else value
+    is_list = isinstance(names, list | tuple | pd.Index)
+    if not is_list or not all(isinstance(name, str) for name in names):
+        raise InputError(f"{option} must be a column's name or a list of names.")
+    return list(dict.fromkeys(names))
 
 
 def as_settings(at: Any) -> Mapping[str, Any]:
@@ -242,12 +261,14 @@ class PredictionGrid:
     @classmethod
     def of(cls, design: Design, table: pd.DataFrame) -> PredictionGrid:
         frame = Frame(table)
-        return cls(design, frame, [_read(v, frame) for v in (*design.variables, *design.offsets)])
+        return cls(
+            design, frame, [inputs_in(frame, v) for v in (*design.variables, *design.offsets)]
+        )
 
     @classmethod
     def observed(cls, rows: Rows) -> PredictionGrid:
         variables, frame = (*rows.design.variables, *rows.design.offsets), rows.frame
-        inputs = [_read(variable, frame, rows.row_mask.rows) for variable in variables]
+        inputs = [inputs_in(frame, variable, rows.row_mask.rows) for variable in variables]
         if rows.positions is not None:
             frame = frame.take(rows.positions, {name for v in variables for name in v.columns})
         return cls(rows.design, frame, inputs)
@@ -269,10 +290,10 @@ class PredictionGrid:
             if values.keys().isdisjoint(variable.columns):
                 continue
             if values.keys() >= set(variable.columns):
-                one = _read(variable, frame.take(first[:1], variable.columns))
+                one = inputs_in(frame.take(first[:1], variable.columns), variable)
                 inputs[place] = tuple(part[first] for part in one)
             else:
-                inputs[place] = _read(variable, frame)
+                inputs[place] = inputs_in(frame, variable)
         return PredictionGrid(self.design, frame, inputs)
 
     def with_input(self, place: int, value: Any) -> PredictionGrid:
@@ -287,7 +308,20 @@ class PredictionGrid:
         return self.design.matrix(self.inputs, rows, len(range(len(self))[rows])), offset
 
 
-def _read(variable: Variable, frame: Frame, complete: Array | None = None) -> tuple[Any, ...]:
+def only_runs(design: Design, runs: Iterable[ColumnBlock]) -> tuple[Design, Array]:
+    """A design that makes only some runs of the columns, and the mask of those columns."""
+    other, mask = copy(design), np.zeros(len(design.names), bool)
+    other.runs, width = [], 0
+    for run in runs:
+        mask[run.columns] = True
+        start, width = width, width + run.columns.stop - run.columns.start
+        other.runs.append(replace(run, columns=slice(start, width)))
+    other.names = [design.names[at] for at in np.flatnonzero(mask)]
+    other.shift, other.is_sparse = design.shift[mask], design.is_sparse[mask]
+    return other, mask
+
+
+def inputs_in(frame: Frame, variable: Variable, complete: Any = None) -> tuple[Any, ...]:
     """A variable's inputs in the rows known to be `complete`, or else in all, which are checked."""
     values = variable.read(frame)
     if complete is not None:

@@ -10,23 +10,20 @@ import numpy as np
 import pandas as pd
 
 from statreg import limits
+from statreg.analysis.answers import TESTED, Answers, described, labelled, warn_of_gaps
 from statreg.analysis.effects.averages import Average, Averager
 from statreg.analysis.effects.derivative import ChainRule
 from statreg.analysis.effects.variables import EffectVariable, check_columns, effect_variables
-from statreg.analysis.grid import Covariate, PredictionGrid, as_settings, covariates_of
+from statreg.analysis.grid import Covariate, PredictionGrid, as_names, as_settings, covariates_of
 from statreg.arguments import rows_in_memory
 from statreg.design.rows import Rows
 from statreg.design.variables import numeric_inputs
 from statreg.errors import InputError, check_number, listing, warn
 from statreg.fitted import FittedModel
-from statreg.formula.text import backticked
 from statreg.inference import wald
-from statreg.inference.covariance import UNSEEN
 from statreg.linalg import Array
-from statreg.linalg.matrix import Matrix
 from statreg.prediction import far_inputs
 
-_NUMBERS = ["estimate", "se", "statistic", "p", "lower", "upper"]
 # Each level of a factor costs a pass over the rows.
 _MOST_LEVEL_ROWS = 200_000_000
 # A factor with more levels is mostly a control, whose contrasts would swamp the table.
@@ -76,11 +73,11 @@ def effects(
     check_number("alpha", alpha, 0, 1)
     covariates, observed = covariates_of(fit, rows), PredictionGrid.observed(rows)
     as_observed = ChainRule(observed, observed)
-    names = None if variables is None else _names("variables", variables)
+    names = None if variables is None else as_names("variables", variables)
     chosen = effect_variables(as_observed, covariates, names)
     if variables is None:
         chosen = [effect for effect in chosen if len(effect.values) <= _MOST_LEVELS_UNASKED]
-    by = [] if by is None else _names("by", by)
+    by = as_names("by", by)
     settings, (codes, groups) = _settings(covariates, at, by), _groups(rows, by)
     if len(groups) * rows.p * max(len(chosen), 1) > limits.CELLS:
         raise InputError(f"by={listing(by)} makes {len(groups):,} groups: too many. Bin it.")
@@ -100,25 +97,10 @@ def effects(
             numbers = np.vstack([_numbers(fit, average, alpha) for average in averages])
             parts.append((order, _labelled(effect, setting, groups, numbers)))
     if not parts:
-        return pd.DataFrame(columns=["contrast", *_NUMBERS], index=pd.Index([], name="variable"))
+        return pd.DataFrame(columns=["contrast", *TESTED], index=pd.Index([], name="variable"))
     table = pd.concat([part for _, part in sorted(parts, key=lambda part: part[0])])
-    if (undefined := table["estimate"].isna()).any():
-        warn(
-            f"Some effects of {listing(table.index[undefined].unique())} are NaN: they depend on "
-            "an aliased coefficient, or the slope is infinite in some rows."
-        )
-    if fit.uncertainty.unseen and (unseen := table["se"].isna() & ~undefined).any():
-        which = listing(table.index[unseen].unique())
-        warn(f"Some effects of {which} have no standard error: they rest on {UNSEEN}")
-    return table
-
-
-def _names(option: str, value: Any) -> list[str]:
-    names = [value] if isinstance(value, str) else value
-    is_list = isinstance(names, list | tuple | pd.Index)
-    if not is_list or not all(isinstance(name, str) for name in names):
-        raise InputError(f"{option} must be a column's name or a list of names.")
-    return list(dict.fromkeys(names))
+    warn_of_gaps(fit, table, "Some effects of", ", or the slope is infinite in some rows")
+    return described(table, fit, "effects", alpha, by)
 
 
 def _settings(covariates: dict[str, Covariate], at: Any, by: list[str]) -> list[dict[str, Any]]:
@@ -166,12 +148,8 @@ def _contrasts(
 
 
 def _numbers(fit: FittedModel, average: Average, alpha: float) -> Array:
-    gradient = average.gradient
-    undetermined = fit.estimate.undetermined(Matrix(gradient.T))
-    value = np.where(undetermined, np.nan, average.value)
-    variance = fit.uncertainty.variances(gradient, curved=not fit.family.is_location)
-    se = wald.standard_errors(variance + 0 * value)
-    return wald.columns(value, se, fit.uncertainty.df_of(gradient), alpha, fit.has_tests)
+    value, se, df = Answers.of(fit, *average, curved=not fit.family.is_location)
+    return wald.columns(value, se, df, alpha, fit.has_tests)
 
 
 def _labelled(
@@ -180,8 +158,6 @@ def _labelled(
     contrasts = np.array(effect.contrasts, object)
     groups = groups.take(np.tile(np.arange(len(groups)), len(contrasts)))
     labels = {**setting, **{name: groups[name].array for name in groups}}
-    own = ("contrast", *_NUMBERS)
-    columns = {"contrast": contrasts.repeat(len(numbers) // len(contrasts))}
-    columns |= {backticked(name) if name in own else name: label for name, label in labels.items()}
-    columns |= dict(zip(_NUMBERS, numbers.T, strict=True))
-    return pd.DataFrame(columns, pd.Index([effect.name] * len(numbers), name="variable"))
+    own = {"contrast": contrasts.repeat(len(numbers) // len(contrasts))}
+    index = pd.Index([effect.name] * len(numbers), name="variable")
+    return labelled(index, labels, dict(zip(TESTED, numbers.T, strict=True)), own)

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from copy import copy
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from statreg.analysis.grid import PredictionGrid
+from statreg.analysis.grid import PredictionGrid, only_runs
 from statreg.data.columns import as_durations, as_times
 from statreg.design.layout import Design
 from statreg.design.variables import Variable
@@ -96,16 +94,9 @@ class Tangent:
 
 def columns_with(design: Design, place: int) -> tuple[Design, Array]:
     """A design that makes only the columns that a variable is in, unshifted; their mask."""
-    other, mask = copy(design), np.zeros(len(design.names), bool)
-    other.runs, width = [], 0
-    for run in design.runs:
-        if any(part.variable == place for part in run.parts):
-            mask[run.columns] = True
-            start, width = width, width + run.columns.stop - run.columns.start
-            other.runs.append(replace(run, columns=slice(start, width)))
-    other.names = [design.names[at] for at in np.flatnonzero(mask)]
-    other.shift, other.is_sparse = np.zeros(width), design.is_sparse[mask]
-    return other, mask
+    runs = [run for run in design.runs if any(part.variable == place for part in run.parts)]
+    other, mask = only_runs(design, runs)
+    return other.with_shift(np.zeros_like(other.shift)), mask
 
 
 def _later(times: pd.Series, days: Array) -> pd.Series:

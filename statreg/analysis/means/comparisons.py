@@ -1,0 +1,163 @@
+"""Which cells of a reference grid are compared, in which families, and with what adjustment."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from statreg.analysis.means.reference import Averages, ReferenceGrid
+from statreg.data.column_types import places_among
+from statreg.design import coding
+from statreg.errors import InputError, check_choice, listing
+from statreg.inference import multiplicity, wald
+from statreg.linalg import Array
+
+_DEFAULTS = {"pairwise": "tukey", "reference": "dunnett"}
+_NOTES = {
+    "tukey": "by Tukey's method",
+    "dunnett": "by Dunnett's method",
+    "holm": "by Holm's and by Bonferroni's method",
+}
+_MOST_CONTRASTS = 1_000_000
+# Dunnett's method forms a family's correlations.
+_MOST_CORRELATED = 2_000
+
+
+class Comparisons:
+    """Each cell in `later` less that in `earlier`. Those of one level of `by` are a family."""
+
+    def __init__(
+        self,
+        grid: ReferenceGrid,
+        factors: list[str],
+        by: list[str],
+        kind: str,
+        adjust: str | None,
+        reference: Any,
+    ) -> None:
+        check_choice("kind", kind, _DEFAULTS)
+        self.grid, self.factors, self.by = grid, factors, by
+        self.adjust = _DEFAULTS[kind] if adjust is None else adjust
+        check_choice(f"for kind={kind!r}, adjust", self.adjust, [_DEFAULTS[kind], "holm", "none"])
+        if reference is not None and kind != "reference":
+            raise InputError("reference= goes with kind='reference'.")
+        self.count = len(grid.cells[factors[0]])
+        changes = np.zeros(self.count - 1, bool)
+        for name in by:
+            changes |= np.diff(grid.cells[name]) != 0
+        edges = np.array([0, *np.flatnonzero(changes) + 1, self.count])
+        self._check_size(np.diff(edges), kind)
+        if kind == "pairwise":
+            pairs = [
+                start + np.array(np.triu_indices(stop - start, 1))
+                for start, stop in pairwise(edges)
+            ]
+        else:
+            pairs = self._with_reference(edges, reference)
+        self.earlier, self.later = np.hstack(pairs)
+        self.families = [
+            slice(*ends) for ends in pairwise(np.cumsum([0, *(p.shape[1] for p in pairs)]))
+        ]
+
+    def _check_size(self, sizes: Array, kind: str) -> None:
+        count = int((sizes * (sizes - 1) // 2 if kind == "pairwise" else sizes - 1).sum())
+        if not count:
+            within = f" within {listing(self.by)}" if self.by else ""
+            raise InputError(f"{listing(self.factors)} has only one level{within} to compare.")
+        if count > _MOST_CONTRASTS:
+            raise InputError(
+                f"{listing(self.factors)} makes {count:,} contrasts, and the limit is "
+                f"{_MOST_CONTRASTS:,}. Choose some levels with at=, or use kind='reference'."
+            )
+        if self.adjust == "dunnett" and sizes.max() > _MOST_CORRELATED:
+            raise InputError(
+                f"Dunnett's method takes at most {_MOST_CORRELATED:,} levels, not "
+                f"{sizes.max():,}. Use adjust='holm'."
+            )
+
+    def _with_reference(self, edges: Array, reference: Any) -> list[Array]:
+        """Each family's cells against its reference; or its first, if it lacks the model's."""
+        given = (
+            [*reference] if isinstance(reference, list | tuple) else [reference] * len(self.factors)
+        )
+        if len(given) != len(self.factors):
+            raise InputError(f"reference= needs a level for each of {listing(self.factors)}.")
+        is_reference = np.ones(self.count, bool)
+        for name, level in zip(self.factors, given, strict=True):
+            is_reference &= self.grid.cells[name] == self._reference_place(name, level)
+        pairs = []
+        for start, stop in pairwise(edges):
+            if reference is not None and not is_reference[start:stop].any():
+                raise InputError(
+                    f"{reference!r} does not occur in each level of {listing(self.grid.shown[1:])}."
+                )
+            first = start + is_reference[start:stop].argmax()
+            others = np.setdiff1d(np.arange(start, stop), first)
+            pairs.append(np.array([np.full(len(others), first), others]))
+        return pairs
+
+    def _reference_place(self, name: str, level: Any) -> int:
+        axis, design = self.grid.axes[name], self.grid.fit.design
+        if level is not None:
+            if np.ndim(level) or (place := places_among(axis.values, [level])[0]) < 0:
+                levels = listing(axis.values, 8, "or")
+                raise InputError(f"reference= must be {levels} for {name!r}, not {level!r}.")
+            return place
+        variables = (v for at, v in enumerate(design.variables) if at in axis.places and v.levels)
+        own = [
+            found
+            for v in variables
+            for found in coding.reference_level(design.contrasts(v), v.levels or [])
+        ]
+        return max(places_among(axis.values, own[:1]) + [0])
+
+    def names(self, operator: str) -> list[str]:
+        """`b - a`. Nested levels are named with their parents, if need be to tell them apart."""
+        grid, named = self.grid, self.factors
+        keys = np.array([grid.cells[name] for name in (*self.factors, *self.by)])
+        if np.unique(keys, axis=1).shape[1] < self.count:
+            named = [name for name in grid.shown if name not in self.by]
+        texts = [np.array([*map(str, grid.axes[n].values)], object)[grid.cells[n]] for n in named]
+        cells = np.array([":".join(levels) for levels in zip(*texts, strict=True)], object)
+        return (cells[self.later] + f" {operator} " + cells[self.earlier]).tolist()
+
+    @property
+    def note(self) -> str:
+        if self.adjust == "none":
+            return "No adjustment is made for multiple comparisons."
+        if max(family.stop - family.start for family in self.families) < 2:
+            return ""
+        within = f", within each level of {listing(self.by)}" if self.by else ""
+        return f"P-values and intervals are adjusted {_NOTES[self.adjust]}{within}."
+
+    def columns(self, alpha: float) -> tuple[Array, Array]:
+        """`wald.columns`, with the p-values and the intervals adjusted; and the df."""
+        fit, averages = self.grid.fit, self.grid.averages(self.grid.cells, self.count)
+        value, se, df = averages.contrasts(fit, self.later, self.earlier)
+        numbers = wald.columns(value, se, df, alpha, fit.has_tests)
+        for family in self.families:
+            tested = family.start + np.flatnonzero((se[family] > 0) & (df[family] > 0))
+            if len(tested) < 2:
+                continue
+            adjustment = self._adjustment(averages, tested)
+            half = adjustment.critical_values(alpha, df[tested]) * se[tested]
+            numbers[tested, 4], numbers[tested, 5] = value[tested] - half, value[tested] + half
+            if fit.has_tests:
+                numbers[tested, 3] = adjustment.p_values(numbers[tested, 2], df[tested])
+        return numbers, df
+
+    def _adjustment(self, averages: Averages, tested: Array) -> multiplicity.Adjustment:
+        if self.adjust == "tukey":
+            return multiplicity.tukey(len(tested))
+        if self.adjust != "dunnett":
+            return multiplicity.Holm() if self.adjust == "holm" else multiplicity.Adjustment()
+        matrix = self.grid.fit.uncertainty.matrix
+        assert matrix is not None
+        X = averages.differences(self.later[tested], self.earlier[tested])
+        covariance = matrix.between(X.to_array())
+        se = np.sqrt(covariance.diagonal())
+        return multiplicity.dunnett(
+            ((covariance + covariance.T) / 2 / np.outer(se, se)).clip(-1, 1)
+        )

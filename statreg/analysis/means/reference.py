@@ -1,0 +1,295 @@
+"""The reference grid of Searle, Speed and Milliken (1980), averaged over what is not shown.
+
+All the factors together may make far too many combinations. But each run of the model's columns
+reads only a few of them, and its average is taken over those alone.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse as sp
+
+from statreg import limits
+from statreg.analysis.answers import Answers
+from statreg.analysis.grid import as_settings, inputs_in, only_runs
+from statreg.analysis.means.axes import Axes, Axis
+from statreg.data.frame import Frame
+from statreg.design.variables import numeric_inputs
+from statreg.errors import InputError, listing, warn
+from statreg.fitted import FittedModel
+from statreg.linalg import Array
+from statreg.linalg.blocks import spans
+from statreg.linalg.matrix import Matrix
+from statreg.prediction import far_inputs
+
+_MOST_ROWS = 5_000_000
+# The values that are made at a time, when rows of the model matrix are.
+_BATCH_CELLS = 2_000_000
+_MOST_NAMED = 8
+# Weights that add to less than 1 by more than this have lost a cell.
+_ROUNDING = 1e-9
+
+# Rows of a grid: for each of some axes, every row's place among its values.
+Picks = dict[str, Array]
+
+
+class Averages(NamedTuple):
+    """Averaged rows of the model matrix, X + `common`, and their offset: NaN for an empty cell.
+
+    `common` holds the sparse columns that all rows share, which would make X dense.
+    """
+
+    X: Matrix
+    common: Any
+    offset: Array
+
+    def answers(self, fit: FittedModel) -> Answers:
+        """Each row's η."""
+
+        def of(some: slice) -> Answers:
+            X = self.X.rows(np.arange(some.start, some.stop))
+            if self.common.nnz:
+                X = Matrix(X.dense, X.sparse + self.common[np.zeros(X.shape[0], int)], X.is_sparse)
+            return Answers.of(fit, X.times(fit.estimate.coef) + self.offset[some], X)
+
+        return Answers.joined(map(of, self._batches(len(self.offset), self.common.nnz)))
+
+    def differences(self, later: Array, earlier: Array) -> Matrix:
+        return self.X.rows(later) + self.X.rows(earlier).scaled(-1.0)
+
+    def contrasts(self, fit: FittedModel, later: Array, earlier: Array) -> Answers:
+        """The differences in η between pairs of rows."""
+
+        def of(some: slice) -> Answers:
+            X = self.differences(later[some], earlier[some])
+            offset = self.offset[later[some]] - self.offset[earlier[some]]
+            return Answers.of(fit, X.times(fit.estimate.coef) + offset, X)
+
+        return Answers.joined(map(of, self._batches(len(later), 0)))
+
+    def _batches(self, count: int, extra: int) -> Iterable[slice]:
+        stored = 0 if self.X.sparse is None else self.X.sparse.nnz // max(len(self.offset), 1)
+        return spans(count, _BATCH_CELLS // (len(self.X.dense) + stored + extra + 1) + 1)
+
+
+@dataclass(frozen=True, eq=False)
+class ReferenceGrid:
+    """A fit's `axes`, of which the `shown` ones make the cells, the first changing fastest."""
+
+    fit: FittedModel
+    axes: dict[str, Axis]
+    shown: tuple[str, ...]
+    # The axes that at= set.
+    given: tuple[str, ...]
+
+    @classmethod
+    def of(cls, finder: Axes, shown: Sequence[str], at: Any) -> ReferenceGrid:
+        """`shown` has the names that `finder.name_of` gives. A nested one brings its parents."""
+        settings = {finder.name_of(str(name), True): v for name, v in as_settings(at).items()}
+        axes = finder.found(shown, settings)
+        for name in shown:
+            if axes[name].levels is None and name not in settings:
+                raise InputError(
+                    f"{name!r} is a number, which has no levels. Give its values, as in "
+                    f"at={{{name!r}: [...]}}, or write C({name}) in the formula."
+                )
+        parents = (parent for name in shown for parent in reversed(axes[name].parents))
+        return cls(finder.fit, axes, tuple(dict.fromkeys((*shown, *parents))), tuple(settings))
+
+    @cached_property
+    def cells(self) -> Picks:
+        """The combinations of the shown values, but for those that nesting rules out."""
+        picks = self._expanded({}, 1, self.shown)[0]
+        order = np.lexsort([picks[name] for name in self.shown]) if self.shown else slice(None)
+        return {name: picks[name][order] for name in self.shown}
+
+    def values(self, name: str, picks: Array) -> Any:
+        return pd.Series(self.axes[name].values).array.take(picks)
+
+    def averages(
+        self, cells: Picks, count: int, values: Mapping[str, Any] | None = None
+    ) -> Averages:
+        """The mean row in each of `count` cells. `values` give some numbers a value for each.
+
+        With those, a row outside the domain of a function in the formula is NaN, not an error.
+        """
+        design, values = self.fit.design, values or {}
+        if count * (len(design.names) - int(design.is_sparse.sum())) > limits.CELLS:
+            raise InputError(f"{count:,} cells of {listing(self.shown)} are too many to compute.")
+        dense, offset = np.empty((int((~design.is_sparse).sum()), count)), np.zeros(count)
+        varying, common = (sp.csr_array((n, int(design.is_sparse.sum()))) for n in (count, 1))
+        for names, (runs, offsets) in self._pieces.items():
+            varies = not names.isdisjoint((*cells, *values))
+            size = count if varies else 1
+            known = {name: picks for name, picks in cells.items() if name in names}
+            picks, cell, weights = self._expanded(known, size, names - known.keys())
+            own = {name: each.take(cell) for name, each in values.items() if name in names}
+            used = {part.variable for run in runs for part in run.parts} | set(offsets)
+            inputs = self._inputs(used, picks, own, len(cell))
+            if own:
+                inputs, weights = _within_domain(inputs, weights)
+            offset += np.where(np.bincount(cell, weights, size) < 1 - _ROUNDING, np.nan, 0.0)
+            for place in offsets:
+                offset += np.bincount(cell, weights * inputs[place][0], size)
+            if not runs:
+                continue
+            part, columns = only_runs(design, runs)
+            X = part.matrix(inputs, slice(None), len(cell)).grouped(cell, size, weights)
+            dense[columns[~design.is_sparse]] = X.dense
+            if X.sparse is not None:
+                placed = (
+                    X.sparse
+                    @ sp.eye_array(common.shape[1], format="csr")[columns[design.is_sparse]]
+                )
+                varying, common = (
+                    (varying + placed, common) if varies else (varying, common + placed)
+                )
+        X = Matrix(dense, varying, design.is_sparse) if design.is_sparse.any() else Matrix(dense)
+        return Averages(X, common, offset)
+
+    @cached_property
+    def _pieces(self) -> dict[frozenset[str], tuple[list[Any], list[int]]]:
+        """The runs of columns and the places of the offsets, by the axes that they depend on."""
+        design, setters = self.fit.design, defaultdict(set)
+        for axis in self.axes.values():
+            for place in axis.places:
+                setters[place] |= {axis.name, *axis.parents}
+        pieces: dict[frozenset[str], tuple[list[Any], list[int]]] = defaultdict(lambda: ([], []))
+        for run in design.runs:
+            pieces[frozenset(n for part in run.parts for n in setters[part.variable])][0].append(
+                run
+            )
+        for place in range(len(design.variables), len(design.variables) + len(design.offsets)):
+            pieces[frozenset(setters[place])][1].append(place)
+        return dict(pieces)
+
+    def _expanded(
+        self, picks: Picks, count: int, names: Iterable[str]
+    ) -> tuple[Picks, Array, Array]:
+        """Rows crossed with more axes; each new row's old one; and its share of that one."""
+        cell, weights, names = np.arange(count), np.ones(count), set(names)
+        for axis in (axis for axis in self.axes.values() if axis.name in names):
+            if axis.name in self._observed:
+                starts, stops, children = self._children(axis, picks)
+            else:
+                children = self._kept(axis)
+                starts, stops = np.zeros(len(cell), int), np.full(len(cell), len(children))
+            sizes = stops - starts
+            if sizes.sum() > _MOST_ROWS:
+                raise InputError(
+                    f"{listing([*picks, axis.name])} make {sizes.sum():,} combinations, and the "
+                    f"limit is {_MOST_ROWS:,}. Choose some of their levels with at=."
+                )
+            old = np.repeat(np.arange(len(cell)), sizes)
+            within = np.arange(len(old)) - (np.cumsum(sizes) - sizes)[old]
+            picks = {name: each[old] for name, each in picks.items()}
+            picks[axis.name] = children[starts[old] + within]
+            cell, weights = cell[old], weights[old] / sizes[old]
+        return picks, cell, weights
+
+    @cached_property
+    def _observed(self) -> dict[str, pd.DataFrame]:
+        """For each nested axis, the combinations with its parents that the data has."""
+        found = {}
+        for axis in self.axes.values():
+            if axis.parents and axis.codes is not None:
+                names = [*axis.parents, axis.name]
+                picks = [self.axes[name].picks() for name in names]
+                sizes = [len(self.axes[name].values) + 1 for name in names]
+                keys = np.sort(pd.unique(np.ravel_multi_index([p + 1 for p in picks], sizes)))
+                table = pd.DataFrame(np.transpose(np.unravel_index(keys, sizes)) - 1, columns=names)
+                found[axis.name] = table[(table >= 0).all(axis=1)]
+                if found[axis.name].empty:
+                    raise InputError(f"the levels of {listing(names)} in at= never occur together.")
+        return found
+
+    def _kept(self, axis: Axis) -> Array:
+        """An axis's values, but for those in which at= leaves no level of a nested factor."""
+        kept = np.arange(len(axis.values))
+        for table in self._observed.values():
+            kept = np.intersect1d(kept, table[axis.name]) if axis.name in table else kept
+        return kept
+
+    def _children(self, axis: Axis, picks: Picks) -> tuple[Array, Array, Array]:
+        """The levels of a nested axis, and where those of each row start and stop among them."""
+        table = self._observed[axis.name]
+        table = table[table[axis.name].isin(self._kept(axis))]
+        sizes = [len(self.axes[name].values) for name in axis.parents]
+        keys, wanted = (
+            np.ravel_multi_index([np.asarray(rows[name]) for name in axis.parents], sizes)
+            for rows in (table, picks)
+        )
+        return (
+            keys.searchsorted(wanted),
+            keys.searchsorted(wanted, "right"),
+            table[axis.name].to_numpy(),
+        )
+
+    def _inputs(self, places: set[int], picks: Picks, own: dict[str, Any], count: int) -> Any:
+        """Some variables' inputs in rows of the grid, by their places."""
+        design, inputs, columns = self.fit.design, {}, {}
+        for name, each in picks.items():
+            if (axis := self.axes[name]).inputs:
+                inputs[min(axis.places)] = tuple(values[each] for values in axis.inputs)
+            else:
+                columns[name] = own[name] if name in own else self.values(name, each)
+        frame = Frame(pd.DataFrame(columns, pd.RangeIndex(count))) if columns else None
+        for place in places - inputs.keys():
+            assert frame is not None
+            variable = (*design.variables, *design.offsets)[place]
+            inputs[place] = inputs_in(frame, variable, slice(None) if own else None)
+        return inputs
+
+    def warn_if_far(self) -> None:
+        """Warn where `predict` would, of the values that at= gave."""
+        design = self.fit.design
+        for axis in (self.axes[name] for name in self.given if self.axes[name].levels is None):
+            places = sorted(place for place in axis.places if place < len(design.variables))
+            names = {a.name for a in self.axes.values() if a.places.intersection(places)}
+            names |= {parent for name in names for parent in self.axes[name].parents}
+            picks, cell, _ = self._expanded({}, 1, names)
+            inputs = self._inputs(set(places), picks, {}, len(cell))
+            variables = [design.variables[place] for place in places]
+            found = numeric_inputs(variables, [inputs[place] for place in places], slice(None))
+            if far_inputs(found, self.fit.predictor.ranges):
+                warn(
+                    f"Extrapolating: at= sets {axis.name!r} far outside the range that it was "
+                    "fitted on."
+                )
+
+    def notes(self, *unnamed: str) -> list[str]:
+        """What was averaged over, and what was held where."""
+        rest = [axis for name, axis in self.axes.items() if name not in (*self.shown, *unnamed)]
+        averaged = [axis.name for axis in rest if len(axis.values) > 1]
+        held = [f"{a.name} = {_text(a.values[0])}" for a in rest if len(a.values) == 1]
+        more = f", and {len(held) - _MOST_NAMED:,} more" if len(held) > _MOST_NAMED else ""
+        nested = [axis for axis in self.axes.values() if axis.parents][:_MOST_NAMED]
+        return [
+            f"Averaged over {listing(averaged, _MOST_NAMED)}, with equal weights." * bool(averaged),
+            f"Held at {', '.join(held[:_MOST_NAMED])}{more}." * bool(held),
+            *(f"{axis.name!r} is nested in {listing(axis.parents)}." for axis in nested),
+        ]
+
+
+def _within_domain(inputs: dict[int, Any], weights: Array) -> tuple[dict[int, Any], Array]:
+    """Rows with an input that is not finite get no weight, and another row's inputs."""
+    numbers = (v for each in inputs.values() for v in each if isinstance(v, np.ndarray))
+    usable = np.all([np.isfinite(v).reshape(len(weights), -1).all(axis=1) for v in numbers], axis=0)
+    if usable.all():
+        return inputs, weights
+    stand_ins = np.where(usable, np.arange(len(usable)), usable.argmax())
+    mended = {at: [v[stand_ins] for v in each] for at, each in inputs.items()}
+    if not usable.any():
+        mended = {at: [np.zeros_like(v) for v in each] for at, each in mended.items()}
+    return mended, weights * usable
+
+
+def _text(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value) or "''"
