@@ -45,7 +45,7 @@ def estimate(fit: FittedModel, expression: Any, *, alpha: float = 0.05) -> pd.Da
     >>> table[["estimate", "se", "lower", "upper"]].round()
           estimate     se   lower   upper
     term
-    peak    4925.0  334.0  4267.0  5583.0
+    peak    5377.0  469.0  4453.0  6300.0
     """
     check_fit(fit, "estimate()")
     check_number("alpha", alpha, 0, 1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from numbers import Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -22,8 +22,8 @@ from statreg.linalg.roots import bracketed_roots
 SCALES = ("response", "link", "original")
 
 # The base of each logarithm, and what it adds to its argument first.
-_LOGARITHMS = {np.log: (np.e, 0.0), np.log2: (2.0, 0.0), np.log10: (10.0, 0.0)}
-_LOGARITHMS |= {np.log1p: (np.e, 1.0), functions.log: (np.e, 0.0)}
+_LOGARITHMS: dict[Any, tuple[float, float]] = {np.log: (np.e, 0.0), np.log1p: (np.e, 1.0)}
+_LOGARITHMS |= {functions.log: (np.e, 0.0), np.log2: (2.0, 0.0), np.log10: (10.0, 0.0)}
 # Inverse links under which exp(β) is a ratio. A user's family is known by its means at `_PROBES`.
 _RATIOS = {
     "ratio": np.exp,
@@ -67,7 +67,9 @@ def _constant_added(node: Node) -> float:
     signs = [1, *(1 if step is np.add else -1 for step in steps)]
     terms = zip(signs, node.args, strict=True)
     return sum(
-        s * a.value for s, a in terms if isinstance(a, Constant) and isinstance(a.value, Real)
+        s * float(a.value)
+        for s, a in terms
+        if isinstance(a, Constant) and isinstance(a.value, Real)
     )
 
 

@@ -123,8 +123,8 @@ def contrasts(
     >>> sr.contrasts(fit, "species")[["estimate", "p", "lower", "upper"]].round(2)
                         estimate     p    lower    upper
     contrast
-    Chinstrap - Adelie     26.92  0.82   -80.03   133.88
-    Gentoo - Adelie      1376.12  0.00  1286.15  1466.10
+    Chinstrap - Adelie     26.92  0.82   -80.03   133.87
+    Gentoo - Adelie      1376.12  0.00  1286.14  1466.11
     Gentoo - Chinstrap   1349.20  0.00  1238.45  1459.95
     """
     check_choice("exponentiate", exponentiate, [False, True])

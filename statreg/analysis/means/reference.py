@@ -157,7 +157,8 @@ class ReferenceGrid:
     @cached_property
     def _pieces(self) -> dict[frozenset[str], tuple[list[Any], list[int]]]:
         """The runs of columns and the places of the offsets, by the axes that they depend on."""
-        design, setters = self.fit.design, defaultdict(set)
+        design = self.fit.design
+        setters: dict[int, set[str]] = defaultdict(set)
         for axis in self.axes.values():
             for place in axis.places:
                 setters[place] |= {axis.name, *axis.parents}
