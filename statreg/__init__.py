@@ -9,7 +9,10 @@ Examples
 
 from statreg import datasets, plot
 from statreg.analysis.anova import anova
+from statreg.analysis.delta import estimate
 from statreg.analysis.effects import effects
+from statreg.analysis.means import contrasts, means
+from statreg.analysis.means.inverse import invert
 from statreg.bases import Basis
 from statreg.design.weights import Frequency, Sampling
 from statreg.errors import InputError, StatregError, StatregWarning
@@ -45,5 +48,6 @@ __all__ = [
     "NegativeBinomial", "Gamma", "Tweedie", "Beta",
     "Flat", "Ridge", "Lasso", "ElasticNet", "Basis", "Cluster", "HAC", "Frequency", "Sampling",
     "cross_validate", "select", "compare", "learning_curve", "anova", "effects", "table", "plot",
+    "means", "contrasts", "estimate", "invert",
     "StatregError", "InputError", "StatregWarning",
 ]  # fmt: skip

@@ -11,10 +11,11 @@ import pandas as pd
 
 from statreg import prediction
 from statreg.design.build import RowCounts
+from statreg.design.extents import Extents
 from statreg.design.lagged import check_lags
 from statreg.design.layout import Design
 from statreg.design.source import Ranges
-from statreg.errors import warn
+from statreg.errors import check_choice, warn
 from statreg.families import Family
 from statreg.formula.text import backticked
 from statreg.inference import hypotheses, wald
@@ -22,6 +23,7 @@ from statreg.inference.covariance import Covariance, Uncertainty, unless_unseen
 from statreg.inference.default_covariance import as_covariance, uncertainty_under
 from statreg.inference.estimate import Estimate
 from statreg.inference.hypotheses import smooth_test
+from statreg.inference.scales import Smearing, ratio_of
 from statreg.linalg import Array
 from statreg.linalg.factored import Factored
 from statreg.priors import Flat, Prior, TermPriors
@@ -46,6 +48,8 @@ class SavedResults(NamedTuple):
     smooth_tests: dict[str, wald.WaldTest]
     ranges: Ranges
     held_out_noise: Array | None
+    extents: Extents
+    smearing: Smearing | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -229,10 +233,18 @@ class FittedModel:
         array[undefined] = array[:, undefined] = np.nan
         return pd.DataFrame(array, self._names.view(), self._names.view())
 
-    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
-        """The coefficient table: `estimate`, `se`, `statistic`, `p`, `lower` and `upper`."""
+    def tidy(self, alpha: float = 0.05, *, exponentiate: bool = False) -> pd.DataFrame:
+        """The coefficient table: `estimate`, `se`, `statistic`, `p`, `lower` and `upper`.
+
+        `exponentiate` gives ratios: of odds under a logit link, of rates or means under a log link,
+        and of geometric means for `log(y)`. `se` is then by the delta method, and the tests stay.
+        """
+        check_choice("exponentiate", exponentiate, [False, True])
+        columns = self._columns(alpha)
+        if exponentiate:
+            columns = ratio_of(self.design, self.family).columns(columns)
         names = ["estimate", "se", "statistic", "p", "lower", "upper"]
-        return pd.DataFrame(self._columns(alpha), self._names.rename("term"), names)
+        return pd.DataFrame(columns, self._names.rename("term"), names)
 
     def with_cov(self, cov: Any) -> Self:
         """The same fit with another covariance, such as `"HC3"` or `sr.Cluster("firm")`."""
@@ -404,14 +416,22 @@ class FittedModel:
 
     @cached_property
     def predictor(self) -> prediction.Predictor:
-        known = (self.saved.ranges, self.saved.held_out_noise) if self.saved else ()
+        saved = self.saved
+        known = (saved.ranges, saved.held_out_noise, saved.extents, saved.smearing) if saved else ()
         model = self.design, self.estimate, self.spec.precisions, self.dependence
-        return prediction.Predictor(*model, self.level_dispersion, *known)
+        return prediction.Predictor(*model, self.level_dispersion, self.spec.is_sampled, *known)
 
-    def predict(self, new: Any = None) -> pd.Series:
-        """One prediction for each row of `new`, on the response's scale, with `new`'s index.
+    def predict(self, new: Any = None, *, scale: str = "response") -> pd.Series:
+        """One prediction for each row of `new`, with `new`'s index.
 
         A row with a missing value gets NaN. With no `new`, these are the fitted values.
+
+        Parameters
+        ----------
+        scale
+            `"response"` is that of the formula's left side, and `"link"` gives the linear
+            predictor. `"original"` undoes a log on the left side, and gives the mean of `y` by
+            Duan's smearing; for a quantile fit, the quantile of `y`.
 
         Examples
         --------
@@ -420,10 +440,16 @@ class FittedModel:
         >>> fit.predict({"income": [500, 1000]}).round(1).tolist()
         [390.1, 632.7]
         """
-        return self.fittedvalues if new is None else self.predictor.means(new)
+        return self.predictor.means(new, scale)
 
     def predict_interval(
-        self, new: Any, *, kind: str = "prediction", alpha: float = 0.05, weights: Any = None
+        self,
+        new: Any,
+        *,
+        kind: str = "prediction",
+        alpha: float = 0.05,
+        weights: Any = None,
+        scale: str = "response",
     ) -> pd.DataFrame:
         """The columns `mean`, its `se`, `lower` and `upper`, for each row of `new`.
 
@@ -436,6 +462,8 @@ class FittedModel:
         weights
             The new rows' weights: a number, a column name, a Series or an array. A weighted
             fit looks for its own weights column if they are left out.
+        scale
+            As in `predict`.
 
         Examples
         --------
@@ -445,7 +473,7 @@ class FittedModel:
             mean   se  lower  upper
         0  632.7  7.4  407.4  857.9
         """
-        return self.predictor.intervals(new, self.uncertainty, kind, alpha, weights)
+        return self.predictor.intervals(new, self.uncertainty, kind, alpha, weights, scale)
 
     @property
     def warnings(self) -> tuple[str, ...]:

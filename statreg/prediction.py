@@ -14,6 +14,7 @@ import pandas as pd
 from statreg.data.frame import Dataset, Frame
 from statreg.data.partitions import as_table
 from statreg.design.build import WEIGHTS
+from statreg.design.extents import Extents
 from statreg.design.lagged import check_new_rows
 from statreg.design.layout import Design
 from statreg.design.rows import Rows
@@ -24,6 +25,7 @@ from statreg.families import Family
 from statreg.inference import wald
 from statreg.inference.covariance import Uncertainty, unless_unseen
 from statreg.inference.estimate import Estimate
+from statreg.inference.scales import SCALES, OriginalScale, ResponseScale, Scale, Smearing, logged
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, at
 from statreg.linalg.level_effects import LevelEffects
@@ -46,14 +48,34 @@ class Predictor:
     weights: str | None
     dependence: Dependence
     level_dispersion: float
+    is_sampled: bool
     # A saved fit's, which has no rows to take them from.
     saved_ranges: Ranges | None = None
     saved_noise: Array | None = None
+    saved_extents: Extents | None = None
+    saved_smearing: Smearing | None = None
 
     @cached_property
     def ranges(self) -> Ranges:
         """The training range of each numeric input."""
         return self.estimate.rows.ranges() if self.saved_ranges is None else self.saved_ranges
+
+    @cached_property
+    def extents(self) -> Extents:
+        """The range and the mean of each numeric column of the data."""
+        if self.estimate.has_rows:
+            return Extents.of(self.estimate.rows, self.is_sampled)
+        return self.saved_extents or Extents()
+
+    @cached_property
+    def smearing(self) -> Smearing:
+        return self.saved_smearing or Smearing.of(self.estimate, self.design, self.is_sampled)
+
+    def scale(self, name: str) -> Scale:
+        check_choice("scale", name, SCALES)
+        if name == "original":
+            return OriginalScale(logged(self.design, self.estimate.family), self.smearing)
+        return Scale() if name == "link" else ResponseScale(self.estimate.family)
 
     @cached_property
     def held_out_noise(self) -> Array:
@@ -75,14 +97,19 @@ class Predictor:
         overfitted = family.is_robust and estimate.is_map and 2 * estimate.edf > estimate.nobs
         return family.is_location and (uncertainty.matrix is None or overfitted)
 
-    def means(self, new: Any) -> Any:
-        return self._on(as_table(new), self.estimate.with_rows(None).mean, None, None)
+    def means(self, new: Any, scale: str) -> Any:
+        mean = partial(_mean, self.estimate.coef, self.scale(scale))
+        if new is None:
+            return self.estimate.rows.series(mean)
+        return self._on(as_table(new), mean, None, None)
 
     def intervals(
-        self, new: Any, uncertainty: Uncertainty, kind: str, alpha: float, weights: Any
+        self, new: Any, uncertainty: Uncertainty, kind: str, alpha: float, weights: Any, scale: str
     ) -> Any:
         check_choice("kind", kind, ["prediction", "mean"])
         check_number("alpha", alpha, 0, 1)
+        if kind == "prediction" and scale == "link" and not self.estimate.family.is_location:
+            raise InputError("a new response has no link scale. Use kind='mean'.")
         estimate, table, noise = self.estimate, as_table(new), None
         family = estimate.family
         if kind == "prediction":
@@ -102,7 +129,17 @@ class Predictor:
             family = family.with_dispersion(uncertainty.dispersion or 1.0)
         assumed = uncertainty.dispersion or estimate.dispersion
         levels = estimate.effects, assumed, self.level_dispersion
-        bounds = partial(_bounds, estimate.coef, family, uncertainty, levels, noise, kind, alpha)
+        bounds = partial(
+            _bounds,
+            estimate.coef,
+            family,
+            uncertainty,
+            levels,
+            noise,
+            self.scale(scale),
+            kind,
+            alpha,
+        )
         return self._on(table, bounds, weights, ["mean", "se", "lower", "upper"])
 
     def _weighted(self, table: Dataset, weights: Any) -> tuple[Dataset, Any]:
@@ -215,12 +252,17 @@ def _warn_if_far(rows: Rows, ranges: Ranges) -> None:
         warn(f"Extrapolating outside the training range: {details}{more}.")
 
 
+def _mean(coef: Array, scale: Scale, block: Block) -> Array:
+    return scale.mean(block.eta(coef))
+
+
 def _bounds(
     coef: Array,
     family: Family,
     uncertainty: Uncertainty,
     levels: tuple[LevelEffects | None, float, float],
     noise: Array | None,
+    scale: Scale,
     kind: str,
     alpha: float,
     block: Block,
@@ -235,20 +277,32 @@ def _bounds(
     if effects is not None:
         own = effects.variances(block.groups)
         se, known = np.sqrt(se**2 + assumed * own), np.sqrt(known**2 + trusted * own)
-    ends: Any
-    critical = wald.critical_value(alpha, uncertainty.df_of(block.X))
+    df = uncertainty.df_of(block.X)
+    columns = scale.columns(eta, known, wald.critical_value(alpha, df))
+    columns[:, 1] *= np.nan if matrix is None else 1.0
     if kind == "mean":
-        half = critical * known
-        ends = np.sort([family.mean(eta - half), family.mean(eta + half)], axis=0)
-    elif noise is not None:
+        return columns
+    if noise is None:
+        ends = noise_bounds(family, uncertainty, eta, se, df, block.w, alpha)
+    else:
         # With rank (n + 1)p, a new residual falls below the quantile with chance p.
         quantiles = np.quantile(noise, shares, method="weibull")
         ends = eta + np.multiply.outer(quantiles, np.ones(len(eta))) * family.noise_factor(block.w)
-    else:
-        # The family's bound is on the noise's df, and the mean's error may have fewer.
-        se = se * (critical / wald.critical_value(alpha, uncertainty.df))
-        ends = [
-            family.prediction_bound(share, eta, se, block.w, uncertainty.df) for share in shares
-        ]
-    se = known * np.abs(family.mean_slope(eta)) * (np.nan if matrix is None else 1.0)
-    return np.array([family.mean(eta), se, *ends]).T
+    columns[:, 2:] = scale.of_responses(ends).T
+    return columns
+
+
+def noise_bounds(
+    family: Family,
+    uncertainty: Uncertainty,
+    eta: Array,
+    se: Array,
+    df: PerRow,
+    w: PerRow,
+    alpha: float,
+) -> Array:
+    """The lower and the upper bounds of new responses, whose η has this error on these df."""
+    # The family's bound is on the noise's df, and the mean's error may have fewer.
+    se = se * (wald.critical_value(alpha, df) / wald.critical_value(alpha, uncertainty.df))
+    shares = alpha / 2, 1 - alpha / 2
+    return np.array([family.prediction_bound(p, eta, se, w, uncertainty.df) for p in shares])

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import astuple, replace
 from os import PathLike, fspath
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy as np
 from scipy import sparse as sp
 
 from statreg.design.build import RowCounts
+from statreg.design.extents import Extent, Extents
 from statreg.design.layout import Design
 from statreg.design.variables import numeric_inputs
 from statreg.errors import InputError, StatregError
@@ -27,6 +28,7 @@ from statreg.inference.covariance import Uncertainty
 from statreg.inference.estimate import Estimate
 from statreg.inference.inversion import SavedInversion
 from statreg.inference.residuals import Totals
+from statreg.inference.scales import Smearing, logarithm_of
 from statreg.inference.wald import LikelihoodRatio, WaldTest
 from statreg.linalg.factored import Factored
 from statreg.priors import Penalty, as_prior
@@ -105,7 +107,10 @@ def _write_fit(fit: FittedModel, writer: Writer) -> dict[str, Any]:
         },
         "ranges": writer.value(fit.predictor.ranges),
         "held_out_noise": writer.value(_held_out_noise(fit)),
+        "extents": writer.value({name: astuple(e) for name, e in fit.predictor.extents.items()}),
     }
+    if logarithm_of(fit.design, fit.family):
+        document["smearing"] = writer.value(tuple(fit.predictor.smearing))
     if fit.uncertainty.satterthwaite is not None:
         document["satterthwaite"] = SATTERTHWAITE.write(fit.uncertainty.satterthwaite, writer)
     if inversion := fit.uncertainty.inversion:
@@ -147,6 +152,8 @@ def _read_fit(stored: dict[str, Any], reader: Reader) -> FittedModel:
         {n: WaldTest(**records.TEST.read(t, reader)) for n, t in stored["smooth_tests"].items()},
         values["ranges"],
         values["held_out_noise"],
+        Extents({name: Extent(*each) for name, each in values.get("extents", {}).items()}),
+        Smearing(*values["smearing"]) if "smearing" in values else None,
     )
     fit = FittedModel(
         _read_spec(stored["recipe"], design, reader),
