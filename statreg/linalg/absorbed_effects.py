@@ -14,7 +14,7 @@ from scipy import sparse as sp
 from statreg import limits
 from statreg.errors import InputError
 from statreg.linalg import Array, PerRow
-from statreg.linalg.absorption import Absorption, singular_root, tables
+from statreg.linalg.absorption import Absorption, Tiers, singular_root, tables
 from statreg.linalg.blocks import spans
 from statreg.linalg.connected import connected_sets
 from statreg.linalg.grouped import GroupedColumns
@@ -45,7 +45,7 @@ class LevelInverse(NamedTuple):
     @classmethod
     def of(cls, system: Absorption) -> LevelInverse:
         diagonal, slopes = system.largest.inverse[:, 0, 0], sp.csr_array(system.small_slopes)
-        return cls(system.order, system.sizes, diagonal, slopes, system.root)
+        return cls(system.tiers.order, system.tiers.sizes, diagonal, slopes, system.root)
 
     def of_contrasts(self, contrasts: Any) -> Array:
         """cᵀ(DᵀWD)⁻c for each row c of a sparse matrix, with the factors in formula order."""
@@ -95,16 +95,13 @@ class Dummies:
         return [Z.levels for Z in self.factors]
 
     @cached_property
-    def present(self) -> list[Array]:
-        """The mask of the levels of each factor that have rows."""
-        return [np.bincount(Z.codes, minlength=Z.levels) > 0 for Z in self.factors]
-
-    @cached_property
     def inverse(self) -> LevelInverse | None:
         """None where two factors are too large."""
         if sum(sorted(self.sizes)[:-1]) > limits.INVERTED_LEVELS:
             return None
-        return LevelInverse.of(Absorption(self.factors, self.weights, limits.INVERTED_LEVELS))
+        return LevelInverse.of(
+            Absorption(Tiers(self.factors, limits.INVERTED_LEVELS), self.weights)
+        )
 
     def orthonormal(self, given: Sequence[bool]) -> list[Array]:
         """Effects A for which DA is an orthonormal basis of what the `given` factors leave."""
@@ -117,7 +114,7 @@ class Dummies:
         if known:
             sums = [as_array(tables([Z], added, self.weights)) for Z in known]
             error = _ERROR * np.sqrt(totals)
-            slopes = Absorption(known, self.weights).solve(sums, error, error / 100).effects
+            slopes = Absorption(Tiers(known), self.weights).solve(sums, error, error / 100).effects
             gram -= sum(a.T @ b for a, b in zip(sums, slopes, strict=True))
         root = singular_root(gram, totals)
         own = iter(np.split(root, [*accumulate(Z.levels for Z in added)]))
@@ -159,14 +156,14 @@ class Dummies:
             fitted = sum(v[Z.codes] for Z, v in zip(factors, null, strict=True))
             error = np.array([_ERROR * np.linalg.norm(fitted)])
             sums = [Z.inner(np.asarray(fitted)) for Z in factors]
-            spanned = Absorption(factors, 1.0).solve(sums, error, error / 100).effects
+            spanned = Absorption(Tiers(factors), 1.0).solve(sums, error, error / 100).effects
             null = [v - part[:, 0] for v, part in zip(null, spanned, strict=True)]
         for j, k in combinations(range(len(factors)), 2):
             first, second = connected_sets(factors[j], factors[k])
             moves = random.permutation(second.max() + 1) + random.random()
             null[j] += moves[first]
             null[k] -= moves[second]
-        return [np.where(held, v, np.nan) for v, held in zip(null, self.present, strict=True)]
+        return [np.where(Z.blocks().ravel(), v, np.nan) for Z, v in zip(factors, null, strict=True)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,8 +176,6 @@ class AbsorbedEffects(LevelEffects):
     # The share of a column of X − ZΠ that may be error.
     rounding: float = 0.0
     converged: bool = True
-    # Whether the factors are so weakly connected that they were solved by a factorisation.
-    slow: bool = False
 
     unseen = np.nan
 
@@ -206,6 +201,22 @@ class AbsorbedEffects(LevelEffects):
                 "coefficients' errors need none, if they are classical, HC0, HC1 or clustered."
             )
         return self.dummies.inverse.quadratic(groups)
+
+    def variances_of_sums(self, sums: Sequence[Array]) -> Array:
+        """cᵀ(DᵀWD)⁻c for each column c of `sums`, which has an array for each factor.
+
+        It is NaN where a saved fit is too large to hold that. Each c must be orthogonal to `null`.
+        """
+        dummies = self.dummies
+        if not dummies.factors:
+            contrasts = sp.csr_array(np.concatenate(sums).T)
+            inverse = dummies.inverse
+            return inverse.of_contrasts(contrasts) if inverse else np.full(sums[0].shape[1], np.nan)
+        system = Absorption(Tiers(dummies.factors), dummies.weights)
+        pairs = zip(sums, system.totals, strict=True)
+        lengths = np.sqrt(sum((1 / totals[totals > 0]) @ c[totals > 0] ** 2 for c, totals in pairs))
+        solved = system.solve(sums, _ERROR**0.5 * lengths, _ERROR * lengths).effects
+        return np.einsum("ij,ij->j", np.concatenate(sums), np.concatenate(solved))
 
     def undetermined(self, groups: Sequence[GroupedColumns]) -> Array:
         pairs = zip(groups, self.dummies.null, strict=True)

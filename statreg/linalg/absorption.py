@@ -7,8 +7,9 @@ Schur complement, which for one factor is the Laplacian of a graph, and is solve
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -17,9 +18,12 @@ from scipy import sparse as sp
 from scipy.linalg import lapack
 
 from statreg.linalg import Array, PerRow, iterative, triangular
+from statreg.linalg.blocks import spans
+from statreg.linalg.connected import side_by_side
+from statreg.linalg.cross_table import CrossTable
 from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.matrix import as_array
-from statreg.linalg.schur import Elimination, cross_tables
+from statreg.linalg.schur import Elimination, block_diagonal, cross_tables
 
 # With no more levels than this besides the largest factor's, all are factorised densely.
 DIRECT_LEVELS = 500
@@ -27,12 +31,14 @@ DIRECT_LEVELS = 500
 _DENSE_CELLS = 4
 # The complement is formed if that takes at most this many products for each cell of the table.
 _CHEAP_PRODUCTS = 4
-# Steps before a factorisation is considered, and in all.
-_TRIAL_STEPS, _MOST_STEPS = 60, 20_000
+# Steps before a factorisation is considered; with one; and with none.
+_TRIAL_STEPS, _FACTORISED_STEPS, _MOST_STEPS = 60, 2_000, 20_000
 # The most cells of a complement, or of its factor.
 _MOST_CELLS = 100_000_000
 # Below this share of a level's weight, what the elimination leaves of it is rounding.
 _ELIMINATED = 1e-13
+# A product with the table is shared among threads in this many strips.
+_STRIPS = 2
 
 
 class Solved(NamedTuple):
@@ -42,44 +48,65 @@ class Solved(NamedTuple):
     converged: bool
 
 
+class Tiers:
+    """All about some factors that no weights change. `direct` levels may be in the small tier."""
+
+    def __init__(self, factors: Sequence[GroupedColumns], direct: int = DIRECT_LEVELS) -> None:
+        self.factors, self.sizes = factors, [Z.levels for Z in factors]
+        self.order = sorted(range(len(factors)), key=lambda k: -self.sizes[k])
+        self.first, *rest = (factors[k] for k in self.order)
+        self.small = _small(self.first, rest, direct)
+        self.middle = rest[: len(rest) - len(self.small)]
+        # Whether iterating has proved slower than a factorisation, and so is not tried again.
+        self.slow = False
+
+    @cached_property
+    def _patterns(self) -> list[CrossTable]:
+        return [CrossTable.of(self.first, Z) for Z in self.middle]
+
+    def cross(self, weights: PerRow) -> Any:
+        """The largest factor's table with the middle tier."""
+        parts = [pattern.filled(weights, len(self.first.codes)) for pattern in self._patterns]
+        if len(parts) > 1:
+            return sp.hstack(parts, format="csr")
+        return parts[0] if parts else sp.csr_array((self.first.levels, 0))
+
+
 class Absorption:
-    """DᵀWD, ready to solve with. Up to `direct` levels besides the largest factor's are dense.
+    """DᵀWD, ready to solve with."""
 
-    `slow` says that iterating was slow under other weights, so that it is not tried again.
-    """
-
-    def __init__(
-        self,
-        factors: Sequence[GroupedColumns],
-        weights: PerRow,
-        direct: int = DIRECT_LEVELS,
-        slow: bool = False,
-    ) -> None:
-        self.slow, self.sizes = slow, [Z.levels for Z in factors]
-        self.order = sorted(range(len(factors)), key=lambda k: -factors[k].levels)
-        first, *rest = (factors[k] for k in self.order)
-        small = _small(first, rest, direct)
-        middle = rest[: len(rest) - len(small)]
-        blocks, cross, self._middle = cross_tables([first, *middle], weights)
-        self.largest = Elimination.of(blocks, cross)
-
-        self.small_cross = tables([first], small, weights)
-        self.small_slopes = _scaled(self.small_cross, self.largest.inverse[:, 0, 0])
-        own = as_array(tables(small, small, weights))
-        # R and G, with RRᵀ a generalised inverse of the small block S₃₃, and G = S₂₃R.
-        self.root = singular_root(
-            own - as_array(self.small_cross.T @ self.small_slopes), own.diagonal()
+    def __init__(self, tiers: Tiers, weights: PerRow) -> None:
+        self.tiers, first, middle, small = tiers, tiers.first, tiers.middle, tiers.small
+        self._each = partial(side_by_side, len(first.codes))
+        cross, self.small_cross, between, blocks = self._each(
+            partial(tiers.cross, weights),
+            partial(tables, [first], small, weights),
+            partial(tables, middle, small, weights),
+            partial(first.blocks, weights),
         )
-        between = as_array(tables(middle, small, weights)) - as_array(cross.T @ self.small_slopes)
-        self._coupling = between @ self.root
+        self.largest = Elimination.of(blocks, cross)
+        self.small_slopes = _scaled(self.small_cross, self.largest.inverse[:, 0, 0])
+        through_middle, through_small, own, self._middle = self._each(
+            lambda: as_array(cross.T @ self.small_slopes),
+            lambda: as_array(self.small_cross.T @ self.small_slopes),
+            lambda: as_array(tables(small, small, weights)),
+            partial(_among, middle, weights),
+        )
+        # R and G, with RRᵀ a generalised inverse of the small tier's complement S₃₃, and G = S₂₃R.
+        self.root = singular_root(own - through_small, own.diagonal())
+        self._coupling = (as_array(between) - through_middle) @ self.root
+        # Each factor's total weight in each level.
+        totals = [blocks.ravel(), self._middle.diagonal(), own.diagonal()]
+        self.totals = self._by_factor(np.concatenate(totals))
 
-    @property
-    def is_direct(self) -> bool:
-        """Whether there is no middle tier, so that `rank` is exact."""
-        return not self._middle.shape[0]
+    def _by_factor(self, stacked: Array) -> list[Array]:
+        order, sizes = self.tiers.order, self.tiers.sizes
+        parts = np.split(stacked, [*accumulate(sizes[k] for k in order[:-1])])
+        return [parts[place] for place in np.argsort(order)]
 
     @property
     def rank(self) -> int:
+        """Of the largest factor and the small tier."""
         return self.largest.rank + self.root.shape[1]
 
     def solve(self, sums: Sequence[Array], tolerances: Array, floors: Array) -> Solved:
@@ -88,19 +115,20 @@ class Absorption:
         That is a weighted length, as is the floor, which is the rounding in the column's sums.
         """
         largest, count = self.largest, self._middle.shape[0]
-        own, *others = (sums[k] for k in self.order)
+        own, *others = (sums[k] for k in self.tiers.order)
         rest = np.concatenate([own[:0], *others])
         whitened = self.root.T @ (rest[count:] - self.small_slopes.T @ own)
         middle, converged = rest[:count], True
         if count:
-            middle = middle - largest.transposed @ largest.alone(own) - self._coupling @ whitened
+            passed = self._over_strips(
+                lambda strip, rows: strip.transposed @ strip.alone(own[rows])
+            )
+            middle = middle - sum(passed) - self._coupling @ whitened
             middle, converged = self._iterate(middle, tolerances, floors)
-            own = own - largest.cross @ middle
+            own = own - np.concatenate(self._over_strips(lambda strip, _: strip.cross @ middle))
         small = self.root @ (whitened - self._coupling.T @ middle)
         own = largest.alone(own - self.small_cross @ small)
-        cuts = [*accumulate(self.sizes[k] for k in self.order[1:-1])]
-        found = [own, *np.split(np.concatenate([middle, small]), cuts)]
-        return Solved([found[place] for place in np.argsort(self.order)], converged)
+        return Solved(self._by_factor(np.concatenate([own, middle, small])), converged)
 
     def _iterate(self, values: Array, tolerances: Array, floors: Array) -> tuple[Array, bool]:
         """Conjugate gradients, until they have cost as much as a factorisation would."""
@@ -120,22 +148,39 @@ class Absorption:
             solution[:, left] += step
             return bool(solved.all())
 
-        if not self.slow and attempt(self._jacobi, _TRIAL_STEPS):
+        if not self.tiers.slow and attempt(self._jacobi, _TRIAL_STEPS):
             return solution, True
         steps = self._steps_worth_a_factorisation(values.shape[1])
-        if not self.slow and steps > _TRIAL_STEPS and attempt(self._jacobi, steps):
+        if not self.tiers.slow and steps > _TRIAL_STEPS and attempt(self._jacobi, steps):
             return solution, True
-        self.slow = steps < _MOST_STEPS
-        if self.slow:
-            return solution, attempt(self._factorised, _TRIAL_STEPS + self.root.shape[1])
+        self.tiers.slow = steps < _MOST_STEPS
+        if self.tiers.slow:
+            return solution, attempt(self._factorised, _FACTORISED_STEPS)
         return solution, False
 
     def _times(self, values: Array) -> Array:
         if self._is_cheap_to_form:
             product = self._complement @ values
         else:
-            product = self.largest.complement_times(self._middle, values)
+            passed = self._over_strips(lambda s, _: s.transposed @ s.alone(s.cross @ values))
+            product = self._middle @ values - sum(passed)
         return product - self._coupling @ (self._coupling.T @ values)
+
+    def _over_strips(self, function: Callable[[Elimination, slice], Array]) -> list[Array]:
+        return self._each(*(partial(function, *strip) for strip in self._strips))
+
+    @cached_property
+    def _strips(self) -> list[tuple[Elimination, slice]]:
+        """The largest factor's levels in a few runs, for threads. They share the table's memory."""
+        whole, table, strips = self.largest, self.largest.cross, []
+        for rows in spans(whole.size, -(-whole.size // _STRIPS)):
+            starts = table.indptr[rows.start : rows.stop + 1]
+            cells = slice(starts[0], starts[-1])
+            strip = sp.csr_array((len(starts) - 1, table.shape[1]))
+            strip.data, strip.indices = table.data[cells], table.indices[cells]
+            strip.indptr = starts - starts[0]
+            strips.append((replace(whole, inverse=whole.inverse[rows], cross=strip), rows))
+        return strips
 
     @cached_property
     def _products(self) -> float:
@@ -167,7 +212,7 @@ class Absorption:
 
     def _steps_worth_a_factorisation(self, columns: int) -> int:
         """`_MOST_STEPS` if there is no room for one."""
-        if self.slow:
+        if self.tiers.slow:
             return 0
         if min(self._products, self._middle.shape[0] ** 2) > _MOST_CELLS:
             return _MOST_STEPS
@@ -201,6 +246,15 @@ def tables(rows: list[GroupedColumns], columns: list[GroupedColumns], weights: P
 
     parts = [[table(a, b) for b in columns] for a in rows]
     return parts[0][0] if len(rows) == len(columns) == 1 else np.block(parts)
+
+
+def _among(factors: list[GroupedColumns], weights: PerRow) -> Any:
+    """DᵀWD, as a sparse matrix."""
+    if not factors:
+        return sp.csr_array((0, 0))
+    blocks, cross, rest = cross_tables(factors, weights)
+    own = block_diagonal(blocks)
+    return sp.block_array([[own, cross], [cross.T, rest]], format="csr") if factors[1:] else own
 
 
 def _scaled(table: Any, by_row: Array) -> Any:

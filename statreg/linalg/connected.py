@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import combinations
+from operator import call
+from typing import Any
 
 import numpy as np
 from scipy import sparse as sp
@@ -10,9 +14,16 @@ from scipy import sparse as sp
 from statreg.linalg import Array
 from statreg.linalg.blocks import spread
 from statreg.linalg.grouped import GroupedColumns
+from statreg.linalg.threads import in_threads
 
 # This many rows for each level usually connect a graph that is well mixed.
 _ROWS_A_LEVEL = 8
+_THREADED_ROWS = 100_000
+
+
+def side_by_side(rows: int, *jobs: Callable[[], Any]) -> list[Any]:
+    """The results of some jobs on this many rows, in threads if those are worth starting."""
+    return [*(in_threads if rows > _THREADED_ROWS else map)(call, jobs)]
 
 
 def connected_sets(first: GroupedColumns, second: GroupedColumns) -> tuple[Array, Array]:
@@ -46,11 +57,16 @@ def rank_bound(factors: Sequence[GroupedColumns], present: Sequence[Array]) -> i
     masks the levels that have rows.
     """
     order = sorted(range(len(factors)), key=lambda k: -np.count_nonzero(present[k]))
-    rank = 0
-    for place, k in enumerate(order):
-        sets = (connected_sets(factors[j], factors[k])[1][present[k]] for j in order[:place])
-        rank += int(present[k].sum()) - max(map(len, map(np.unique, sets)), default=0)
-    return rank
+    pairs = [*combinations(order, 2)]
+
+    def count(j: int, k: int) -> int:
+        return len(np.unique(connected_sets(factors[j], factors[k])[1][present[k]]))
+
+    lost = dict.fromkeys(order, 0)
+    counts = side_by_side(len(factors[0].codes), *(partial(count, *pair) for pair in pairs))
+    for (_, k), sets in zip(pairs, counts, strict=True):
+        lost[k] = max(lost[k], sets)
+    return sum(int(present[k].sum()) - lost[k] for k in order)
 
 
 def uninformative(
@@ -61,8 +77,13 @@ def uninformative(
     A level has none if the likelihood of all its rows rises as η moves one way, the sign of their
     `recession`. Dropping rows makes more of both kinds, so this goes on until there are none.
     """
-    counts = [np.bincount(Z.codes, minlength=Z.levels) for Z in factors]
-    pulls = [np.zeros(1) if recession is None else Z.inner(recession)[:, 0] for Z in factors]
+
+    def sums(Z: GroupedColumns) -> tuple[Array, Array]:
+        pulls = np.zeros(1) if recession is None else Z.inner(recession)[:, 0]
+        return np.bincount(Z.codes, minlength=Z.levels), pulls
+
+    jobs = (partial(sums, Z) for Z in factors)
+    counts, pulls = zip(*side_by_side(len(factors[0].codes), *jobs), strict=True)
     found: tuple[list[Array], list[Array]] = [np.empty(0, np.intp)], [np.empty(0, np.intp)]
     index = _RowIndex(factors)
     while True:

@@ -16,7 +16,8 @@ Operator = Callable[[Array], Array]
 # On a singular system, steps past the limit of rounding diverge. They end at this rise in ‖r‖².
 _DIVERGED = 1e12
 # The share of each level's weight that is added to the diagonal, so that SuperLU meets no zero.
-_REGULARISATION = 1e-11
+# With less, rounding along the null space would swamp the residual.
+_REGULARISATION = 1e-7
 
 
 class Iterate(NamedTuple):

@@ -12,7 +12,7 @@ from statreg.errors import InputError
 from statreg.families import Family, Gaussian
 from statreg.linalg import SUM_ROUNDING, TINY, Array
 from statreg.linalg.absorbed_effects import AbsorbedEffects
-from statreg.linalg.absorption import Absorption
+from statreg.linalg.absorption import Absorption, Tiers
 from statreg.linalg.blocks import Block, Source, total
 from statreg.linalg.hessian import ExplicitHessian
 from statreg.linalg.level_effects import LevelEffects
@@ -33,6 +33,8 @@ _FORCING = 1e-2
 _ROUNDING = 1e-14
 # Below this gap, the step is looked at row by row. It has settled if no η moves by more than this.
 _NEAR, _SETTLED = 1e-4, 1e-4
+# The gap that the last step leaves is at most this, and about its square once steps are exact.
+_LAST_GAP = 1e-9
 # A row runs off if its η keeps moving by this much, while those that may not move by this share.
 _RUNNING, _STILL = 0.1, 1e-5
 
@@ -88,7 +90,8 @@ def solve_absorbed(rows: S, family: Family, penalty: Penalty) -> tuple[S, Soluti
         solution = solve(within, family, penalty)
         return within, replace(solution, converged=solution.converged and within.effects.converged)
     rows = rows.with_effects(None)
-    guess = partialled(rows.mapped(partial(_first_guess, family)))
+    tiers = Tiers(factors) if len(factors := rows.groups) > 1 else None
+    guess = partialled(rows.mapped(partial(_first_guess, family)), tiers)
     first: AbsorbedEffects = guess.effects
     aliasing, change = free_span(guess, penalty.free)
     kept, change = ~aliasing.aliased, change or Reparametrisation.none(rows.p)
@@ -96,14 +99,14 @@ def solve_absorbed(rows: S, family: Family, penalty: Penalty) -> tuple[S, Soluti
     start = _minimum(sums.hessian.matrix, sums.gradient, penalty.among(kept), coef[kept], 0.0)
 
     held = rows.with_effects(first).held()
-    newton = _Newton(change.rows(held).columns(kept), penalty.among(kept), first.slow)
+    newton = _Newton(change.rows(held).columns(kept), penalty.among(kept), tiers)
     point, found = newton.descend(family, _Point(start, tuple(0 * v for v in first.values)))
     coef[kept] = point.coef
     point = point._replace(coef=change.apply(coef))
 
     # Covariances need the columns partialled out under the information at the optimum.
     informed = held.mapped(partial(_informed, found.family, point))
-    last: AbsorbedEffects = partialled(informed, newton.slow).effects
+    last: AbsorbedEffects = partialled(informed, tiers).effects
     assert first.slopes is not None and last.slopes is not None
     parts = zip(first.values, point.values, last.slopes, strict=True)
     effects = replace(
@@ -166,9 +169,8 @@ def _expand(family: Family, before: Family, point: _Point, block: Block) -> _Exp
 class _Newton:
     """Newton's method in β and the effects together, on columns that are independent."""
 
-    def __init__(self, rows: Source, penalty: Penalty, slow: bool) -> None:
-        self.rows, self.penalty, self.slow = rows, penalty, slow
-        self._factors = rows.groups
+    def __init__(self, rows: Source, penalty: Penalty, tiers: Tiers | None) -> None:
+        self.rows, self.penalty, self.tiers = rows, penalty, tiers
 
     def descend(self, family: Family, point: _Point) -> tuple[_Point, Solution]:
         """The gap is the cosine between the scores and the span of the columns and dummies."""
@@ -184,9 +186,9 @@ class _Newton:
             step, decrement = self._step(here, point, size, max(_FORCING * gap**2, TOLERANCE))
             before, gap = gap, decrement**0.5 / size
             following = noise.following(family, here.statistics, damped=count > _UNDAMPED_STEPS)
-            left = max(gap * min(gap / before, 1.0), noise.change(family, following) / 100)
+            left = max(gap * min(gap / before, 1.0), noise.change(family, following))
             gap = max(gap, TOLERANCE)
-            if gap < _NEAR and self._has_settled(family, step) and left <= 10 * TOLERANCE:
+            if gap < _NEAR and self._has_settled(family, step) and left <= _LAST_GAP:
                 point = point.moved(step)
                 break
             there = self._line_search(family, following, here, point, step)
@@ -210,12 +212,11 @@ class _Newton:
         effects by u − Πδ. An error in Π only slows the steps, so it need not be small.
         """
         levels = here.levels
-        dummies = levels.dummies(self._factors)
-        system = Absorption(dummies.factors, dummies.weights, slow=self.slow)
+        dummies = levels.dummies(self.tiers.factors if self.tiers else ())
+        system = Absorption(self.tiers or Tiers(dummies.factors), dummies.weights)
         lengths = np.append(np.sqrt(levels.squares[:-1]), size)
         shares = np.append(np.full(self.rows.p, min(accuracy**0.5, _FORCING)), accuracy)
         solved = system.solve(levels.sums, shares * lengths, _ROUNDING * lengths).effects
-        self.slow = system.slow
         explained: Any = sum(a.T @ b for a, b in zip(levels.sums, solved, strict=True))
         gram = here.gram - (explained[:-1, :-1] + explained[:-1, :-1].T) / 2
         gradient = here.gradient - explained[:-1, -1]

@@ -10,8 +10,8 @@ import numpy as np
 
 from statreg.linalg import TINY, Array, PerRow
 from statreg.linalg.absorbed_effects import AbsorbedEffects, Dummies
-from statreg.linalg.absorption import Absorption
-from statreg.linalg.blocks import Block, Source, total
+from statreg.linalg.absorption import Absorption, Tiers
+from statreg.linalg.blocks import Block, Source
 from statreg.linalg.connected import rank_bound
 from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.hessian import check_squares
@@ -61,18 +61,19 @@ def _level_sums(block: Block) -> LevelSums:
         return LevelSums.of(block, weighted, np.array([*map(np.dot, columns, weighted)]), block.w)
 
 
-def partialled(rows: S, slow: bool = False) -> S:
+def partialled(rows: S, tiers: Tiers | None = None) -> S:
     """The rows with their absorbed factors regressed out of the columns and into the offset.
 
     Any linear estimator gives on them the coefficients and residuals that it would with dummies.
     Each round solves for what the last left in the actual rows (iterative refinement). A second is
-    needed only if columns are nearly spanned, by the factors or by each other.
+    needed only if columns are nearly spanned, by the factors or by each other. `tiers` are those of
+    the rows' factors, if they are at hand.
     """
     rows = rows.with_effects(None)
     found = rows.sum(_level_sums)
     check_squares(found.squares.sum())
     dummies = found.dummies(rows.groups)
-    system = Absorption(dummies.factors, dummies.weights, slow=slow)
+    system = Absorption(tiers or Tiers(dummies.factors), dummies.weights)
     effects = _no_effects(dummies, system, rows.p)
     lengths, (spreads, inside) = np.sqrt(found.squares), _spreads(found, system)
     noise = max(rows.rounding, _ROUNDING) * lengths
@@ -81,8 +82,8 @@ def partialled(rows: S, slow: bool = False) -> S:
     for _ in range(_MOST_ROUNDS):
         floors = _ROUNDING * np.sqrt(found.squares)
         steps, converged = system.solve(found.sums, aims, floors)
-        errors = floors if system.is_direct else np.maximum(aims, floors)
-        effects = replace(effects.plus(steps), converged=converged, slow=system.slow)
+        errors = np.maximum(aims, floors) if system.tiers.middle else floors
+        effects = replace(effects.plus(steps), converged=converged)
         within = rows.with_effects(effects)
         left, independence = _what_is_left(within, least)
         spanned = left <= least
@@ -95,7 +96,7 @@ def partialled(rows: S, slow: bool = False) -> S:
     if not spanned.any() and rounding < _HARMLESS * independence:
         return within
     largest = np.max(within.sum(lambda b: [np.abs(b.X.dense).max(axis=1, initial=TINY)]), axis=0)
-    typical = least[:-1] / np.sqrt(total(dummies.weights, len(dummies.factors[0].codes)))
+    typical = least[:-1] / np.sqrt(system.totals[0].sum())
     floors = spanned * np.maximum(2 * largest, typical)
     return rows.with_effects(replace(effects, floors=floors, rounding=float(rounding)))
 
@@ -103,8 +104,8 @@ def partialled(rows: S, slow: bool = False) -> S:
 def _no_effects(dummies: Dummies, system: Absorption, width: int) -> AbsorbedEffects:
     factors = dummies.factors
     # With two factors the graph gives the rank, which no weights can blur.
-    by_pivots = system.is_direct and len(factors) != 2
-    rank = system.rank if by_pivots else rank_bound(factors, dummies.present)
+    by_pivots = not system.tiers.middle and len(factors) != 2
+    rank = system.rank if by_pivots else rank_bound(factors, [each > 0 for each in system.totals])
     values = tuple(np.zeros((Z.levels, 1)) for Z in factors)
     slopes = tuple(np.zeros((width, Z.levels, 1)) for Z in factors)
     return AbsorbedEffects(values, slopes, rank, dummies, np.zeros(width))
@@ -112,8 +113,8 @@ def _no_effects(dummies: Dummies, system: Absorption, width: int) -> AbsorbedEff
 
 def _spreads(found: LevelSums, system: Absorption) -> Array:
     """Roughly each column's length about its mean, and about the largest factor's means."""
-    sums, inverse = found.sums[system.order[0]], system.largest.inverse[:, 0, 0]
-    weight = (1 / inverse[inverse > 0]).sum()
+    sums, inverse = found.sums[system.tiers.order[0]], system.largest.inverse[:, 0, 0]
+    weight = system.totals[0].sum()
     explained = np.array([sums.sum(axis=0) ** 2 / weight, inverse @ np.square(sums)])
     # Far from zero, the difference is rounding.
     return np.sqrt(np.maximum(found.squares * (1 - 1000 * _ROUNDING) - explained, 0.0))
