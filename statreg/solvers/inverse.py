@@ -1,7 +1,8 @@
 """(XᵀWX + P)⁻¹, in factored form. Leverage, edf, covariances and evidence all come from it.
 
-The columns that are cheap to eliminate go first: a large factor's, whose block is diagonal, or
-penalised ones that outnumber the rows. The rest are factorised densely, in formula order.
+The columns that are cheap to eliminate go first: a large factor's, whose block is diagonal; each
+group's own smooth; or penalised ones that outnumber the rows. The rest are factorised densely,
+in formula order.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from statreg import limits
 from statreg.linalg import Array, triangular
 from statreg.linalg.factored import Factored
 from statreg.linalg.hessian import ExplicitHessian, Hessian, ImplicitHessian
+from statreg.linalg.matrix import as_array
 
 # Woodbury's identity pays with fewer rows than this share of the penalised columns, and holds an
 # n×p array, which may have this many cells.
@@ -43,10 +45,11 @@ class Elimination(NamedTuple):
     slopes: Any
     remainder: Array
     diagonal: Array
-    # The easy block's inverse is diag(1 / pivots) − downdate downdateᵀ.
+    # The easy block's inverse is diag(1 / pivots) − downdate downdateᵀ, or else this sparse p×p.
     pivots: Any = None
     downdate: Any = None
     log_determinant: float = 0.0
+    block_inverse: Any = None
 
     @property
     def norms(self) -> Array:
@@ -109,6 +112,32 @@ def eliminate(
     return Elimination(easy, rest, slopes, remainder, diagonal, pivots, None, np.log(pivots).sum())
 
 
+def eliminate_blocks(
+    hessian: ExplicitHessian, l2: Array, blocks: Array, usable: Array
+) -> Elimination:
+    """Each row of `blocks` lists penalised columns that share no data row with another's."""
+    diagonal = hessian.diagonal + l2
+    easy, inverses, slopes = np.zeros(len(l2), bool), [], []
+    easy[blocks] = usable[blocks]
+    rest = usable & (diagonal > 0) & ~easy
+    remainder, log_determinant = hessian.part(rest, rest) + np.diag(l2[rest]), 0.0
+    for own in (columns[usable[columns]] for columns in blocks):
+        rows = as_array(hessian.matrix[own])
+        root = triangular.inverse(triangular.jittered_cholesky(rows[:, own] + np.diag(l2[own])))
+        whitened = root.T @ rows[:, rest]
+        remainder -= whitened.T @ whitened
+        log_determinant -= 2 * np.log(root.diagonal()).sum()
+        inverses.append(root @ root.T)
+        slopes.append(root @ whitened)
+    # The rest are judged against what the penalised columns leave, however little it is.
+    diagonal[rest] = remainder.diagonal()
+    spread = sp.eye_array(len(l2), format="csc")[:, np.flatnonzero(easy)]
+    inverse = sp.csr_array(spread @ sp.block_diag(inverses, "csr") @ spread.T)
+    return Elimination(
+        easy, rest, np.vstack(slopes), remainder, diagonal, None, None, log_determinant, inverse
+    )
+
+
 def _formed(hessian: ImplicitHessian, usable: Array) -> ExplicitHessian:
     """The usable columns' cross-products, in their places among all the columns."""
     matrix = hessian.among(usable).explicit().matrix
@@ -167,7 +196,9 @@ def assemble(left: Elimination, kept: Array, root: Array, spanned: Array | None)
     root /= norms[:, None]
     root = left.lifted(root)
     matrix = Factored(root, root)
-    if left.easy is not None:
+    if left.block_inverse is not None:
+        all_kept, matrix = all_kept | left.easy, Factored(root, root, left.block_inverse)
+    elif left.easy is not None:
         all_kept, base = all_kept | left.easy, np.zeros(len(all_norms))
         base[left.easy] = 1 / left.pivots
         matrix = Factored(root, root, sp.diags_array(base))

@@ -13,10 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
+from scipy import sparse as sp
 
 from statreg.linalg import SUM_ROUNDING, TINY, Array
 from statreg.linalg.hessian import CrossProducts
-from statreg.solvers.inverse import Inverse, invert
+from statreg.solvers.inverse import Inverse, eliminate_blocks, finish, invert
 
 _MOST_STEPS = 200
 _MOST_HALVINGS = 25
@@ -114,6 +115,8 @@ class Evidence:
     largest_factor: Array | None = None
     # Columns that are known to be aliased, which is slow to find out at every θ.
     skipped: Array | bool = False
+    # Each group's atoms of a smooth by group, which are eliminated a group at a time.
+    blocks: Array | None = None
 
     def at(self, theta: Array) -> Point:
         """Columns that the prior all but removes are left out."""
@@ -124,7 +127,10 @@ class Evidence:
         usable = np.ones(len(l2), bool)
         usable[model.columns] = information > model.negligible * precisions
         usable &= np.logical_not(self.skipped)
-        inverse = invert(sums.hessian, l2, self.largest_factor, usable)
+        if self.blocks is None:
+            inverse = invert(sums.hessian, l2, self.largest_factor, usable)
+        else:
+            inverse = finish(eliminate_blocks(sums.hessian, l2, self.blocks, usable))
         step, penalised = inverse.matrix.times(sums.gradient), inverse.kept & (l2 > 0)
         penalised_rss = max(sums.total - float(step @ sums.gradient), LEAST_RSS * sums.total)
         log_ratio = inverse.log_determinant - float(np.log(l2[penalised]).sum())
@@ -164,6 +170,9 @@ class Evidence:
             spread = np.zeros((len(point.l2), features.shape[1]))
             spread[columns] = moved * root[:, None]
             curvature = 0.5 * (moved.T @ moved - spread.T @ inverse.times(spread))
+            if self.blocks is not None:
+                squares = self._near_shrinkage(point, columns).power(2)
+                curvature = 2 * curvature - 0.5 * features.T @ (squares @ features)
         unfloored = model.features[kept]
         curvature -= (features.T * (slopes * (2 * share - 1))) @ unfloored
         if self.dispersion.low < point.dispersion < self.dispersion.high:
@@ -173,6 +182,21 @@ class Evidence:
         precision = model.sd**-2.0
         gradient = features.T @ slopes - precision * (point.theta - model.mean)
         return gradient, curvature + np.diag(precision)
+
+    def _near_shrinkage(self, point: Point, columns: Array) -> Any:
+        """S − I within each block, and among the other columns. The rest has tiny squares."""
+        assert self.blocks is not None
+        inverse, root = point.inverse.matrix, np.sqrt(point.l2[columns])
+        block_of = np.full(len(point.l2), -1)
+        block_of[self.blocks] = np.arange(len(self.blocks))[:, None]
+        order = np.argsort(block_of[columns], kind="stable")
+        parts = []
+        for some in np.split(order, np.flatnonzero(np.diff(block_of[columns][order])) + 1):
+            own = columns[some]
+            part = inverse.base[own].toarray()[:, own] + inverse.left[own] @ inverse.left[own].T
+            parts.append(part * np.outer(root[some], root[some]) - np.eye(len(some)))
+        back = np.argsort(order)
+        return sp.csr_array(sp.block_diag(parts, "csr"))[back][:, back]
 
     def separately(self, parts: list[VarianceModel], tolerance: float) -> Array:
         """A start for θ: each part's own maximum, with the others' coefficients held.

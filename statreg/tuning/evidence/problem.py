@@ -25,6 +25,8 @@ _LEAST_LEFT = 1e-7
 _REMOVED = 100.0
 # The least variance of the noise, as a share of the signal's, in a fit that could interpolate.
 _LEAST_NOISE = 1e-3
+# With fewer groups than this, one dense factorisation is faster than one for each.
+_LEAST_BLOCKS = 5
 
 
 class Maximum(NamedTuple):
@@ -140,9 +142,18 @@ class Problem:
         return _transformed(sums, self.coordinates) if self.smooths else sums
 
     def evidence(self, turned: CrossProducts, nobs: float, dispersion: Dispersion) -> Evidence:
-        return Evidence(
-            turned, nobs, self.model, self._fixed, dispersion, self._largest_factor, self._aliased
-        )
+        structure = self._largest_factor, self._aliased, self._blocks(turned)
+        return Evidence(turned, nobs, self.model, self._fixed, dispersion, *structure)
+
+    def _blocks(self, turned: CrossProducts) -> Array | None:
+        """The atoms of the widest smooth by group, if many groups each have rows of their own."""
+        atoms = max(self._atoms, key=np.size, default=None)
+        if atoms is None or len(atoms) < _LEAST_BLOCKS:
+            return None
+        sizes, member = abs(turned.hessian.matrix), np.zeros((self.coordinates.size, len(atoms)))
+        member[atoms, np.arange(len(atoms))[:, None]] = 1
+        shared = member.T @ (sizes @ member)
+        return None if np.triu(shared, 1).any() else atoms
 
     def settled(self, sums: CrossProducts, found: Maximum) -> Settled:
         """At a maximum, with each column's precision multiplied by its design effect."""
