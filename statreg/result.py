@@ -124,6 +124,8 @@ class Fit(FittedModel):
         return self.tidy().rename(columns=_TABLE_COLUMNS).join(narrow).rename_axis("Coefficient")
 
     def __maketables_stat__(self, key: str) -> Any:
+        if key == "r2_within" and not self.estimate.absorbs:
+            return None
         return getattr(self, _TABLE_STATISTICS[key]) if key in _TABLE_STATISTICS else None
 
     @property

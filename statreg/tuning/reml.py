@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
-from scipy import sparse as sp
 
 from statreg.linalg import SUM_ROUNDING, TINY, Array
 from statreg.linalg.hessian import CrossProducts
@@ -171,8 +170,7 @@ class Evidence:
             spread[columns] = moved * root[:, None]
             curvature = 0.5 * (moved.T @ moved - spread.T @ inverse.times(spread))
             if self.blocks is not None:
-                squares = self._near_shrinkage(point, columns).power(2)
-                curvature = 2 * curvature - 0.5 * features.T @ (squares @ features)
+                curvature = 2 * curvature - self._fisher(point, columns, features)
         unfloored = model.features[kept]
         curvature -= (features.T * (slopes * (2 * share - 1))) @ unfloored
         if self.dispersion.low < point.dispersion < self.dispersion.high:
@@ -183,20 +181,24 @@ class Evidence:
         gradient = features.T @ slopes - precision * (point.theta - model.mean)
         return gradient, curvature + np.diag(precision)
 
-    def _near_shrinkage(self, point: Point, columns: Array) -> Any:
-        """S − I within each block, and among the other columns. The rest has tiny squares."""
+    def _fisher(self, point: Point, columns: Array, features: Array) -> Array:
+        """½ Fᵀ(I − S)²F, without the squares between two `blocks`, which are tiny."""
         assert self.blocks is not None
         inverse, root = point.inverse.matrix, np.sqrt(point.l2[columns])
+        whitened = inverse.left[columns] * root[:, None]
         block_of = np.full(len(point.l2), -1)
         block_of[self.blocks] = np.arange(len(self.blocks))[:, None]
-        order = np.argsort(block_of[columns], kind="stable")
-        parts = []
-        for some in np.split(order, np.flatnonzero(np.diff(block_of[columns][order])) + 1):
-            own = columns[some]
-            part = inverse.base[own].toarray()[:, own] + inverse.left[own] @ inverse.left[own].T
-            parts.append(part * np.outer(root[some], root[some]) - np.eye(len(some)))
-        back = np.argsort(order)
-        return sp.csr_array(sp.block_diag(parts, "csr"))[back][:, back]
+        block_of = block_of[columns]
+        inside, outside = block_of >= 0, block_of < 0
+        between = np.square(whitened[outside] @ whitened[inside].T)
+        total = features[outside].T @ between @ features[inside]
+        total = total + total.T
+        for some in (block_of == block for block in np.unique(block_of)):
+            own = inverse.base[columns[some]].toarray()[:, columns[some]]
+            own *= np.outer(root[some], root[some])
+            own += whitened[some] @ whitened[some].T - np.eye(len(own))
+            total += features[some].T @ np.square(own) @ features[some]
+        return total / 2
 
     def separately(self, parts: list[VarianceModel], tolerance: float) -> Array:
         """A start for θ: each part's own maximum, with the others' coefficients held.

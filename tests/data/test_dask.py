@@ -304,7 +304,7 @@ def test_training_ranges_cover_every_partition(frame):
         ("y ~ centred(year)", {}, r"centred\(year\).*Dask"),
         ("hit ~ x + z", {"family": "binomial", "prior": "lasso"}, "cross-validating.*Dask"),
         ("y ~ x", {"weights": np.ones(600)}, "weights=.*Dask Series"),
-        ("y ~ x", {"family": "poisson"}, "needs counts"),
+        ("y ~ x", {"family": "poisson"}, "needs values from 0"),
         ("y ~ log(x - 4)", {}, "infinite or undefined"),
         ("y ~ z + g", {"missing": "raise"}, "'g' in 40 rows, 'z' in 11 rows"),
         ("y ~ X", {}, "no column 'X'"),
@@ -354,7 +354,7 @@ def test_worker_processes_fit_parquet_files(tmp_path):
             assert_same_fit(ours, theirs)
         assert_close(ours.resid.compute(), theirs.resid, 1e-9, atol=1e-9)
         assert_same_fit(ours.with_cov(sr.Cluster("year")), theirs.with_cov(sr.Cluster("year")))
-        with pytest.raises(sr.InputError, match="needs counts"):
+        with pytest.raises(sr.InputError, match="needs values from 0"):
             sr.fit("y ~ x", frame, family="poisson")
 
 
