@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from statreg import limits
 from statreg.design.source import ModelRows
 from statreg.design.variables import Variable
 from statreg.errors import InputError, TooFewRowsError, counted, listing
-from statreg.families import FAMILIES, Family, Quantile
+from statreg.families import FAMILIES, MM, Family, Quantile
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
-
-# Under separation, a coefficient is named if it grows at this share of the fastest one's rate.
-_LEAST_GROWTH = 1e-3
+from statreg.priors import Jeffreys, asks_for_jeffreys
+from statreg.tuning.groups import Group
 
 
 def check_family(family: Family, in_memory: bool) -> None:
@@ -59,6 +61,27 @@ def check_response(response: Variable, family: Family) -> None:
     )
 
 
+def check_priors(setting: Any, groups: list[Group], family: Family, is_grouped: bool) -> None:
+    if is_grouped and (isinstance(family, MM) or asks_for_jeffreys(setting)):
+        what = "MM" if isinstance(family, MM) else "Jeffreys' prior"
+        raise InputError(
+            f"{what} is not supported with absorbed factors or random effects. Write the factor "
+            "as an ordinary term: + C(g)."
+        )
+    if isinstance(setting, Mapping) and any(isinstance(g.prior, Jeffreys) for g in groups):
+        raise InputError("Jeffreys' prior covers the whole model. Write prior='jeffreys'.")
+    if asks_for_jeffreys(setting) and not family.can_separate:
+        raise InputError(
+            f"Jeffreys' prior is for successes and counts, which can separate, and not for "
+            f"{family.name} noise. Leave out prior=."
+        )
+    if isinstance(family, MM) and (shrunk := [g.name for g in groups if g.prior.lam != 0]):
+        raise InputError(
+            f"MM has no likelihood, so it takes no prior, as on {listing(shrunk)}. Use "
+            "family='huber' or 't'; or prior='flat', with bs() or poly() for a curve."
+        )
+
+
 def check_size(rows: ModelRows, flat: Array) -> None:
     """Refuse what no solver could hold. `flat` masks the columns with no prior."""
     if rows.p > rows.n and not any(variable.levels for variable in rows.design.variables):
@@ -95,16 +118,20 @@ def check_rank(nobs: int, flat: Array, aliased: Array) -> None:
 
 
 def solver_warnings(estimate: Estimate, names: list[str]) -> list[str]:
-    if (direction := estimate.separation_direction) is not None:
-        growth = np.abs(estimate.raw(direction)) * np.sqrt(estimate.totals.column_squares)
-        growth[~estimate.penalty.free] = 0.0
-        moving = [names[at] for at in np.flatnonzero(growth > _LEAST_GROWTH * growth.max())]
-        return [
-            "The data separate: some rows are predicted perfectly, so the estimates of "
-            f"{listing(moving)} grow without limit, and they and their standard errors mean "
-            "nothing. Use a prior, such as prior='ridge'."
-        ]
+    if estimate.separates:
+        cure = "Leave out prior=, or use 'jeffreys', for Firth's finite estimate."
+        if estimate.penalty.jeffreys is None or estimate.effects:
+            cure = "Give those terms a prior too."
+        return [f"{separation_text(estimate, names)}, with no standard error. {cure}"]
     if estimate.converged:
         return []
     gap = estimate.optimality_gap
     return [f"The solver did not converge: it stopped at an optimality gap of {gap:.1e}."]
+
+
+def separation_text(estimate: Estimate, names: list[str]) -> str:
+    infinite = [names[at] for at in np.flatnonzero(estimate.divergence)]
+    return (
+        "The data separate: some rows can be predicted perfectly, so maximum likelihood gives "
+        f"{listing(infinite)} an infinite estimate"
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
@@ -18,6 +19,8 @@ class Penalty(NamedTuple):
 
     l1: Array
     l2: Array
+    # Whether the free columns have Jeffreys' prior. None gives it to them if the rows separate.
+    jeffreys: bool | None = False
 
     @classmethod
     def none(cls, width: int) -> Penalty:
@@ -28,10 +31,10 @@ class Penalty(NamedTuple):
         return (self.l1 == 0) & (self.l2 == 0)
 
     def among(self, chosen: Array) -> Penalty:
-        return Penalty(self.l1[chosen], self.l2[chosen])
+        return Penalty(self.l1[chosen], self.l2[chosen], self.jeffreys)
 
     def times(self, factor: float) -> Penalty:
-        return Penalty(self.l1 * factor, self.l2 * factor)
+        return Penalty(self.l1 * factor, self.l2 * factor, self.jeffreys)
 
     def value(self, coef: Array) -> float:
         return float(self.l1 @ np.abs(coef) + 0.5 * (self.l2 * coef) @ coef)
@@ -43,7 +46,7 @@ class Penalty(NamedTuple):
 
     def log_density(self, coef: Array, loss_scale: float) -> float:
         """The log of the normalised prior ∝ exp(−penalty / loss_scale). Flat columns add 0."""
-        l1, l2 = self.among(~self.free).times(1 / loss_scale)
+        l1, l2, _ = self.among(~self.free).times(1 / loss_scale)
         with np.errstate(divide="ignore", invalid="ignore"):
             # ∫ exp(−l1 |β| − l2 β²/2) dβ, with and without the square.
             curved = np.sqrt(2 * np.pi / l2) * special.erfcx(l1 / np.sqrt(2 * l2))
@@ -89,6 +92,28 @@ class Flat(Prior):
     """No penalty: maximum likelihood."""
 
     name = "flat"
+    lam = l1_ratio = 0.0
+    standardize = False
+    by = None
+
+
+@dataclass(frozen=True)
+class Jeffreys(Prior):
+    """Jeffreys' prior, ∝ |XᵀWX|^½, for successes and counts: Firth's estimate, as in R's logistf.
+
+    It is finite even if the data separate, and such data get it by default. Intervals and
+    p-values come from the profile of the penalised likelihood.
+
+    Examples
+    --------
+    >>> import statreg as sr
+    >>> trial = {"treated": [0] * 20 + [1] * 20, "died": [1] * 8 + [0] * 32}
+    >>> fit = sr.fit("died ~ treated", trial, family="binomial", prior="jeffreys")
+    >>> fit.tidy().loc["treated", ["estimate", "lower", "upper", "p"]].round(4).tolist()
+    [-3.3279, -8.2221, -1.1045, 0.0011]
+    """
+
+    name = "jeffreys"
     lam = l1_ratio = 0.0
     standardize = False
     by = None
@@ -225,8 +250,22 @@ class TermPriors(dict[str, Prior]):
         return next(iter(self.values())).lam
 
 
-PRIORS = {"flat": Flat, "ridge": Ridge, "lasso": Lasso, "elasticnet": ElasticNet}
+PRIORS = {
+    "flat": Flat,
+    "jeffreys": Jeffreys,
+    "ridge": Ridge,
+    "lasso": Lasso,
+    "elasticnet": ElasticNet,
+}
 
 
 def as_prior(value: Any) -> Prior:
     return resolve("prior", value, Prior, PRIORS)
+
+
+def asks_for_jeffreys(setting: Any) -> bool | None:
+    """`Penalty.jeffreys` for a value of `prior=`. Only "flat" rules that prior out."""
+    if setting is None or isinstance(setting, Mapping):
+        return None
+    prior = as_prior(setting)
+    return isinstance(prior, Jeffreys) if isinstance(prior, Flat | Jeffreys) else None

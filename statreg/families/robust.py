@@ -98,7 +98,7 @@ class Huber(MEstimator):
         return w * self.inside
 
     def statistics(self, y: Array, eta: Array, w: PerRow) -> Any:
-        return [np.abs(y - eta) * w**0.5], _negligible(y, w)
+        return [np.abs(y - eta) * w**0.5], negligible_scale(y, w)
 
     def updated(self, statistics: Any) -> Self:
         sizes = np.concatenate(statistics[0])
@@ -152,7 +152,7 @@ class Huber(MEstimator):
         ]
 
 
-def _negligible(y: Array, w: PerRow) -> float:
+def negligible_scale(y: Array, w: PerRow) -> float:
     """A scale that is as good as zero for this response, times the number of rows."""
     some = y[:: len(y) // _SAMPLE + 1]
     values = np.unique(some)
@@ -245,7 +245,7 @@ class StudentT(MEstimator):
         return w * (self.df + 1) / (self.df + 3)
 
     def statistics(self, y: Array, eta: Array, w: PerRow) -> Any:
-        size = _negligible(y, w)
+        size = negligible_scale(y, w)
         if self.sigma is None or self.df is None:
             return np.array([len(y), size, np.abs((y - eta) * w**0.5).sum()])
         ratio = self._ratio(y, eta, w)

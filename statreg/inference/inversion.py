@@ -12,7 +12,7 @@ from statreg.errors import InputError, check_number, listing
 from statreg.linalg import Array
 
 # A saved fit has no rows to invert a test on, so it keeps the intervals that are in common use.
-SAVED_ALPHAS = (0.1, 0.05, 0.01)
+SAVED_ALPHAS = (0.2, 0.1, 0.05, 0.01)
 
 
 class Inversion(ABC):
@@ -41,16 +41,20 @@ class Inversion(ABC):
         return np.reshape([self.test(int(at)) for at in np.flatnonzero(self.covers)], (-1, 2))
 
     @cached_property
-    def _found(self) -> dict[float, Array]:
+    def _found(self) -> dict[tuple[int, float], tuple[float, float]]:
         return {}
+
+    def known_interval(self, column: int, alpha: float) -> tuple[float, float]:
+        """`interval`, remembered."""
+        if (column, alpha) not in self._found:
+            self._found[column, alpha] = self.interval(column, alpha)
+        return self._found[column, alpha]
 
     def intervals(self, alpha: float) -> Array:
         """`interval`, in a row for each coefficient that is covered."""
         check_number("alpha", alpha, 0, 1)
-        if alpha not in self._found:
-            ends = [self.interval(int(at), alpha) for at in np.flatnonzero(self.covers)]
-            self._found[alpha] = np.reshape(ends, (-1, 2))
-        return self._found[alpha]
+        ends = [self.known_interval(int(at), alpha) for at in np.flatnonzero(self.covers)]
+        return np.reshape(ends, (-1, 2))
 
     def for_saving(self) -> SavedInversion:
         ends = np.array([self.intervals(alpha) for alpha in SAVED_ALPHAS])
@@ -75,6 +79,7 @@ class SavedInversion(Inversion):
         if not same.size:
             raise InputError(
                 f"a saved fit holds its intervals by {self.label} for alpha = "
-                f"{listing(self.alphas.tolist())}, as others need the training rows. Fit it again."
+                f"{listing(self.alphas.tolist())}, as others need the training rows. Fit it again, "
+                "or use conf_int(alpha, method='wald')."
             )
         return tuple(self.ends[same[0], self.covers[:column].sum()])

@@ -79,7 +79,7 @@ class _Iterate:
     `room` from its score to the upper and the lower slope. At the optimum, parts × room = 0."""
 
     def __init__(self, programme: Programme, guess: Array | None) -> None:
-        X, y, w, tau, (l1, _), *_ = self.programme = programme
+        X, y, w, tau, (l1, *_), *_ = self.programme = programme
         self.count, self.bounded = len(y), np.flatnonzero(l1)
         self.target = np.append(y, np.zeros(len(self.bounded)))
         self.slopes = np.array(
@@ -97,7 +97,7 @@ class _Iterate:
         self._measure()
 
     def _least_squares(self) -> Array:
-        _, y, w, _, (l1, _), *_ = self.programme
+        _, y, w, _, (l1, *_), *_ = self.programme
         slight = 1e-3 * (l1 * self.norms)[self.bounded] / self.root_weight
         weights = np.append(w, slight) * w.sum() / (w @ np.abs(y))
         return self.factorised(weights)(self.inner(weights * self.target))

@@ -56,6 +56,14 @@ def solve(rows: Source, family: Quantile, penalty: Penalty, start: Array | None 
     return Solution(coef, fitted, penalty, converged=converged, gap=found.gap, scores=found.scores)
 
 
+def with_row(programme: Programme, x: Array, y: float, w: float, guess: Array) -> Optimum:
+    """The optimum with one more row, such as one that holds a coefficient or tilts the loss."""
+    longer = programme._replace(
+        X=programme.X.with_rows(x[None]), y=np.append(programme.y, y), w=np.append(programme.w, w)
+    )
+    return _by_rows(longer, guess, watch_last=True)
+
+
 def _too_large() -> InputError:
     return InputError(
         f"a quantile fit with more than {limits.FACTORISED:,} rows and as many columns in play is "
@@ -100,7 +108,7 @@ def _in_row_space(programme: Programme) -> Optimum:
     return found._replace(coef=coef)
 
 
-def _by_rows(programme: Programme, guess: Array | None) -> Optimum:
+def _by_rows(programme: Programme, guess: Array | None, watch_last: bool = False) -> Optimum:
     """Portnoy and Koenker's thinning: merge the rows whose sign is all but certain, and check."""
     count, width = programme.X.shape
     # Their sample size, (n √p)^⅔, which balances the sample's cost against the band's.
@@ -115,6 +123,7 @@ def _by_rows(programme: Programme, guess: Array | None) -> Optimum:
     residual = programme.y - programme.X.times(guess)
     margin = _margins(programme, sample, residual)
     unsure, band = np.zeros(count, bool), size * 3 // 2
+    unsure[-1] = watch_last
     while 2 * band < count:
         unsure |= margin <= np.partition(margin, band)[band]
         for _ in range(4):

@@ -10,6 +10,7 @@ from statreg.errors import InputError
 from statreg.families.base import LEAST_INFORMATION
 from statreg.families.robust import MAD_OF_GAUSSIAN, median
 from statreg.fitted import FittedModel
+from statreg.inference.bad_leverage import distances
 from statreg.inference.estimate import Estimate
 from statreg.inference.sandwich import why_no_inverse
 from statreg.linalg import Array
@@ -23,6 +24,7 @@ def influence(fit: FittedModel) -> pd.DataFrame:
     """R's `hatvalues`, `rstandard`, `rstudent`, `cooks.distance` and `dffits`, and ψ(r)/r.
 
     A row with a leverage of 1 is fitted exactly whatever its response, so its measures are NaN.
+    A robust fit also has each row's `robust_distance` from the bulk of the predictors.
     """
     rows, estimate = rows_in_memory(fit, "influence()"), fit.estimate
     family, dispersion = fit.family, estimate.dispersion
@@ -54,7 +56,8 @@ def influence(fit: FittedModel) -> pd.DataFrame:
                 fall = residual**2 + h * pearson**2 / one_minus_h
                 studentized = np.copysign(np.sqrt(fall / dispersion), residual)
     columns = [np.minimum(h, 1.0), standardized, studentized, cooks, dffits, weight]
-    return pd.DataFrame(np.array(columns).T, rows.index, _NAMES, copy=False)
+    table = pd.DataFrame(np.array(columns).T, rows.index, _NAMES, copy=False)
+    return table.assign(robust_distance=distances(rows)[0]) if family.is_robust else table
 
 
 def _row_measures(estimate: Estimate, block: Block) -> Array:

@@ -1,0 +1,135 @@
+"""Intervals and p-values from the profile likelihood, with or without Jeffreys' prior.
+
+The profile at a value is the best fit with one coefficient held there. The signed root of twice
+its fall in log-likelihood is nearer to normal than Wald's statistic, and an interval ends where
+that root reaches the critical value (Venzon and Moolgavkar 1988).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from statreg.families import Beta, Family, StudentT
+from statreg.inference import wald
+from statreg.inference.estimate import Estimate
+from statreg.inference.inversion import Inversion
+from statreg.linalg import Array
+from statreg.solvers.constrained import Objective, Point
+
+_MOST_STEPS = 60
+# From a root this near the critical value, one more step leaves about the square of the miss.
+_NEAR_ROOT = 1e-4
+# A held fit is exact enough once its decrement is this share of its distance from the fall that is
+# sought, or is this small; its noise parameters, once they move by this share.
+_SHARE_OF_MISS, _NO_GAIN, _SETTLED = 1e-3, 1e-12, 1e-6
+# Until a value is rejected, each step multiplies the distance from the estimate by at most this.
+_MOST_GROWTH = 3.0
+
+
+class _Held(NamedTuple):
+    """The best fit at one value: its fall in log-likelihood, and the slope of that in the value."""
+
+    point: Point
+    value: float
+    fall: float
+    slope: float
+
+
+@dataclass(eq=False)
+class Profile(Inversion):
+    """The profile of a fit's loss over its `dispersion`, with critical values on `df`.
+
+    As in R's `confint`, Pearson's dispersion and the negative binomial's θ stay at their estimates.
+    """
+
+    fitted: Estimate
+    covers: Array
+    dispersion: float
+    df: float = np.inf
+
+    label = "profile likelihood"
+
+    @cached_property
+    def _objective(self) -> Objective:
+        return Objective(self.fitted.rows, self.fitted.penalty, ~self.fitted.aliased)
+
+    @cached_property
+    def _mode(self) -> Point:
+        return self._objective.at(self._objective.columns.own(self.fitted.coef), self.fitted.family)
+
+    @staticmethod
+    def maximises_noise(family: Family) -> bool:
+        """Whether the noise parameters that a family learns are profiled out too."""
+        return isinstance(family, StudentT | Beta)
+
+    def test(self, column: int) -> tuple[float, float]:
+        held, estimate = self._objective.columns.combination(column), self.fitted.params[column]
+        found = self._held(self._mode, held, 0.0, None)
+        for _ in range(_MOST_STEPS):
+            if abs(found.value) <= _NEAR_ROOT**2 * (abs(estimate) + self._spread(held)):
+                statistic = np.copysign((2 * found.fall) ** 0.5, estimate)
+                return statistic, wald.p_value(statistic, self.df)
+            found = self._held(found.point, held, 0.0, None)
+        return np.nan, np.nan
+
+    def interval(self, column: int, alpha: float) -> tuple[float, float]:
+        held, critical = (
+            self._objective.columns.combination(column),
+            wald.critical_value(alpha, self.df),
+        )
+        estimate = self.fitted.params[column]
+        return estimate - self._reach(-held, critical), estimate + self._reach(held, critical)
+
+    def _spread(self, held: Array) -> float:
+        return float(self.dispersion * held @ self._mode.solve(held)) ** 0.5
+
+    def _reach(self, held: Array, critical: float) -> float:
+        """How far a combination rises before it is rejected: Newton's method, within a bracket."""
+        point, centre = self._mode, held @ self._mode.coef
+        inside, outside, distance = 0.0, np.inf, critical * self._spread(held)
+        for _ in range(_MOST_STEPS):
+            point, value, fall, slope = self._held(point, held, centre + distance, critical**2 / 2)
+            distance, root = value - centre, (2 * fall) ** 0.5
+            inside, outside = (distance, outside) if root < critical else (inside, distance)
+            distance += (critical - root) * root / slope if slope > 0 else np.inf
+            if abs(critical - root) < _NEAR_ROOT and slope > 0:
+                return distance
+            if np.isinf(outside):
+                distance = min(distance, _MOST_GROWTH * inside)
+            elif not inside < distance < outside:
+                distance = (inside + outside) / 2
+        # Either nothing is rejected, or the profile jumps between two local optima.
+        return outside
+
+    def _held(self, start: Point, held: Array, value: float, sought: float | None) -> _Held:
+        objective, scale = self._objective, self.dispersion
+
+        def fall_at(point: Point) -> float:
+            left = point.decrement * point.family.loss_scale / 2
+            return (point.value - left - self._mode.value) / scale
+
+        def is_enough(point: Point) -> bool:
+            miss = 0.0 if sought is None else min(abs(fall_at(point) - sought), 1.0)
+            return point.decrement < _SHARE_OF_MISS * miss + _NO_GAIN
+
+        point = objective.moved(start, held, value)
+        if point.family.learnt and self.maximises_noise(point.family):
+            point = objective.with_noise(point, held, _SETTLED)
+            fall, scale = self.fitted.totals.llf - self._llf(point), point.family.loss_scale
+        else:
+            point = objective.minimum(point, held, is_enough)
+            fall = fall_at(point)
+        # By the envelope theorem, the slope is the constraint's Lagrange multiplier.
+        way = point.solve(held)
+        slope = -(way @ point.gradient) / (way @ held) / scale
+        return _Held(point, float(held @ point.coef), max(fall, 0.0), slope)
+
+    def _llf(self, point: Point) -> float:
+        coef, family = point.coef, point.family
+        return self._objective.rows.sum(
+            lambda block: float(family.log_density(block.y, block.eta(coef), block.w).sum())
+        )

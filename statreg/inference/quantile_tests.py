@@ -1,0 +1,147 @@
+"""When a quantile's density cannot be estimated, and the tests and covariance that need none."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from statreg.inference import wald
+from statreg.inference.covariance import Uncertainty
+from statreg.inference.estimate import Estimate
+from statreg.inference.rank_scores import RankInversion
+from statreg.inference.sandwich import meat_of, rows_beyond, sandwich_product
+from statreg.linalg import TINY, Array, PerRow
+from statreg.linalg.blocks import Block, spread
+from statreg.linalg.factored import Factored
+from statreg.linalg.hessian import ExplicitHessian
+from statreg.solvers.rank import reliable_inverse
+
+# Hendricks and Koenker's test holds its level from about this many rows on the quantile's thinner
+# side for each coefficient; and this many among the rows that decide any one coefficient.
+_ENOUGH_BEYOND, _ENOUGH_FOR_ONE = 50, 15
+# The rows within this many standard deviations of the quantile's rank decide an interval. There
+# are ties if this share of them have one response, or lie on the fit.
+_DECIDING, _TIED = 2.0, 0.2
+# The level of Glejser's test for unequal spreads, and the least spread, as a share of the mean.
+_UNEQUAL, _LEAST_SPREAD = 0.05, 0.1
+# Programmes are solved for as many coefficients as take about ten seconds, in multiplications; and
+# the covariance is scaled by the intervals of this many.
+_MOST_WORK, _PROBES = 1e9, 6
+_ALPHA = 0.05
+_PAST = (
+    "No standard errors: not one row is expected beyond this quantile. Use more rows, or a tau "
+    "nearer 0.5."
+)
+
+
+def with_rank_inversion(fitted: Estimate, usual: Uncertainty) -> Uncertainty:
+    """The `usual` uncertainty of a quantile fit, with rank inversion where that fails."""
+    if fitted.is_map or fitted.inverse is None or fitted.is_exact or fitted.df_resid < 2:
+        return usual
+    block, tau = fitted.rows.whole(), fitted.family.target_quantile or 0.5
+    if fitted.nobs * min(tau, 1 - tau) < 1:
+        return Uncertainty(fitted.inverse.matrix.scaled(np.nan), usual.df, "none", (_PAST,))
+    residual = (block.y - fitted.eta(block)) * block.w
+    step, is_thin = _step_of_ties(fitted, block, residual), rows_beyond(fitted) < _ENOUGH_BEYOND
+    beyond = min(tau, 1 - tau) * _deciding_rows(fitted, block)
+    needed = fitted.active & (bool(step or is_thin) | (beyond < _ENOUGH_FOR_ONE))
+    if not needed.any():
+        return usual
+    densities = _densities(fitted, block, residual)
+    inversion = RankInversion(fitted, _affordable(fitted, needed), densities)
+    cause = "the response has ties" if step else "few rows lie beyond it"
+    note = (
+        f"The noise's density at this quantile cannot be estimated, as {cause}. So "
+        f"{_which(fitted, inversion.covers)} from inverting the rank-score test"
+    )
+    if not (step or is_thin):
+        return usual._replace(notes=(*usual.notes, f"{note}."), inversion=inversion)
+    matrix = _matched(fitted, block, inversion, step)
+    note += ", and the standard errors are scaled to match."
+    return Uncertainty(matrix, usual.df, "from rank inversion", (note,), inversion=inversion)
+
+
+def rank_inversion(fitted: Estimate) -> RankInversion:
+    """For every coefficient, whether or not it is needed."""
+    block = fitted.rows.whole()
+    residual = (block.y - fitted.eta(block)) * block.w
+    return RankInversion(fitted, fitted.active, _densities(fitted, block, residual))
+
+
+def _which(fitted: Estimate, covers: Array) -> str:
+    if covers.sum() == fitted.active.sum():
+        return "the p-values and intervals come"
+    return f"the p-values and intervals of {covers.sum():,} of the coefficients come"
+
+
+def _step_of_ties(fitted: Estimate, block: Block, residual: Array) -> float:
+    """The usual gap between the responses near the fit, if they are tied; else 0."""
+    tau, rank = fitted.family.target_quantile or 0.5, round(fitted.edf)
+    count = min(int(2 * _DECIDING * (fitted.nobs * tau * (1 - tau)) ** 0.5) + rank, fitted.nobs)
+    near = block.y[np.argpartition(np.abs(residual), count - 1)[:count]]
+    copies = np.unique(near, return_counts=True)[1].max()
+    if max(copies - 1, fitted.family.exact_rows - rank) <= max(_TIED * count, 1):
+        return 0.0
+    values = np.unique(block.y)
+    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
+    nearest_gaps = np.minimum(gaps[:-1], gaps[1:])[np.searchsorted(values, near)]
+    return float(np.median(nearest_gaps * np.mean(block.w))) if len(values) > 1 else 0.0
+
+
+def _deciding_rows(fitted: Estimate, block: Block) -> Array:
+    """For each column, about how many rows its coefficient rests on: (Σx²)² / Σx⁴."""
+    squares = block.X.scaled(block.w).squared()
+    second, fourth = squares.inner(np.ones(len(block.y))), squares.column_squares()
+    return second**2 / np.maximum(fourth, TINY)
+
+
+def _densities(fitted: Estimate, block: Block, residual: Array) -> PerRow:
+    """1, unless Glejser's test finds the rows' spreads unequal: then 1 over its fitted spreads."""
+    assert fitted.inverse is not None
+    sizes = np.abs(residual - np.median(residual))
+    sizes = np.minimum(sizes, np.quantile(sizes, 1 - _UNEQUAL))  # so that no outlier decides
+    X, count = block.X.scaled(block.w), fitted.edf - fitted.has_intercept
+    centred = sizes - sizes.mean()
+    moved = X.times(fitted.inverse.matrix.times(X.inner(centred))) * fitted.family.information(
+        sizes, sizes, 1.0
+    )
+    explained, left = moved @ moved, np.square(centred - moved).sum()
+    if not (count and left > 0):
+        return 1.0
+    df = fitted.df_resid
+    if wald.f_p_value(explained / count / (left / df), count, df) > _UNEQUAL:
+        return 1.0
+    return 1 / np.maximum(1 + moved / sizes.mean(), _LEAST_SPREAD)
+
+
+def _affordable(fitted: Estimate, needed: Array) -> Array:
+    """As many of the `needed` columns as there is time for, with a large factor's last."""
+    rows = fitted.rows
+    width = rows.dense_width
+    work = min(rows.n, 10 * rows.n ** (2 / 3) * width**0.5) * (width**2 + 500) + width**3 + 1e6
+    late = np.zeros(rows.p, bool) if rows.largest_factor is None else rows.largest_factor
+    order = np.flatnonzero(needed)[np.argsort(late[needed], kind="stable")]
+    return np.isin(np.arange(rows.p), order[: max(int(_MOST_WORK / work), _PROBES)])
+
+
+def _matched(fitted: Estimate, block: Block, inversion: RankInversion, step: float) -> Factored:
+    """The sandwich of the relative densities, scaled so that Wald's intervals are as long.
+
+    That serves joint tests, effects and predictions. Under ties an estimate moves in jumps, so the
+    scale is that of the longest side of any interval, plus half a jump.
+    """
+    rows, weights = fitted.rows, block.w**2 * inversion.densities * np.ones(len(block.y))
+    weighted = rows.mapped(lambda part: part._replace(w=weights[part.span]))
+    hessian = ExplicitHessian(block.X.gram(weights))
+    bread = reliable_inverse(weighted, hessian, fitted.penalty.l2, fitted.active).matrix
+    shape = sandwich_product(bread, meat_of(block.X.scaled(block.w), bread))
+    covered = np.flatnonzero(inversion.covers)
+    probes = covered[spread(len(covered), _PROBES)]
+    ends = np.array([inversion.known_interval(int(column), _ALPHA) for column in probes])
+    spreads = np.sqrt(fitted.raw_variances(shape)[probes, None])
+    reaches = np.abs(ends - fitted.params[probes, None]) / spreads
+    if not (reaches := reaches[np.isfinite(reaches)]).size:
+        return shape.scaled(np.nan)
+    reach = np.sqrt(np.mean(reaches**2))
+    if step:
+        reach = reaches.max() + step / 2 / np.sqrt(np.mean(block.w**2 * shape.quadratic(block.X)))
+    return shape.scaled((reach / wald.critical_value(_ALPHA, fitted.df_resid)) ** 2)

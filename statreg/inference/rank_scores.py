@@ -1,0 +1,147 @@
+"""A quantile's intervals by inverting the rank-score test (Koenker 1994), as `rq(se="rank")` does.
+
+With a coefficient held at its true value, the scores of the best fit are like coin tosses, whatever
+the noise's density. Their sum along that coefficient's column is the slope of the loss there. So an
+interval ends where that slope is critical, which is the optimum of a tilted programme.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize, special
+
+from statreg.inference import wald
+from statreg.inference.estimate import Estimate
+from statreg.inference.inversion import Inversion
+from statreg.linalg import TINY, Array, PerRow
+from statreg.linalg.hessian import ExplicitHessian
+from statreg.solvers import quantile
+from statreg.solvers.conditioned import Conditioned
+from statreg.solvers.interior import Programme
+from statreg.solvers.quadratic import Factorisation
+
+# An end is infinite if it moves the fit by this many times the range of the residuals.
+_FAR = 1e3
+# Ties make the slope jump at zero, so it is read this share of the way to the estimate: on the side
+# that is the kinder to the hypothesis. An estimate below the second share of `_FAR` is zero.
+_ASIDE, _ZERO = 1e-5, 1e-11
+# The saddlepoint is sought up to this tilt of the largest term, where its toss is all but certain.
+_MOST_TILT = 200.0
+
+
+class _Tosses(NamedTuple):
+    """The law of Σ z (b − τ), for independent b that are 1 with chance τ.
+
+    It is skewed if few rows decide it, and then the normal law has too thin a tail on one side.
+    The saddlepoint approximation (Daniels 1954) guards that side, at the whole of the test's level.
+    """
+
+    z: Array
+    tau: float
+
+    @property
+    def sd(self) -> float:
+        return float(self.tau * (1 - self.tau) * self.z @ self.z) ** 0.5
+
+    def _tilted(self, tilt: float) -> tuple[float, float]:
+        """The sum's mean under an exponential tilt, and the normal deviate of that mean."""
+        exponents = self.z * (tilt / np.abs(self.z).max())
+        odds = special.logit(self.tau) + exponents
+        chances = special.expit(odds)
+        divergence = chances @ exponents - (np.logaddexp(0, odds) + np.log1p(-self.tau)).sum()
+        return float(self.z @ (chances - self.tau)), max(2 * divergence, 0.0) ** 0.5
+
+    def _where(self, part: int, value: float) -> tuple[float, float]:
+        """`_tilted`, at the tilt that gives one of its parts this value; or at the last tilt."""
+        if (last := self._tilted(_MOST_TILT))[part] <= value:
+            return last
+        return self._tilted(
+            optimize.brentq(lambda tilt: self._tilted(tilt)[part] - value, 0, _MOST_TILT)
+        )
+
+    def p_value(self, total: float, df: float) -> float:
+        guard = special.ndtr(-self._where(0, total)[1]) if total > 0 else 0.0
+        return float(max(wald.p_value(total / self.sd, df), guard))
+
+    def critical(self, alpha: float, df: float) -> float:
+        """The least sum that is rejected."""
+        usual = wald.critical_value(alpha, df) * self.sd
+        if alpha >= 0.5:
+            return usual
+        total, deviate = self._where(1, -special.ndtri(alpha))
+        return max(usual, total) if special.ndtr(-deviate) < alpha * (1 + _ASIDE) else np.inf
+
+
+@dataclass(eq=False)
+class RankInversion(Inversion):
+    """`densities` are those of each row's noise at the quantile, at weight 1 and up to a factor."""
+
+    fitted: Estimate
+    covers: Array
+    densities: PerRow = 1.0
+
+    label = "rank inversion"
+
+    @cached_property
+    def _columns(self) -> Conditioned:
+        fitted = self.fitted
+        return Conditioned(fitted.rows, ~fitted.aliased, fitted.penalty.free)
+
+    @cached_property
+    def _programme(self) -> Programme:
+        """In the step from the estimate, so that its response is the residuals."""
+        fitted, rows = self.fitted, self._columns.rows
+        block = fitted.rows.whole()
+        X, w = self._columns.columns(block.X), np.broadcast_to(block.w, rows.n)
+        tau, penalty = fitted.family.target_quantile or 0.5, fitted.penalty.among(~fitted.aliased)
+        return Programme(
+            X, block.y - fitted.eta(block), w, tau, penalty, rows.largest_factor, False
+        )
+
+    @cached_property
+    def _bread(self) -> Factorisation:
+        X, _, w, _, penalty, largest_factor, _ = self._programme
+        hessian = ExplicitHessian(X.gram(w**2 * self.densities))
+        return Factorisation(hessian, penalty.l2, largest_factor)
+
+    def _along(self, combination: Array) -> tuple[Array, Array, float]:
+        """How the others follow a rise of 1 in cᵀβ; how each row moves; and a rise that is far."""
+        X, residual, w, *_ = self._programme
+        way = self._bread(combination)
+        way /= combination @ way
+        moves = w * X.times(way)
+        return way, moves, _FAR * np.ptp(w * residual) / np.sqrt(np.mean(moves**2))
+
+    def test(self, column: int) -> tuple[float, float]:
+        estimate, programme = self.fitted.params[column], self._programme
+        towards_zero = -np.sign(estimate or 1.0) * self._columns.combination(column)
+        way, moves, far = self._along(towards_zero)
+        if abs(estimate) <= _ZERO * far:
+            return 0.0, 1.0
+        # A row this heavy is fitted exactly, and so holds the coefficient.
+        tau, rise = programme.tau, abs(estimate) * (1 - _ASIDE)
+        weight = 2 * np.abs(moves).sum() / min(tau, 1 - tau)
+        scores = quantile.with_row(programme, towards_zero, rise, weight, way * rise).scores[:-1]
+        total, law = max(float(-moves @ (scores / programme.w)) / 2, 0.0), _Tosses(moves, tau)
+        return np.copysign(total / law.sd, estimate), law.p_value(total, self.fitted.df_resid)
+
+    def interval(self, column: int, alpha: float) -> tuple[float, float]:
+        estimate, combination = self.fitted.params[column], self._columns.combination(column)
+        below, above = (self._reach(side * combination, alpha) for side in (-1, 1))
+        # An end that ties put on zero must not exclude it by rounding.
+        ends = np.array([estimate - below, estimate + above])
+        return tuple(ends * (np.abs(ends) > _ZERO * self._along(combination)[2]))
+
+    def _reach(self, combination: Array, alpha: float) -> float:
+        """How far cᵀβ rises before it is rejected. A row far above the fit tilts the loss."""
+        programme, (way, moves, far) = self._programme, self._along(combination)
+        critical = _Tosses(moves, programme.tau).critical(alpha, self.fitted.df_resid)
+        if np.isinf(critical):
+            return np.inf
+        found = quantile.with_row(programme, combination, far, critical / programme.tau, 0 * way)
+        rise = max(float(combination @ found.coef), 0.0)
+        return rise if rise < far / 2 + TINY else np.inf

@@ -1,0 +1,221 @@
+"""The least of a smooth loss and its priors, with some coefficients held.
+
+With none held, this finds the mode under Jeffreys' prior. With some, it gives the profile
+likelihood and likelihood ratios, in which that prior must stay the whole model's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from statreg.errors import InputError
+from statreg.families import Family
+from statreg.linalg import SUM_ROUNDING, Array
+from statreg.linalg.blocks import Block, Source
+from statreg.linalg.hessian import ExplicitHessian
+from statreg.priors import Penalty
+from statreg.solvers import newton, noise
+from statreg.solvers.conditioned import Conditioned
+from statreg.solvers.jeffreys import PseudoData
+from statreg.solvers.quadratic import Factorisation, solve_ridge
+from statreg.solvers.rank import free_span
+from statreg.solvers.solution import Solution
+
+_MOST_STEPS, _MOST_CUTS, _MOST_ROUNDS = 200, 30, 50
+# Newton's decrement, in units of log-likelihood: at the mode, and the most that counts as near it.
+_AT_MODE, NEAR_MODE = 1e-17, 1e-7
+# Noise parameters have settled once a step moves them by less than this share.
+_SETTLED = 1e-8
+# The steps that BFGS remembers.
+_MEMORY = 8
+
+
+class Point(NamedTuple):
+    """The objective near `coef`. `gradient` points downhill, and `solve` applies H⁻¹."""
+
+    coef: Array
+    family: Family
+    value: float
+    gradient: Array
+    solve: Any
+    # Of the step that was still to take when a search stopped here, in units of log-likelihood.
+    decrement: float = np.inf
+
+    def holding(self, held: Array | None) -> Callable[[Array], Array]:
+        """H⁻¹ among the steps d with cᵀd = 0, for the combination c: H⁻¹ − H⁻¹ccᵀH⁻¹ / cᵀH⁻¹c."""
+        if held is None:
+            return self.solve
+        way = self.solve(held)
+        return lambda gradient: (step := self.solve(gradient)) - way * (held @ step) / (held @ way)
+
+
+class Objective:
+    """A loss and its priors, as a function of the `moving` columns' coefficients; the rest are 0.
+
+    Its own coefficients are for well-conditioned combinations of those columns. Jeffreys' prior is
+    that of all the `kept` columns.
+    """
+
+    def __init__(
+        self, rows: Source, penalty: Penalty, kept: Array, moving: Array | None = None
+    ) -> None:
+        self._rows, chosen = rows.held(), kept if moving is None else moving
+        self._under_jeffreys = kept & penalty.free if penalty.jeffreys else None
+        self.columns = Conditioned(self._rows, chosen, penalty.free)
+        self.rows, self.penalty = self.columns.rows, penalty.among(chosen)
+        self._careful = self.columns.is_changed or moving is not None
+
+    def pseudo_data(self, coef: Array, family: Family) -> PseudoData | None:
+        if (columns := self._under_jeffreys) is None:
+            return None
+        return PseudoData.at(
+            self._rows, family, self.columns.restored(coef), columns, self._careful
+        )
+
+    def at(self, coef: Array, family: Family) -> Point:
+        columns, penalty = self.columns, self.penalty
+
+        def sums(block: Block) -> tuple[float, Array, ExplicitHessian]:
+            own = block._replace(X=columns.columns(block.X))
+            eta = own.eta(coef)
+            with np.errstate(all="ignore"):
+                loss, score, curvature = family.newton_terms(block.y, eta, block.w)
+                if prior is not None:
+                    more_score, more_curvature = prior.derivatives(block, eta)
+                    score, curvature = score + more_score, curvature + more_curvature
+                return loss, own.X.inner(score), ExplicitHessian(own.X.gram(curvature))
+
+        with np.errstate(all="ignore"):
+            prior = self.pseudo_data(coef, family)
+        value, gradient, hessian = self._rows.sum(sums)
+        value += penalty.value(coef) - (family.loss_scale * prior.log_density if prior else 0.0)
+        if not np.isfinite(value + gradient.sum() + hessian.diagonal.sum()):
+            return Point(coef, family, np.inf, gradient, None)
+        solve = Factorisation(hessian, penalty.l2, self.rows.largest_factor)
+        return Point(coef, family, value, gradient - penalty.l2 * coef, solve)
+
+    def start(self, family: Family) -> Point:
+        """At the least-squares fit of the family's first guess, which is never far out."""
+        rows = self.rows
+        guess = newton.first_guess_squares(rows, family)
+        coef = solve_ridge(guess.hessian, self.penalty.l2, guess.gradient, 0.0, rows.largest_factor)
+        if not np.isfinite((point := self.at(coef, family)).value):
+            raise InputError("Jeffreys' prior vanishes at the starting point. Use prior='ridge'.")
+        return point
+
+    def minimum(
+        self,
+        here: Point,
+        held: Array | None = None,
+        is_enough: Callable[[Point], bool] = lambda point: point.decrement < _AT_MODE,
+    ) -> Point:
+        """Newton steps from `here`, along which the combination `held` does not change.
+
+        The pseudo-data's curvature overstates that of Jeffreys' prior, so BFGS corrects it.
+        """
+        history: list[tuple[Array, Array]] = []
+        for _ in range(_MOST_STEPS):
+            step = _bfgs_step(here.gradient, here.holding(held), history)
+            here = here._replace(
+                decrement=abs(float(step @ here.gradient)) / here.family.loss_scale
+            )
+            if is_enough(here) or (there := self._line_search(here, step)) is None:
+                break
+            step, change = there.coef - here.coef, here.gradient - there.gradient
+            if self.penalty.jeffreys:
+                history = [*history[1 - _MEMORY :], (step, change)] if step @ change > 0 else []
+            here = there
+        return here
+
+    def with_noise(
+        self, here: Point, held: Array | None = None, settled: float = _SETTLED
+    ) -> Point:
+        """`minimum`, in turn with steps of the noise parameters that the family learns."""
+        for _ in range(_MOST_ROUNDS):
+            here, family = self.minimum(here, held), here.family
+            if family.learnt:
+                family = family.updated(noise.statistics(self.rows, family, here.coef))
+            if noise.change(here.family, family) < settled:
+                return here
+            here = self.at(here.coef, family)
+        return self.minimum(here, held)
+
+    def moved(self, here: Point, held: Array, value: float) -> Point:
+        """Towards the least at which `held` has this value; part of the way if that overflows."""
+        way = here.solve(held)
+        step = way * (value - held @ here.coef) / (held @ way)
+        step += here.holding(held)(here.gradient)
+        for _ in range(_MOST_CUTS):
+            if np.isfinite((there := self.at(here.coef + step, here.family)).value):
+                return there
+            step = step / 2
+        return here
+
+    def _line_search(self, here: Point, step: Array) -> Point | None:
+        for _ in range(_MOST_CUTS):
+            there = self.at(here.coef + step, here.family)
+            if there.value <= here.value + SUM_ROUNDING * abs(here.value):
+                return there
+            if here.decrement < NEAR_MODE:
+                break  # the gain is lost in rounding
+            step = step / 4
+        return None
+
+
+def _bfgs_step(
+    gradient: Array, solve: Callable[[Array], Array], history: list[tuple[Array, Array]]
+) -> Array:
+    """Limited-memory BFGS (Nocedal 1980), from earlier steps and their changes of gradient."""
+    if not history:
+        return solve(gradient)
+    step, change = history[-1]
+    share = step @ gradient / (step @ change)
+    inner = _bfgs_step(gradient - share * change, solve, history[:-1])
+    return inner + step * (share - change @ inner / (step @ change))
+
+
+def under_jeffreys(rows: Source, plain: Solution) -> Solution:
+    """The mode under Jeffreys' prior if the penalty asks for it, from the fit that lacks it."""
+    penalty, kept = plain.penalty, ~plain.aliasing.aliased
+    is_needed = penalty.jeffreys is None and plain.separation_direction is not None
+    if not (penalty.jeffreys or is_needed) or not (penalty.free & kept).any():
+        return plain
+    if penalty.l1.any() or rows.wide:
+        return plain  # these have solvers of their own, and the fit warns that the data separate
+    penalty = penalty._replace(jeffreys=True)
+    objective = Objective(rows, penalty, kept)
+    mode = objective.with_noise(objective.start(plain.family))
+    family = mode.family
+    if family.noise:
+        family = family.finished(noise.statistics(objective.rows, family, mode.coef))
+    prior = objective.pseudo_data(mode.coef, family)
+    assert prior is not None
+    return replace(
+        plain,
+        coef=objective.columns.restored(mode.coef),
+        family=family,
+        penalty=penalty,
+        converged=mode.decrement < NEAR_MODE,
+        gap=(mode.decrement / rows.n) ** 0.5,
+        pseudo_data=prior,
+        log_jeffreys=prior.log_density,
+    )
+
+
+def penalised_rise(rows: Source, whole: Solution, columns: Array) -> tuple[int, float]:
+    """The rank of some columns, and twice the rise in the objective when only they are used.
+
+    That is the penalised likelihood ratio of Heinze and Schemper (2002).
+    """
+    family, kept, moving = whole.family, ~whole.aliasing.aliased, columns.copy()
+    full = Objective(rows, whole.penalty, kept)
+    mode = full.at(full.columns.own(whole.coef), family)
+    if not columns.any():
+        return 0, 2 * (full.at(0 * mode.coef, family).value - mode.value)
+    moving[columns] = ~free_span(rows.columns(columns), whole.penalty.free[columns])[0].aliased
+    some = Objective(rows, whole.penalty, kept, moving)
+    return int(moving.sum()), 2 * (some.minimum(some.start(family)).value - mode.value)
