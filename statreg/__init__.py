@@ -17,6 +17,7 @@ from statreg.bases import Basis
 from statreg.design.weights import Frequency, Sampling
 from statreg.errors import InputError, StatregError, StatregWarning
 from statreg.families import (
+    MM,
     Beta,
     Binomial,
     Family,
@@ -33,7 +34,7 @@ from statreg.families import (
 from statreg.inference.cluster import Cluster
 from statreg.inference.serial import HAC
 from statreg.model import fit
-from statreg.priors import ElasticNet, Flat, Lasso, Ridge
+from statreg.priors import ElasticNet, Flat, Jeffreys, Lasso, Ridge
 from statreg.result import Fit, load
 from statreg.selection.compare import compare
 from statreg.selection.cross_validation import cross_validate
@@ -45,8 +46,9 @@ from statreg.version import __version__ as __version__
 __all__ = [
     "fit", "Fit", "load", "datasets",
     "Family", "Gaussian", "Laplace", "Quantile", "Huber", "StudentT", "Binomial", "Poisson",
-    "NegativeBinomial", "Gamma", "Tweedie", "Beta",
-    "Flat", "Ridge", "Lasso", "ElasticNet", "Basis", "Cluster", "HAC", "Frequency", "Sampling",
+    "NegativeBinomial", "Gamma", "Tweedie", "Beta", "MM",
+    "Flat", "Jeffreys", "Ridge", "Lasso", "ElasticNet",
+    "Basis", "Cluster", "HAC", "Frequency", "Sampling",
     "cross_validate", "select", "compare", "learning_curve", "anova", "effects", "table", "plot",
     "means", "contrasts", "estimate", "invert",
     "StatregError", "InputError", "StatregWarning",

@@ -21,12 +21,13 @@ from statreg.formula.text import backticked
 from statreg.inference import hypotheses, wald
 from statreg.inference.covariance import Covariance, Uncertainty, unless_unseen
 from statreg.inference.default_covariance import as_covariance, uncertainty_under
+from statreg.inference.default_tests import requested
 from statreg.inference.estimate import Estimate
 from statreg.inference.hypotheses import smooth_test
 from statreg.inference.scales import Smearing, ratio_of
 from statreg.linalg import Array
 from statreg.linalg.factored import Factored
-from statreg.priors import Flat, Prior, TermPriors
+from statreg.priors import Flat, Jeffreys, Prior, TermPriors
 from statreg.spec import FitSpec, with_clusters
 from statreg.tuning.dependence import Dependence
 from statreg.tuning.groups import Group
@@ -65,8 +66,14 @@ class FittedModel:
     saved: SavedResults | None = None
 
     def __repr__(self) -> str:
-        kind = "MAP" if self.estimate.is_map else "MLE"
-        return f"<Fit {self.formula!r}: {self.family.describe()}, {kind}, {self.nobs:,} rows>"
+        return f"<Fit {self.formula!r}: {self.family.describe()}, {self.kind}, {self.nobs:,} rows>"
+
+    @property
+    def kind(self) -> str:
+        """The kind of estimate: "MLE", "MAP", "Firth", or "robust" for a loss with no density."""
+        if self.estimate.is_map or self.estimate.penalty.jeffreys:
+            return "MAP" if self.estimate.is_map else "Firth"
+        return "robust" if self.family.measure == "none" else "MLE"
 
     # The model
 
@@ -84,7 +91,7 @@ class FittedModel:
     def prior(self) -> Prior | TermPriors:
         """The prior, with `lam` filled in; a dict by term, unless one prior covers all terms."""
         if not self.groups:
-            return Flat()
+            return Jeffreys() if self.estimate.penalty.jeffreys else Flat()
         if self.spec.prior is None or isinstance(self.spec.prior, dict):
             return TermPriors({group.name: group.prior for group in self.groups})
         return self.groups[0].prior
@@ -170,9 +177,23 @@ class FittedModel:
         """Two-sided p-values. They are NaN in a smooth, and throughout under any other prior."""
         return self._labelled(self._tests()[:, 3])
 
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Confidence or credible intervals: as in statsmodels, column 0 is the lower end."""
-        return pd.DataFrame(self._columns(alpha)[:, 4:], self._names.view())
+    def conf_int(self, alpha: float = 0.05, *, method: str | None = None) -> pd.DataFrame:
+        """Confidence or credible intervals: as in statsmodels, column 0 is the lower end.
+
+        Parameters
+        ----------
+        method
+            By default, the summary's. `"profile"` inverts the likelihood-ratio test, as R's
+            `confint` does; `"rank"` a quantile's rank-score test; `"wald"` is `params ± t bse`.
+        """
+        check_choice("method", method, [None, "wald", "profile", "rank"])
+        ends = wald.columns(self.estimate.params, self._bse, self._df, alpha, False)[:, 4:]
+        inversion = self.uncertainty.inversion
+        if method is not None:
+            inversion = requested(method, self.estimate, self.uncertainty, self.cov.is_robust)
+        if inversion:
+            ends[inversion.covers] = inversion.intervals(alpha)
+        return pd.DataFrame(ends, self._names.view())
 
     def _tests(self, alpha: float = 0.05) -> Array:
         """The columns of `tidy`, but with Wald's intervals throughout, which cost nothing."""
@@ -227,7 +248,7 @@ class FittedModel:
         matrix = matrix or Factored(np.zeros((width, 1)), np.zeros((width, 1)), scale=np.nan)
         array = matrix.unshifted(self.estimate.shift).to_array()
         array = (array + array.T) / 2
-        undefined = self.estimate.aliased
+        undefined = ~np.isfinite(self.estimate.params)
         if self.uncertainty.unseen is not None:
             undefined = np.isnan(self._variances(matrix))
         array[undefined] = array[:, undefined] = np.nan
@@ -339,7 +360,11 @@ class FittedModel:
         estimate, loss_scale = self.estimate, self.family.loss_scale
         if not loss_scale:
             return np.inf
-        return self.llf + estimate.penalty.log_density(estimate.coef, loss_scale)
+        return (
+            self.llf
+            + estimate.log_jeffreys
+            + estimate.penalty.log_density(estimate.coef, loss_scale)
+        )
 
     @property
     def log_evidence(self) -> float:

@@ -12,6 +12,10 @@ FACTORISED = 5_000
 INVERTED_LEVELS = 2_000
 # Rows that frequency weights stand for, in a job that needs each of them.
 REPEATED_ROWS = 20_000_000
+# Columns of an MM fit, which solves a least-squares problem for each of 500 subsets of rows.
+MM_COLUMNS = 300
+# Columns in which robust distances are measured.
+DISTANCE_COLUMNS = 100
 POLY_DEGREE = 100
 BASIS_COLUMNS = 5_000
 # Smooths, counting each group of a crossed one.

@@ -24,7 +24,9 @@ from statreg.inference.aliasing import factors_first
 from statreg.inference.default_covariance import as_covariance
 from statreg.inference.estimate import Estimate
 from statreg.linalg.threads import blas_threads_for
+from statreg.priors import asks_for_jeffreys
 from statreg.result import Fit
+from statreg.solvers.constrained import under_jeffreys
 from statreg.spec import FitSpec, with_clusters, with_weights
 from statreg.tuning import tune
 from statreg.tuning.absorbed import tune_absorbed
@@ -130,6 +132,8 @@ def fit_spec(spec: FitSpec, table: Dataset, required: Sequence[str] = ()) -> Fit
     if absorbs := bool(rows.design.absorbed_terms):
         rows, row_counts = informative(rows, row_counts, family.recession)
     groups = assign(rows.design, spec.prior)
+    is_grouped = absorbs or bool(rows.design.random)
+    checks.check_priors(spec.prior, groups, family, is_grouped)
     rows = coded_for(groups, rows)
     flat = flat_columns(groups, rows.design)
     rows = rows if flat.all() or absorbs else rows.under_prior()
@@ -141,7 +145,10 @@ def fit_spec(spec: FitSpec, table: Dataset, required: Sequence[str] = ()) -> Fit
             tuned, row_counts = tune_absorbed(rows, row_counts, family, groups)
         else:
             tuned = tune(rows, family, groups, spec.cov)
-    rows, solution, groups, paths, warnings = tuned
+        rows, solution, groups, paths, warnings = tuned
+        if not is_grouped:
+            penalty = solution.penalty._replace(jeffreys=asks_for_jeffreys(spec.prior))
+            solution = under_jeffreys(rows, replace(solution, penalty=penalty))
 
     design = rows.design
     checks.check_rank(rows.n, solution.penalty.free, solution.aliasing.aliased)

@@ -21,10 +21,11 @@ from statreg.design.rows import Rows
 from statreg.design.source import Ranges
 from statreg.design.variables import Variable
 from statreg.errors import InputError, check_choice, check_number, counted, listing, warn
-from statreg.families import Family
+from statreg.families import MM, Family, Quantile
 from statreg.inference import wald
 from statreg.inference.covariance import Uncertainty, unless_unseen
 from statreg.inference.estimate import Estimate
+from statreg.inference.residual_bounds import residual_bounds
 from statreg.inference.scales import SCALES, OriginalScale, ResponseScale, Scale, Smearing, logged
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, at
@@ -94,6 +95,9 @@ class Predictor:
     def needs_held_out_noise(self, uncertainty: Uncertainty) -> bool:
         """With no posterior; or where a robust scale rests on residuals that are mostly fitted."""
         estimate, family = self.estimate, self.estimate.family
+        if isinstance(family, Quantile | MM) and estimate.df_resid:
+            # These losses say nothing of the noise's shape. An early file keeps its law's bounds.
+            return estimate.has_rows or self.saved_noise is not None
         overfitted = family.is_robust and estimate.is_map and 2 * estimate.edf > estimate.nobs
         return family.is_location and (uncertainty.matrix is None or overfitted)
 
@@ -267,7 +271,7 @@ def _bounds(
     alpha: float,
     block: Block,
 ) -> Array:
-    eta, matrix, shares = block.eta(coef), uncertainty.matrix, (alpha / 2, 1 - alpha / 2)
+    eta, matrix = block.eta(coef), uncertainty.matrix
     se = np.zeros(len(eta)) if matrix is None else wald.standard_errors(matrix.quadratic(block.X))
     # A new response's bounds are mostly noise, so they can do with an `se` that is too small.
     known = se
@@ -285,9 +289,8 @@ def _bounds(
     if noise is None:
         ends = noise_bounds(family, uncertainty, eta, se, df, block.w, alpha)
     else:
-        # With rank (n + 1)p, a new residual falls below the quantile with chance p.
-        quantiles = np.quantile(noise, shares, method="weibull")
-        ends = eta + np.multiply.outer(quantiles, np.ones(len(eta))) * family.noise_factor(block.w)
+        margin = wald.critical_value(alpha, df) * se
+        ends = eta + residual_bounds(noise, alpha, family.noise_factor(block.w), margin)
     columns[:, 2:] = scale.of_responses(ends).T
     return columns
 

@@ -9,13 +9,14 @@ from statreg.families.base import Family
 from statreg.families.beta import Beta
 from statreg.families.counts import Binomial, Poisson
 from statreg.families.location import Gaussian, LogLinkGaussian
+from statreg.families.mm import MM
 from statreg.families.negative_binomial import NegativeBinomial
 from statreg.families.quantile import Laplace, Quantile
 from statreg.families.robust import Huber, StudentT
 from statreg.settings import resolve
 
 __all__ = [
-    "Family", "Gaussian", "LogLinkGaussian", "Laplace", "Quantile", "Huber", "StudentT",
+    "Family", "Gaussian", "LogLinkGaussian", "Laplace", "Quantile", "Huber", "StudentT", "MM",
     "Binomial", "Poisson", "NegativeBinomial", "Gamma", "Tweedie", "Beta",
 ]  # fmt: skip
 
@@ -24,6 +25,7 @@ FAMILIES: dict[str, Callable[[], Family]] = {
     "laplace": Laplace,
     "huber": Huber,
     "t": StudentT,
+    "mm": MM,
     "binomial": Binomial,
     "probit": partial(Binomial, "probit"),
     "poisson": Poisson,

@@ -128,7 +128,6 @@ class Tweedie(_Amounts):
     phi: Any = None
 
     link = Log()
-    can_diverge = True
     measure = "mixed"
 
     def __post_init__(self) -> None:

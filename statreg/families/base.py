@@ -148,8 +148,6 @@ class Family(NoiseEstimation):
     # The choice of solver: least squares; else Newton's method; or, at a kink, a linear programme.
     is_quadratic = False
     is_smooth = True
-    # The likelihood may have no maximum, as when logistic data separate.
-    can_diverge = False
     # y = η + noise, and a weight is a precision.
     is_location = False
     # An M-estimator that resists outliers: it has no hat matrix, and no likelihood-ratio test.
@@ -160,7 +158,7 @@ class Family(NoiseEstimation):
     # The link that `mean` inverts, if it is a known one.
     link: Link | None = None
     # What `log_density` gives: a "density", a "probability", or a "mixed" one with a mass at zero.
-    # Likelihoods can be compared only within one of these.
+    # Likelihoods can be compared only within one of these. A loss with no density has "none".
     measure = "unknown"
 
     @property
@@ -206,6 +204,10 @@ class Family(NoiseEstimation):
     def has_likelihood(self, y: Array, w: PerRow) -> bool:
         """Whether the law can give these responses. If not, the loss is a quasi-likelihood."""
         return True
+
+    @property
+    def can_separate(self) -> bool:
+        return self.recession(np.empty(0)) is not None
 
     def loss(self, y: Array, eta: Array, w: PerRow) -> Array:
         """w ρ(y, η): `loss_scale` times the negative log-density, less any constant."""

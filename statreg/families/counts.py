@@ -27,7 +27,6 @@ _FIRST_BRACKET, _MOST_STEPS = 1e-6, 64
 class Counts(GLM):
     """A discrete law with no dispersion of its own, which the data may exceed."""
 
-    can_diverge = True
     measure = "probability"
 
     def recession(self, y: Array) -> Array | None:

@@ -12,6 +12,7 @@ from statreg.errors import InputError, counted, listing
 from statreg.families.base import unbiasing
 from statreg.inference.estimate import Estimate
 from statreg.inference.inversion import Inversion
+from statreg.inference.mm_covariance import of_mm
 from statreg.inference.sandwich import (
     TOO_EXTREME,
     Meat,
@@ -165,6 +166,8 @@ class Classical(Covariance):
             return Uncertainty(None, df, "none", (note,))
         if fitted.inverse is None:
             return Uncertainty(None, df, "none", (f"No posterior SDs: {why_no_inverse(fitted)}",))
+        if (matrix := of_mm(fitted)) is not None:
+            return Uncertainty(matrix, df, "MM sandwich")
         if fitted.is_map or fitted.family.is_smooth:
             label = "posterior" if fitted.is_map else "classical"
             return Uncertainty(fitted.scaled_inverse(), df, label)

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from statreg.errors import InputError, check_choice
+from statreg.families import MM
 from statreg.inference.covariance import HC, Classical, Covariance, Uncertainty
+from statreg.inference.default_tests import with_own_tests
 from statreg.inference.dispersion import Quasi, overdispersion, quasi_likelihood
 from statreg.inference.estimate import Estimate
 from statreg.inference.sandwich import why_no_sandwich
@@ -25,12 +27,16 @@ class Default(Covariance):
     can_fail = False
 
     def applied(self, fitted: Estimate) -> tuple[Covariance, Uncertainty]:
-        if not fitted.has_likelihood and why_no_sandwich(fitted) is None:
+        if (
+            not (fitted.has_likelihood or isinstance(fitted.family, MM))
+            and why_no_sandwich(fitted) is None
+        ):
             found = HC(1).estimate(fitted)
             return HC(1), found._replace(notes=(_NO_LAW, *found.notes))
         if (test := overdispersion(fitted)) is None:
-            return Classical().applied(fitted)
-        found = quasi_likelihood(fitted, test)
+            found = with_own_tests(fitted, Classical().estimate(fitted))
+            return self if found.inversion else Classical(), found
+        found = with_own_tests(fitted, quasi_likelihood(fitted, test))
         what = "predictions" if found.matrix is None else "errors, tests and predictions"
         reason = (
             f"The response varies {test.dispersion:.3g} times as much as {fitted.family.name} "

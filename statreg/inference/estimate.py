@@ -10,8 +10,10 @@ import numpy as np
 from statreg.design.rows import Rows
 from statreg.design.source import ModelRows
 from statreg.errors import InputError
+from statreg.families import MM
 from statreg.families.base import Family, Goodness
 from statreg.inference import residuals, shapes
+from statreg.inference.bad_leverage import bad_leverage
 from statreg.linalg import Array, PerRow
 from statreg.linalg.absorbed_effects import AbsorbedEffects
 from statreg.linalg.blocks import Block, Source
@@ -23,7 +25,9 @@ from statreg.linalg.matrix import Matrix
 from statreg.priors import Penalty
 from statreg.solvers import Solution, solve
 from statreg.solvers.absorbed import deviance_of_a_constant, solve_absorbed
+from statreg.solvers.constrained import penalised_rise
 from statreg.solvers.inverse import Inverse, can_invert
+from statreg.solvers.jeffreys import PseudoData
 from statreg.solvers.quadratic import conjugate_gradients
 from statreg.solvers.rank import Aliasing, reliable_inverse
 
@@ -35,6 +39,8 @@ _MOST_FACTORISED = 1500
 _EXACT_FIT = 1e-12
 # A difference of two sums of squares below this share of them is rounding.
 _CANCELLED = 1e-14
+# A share of a separating direction that is below this is rounding.
+_NO_GROWTH = 1e-8
 
 
 class Estimate:
@@ -68,7 +74,11 @@ class Estimate:
         self.optimality_gap: float = solution.gap
         # The direction in which the likelihood rises for ever, if the data separate.
         self.separation_direction: Array | None = solution.separation_direction
-        self.separates = self.separation_direction is not None
+        # Whether the estimate is infinite as a result, with no prior of Jeffreys' to hold it.
+        self.separates = self.separation_direction is not None and not self.penalty.jeffreys
+        self.pseudo_data: PseudoData | None = solution.pseudo_data
+        self.log_jeffreys: float = solution.log_jeffreys
+        self.initial_residuals: Array | None = solution.initial_residuals
         self.has_l1 = bool(self.penalty.l1.any())
         self.is_map = self.has_l1 or bool(self.penalty.l2.any())
 
@@ -97,7 +107,16 @@ class Estimate:
         return Estimate.of(rows, family or self.family, self.penalty, start)
 
     def submodel(self, columns: Array, family: Family | None = None) -> tuple[int, float]:
-        """The rank and deviance of a fit, at this penalty, to the columns that a mask chooses."""
+        """The rank and deviance of a fit, at this penalty, to the columns that a mask chooses.
+
+        Under Jeffreys' prior, the deviance rises by the penalised likelihood ratio.
+        """
+        if not self.penalty.jeffreys:
+            return self._refitted_on(columns, family)
+        rank, rise = penalised_rise(self.rows, self._solution, columns)
+        return rank, self.deviance + rise
+
+    def _refitted_on(self, columns: Array, family: Family | None) -> tuple[int, float]:
         rows: Source = self.rows
         coef, rank, noise = np.zeros(rows.p), 0, self.family
         if self.absorbs:
@@ -106,7 +125,8 @@ class Estimate:
             coef, rank = found.coef, int((~found.aliasing.aliased).sum() + self.levels_df)
         elif columns.any():
             rows = rows.columns(columns)
-            found = solve(rows, family or noise, self.penalty.among(columns))
+            penalty = self.penalty.among(columns)._replace(jeffreys=False)
+            found = solve(rows, family or noise, penalty)
             coef, rank = found.coef, int((~found.aliasing.aliased).sum())
         return rank, rows.sum(lambda b: float(noise.deviance(b.y, b.eta(coef), b.w).sum()))
 
@@ -132,6 +152,8 @@ class Estimate:
     @cached_property
     def within_deviance(self) -> float:
         """The deviance of the absorbed factors and offset alone; with none, `null_deviance`."""
+        if self.penalty.jeffreys:  # so that its excess is the penalised likelihood ratio
+            return self.submodel((np.arange(len(self.coef)) == 0) & self.has_intercept)[1]
         if not self.absorbs:
             return self.null_deviance
         if self.family.is_quadratic:
@@ -184,7 +206,9 @@ class Estimate:
 
     def information(self, block: Block) -> PerRow:
         """Each row's W in XᵀWX."""
-        return self.family.information(block.y, self.eta(block), block.w)
+        eta = self.eta(block)
+        own = self.family.information(block.y, eta, block.w)
+        return own + self.pseudo_data.derivatives(block, eta)[1] if self.pseudo_data else own
 
     def leverage(self, block: Block) -> Array:
         """The diagonal of the hat matrix: h = W xᵀ(XᵀWX + P)⁻¹x."""
@@ -215,7 +239,7 @@ class Estimate:
             undo_shift = -self.shift[None]
             undo_shift[0, 0] = 1.0
             variances[0] = matrix.between(undo_shift)[0, 0]
-        variances[self.aliased] = np.nan
+        variances[~np.isfinite(self.params)] = np.nan
         return variances
 
     @cached_property
@@ -223,8 +247,18 @@ class Estimate:
         params = self.raw(self.coef)
         if self._solution.intercept is not None:
             params[0] = self._solution.intercept[0]
+        if self.separates:
+            params = np.where(self.divergence, np.copysign(np.inf, self.divergence), params)
         params[self.aliased] = np.nan
         return params
+
+    @cached_property
+    def divergence(self) -> Array:
+        """For each coefficient, ±1 if separation sends it to ±∞ under a flat prior; else 0."""
+        if self.separation_direction is None:
+            return np.zeros(len(self.coef))
+        growth = self.raw(self.separation_direction) * np.sqrt(self.totals.column_squares)
+        return np.sign(growth) * (np.abs(growth) > _NO_GROWTH * np.abs(growth).max())
 
     @property
     def active(self) -> Array:
@@ -333,6 +367,8 @@ class Estimate:
     @cached_property
     def has_likelihood(self) -> bool:
         """False for a quasi-likelihood: of a weighted sample, or of counts that are not whole."""
+        if self.family.measure == "none":
+            return False
         if not self.has_rows:
             return not np.isnan(self.totals.llf)
         if self.rows.is_sampled or self.family.measure != "probability":
@@ -387,7 +423,7 @@ class Estimate:
             return deviance_of_a_constant(self.rows, self.family.fixed())
         if not self.family.is_quadratic:
             intercept = (np.arange(len(self.coef)) == 0) & self.has_intercept
-            return self.submodel(intercept, self.family.fixed())[1]
+            return self._refitted_on(intercept, self.family.fixed())[1]
         hessian, gradient, total = self.rows.cross_products
         explained = gradient[0] ** 2 / hessian.diagonal[0] if self.has_intercept else 0.0
         return float(total - explained) if total - explained > _CANCELLED * total else 0.0
@@ -440,12 +476,16 @@ class Estimate:
         """The labels of the rows so far out in X that a robust loss does not protect from them."""
         if not self.family.is_robust or self.is_map or not self.rows.in_memory:
             return []
+        if isinstance(self.family, MM):
+            return []
         typical = self.edf / self.nobs
         # Huber's 0.2, but at least twice the mean, and lower where many rows put 0.2 out of reach.
         threshold = min(max(2 * typical, 0.2), 15 * typical)
         leverage = self.local_rows.each(self.leverage)
         far = np.flatnonzero(leverage > threshold)
-        return [str(label) for label in self.rows.index[far[np.argsort(-leverage[far])]]]
+        masked = () if self.effects else bad_leverage(self.local_rows, self._solution)
+        places = [*far[np.argsort(-leverage[far])], *masked]
+        return [str(label) for label in self.rows.index[list(dict.fromkeys(places))]]
 
     @cached_property
     def _shape_sensitivity(self) -> Array | None:

@@ -213,7 +213,7 @@ def smooth_test(
         choices.append(fitted.widened(inverse.matrix.scaled(fitted.dispersion * design_effect)))
     statistic = min(chi_squared(tested, V.mapped(lambda side: rows @ side)) for V in choices)
     squares = np.square(fitted.coef[columns]) @ fitted.totals.column_squares[columns]
-    if fitted.family.can_diverge and squares > _EXTREME_ETA**2 * fitted.totals.weight:
+    if fitted.family.can_separate and squares > _EXTREME_ETA**2 * fitted.totals.weight:
         # Near separation Wald's statistic falls towards zero, and the likelihood ratio does not.
         fall = fitted.submodel(~columns)[1] - fitted.deviance
         statistic = max(statistic, fall / (fitted.dispersion * design_effect))

@@ -43,6 +43,8 @@ def scores(solution: Solution, block: Block, eta: Array | None = None) -> Array:
     eta = block.eta(solution.coef) if eta is None else eta
     family = solution.family
     score = family.derivatives(block.y, eta, block.w)[0]
+    if solution.pseudo_data is not None:
+        return score + solution.pseudo_data.derivatives(block, eta)[0]
     if solution.scores is None or not isinstance(family, Quantile):
         return score
     near = _KINK_WIDTH * family.smoothing / block.w + _ROUNDING * np.abs(block.y)

@@ -108,6 +108,10 @@ def sandwich(fitted: Estimate, bread: Factored, meat: Meat, factor: float = 1.0)
     meat = meat.times(factor)
     if fitted.is_map:
         meat = add(meat, meat_of_diagonal(fitted.dispersion * fitted.penalty.l2, bread))
+    if prior := fitted.pseudo_data:
+        # Rows that separate have no residuals, so their noise is seen only in the pseudo-data.
+        coef = fitted.coef
+        meat = add(meat, fitted.rows.sum(lambda b: meat_of(prior.spread(b, b.eta(coef)), bread)))
     return fitted.widened(sandwich_product(bread, meat))
 
 

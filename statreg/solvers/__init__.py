@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from statreg.families import Family, Gaussian, Quantile
+from statreg.families import MM, Family, Gaussian, Quantile
 from statreg.linalg import Array
 from statreg.linalg.blocks import Source
 from statreg.priors import Penalty
-from statreg.solvers import least_squares, newton, quantile
+from statreg.solvers import least_squares, mm, newton, quantile
+from statreg.solvers.constrained import under_jeffreys
 from statreg.solvers.rank import Reparametrisation, free_span
 from statreg.solvers.solution import Solution
 
@@ -19,6 +20,10 @@ __all__ = ["Solution", "solve"]
 
 def solve(rows: Source, family: Family, penalty: Penalty, start: Array | None = None) -> Solution:
     """Minimise the family's loss plus the penalty. `start` is a nearby solution's `coef`."""
+    return under_jeffreys(rows, _penalised(rows, family, penalty, start))
+
+
+def _penalised(rows: Source, family: Family, penalty: Penalty, start: Array | None) -> Solution:
     if isinstance(family, Gaussian) and not rows.wide and not penalty.l1.any():
         return least_squares.directly(rows, family, penalty)
     aliasing, change = free_span(rows, penalty.free)
@@ -45,4 +50,6 @@ def _iterated(rows: Source, family: Family, penalty: Penalty, start: Array | Non
         return least_squares.iteratively(rows, family, penalty, start)
     if isinstance(family, Quantile):
         return quantile.solve(rows, family, penalty, start)
+    if isinstance(family, MM):
+        return mm.solve(rows, family, penalty)
     return newton.solve(rows, family, penalty, start)

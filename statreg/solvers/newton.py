@@ -13,7 +13,7 @@ from statreg.linalg import EPSILON, SUM_ROUNDING, TINY, Array
 from statreg.linalg.blocks import Block, Source, total
 from statreg.linalg.hessian import CrossProducts, hessian_of
 from statreg.priors import Penalty
-from statreg.solvers import noise
+from statreg.solvers import noise, separation
 from statreg.solvers.quadratic import minimise
 from statreg.solvers.solution import ACCEPTABLE_GAP, TOLERANCE, Solution
 
@@ -30,8 +30,8 @@ _GUESS_GAP, _SAMPLE_GAP = 1e-4, 1e-3
 _SHARES_OF_A_START = 0.5, 0.1, 0.0
 # A caller who accepts a wider gap than this wants speed, and not the last digits.
 _ROUGH_GAP = 1e-6
-# The data separate if a step gains less than this, and has lost this share of its first curvature.
-_NO_GAIN, _NO_CURVATURE = 1e-7, 1e-8
+# Separation is looked for once a step gains less than this, and still leaves this share of the gap.
+_NO_GAIN, _SLOW = 1e-7, 0.3
 
 
 class NewtonState(NamedTuple):
@@ -44,12 +44,12 @@ class NewtonState(NamedTuple):
     hessian: Any
     score_squares: float
     curvature: float
+    # At least 1 over the least of the rows' curvatures.
+    flatness: float
     statistics: Any
     coef: Any = None
     # How many passes ago the Hessian was computed.
     age: int = 0
-    # The Hessian where the search began, if that was elsewhere.
-    first: Any = None
 
     def size(self, count: int) -> float:
         """The scores' length, in the units of a step's length under the Hessian."""
@@ -77,6 +77,7 @@ def expand(
                 hessian_of(block.X, curvature, wide) if fresh else None,
                 float(score @ score),
                 total(curvature, len(y)),
+                1 / float(np.min(curvature, initial=np.inf) + TINY),
                 family.statistics(y, eta, w) if family.learnt else None,
             )
 
@@ -205,7 +206,7 @@ def descend(
     The gap is the step's length under the Hessian over the scores' length: the cosine between
     the scores and the columns' span, which has no unit.
     """
-    rough, gap = tolerance > _ROUGH_GAP, np.inf
+    rough, gap, may_separate = tolerance > _ROUGH_GAP, np.inf, family.can_separate
     costly = rows.n * rows.p > _COSTLY_CELLS and not rows.wide
     for count in range(_MOST_STEPS):
         size = here.size(rows.n)
@@ -224,22 +225,38 @@ def descend(
         step = target - here.coef
         # Newton's decrement, dᵀ(H + P)d: twice the gain that the step promises.
         decrement = max(float(step @ (here.gradient - slope + penalty.l2 * step)), 0.0)
-        if family.can_diverge and _separates(here, step, decrement, penalty):
-            return Solution(here.coef, family, penalty, separation_direction=step), here
         before, gap = gap, decrement**0.5 / size
         rate = min(gap / before, 1.0) if 0 < before < np.inf else 1.0
         following = noise.following(family, here.statistics, damped=count > _UNDAMPED_STEPS)
         # This step leaves about `rate` of itself undone, unless the noise is moving too.
         left = gap if family.learnt or rows.wide else gap * rate
         left = max(left, noise.change(family, following) / 100)
-        if left <= enough and accuracy <= enough:
-            return Solution(target, family, penalty, gap=left), here
+        if is_done := left <= enough and accuracy <= enough:
+            break
+        if may_separate and count and decrement < _NO_GAIN and rate > _SLOW:
+            if found := _if_separated(rows, family, penalty, here, step, decrement):
+                return found, here
+            may_separate = False
         keep = costly and _keeps_hessian(here.age, gap, rate, count, rough)
         there = _line_search(rows, family, following, penalty, here, target, keep)
         if there is None:
             break
         here, family = there, following
-    return Solution(here.coef, family, penalty, converged=left < ACCEPTABLE_GAP, gap=left), here
+    may_separate = family.can_separate and not rough
+    if may_separate and (found := _if_separated(rows, family, penalty, here, step, decrement)):
+        return found, here
+    coef, converged = (target, True) if is_done else (here.coef, left < ACCEPTABLE_GAP)
+    return Solution(coef, family, penalty, converged=converged, gap=left), here
+
+
+def _if_separated(
+    rows: Source, family: Family, penalty: Penalty, here: NewtonState, step: Array, decrement: float
+) -> Solution | None:
+    """The point that has been reached, if the likelihood rises from it for ever."""
+    if separation.is_ruled_out(decrement + here.rounding() ** 2, 1 / here.flatness):
+        return None
+    way = separation.direction(rows, family, penalty.free, here.coef, step)
+    return None if way is None else Solution(here.coef, family, penalty, separation_direction=way)
 
 
 def _keeps_hessian(age: int, gap: float, rate: float, count: int, rough: bool) -> bool:
@@ -267,18 +284,6 @@ def _line_search(
     for _ in range(_MOST_HALVINGS):
         there = expand(rows, following, trial, family, here.hessian if keep_hessian else None)
         if there.comparable_loss + penalty.value(trial) <= limit:
-            first = (here.first or here.hessian) if family.can_diverge else None
-            return there._replace(age=here.age + 1 if keep_hessian else 0, first=first)
+            return there._replace(age=here.age + 1 if keep_hessian else 0)
         trial, keep_hessian = (here.coef + trial) / 2, False
     return None
-
-
-def _separates(here: NewtonState, step: Array, decrement: float, penalty: Penalty) -> bool:
-    """Whether steps stay long while the likelihood has stopped bending: it has no maximum."""
-    if decrement > _NO_GAIN or not step[penalty.free].any():
-        return False
-    squared_length = float(step @ (here.first or here.hessian).times(step))
-    # Near a perfect fit, the step and its gain are both rounding.
-    return (
-        decrement < _NO_CURVATURE * squared_length and squared_length > (1e3 * here.rounding()) ** 2
-    )

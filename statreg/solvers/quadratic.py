@@ -111,7 +111,7 @@ def _with_l1(
     hessian: Hessian, gradient: Array, penalty: Penalty, coef: Array, tolerance: float
 ) -> tuple[Array, Array]:
     """Solve on a working set of columns, and grow it until no other column wants in."""
-    l1, l2 = penalty
+    l1, l2 = penalty.l1, penalty.l2
     norms = np.sqrt(hessian.diagonal + l2)
     usable = norms > 0
     norms[~usable] = np.inf

@@ -145,19 +145,20 @@ class Reparametrisation(NamedTuple):
         return cls(np.zeros(width, bool), np.empty((0, 0)))
 
     def rows(self, rows: Source) -> Source:
-        among_dense, root = self.columns[~rows.is_sparse], self.root
-
-        def turned(block: Block) -> Block:
-            dense = block.X.dense.copy()
-            dense[among_dense] = root.T @ dense[among_dense]
-            return block._replace(X=Matrix(dense, block.X.sparse, block.X.is_sparse))
-
-        if not root.size:
+        if not self.root.size:
             return rows
-        other = rows.mapped(turned)
+        other = rows.mapped(lambda block: block._replace(X=self.turned(block.X)))
         # Column 0 may be constant still, but it is not ones.
         other.has_intercept = False
         return other
+
+    def turned(self, X: Matrix) -> Matrix:
+        if not self.root.size:
+            return X
+        dense, chosen = X.dense.copy(), self.columns
+        among_dense = chosen if X.sparse is None else chosen[~X.is_sparse]
+        dense[among_dense] = self.root.T @ dense[among_dense]
+        return Matrix(dense, X.sparse, X.is_sparse)
 
     def apply(self, coef: Array) -> Array:
         coef = coef.copy()

@@ -28,6 +28,11 @@ class Solution:
     gap: float = 0.0
     # The direction in which the likelihood rises for ever, if there is one.
     separation_direction: Array | None = None
+    # Under Jeffreys' prior: its `PseudoData`, and its log-density.
+    pseudo_data: Any = None
+    log_jeffreys: float = 0.0
+    # The residuals, at weight 1, of the S-estimate that an MM-estimate started from.
+    initial_residuals: Array | None = None
     # Each row's score, where a kink in the loss leaves it to the solver to choose.
     scores: Array | None = None
     # F, where (XᵀWX + P)⁻¹F is how far `coef` moves with the uncertainty of learnt prior variances.

@@ -110,8 +110,9 @@ SOLUTION = Record(
     gap=NUMBER,
     drift=_BY_COLUMN.or_null().held_in("separation_direction"),
     rss=NUMBER.or_null(),
+    log_jeffreys=NUMBER.or_absent(),
 )
-PENALTY = Record("penalty", l1=_BY_COLUMN, l2=_BY_COLUMN)
+PENALTY = Record("penalty", l1=_BY_COLUMN, l2=_BY_COLUMN, jeffreys=FLAG.or_null().or_absent())
 ALIASING = Record("span", aliased=_MASK, empty=_MASK, null=array("p", None), norms=_BY_COLUMN)
 STATISTICS = Record(
     "statistics",

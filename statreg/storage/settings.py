@@ -14,6 +14,7 @@ from statreg.errors import InputError, listing
 from statreg.families.links import ChanceLink, Identity, Inverse, Log
 from statreg.formula.functions import Standardize
 from statreg.inference import cluster, cluster_df, covariance, dispersion, serial
+from statreg.inference.default_covariance import Default
 from statreg.inference.satterthwaite import Satterthwaite
 from statreg.storage.schema import (
     COUNT,
@@ -120,6 +121,16 @@ FAMILIES = Kinds(
         families.StudentT: Record(
             "t", learnt=_LEARNT, df=POSITIVE.or_null(), sigma=POSITIVE.or_null(), least_df=_FOUND
         ),
+        families.MM: Record(
+            "mm",
+            learnt=_LEARNT,
+            k=POSITIVE,
+            seed=COUNT,
+            sigma=POSITIVE.or_null().or_absent(),
+            mean_bend=NUMBER.or_absent(),
+            score_square=_FOUND,
+            rejected=COUNT.or_absent(),
+        ),
         families.Binomial: Record(
             "binomial", link=instance("a link for a chance", ChanceLink).or_absent(), **_COUNTS
         ),
@@ -148,6 +159,7 @@ PRIORS = Kinds(
     priors.Prior,
     {
         priors.Flat: Record("flat", lam=_FOUND),
+        priors.Jeffreys: Record("jeffreys", lam=_FOUND),
         priors.Ridge: Record("ridge", sd=POSITIVE.or_null(), **_STRENGTH),
         priors.Smoothing: Record("smooth", lam=_FOUND, by=_STRENGTH["by"].or_absent()),
         priors.Lasso: Record("lasso", scale=POSITIVE.or_null(), **_STRENGTH),
@@ -159,6 +171,7 @@ COVARIANCES = Kinds(
     covariance.Covariance,
     {
         covariance.Classical: Record("classical"),
+        Default: Record("default"),
         covariance.HC: Record("HC", variant=between(0, 3)),
         dispersion.Quasi: Record("quasi"),
         cluster.Cluster: Record(

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from statreg.bases.smooth import Smooth
+from statreg.checks import separation_text
 from statreg.errors import counted, listing
 from statreg.fitted import FittedModel
 from statreg.inference.residuals import Shape, shape
@@ -34,7 +35,7 @@ _NO_EDF = 0.005
 
 def summarise(fit: FittedModel, alpha: float) -> Report:
     tables = [_model(fit), *coefficients.tables(fit, alpha), _residuals(fit)]
-    title = f"Regression results ({'MAP' if fit.estimate.is_map else 'MLE'})"
+    title = f"Regression results ({fit.kind})"
     return Report(title, tables, notes(fit))
 
 
@@ -52,7 +53,7 @@ def _model(fit: FittedModel) -> Table:
         "Formula": " ".join(fit.formula.split()),
         "Absorbed": absorbed.described(fit),
         "Noise": fit.family.describe(),
-        "Prior": joined("; ", (_prior(fit, g) for g in fit.groups)) if is_map else "flat",
+        "Prior": _priors(fit),
         "Covariance": fit.cov_type,
         "Intervals": inversion.label if (inversion := fit.uncertainty.inversion) else None,
         "Weights": fit.spec.describe_weights(),
@@ -84,6 +85,14 @@ def _overall_test(test: WaldTest) -> dict[str, str]:
     if isinstance(test, LikelihoodRatio):
         return {"LR chi-squared": _number(test.fvalue * test.df_num), "p (LR)": _p(test.pvalue)}
     return {"F": _number(test.fvalue), "p (F)": _p(test.pvalue)}
+
+
+def _priors(fit: FittedModel) -> str:
+    is_jeffreys = fit.estimate.penalty.jeffreys
+    if not fit.estimate.is_map:
+        return "Jeffreys" if is_jeffreys else "flat"
+    rest = ["Jeffreys on the rest"] if is_jeffreys else []
+    return joined("; ", [*(_prior(fit, group) for group in fit.groups), *rest])
 
 
 def _prior(fit: FittedModel, group: Group) -> str:
@@ -162,7 +171,7 @@ def _on_rows(fit: FittedModel) -> Iterator[str]:
     if far := estimate.high_leverage:
         yield (
             f"High leverage in {counted(len(far), 'row')} (index {_first(far, 5)}): a robust loss "
-            "resists outliers in the response, not in the predictors."
+            "resists outliers in the response, not in the predictors. family='mm' resists both."
         )
 
 
@@ -216,6 +225,11 @@ def _on_columns(fit: FittedModel) -> Iterator[str]:
 
 def _on_the_optimum(fit: FittedModel) -> Iterator[str]:
     estimate = fit.estimate
+    if estimate.separation_direction is not None and not estimate.separates:
+        yield (
+            f"{separation_text(estimate, fit.design.names)}. These are Firth's estimates, under "
+            "Jeffreys' prior, which are finite. prior='flat' gives maximum likelihood."
+        )
     if fit.smooths and fit.has_tests:
         yield (
             "Each smooth is centred, and is tested as a whole against no effect, less any straight "

@@ -63,7 +63,7 @@ def tune(rows: ModelRows, family: Family, groups: list[Group], cov: Declared) ->
     penalty = penalty_of(groups, rows.design)
     if any(group.prior.given_scale for group in groups):
         solution, groups = solve_with_the_noise(rows, family, groups)
-    elif learnt.solution and all(map(np.array_equal, penalty, learnt.solution.penalty)):
+    elif learnt.solution and all(map(np.array_equal, penalty[:2], learnt.solution.penalty[:2])):
         solution = learnt.solution
     else:
         solution = solve(rows, family, penalty, start)

@@ -122,7 +122,7 @@ def test_a_level_with_no_successes_is_named_and_leaves_the_other_estimates_right
     df = data("binomial").assign(g=list("abc") * 50)
     df.loc[df.g == "c", "y"] = 0
     with pytest.warns(sr.StatregWarning, match=r"g\[T.c\].*prior"):
-        fit = sr.fit("y ~ x + g", df, family="binomial")
+        fit = sr.fit("y ~ x + g", df, family="binomial", prior="flat")
     rest = sr.fit("y ~ x + g", df[df.g != "c"], family="binomial")
     assert_close(fit.params[:3], rest.params, 1e-6)
     assert_close(fit.bse[:3], rest.bse, 1e-6)

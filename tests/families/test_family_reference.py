@@ -41,7 +41,7 @@ def test_glm(case):
 
 @each("rq", "tau")
 def test_rq(case):
-    fit = fit_like(case, family=sr.Quantile(case["tau"]))
+    fit = fit_like(case, family=sr.Quantile(case["tau"]), cov="classical")
     assert_close(fit.params, case["params"])
     assert_close(fit.bse, case["bse_nid"], rtol=1e-5)
     if case["llf"] is not None:

@@ -172,7 +172,8 @@ def test_a_fit_with_no_inverse_says_why(family, reason, monkeypatch):
 def test_a_quantile_past_the_data_has_no_standard_errors():
     data = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=["y", "x", "z"])
     central, thin, past = (
-        sr.fit("y ~ x + z", data, family=sr.Quantile(tau)) for tau in (0.75, 0.92, 0.999)
+        sr.fit("y ~ x + z", data, family=sr.Quantile(tau), cov="classical")
+        for tau in (0.75, 0.92, 0.999)
     )
     assert "beyond" not in " ".join(central.notes)
     assert (thin.bse > 0).all() and "Few rows lie beyond" in " ".join(thin.notes)

@@ -95,14 +95,15 @@ def test_a_lasso_shows_no_standard_errors_or_p_values(correlated):
     assert "standard error" in " ".join(fit.notes).lower()
 
 
-def test_intervals_of_a_median_fit_follow_the_fitted_laplace_law():
+def test_intervals_of_a_median_fit_follow_its_residuals():
     rng = np.random.default_rng(0)
     x = rng.uniform(size=2000)
-    data = pd.DataFrame({"x": x, "y": x + rng.laplace(0, 50, 2000)})
+    data = pd.DataFrame({"x": x, "y": x + rng.exponential(50, 2000)})
     fit = sr.fit("y ~ x", data, family="laplace")
-    interval = fit.predict_interval(pd.DataFrame({"x": [0.5]}), alpha=0.01)
-    expected = 2 * fit.resid.abs().mean() * np.log(100)
-    assert_close(interval["upper"] - interval["lower"], [expected], rtol=0.01)
+    interval = fit.predict_interval(pd.DataFrame({"x": [0.5]}), alpha=0.2).iloc[0]
+    assert_close(
+        interval[["lower", "upper"]] - interval["mean"], fit.resid.quantile([0.1, 0.9]), 0.01
+    )
 
 
 def test_intervals_of_a_weighted_fit_use_the_new_rows_weights(T):
@@ -133,7 +134,7 @@ def test_an_unknown_choice_is_named(T, option):
 def test_separation_is_reported_and_a_prior_cures_it(x):
     data = pd.DataFrame({"x": x, "y": [0, 0, 0, 0, 1, 1, 1, 1]})
     with pytest.warns(sr.StatregWarning, match="(?i)separa"):
-        fit = sr.fit("y ~ x", data, family="binomial")
+        fit = sr.fit("y ~ x", data, family="binomial", prior="flat")
     assert any("separa" in note.lower() and "prior" in note for note in fit.notes)
     assert 0 < sr.fit("y ~ x", data, family="binomial", prior=sr.Ridge(1.0)).params["x"] < 2
 

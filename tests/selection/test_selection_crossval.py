@@ -148,7 +148,9 @@ def test_plain_least_squares_needs_no_fit_from_scratch(monkeypatch):
 @may_warn
 def test_separated_data_are_not_scored_by_the_fit_that_saw_them():
     data = {"x": [0, 1, 2, 3, 4, 10], "y": [0, 0, 0, 0, 1, 1]}
-    found = sr.cross_validate(sr.fit("y ~ x", data, family="binomial"), "loo")
+    with pytest.warns(sr.StatregWarning, match="separate"):
+        fit = sr.fit("y ~ x", data, family="binomial", prior="flat")
+    found = sr.cross_validate(fit, "loo")
     assert found.predictions[4] < 0.5 and "separate" in found.notes[0]
 
 

@@ -206,7 +206,7 @@ def test_what_needs_the_rows_says_so(saved, use):
 @pytest.mark.parametrize("family", ["gaussian", "laplace"])
 def test_a_file_holds_no_rows(family, path):
     rng = np.random.default_rng(0)
-    data = pd.DataFrame(rng.uniform(size=(5_000, 3)), columns=["x", "y", "unused"])
+    data = pd.DataFrame(rng.uniform(size=(15_000, 3)), columns=["x", "y", "unused"])
     sr.fit("y ~ I(x - data.x.mean()) + I(x^2 - x.dropna().max())", data, family=family).save(path)
     assert path.stat().st_size < 2 * len(data)
     assert b"unused" not in path.read_bytes()

@@ -135,7 +135,7 @@ def test_unlike_fits_say_how_they_differ(data):
 
 def test_a_warning_stands_in_the_notes(data):
     with pytest.warns(sr.StatregWarning, match="separate"):
-        fit = sr.fit("high ~ y", data, family="binomial")
+        fit = sr.fit("high ~ y", data, family="binomial", prior="flat")
     assert "The data separate" in " ".join(sr.table(fit).notes)
 
 

@@ -19,6 +19,7 @@ from statreg.inference.hypotheses import Restriction
 from statreg.inference.wald import from_chi_squared, running_chi_squared
 from statreg.linalg import Array
 from statreg.linalg.factored import Factored
+from statreg.priors import Penalty
 
 # df, sum_sq, F and p.
 Row = tuple[float, float, float, float]
@@ -58,7 +59,8 @@ class Submodels:
     def recoded(self, design: Design) -> Submodels:
         """The same model, fitted again in other columns that span the same space."""
         rows = self.estimate.rows.with_design(design).with_learnt_shift()
-        estimate = Estimate.of(rows, self.fit.spec.family.for_fitting())
+        penalty = Penalty.none(rows.p)._replace(jeffreys=self.estimate.penalty.jeffreys)
+        estimate = Estimate.of(rows, self.fit.spec.family.for_fitting(), penalty)
         spec = replace(self.fit.spec, cov=self.fit.cov)
         return Submodels(replace(self.fit, spec=spec, design=rows.design, estimate=estimate))
 
