@@ -131,7 +131,9 @@ class Evidence:
         else:
             inverse = finish(eliminate_blocks(sums.hessian, l2, self.blocks, usable))
         step, penalised = inverse.matrix.times(sums.gradient), inverse.kept & (l2 > 0)
-        penalised_rss = max(sums.total - float(step @ sums.gradient), LEAST_RSS * sums.total)
+        # Q at the step itself, 2sᵀg − sᵀHs less than at 0, is second order in the step's rounding.
+        gain = float(step @ (2 * sums.gradient - l2 * step)) - sums.hessian.between(step)
+        penalised_rss = max(sums.total - gain, LEAST_RSS * sums.total)
         log_ratio = inverse.log_determinant - float(np.log(l2[penalised]).sum())
         df = self.nobs - int((inverse.kept & ~penalised).sum())
         value = float(self.dispersion.log_evidence(penalised_rss, log_ratio, df))
