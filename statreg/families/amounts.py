@@ -94,6 +94,11 @@ class Gamma(_Amounts):
         shape = w / self._phi
         return np.maximum(self.mean(eta), 0) * special.gammaincinv(shape, share) / shape
 
+    def cumulative(self, y: Array, eta: Array, w: PerRow) -> tuple[Array, Array]:
+        shape = w / self._phi
+        below = special.gammainc(shape, shape * y / self.mean(eta))
+        return below, below
+
     def statistics(self, y: Array, eta: Array, w: PerRow) -> Any:
         return super().statistics(y, eta, w), float(self.deviance(y, eta, w).sum()), len(y)
 
@@ -196,6 +201,11 @@ class Tweedie(_Amounts):
         return mean * compound_poisson.quantile(
             share, self._events(mean, w) / self._phi, self.power
         )
+
+    def cumulative(self, y: Array, eta: Array, w: PerRow) -> tuple[Array, Array]:
+        mean = self.mean(eta)
+        up_to = compound_poisson.cdf(y / mean, self._events(mean, w) / self._phi, self.power)
+        return up_to * (y > 0), up_to
 
     def statistics(self, y: Array, eta: Array, w: PerRow) -> Any:
         (observed, expected), positive = self._parts(y, eta, w), np.flatnonzero(y > 0)

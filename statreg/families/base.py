@@ -100,6 +100,11 @@ class NoiseEstimation(Settings):
         return any(name not in self.shapes for name in self.noise)
 
     @property
+    def learns_shape(self) -> bool:
+        """Whether a shape is learnt, so that two fits' deviances are on different scales."""
+        return any(name in self.shapes for name in self.learnt)
+
+    @property
     def uses_t(self) -> bool:
         """Whether the dispersion is estimated, so that tests use t and not z."""
         return any(name not in self.shapes for name in self.learnt)
@@ -180,6 +185,10 @@ class Family(NoiseEstimation):
     def quantile(self, share: float, eta: Array, w: PerRow) -> Array:
         """A quantile of each row's response."""
         raise InputError(f"{self.name} has no quantile method: use kind='mean', or add one.")
+
+    def cumulative(self, y: Array, eta: Array, w: PerRow) -> tuple[Array, Array] | None:
+        """P(Y < y) and P(Y ≤ y) for each row, under the law of `quantile`; None if not known."""
+        return None
 
     def mean(self, eta: Array) -> Array:
         """The prediction on the response's scale."""
@@ -269,6 +278,10 @@ class Family(NoiseEstimation):
     def variance(self) -> float:
         """The noise variance at weight 1, if that is one number."""
         return np.nan
+
+    def has_likelihood_ratios(self) -> bool:
+        """Whether smaller models are tested by refitting them, and not by Wald's statistic."""
+        return not (self.is_robust or self.uses_t)
 
     @property
     def has_quantiles(self) -> bool:

@@ -159,6 +159,11 @@ class Beta(Family):
         mean, rest = self._means(eta)
         return special.betaincinv(self.precision * mean, self.precision * rest, share)
 
+    def cumulative(self, y: Array, eta: Array, w: PerRow) -> tuple[Array, Array]:
+        mean, rest = self._means(eta)
+        below = special.betainc(self.precision * mean, self.precision * rest, y)
+        return below, below
+
     def describe(self) -> str:
         return "Beta, logit link"
 

@@ -6,7 +6,7 @@ Each amount has the shape α = (2 − p)/(p − 1). The density and the cdf are 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy import special
@@ -101,34 +101,58 @@ def best_dispersion(bins: list[tuple[Array, Array]], deviance: float, power: flo
     return float(start * np.exp(found.x))
 
 
+def _shifted_gamma(events: Array, power: float) -> tuple[Array, Array, Array]:
+    """The rows whose law is narrow, and the shape and scale of Pearson's type III law for them.
+
+    That is the shifted gamma law with the same mean, variance and skewness.
+    """
+    alpha, is_narrow = _shape(power), events * (2 - power) > 1 / _NARROW
+    some = events[is_narrow]
+    shape = 4 * some * alpha * (1 + alpha) / (2 + alpha) ** 2
+    return is_narrow, shape, (1 + 2 / alpha) / (2 * some)
+
+
+def _mixture(events: Array, power: float) -> Callable[[Array], Array]:
+    """The cdf of the sum over its mean: a Poisson mixture of gamma laws."""
+    alpha = _shape(power)
+    n, stride = _terms(events, np.sqrt(events / (1 + alpha)), np.sqrt(events))
+    logs = special.xlogy(n, events[:, None]) - events[:, None] - special.gammaln(n + 1)
+    chances = stride[:, None] * np.exp(logs)
+
+    def at(ratio: Array) -> Array:
+        below = special.gammainc(n * alpha, (ratio * events * alpha)[:, None])
+        return np.exp(-events) + (chances * below).sum(axis=1)
+
+    return at
+
+
+def cdf(ratio: Array, events: Array, power: float) -> Array:
+    """The chance that the sum over its mean is at most `ratio`."""
+    found, (is_narrow, shape, scale) = np.exp(-events), _shifted_gamma(events, power)
+    shifted = np.maximum(shape + (ratio[is_narrow] - 1) / scale, 0)
+    found[is_narrow] = special.gammainc(shape, shifted)
+    for rows in _chunks(np.flatnonzero(~is_narrow & (ratio > 0))):
+        found[rows] = _mixture(events[rows], power)(ratio[rows])
+    return np.minimum(found, 1)
+
+
 def quantile(share: float, events: Array, power: float) -> Array:
     """The quantile over the mean. It is zero if P(N = 0) = e^−λ reaches the share."""
-    alpha, found = _shape(power), np.where(events >= 0, 0.0, np.nan)
-    is_narrow = events * (2 - power) > 1 / _NARROW
-    if is_narrow.any():
-        # Pearson's type III: the shifted gamma law with this mean, variance and skewness.
-        some = events[is_narrow]
-        shape, scale = 4 * some * alpha * (1 + alpha) / (2 + alpha) ** 2, (1 + 2 / alpha) / some / 2
-        found[is_narrow] = 1 + scale * (special.gammaincinv(shape, share) - shape)
+    found = np.where(events >= 0, 0.0, np.nan)
+    is_narrow, shape, scale = _shifted_gamma(events, power)
+    found[is_narrow] = 1 + scale * (special.gammaincinv(shape, share) - shape)
     positive = ~is_narrow & (events > -np.log(share))
-    knots = np.unique(events[positive])
+    if not len(knots := np.unique(events[positive])):
+        return found
     if len(knots) > _MOST_KNOTS:
         # Even in the logarithm of the distance from that threshold, where the quantile bends.
-        low, high = knots[[0, -1]] + np.log(share)
-        knots = np.geomspace(low, high, _MOST_KNOTS) - np.log(share)
-    if len(knots):
-        found[positive] = np.interp(events[positive], knots, _bisected(share, knots, alpha))
-    return found
-
-
-def _bisected(share: float, events: Array, alpha: float) -> Array:
-    n, stride = _terms(events, np.sqrt(events / (1 + alpha)), np.sqrt(events))
-    logs = n * np.log(events)[:, None] - events[:, None] - special.gammaln(n + 1)
-    chances = stride[:, None] * np.exp(logs)
-    low, high = np.full(len(events), _LEAST_LOG), np.full(len(events), _MOST_LOG)
+        first, last = knots[[0, -1]] + np.log(share)
+        knots = np.geomspace(first, last, _MOST_KNOTS) - np.log(share)
+    chance_up_to = _mixture(knots, power)
+    low, high = np.full(len(knots), _LEAST_LOG), np.full(len(knots), _MOST_LOG)
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
-        below = special.gammainc(n * alpha, (np.exp(middle) * events * alpha)[:, None])
-        is_short = np.exp(-events) + (chances * below).sum(axis=1) < share
+        is_short = chance_up_to(np.exp(middle)) < share
         low, high = np.where(is_short, middle, low), np.where(is_short, high, middle)
-    return np.exp(high)
+    found[positive] = np.interp(events[positive], knots, np.exp(high))
+    return found

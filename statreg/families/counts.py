@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from statreg.families.glm import GLM
 from statreg.families.links import Log, Logit, as_link
@@ -18,8 +18,10 @@ from statreg.linalg import Array, PerRow
 _SHARE_ROUNDING = 1e-3
 # Bounds that keep the overdispersed laws' parameters finite and positive.
 _LEAST_MEAN, _LEAST_EXCESS, _MOST_CORRELATION = 1e-12, 1e-6, 0.99
-# Past this ratio of θ to the mean, a negative binomial quantile is Poisson's.
+# Past this ratio of θ to the mean, the negative binomial law is Poisson's.
 _POISSON_RATIO, _MOST_MEAN = 1e12, 1e100
+# Past this many trials, a beta-binomial cdf is approximated and not summed.
+_MOST_SUMMED = 1000
 # The search for a quantile starts within this share of its guess. These steps span float64.
 _FIRST_BRACKET, _MOST_STEPS = 1e-6, 64
 
@@ -37,6 +39,25 @@ class Counts(GLM):
 
     def dispersion(self, nobs: int, edf: float) -> float:
         return self.overdispersion
+
+    def trials(self, w: PerRow) -> PerRow:
+        """What the response is multiplied by to give a count."""
+        return 1.0
+
+    def cdf(self, count: Array, eta: Array, w: PerRow) -> Array:
+        """The chance of at most this count, which is from 0 up."""
+        raise NotImplementedError
+
+    def cumulative(self, y: Array, eta: Array, w: PerRow) -> tuple[Array, Array]:
+        count = np.rint(y * self.trials(w))
+        return self.cdf(np.maximum(count - 1, 0), eta, w) * (count > 0), self.cdf(count, eta, w)
+
+    def quantile(self, share: float, eta: Array, w: PerRow) -> Array:
+        # The search starts from the gamma law with the count's mean and variance.
+        trials, mean = self.trials(w), np.clip(self.mean(eta), _LEAST_MEAN, _MOST_MEAN)
+        scale = np.maximum(self.overdispersion * self.variance_function(mean) / mean, _LEAST_MEAN)
+        guess = scale * special.gammaincinv(trials * mean / scale, share)
+        return _least_count(share, guess, lambda count: self.cdf(count, eta, w)) / trials
 
     def error(self, y: Array, eta: Array, w: PerRow) -> Array:
         return -self.log_density(y, eta, w)
@@ -142,20 +163,19 @@ class Binomial(Counts):
         perfect = w * (special.entr(y) + special.entr(1 - y)) if self.shows_dispersion(y) else 0.0
         return 2 * (self.loss(y, eta, w) - perfect)
 
-    def quantile(self, share: float, eta: Array, w: PerRow) -> Array:
-        trials, chance = np.maximum(np.round(w), 1), self.mean(eta)
+    def trials(self, w: PerRow) -> PerRow:
+        return np.maximum(np.round(w), 1)
+
+    def cdf(self, count: Array, eta: Array, w: PerRow) -> Array:
+        trials, chance = self.trials(w), self.mean(eta)
         if self.overdispersion > 1:
             # The beta-binomial law with this variance, as far as the trials allow it.
             correlation = (self.overdispersion - 1) / np.maximum(trials - 1, 1)
             size = 1 / np.minimum(correlation, _MOST_CORRELATION) - 1
             shapes = size * np.maximum([chance, 1 - chance], _LEAST_MEAN)
-            return stats.betabinom.ppf(share, trials, *shapes) / trials
-        guess = trials * chance + special.ndtri(share) * np.sqrt(trials * chance * (1 - chance))
-
-        def cdf(count: Array) -> Array:
-            return special.bdtr(np.minimum(count, trials), np.asarray(trials, int), chance)
-
-        return _least_count(share, np.minimum(guess, trials), cdf) / trials
+            return _beta_binomial_cdf(count, trials, shapes[0], shapes[1])
+        beyond = special.betainc(count + 1, np.maximum(trials - count, 1), chance)
+        return 1 - beyond * (count < trials)
 
     def describe(self) -> str:
         return f"binomial, {self.link.name} link"
@@ -212,33 +232,44 @@ class Poisson(Counts):
     def deviance(self, y: Array, eta: Array, w: PerRow) -> Array:
         return 2 * w * (y * (np.log(y + (y == 0)) - eta) - (y - self.mean(eta)))
 
-    def quantile(self, share: float, eta: Array, w: PerRow) -> Array:
-        rate, z, excess = self.mean(eta), special.ndtri(share), self.overdispersion - 1
+    def cdf(self, count: Array, eta: Array, w: PerRow) -> Array:
+        rate, excess = self.mean(eta), self.overdispersion - 1
         if excess > _LEAST_EXCESS:
             # The negative binomial law with this variance.
-            return negative_binomial_quantile(share, rate, np.maximum(rate, _LEAST_MEAN) / excess)
-        # Cornish and Fisher's expansion, to the skewness.
-        guess = rate + z * np.sqrt(rate) + (z**2 - 1) / 6
-        return _least_count(share, guess, lambda count: special.pdtr(count, rate))
+            return negative_binomial_cdf(count, rate, np.maximum(rate, _LEAST_MEAN) / excess)
+        return special.pdtr(count, rate)
 
     def describe(self) -> str:
         return "Poisson, log link"
 
 
-def negative_binomial_quantile(share: float, mean: Array, theta: PerRow) -> Array:
-    """SciPy's own can stop the interpreter, at extreme means."""
+def negative_binomial_cdf(count: Array, mean: Array, theta: PerRow) -> Array:
+    # Not by scipy.stats, whose quantiles can abort the interpreter at extreme means.
     mean = np.clip(mean, _LEAST_MEAN, _MOST_MEAN)
     theta = np.minimum(theta, _POISSON_RATIO * mean)
     # The incomplete beta function keeps its digits only for the smaller of p and 1 − p.
     is_wide, smaller = theta < mean, np.minimum(theta, mean) / (theta + mean)
+    shapes = np.where(is_wide, [theta, count + 1], [count + 1, theta])
+    tail = special.betainc(shapes[0], shapes[1], smaller)
+    return np.where(is_wide, tail, 1 - tail)
 
-    def cdf(count: Array) -> Array:
-        shapes = np.where(is_wide, [theta, count + 1], [count + 1, theta])
-        tail = special.betainc(shapes[0], shapes[1], smaller)
-        return np.where(is_wide, tail, 1 - tail)
 
-    shape = mean * theta / (mean + theta)  # of the gamma law with this mean and variance
-    return _least_count(share, special.gammaincinv(shape, share) * mean / shape, cdf)
+def _beta_binomial_cdf(count: Array, trials: PerRow, a: Array, b: Array) -> Array:
+    """By its terms; with many trials, from the beta law with the same mean and variance."""
+    trials = np.broadcast_to(trials, len(count))
+    factor = (trials - 1) / (a + b + trials)
+    edge = np.minimum((count + 0.5) / trials, 1)
+    found = np.where(edge < 1, special.betainc(a * factor, b * factor, edge), 1.0)
+    few = np.flatnonzero((trials <= _MOST_SUMMED) & (count < trials))
+    n, a, b, last = trials[few], a[few], b[few], count[few]
+    logs = special.betaln(a, b + n) - special.betaln(a, b)
+    summed = np.exp(logs)
+    for k in range(int(last.max(initial=0))):
+        left = np.maximum(n - k, 1)
+        logs = logs + np.log(left * (a + k) / ((k + 1) * (b + (left - 1))))
+        summed += np.exp(logs) * (k < last)
+    found[few] = summed
+    return found
 
 
 def _least_count(share: float, guess: Array, cdf: Callable[[Array], Array]) -> Array:

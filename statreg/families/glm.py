@@ -118,6 +118,9 @@ class PearsonDispersion(GLM):
     def dispersion(self, nobs: int, edf: float) -> float:
         return self.phi * (unbiasing(nobs, edf) if self.learnt else 1.0)
 
+    def has_likelihood_ratios(self) -> bool:
+        return True  # the deviance is free of φ
+
     def error(self, y: Array, eta: Array, w: PerRow) -> Array:
         return self.deviance(y, eta, w)
 

@@ -194,6 +194,10 @@ class LogLinkGaussian(PearsonDispersion):
     def quantile(self, share: float, eta: Array, w: PerRow) -> Array:
         return self._about_the_mean.quantile(share, self.mean(eta), w)
 
+    def cumulative(self, y: Array, eta: Array, w: PerRow) -> tuple[Array, Array]:
+        below = special.ndtr(self.pearson_residuals(y, eta, w) / self.phi**0.5)
+        return below, below
+
     def prediction_bound(self, share: float, eta: Array, se: Array, w: PerRow, df: float) -> Array:
         mean = self.mean(eta)
         return self._about_the_mean.prediction_bound(share, mean, mean * se, w, df)

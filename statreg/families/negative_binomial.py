@@ -10,7 +10,7 @@ from scipy import special
 
 from statreg.errors import check_number
 from statreg.families.base import Goodness
-from statreg.families.counts import Counts, negative_binomial_quantile
+from statreg.families.counts import Counts, negative_binomial_cdf
 from statreg.families.gamma_functions import (
     digamma_excess,
     log_ratio,
@@ -122,8 +122,8 @@ class NegativeBinomial(Counts):
         perfect = (y + self._theta) * np.log1p(y / self._theta) - special.xlogy(y, y)
         return 2 * (self.loss(y, eta, w) - w * perfect)
 
-    def quantile(self, share: float, eta: Array, w: PerRow) -> Array:
-        return negative_binomial_quantile(share, self.mean(eta), self._theta)
+    def cdf(self, count: Array, eta: Array, w: PerRow) -> Array:
+        return negative_binomial_cdf(count, self.mean(eta), self._theta)
 
     def statistics(self, y: Array, eta: Array, w: PerRow) -> ThetaSums:
         def summed(values: Array) -> float:

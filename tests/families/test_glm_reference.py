@@ -17,6 +17,13 @@ FAMILIES = {
     "tweedie 1.5": sr.Tweedie(),
     "tweedie 1.2": sr.Tweedie(1.2),
 }
+
+
+def without_x(fit):
+    formula, spec = fit.formula + " - x", fit.spec
+    return sr.fit(formula, DATA, family=spec.family, weights=spec.weights, cov="classical")
+
+
 MEASURES = {
     "deviance": lambda fit: fit.deviance,
     "null_deviance": lambda fit: fit.null_deviance,
@@ -28,6 +35,7 @@ MEASURES = {
     "standardized": lambda fit: fit.influence()["standardized"].head(3),
     "cooks": lambda fit: fit.influence()["cooks_distance"].head(3),
     "hc0": lambda fit: fit.with_cov("HC0").bse,
+    "x_p": lambda fit: [sr.anova(fit)["p"]["x"], sr.anova(without_x(fit), fit)["p"].iloc[1]],
     "theta": lambda fit: fit.family.theta,
     "theta_se": lambda fit: fit.family.theta_se,
     "precision": lambda fit: fit.family.precision,
@@ -43,7 +51,7 @@ def test_against_r(case):
     assert_close(fit.pvalues, expected[:, 3], rtol=1e-4)
     for name, measure in MEASURES.items():
         if case.get(name) is not None:
-            # glm.nb takes theta's standard error a step before its last.
-            rtol = 1e-4 if name == "theta_se" else 1e-6
+            # glm.nb takes theta's standard error a step before its last; tiny p-values magnify.
+            rtol = 1e-4 if name in ("theta_se", "x_p") else 1e-6
             np.testing.assert_allclose(measure(fit), case[name], rtol=rtol, err_msg=name)
     assert not fit.warnings

@@ -21,6 +21,7 @@ case <- function(family, formula, model, weights = NULL, ...) {
   if (is.list(table)) table <- table$mean
   c(list(family = family, formula = formula, weights = weights, coefficients = unname(table)), list(...))
 }
+ratio_p <- function(large, small) pchisq(2 * c(logLik(large) - logLik(small)), 1, lower.tail = FALSE)
 weights_of <- function(name) if (is.null(name)) rep(1, n) else d[[name]]
 
 by_glm <- function(name, family, formula, weights = NULL, llf = TRUE, ...) {
@@ -28,13 +29,15 @@ by_glm <- function(name, family, formula, weights = NULL, llf = TRUE, ...) {
   model <- glm(as.formula(formula), family, d, weights = .w, control = tight, ...)
   # glm's standard errors are those of the step before the last, so it starts again at the optimum.
   model <- glm(as.formula(formula), family, d, weights = .w, control = tight, start = coef(model))
+  without_x <- update(model, . ~ . - x, start = NULL, mustart = fitted(model))
   new <- predict(model, d[1:3, ], type = "response", se.fit = TRUE)
   case(name, formula, model, weights,
     deviance = deviance(model), null_deviance = model$null.deviance,
     scale = summary(model)$dispersion, aic = if (llf) AIC(model),
     mean = values(new$fit), se = values(new$se.fit),
     standardized = values(rstandard(model)[1:3]), cooks = values(cooks.distance(model)[1:3]),
-    hc0 = values(sqrt(diag(sandwich::vcovHC(model, "HC0"))))
+    hc0 = values(sqrt(diag(sandwich::vcovHC(model, "HC0")))),
+    x_p = tail(unlist(anova(without_x, model, test = if (summary(model)$dispersion == 1) "Chisq" else "F")), 1)
   )
 }
 
@@ -42,7 +45,8 @@ by_glm_nb <- function(formula, weights = NULL) {
   d$.w <- weights_of(weights)
   model <- MASS::glm.nb(as.formula(formula), d, weights = .w, control = glm.control(1e-12, 200))
   case("negbin", formula, model, weights,
-    deviance = deviance(model), aic = AIC(model), theta = model$theta, theta_se = model$SE.theta
+    deviance = deviance(model), aic = AIC(model), theta = model$theta, theta_se = model$SE.theta,
+    x_p = ratio_p(model, update(model, . ~ . - x))
   )
 }
 
@@ -50,7 +54,8 @@ by_betareg <- function(formula, weights = NULL) {
   d$.w <- weights_of(weights)
   model <- betareg::betareg(as.formula(formula), d, weights = .w, fstol = 1e-12)
   case("beta", formula, model, weights,
-    aic = AIC(model), precision = unname(model$coefficients$precision)
+    aic = AIC(model), precision = unname(model$coefficients$precision),
+    x_p = ratio_p(model, betareg::betareg(update(as.formula(formula), . ~ . - x), d, weights = .w))
   )
 }
 
