@@ -109,7 +109,8 @@ class Estimate:
     def submodel(self, columns: Array, family: Family | None = None) -> tuple[int, float]:
         """The rank and deviance of a fit, at this penalty, to the columns that a mask chooses.
 
-        Under Jeffreys' prior, the deviance rises by the penalised likelihood ratio.
+        Under Jeffreys' prior, the deviance rises by the penalised likelihood ratio; and with a
+        shape that is learnt anew, by twice the log-likelihood lost.
         """
         if not self.penalty.jeffreys:
             return self._refitted_on(columns, family)
@@ -118,7 +119,7 @@ class Estimate:
 
     def _refitted_on(self, columns: Array, family: Family | None) -> tuple[int, float]:
         rows: Source = self.rows
-        coef, rank, noise = np.zeros(rows.p), 0, self.family
+        coef, rank, noise, found = np.zeros(rows.p), 0, self.family, None
         if self.absorbs:
             penalty = self.penalty.among(columns)
             rows, found = solve_absorbed(rows.columns(columns), family or noise, penalty)
@@ -128,6 +129,9 @@ class Estimate:
             penalty = self.penalty.among(columns)._replace(jeffreys=False)
             found = solve(rows, family or noise, penalty)
             coef, rank = found.coef, int((~found.aliasing.aliased).sum())
+        if found is not None and (own := found.family).learns_shape:
+            llf = rows.sum(lambda b: float(own.log_density(b.y, b.eta(coef), b.w).sum()))
+            return rank, self.deviance + 2 * (self.totals.llf - llf)
         return rank, rows.sum(lambda b: float(noise.deviance(b.y, b.eta(coef), b.w).sum()))
 
     def with_rows(self, rows: ModelRows | None) -> Estimate:
@@ -395,9 +399,13 @@ class Estimate:
 
     @property
     def has_likelihood_ratios(self) -> bool:
-        """Whether smaller models can be tested by their deviance, with no new noise to learn."""
-        family = self.family
-        return not (family.is_robust or family.learnt or np.isnan(self.deviance))
+        """Whether smaller models can be tested by their deviance."""
+        return self.family.has_likelihood_ratios() and not np.isnan(self.deviance)
+
+    @property
+    def deviance_scale(self) -> float:
+        """What a fall in deviance is divided by, for a χ² or an F test."""
+        return self.dispersion if self.family.uses_t else self.family.loss_scale
 
     @property
     def is_binary(self) -> bool:

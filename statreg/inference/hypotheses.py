@@ -86,10 +86,14 @@ def overall_test(fitted: Estimate, uncertainty: Uncertainty, is_robust: bool) ->
         return WaldTest(statistic, f_p_value(statistic, count, df), count, df)
     if count and classical and fitted.has_likelihood_ratios:
         # Wald's statistic falls again as the effects grow large (Hauck and Donner 1977).
-        fall = max(fitted.within_deviance - fitted.deviance, 0.0)
-        if uncertainty.dispersion is not None:
-            return from_chi_squared(fall / uncertainty.dispersion, count, df)
-        return LikelihoodRatio(*from_chi_squared(fall / fitted.family.loss_scale, count, df))
+        null = fitted.within_deviance
+        if fitted.family.learns_shape:
+            null = fitted.submodel(np.arange(len(fitted.coef)) < fitted.has_intercept)[1]
+        scale = uncertainty.dispersion or fitted.deviance_scale
+        with np.errstate(divide="ignore", invalid="ignore"):
+            statistic = float(np.divide(max(null - fitted.deviance, 0.0), scale))
+        test = from_chi_squared(statistic, count, df)
+        return LikelihoodRatio(*test) if np.isinf(df) else test
     if fitted.is_map or matrix is None or min(count, matrix.left.shape[1]) > _MOST_TESTED:
         return WaldTest(np.nan, np.nan, count, df)
     zeros = Restriction(tested, tested[:0], np.empty((count, 0)))

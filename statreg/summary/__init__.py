@@ -72,13 +72,17 @@ def _model(fit: FittedModel) -> Table:
         pairs["Within " + r_squared] = _number(fit.rsquared_within, 4)
     if not is_map:
         pairs |= _overall_test(fit.overall_test)
-    pairs["Log-likelihood"] = _number(fit.llf, 6)
-    if is_map:
+    pairs |= _likelihoods(fit) if fit.estimate.has_likelihood else {"Log-likelihood": "none"}
+    return facts([*pairs.items()], [(label, text) for label, text in wide.items() if text])
+
+
+def _likelihoods(fit: FittedModel) -> dict[str, str]:
+    pairs = {"Log-likelihood": _number(fit.llf, 6)}
+    if fit.estimate.is_map:
         pairs["Log posterior"] = _number(fit.log_posterior, 6)
     if not np.isnan(fit.log_evidence):
         pairs["Log evidence"] = _number(fit.log_evidence, 6)
-    pairs |= {"AIC": _number(fit.aic, 6), "BIC": _number(fit.bic, 6)}
-    return facts([*pairs.items()], [(label, text) for label, text in wide.items() if text])
+    return pairs | {"AIC": _number(fit.aic, 6), "BIC": _number(fit.bic, 6)}
 
 
 def _overall_test(test: WaldTest) -> dict[str, str]:
@@ -153,7 +157,8 @@ def _on_rows(fit: FittedModel) -> Iterator[str]:
         where = _first([f"{name} ({count:,})" for name, count in worst], 6)
         yield f"{counted(row_counts.incomplete, 'row')} dropped for missing values: {where}."
     if row_counts.weightless:
-        yield f"{counted(row_counts.weightless, 'row')} dropped for a weight of zero."
+        cause = "no trials or no weight" if fit.design.response.has_trials else "a weight of zero"
+        yield f"{counted(row_counts.weightless, 'row')} dropped for {cause}."
     if not fit.df_resid:
         yield (
             "The fit is saturated: it has as many coefficients as rows, and passes through them "

@@ -69,6 +69,8 @@ def _check_comparable(small: FittedModel, large: FittedModel) -> None:
 def _test(small: FittedModel, large: FittedModel, largest: Submodels) -> Row:
     moved = _check_nested(small, large)
     df, deviance = round(large.edf - small.edf), small.deviance - large.deviance
+    if large.family.learns_shape:
+        deviance = 2 * (large.llf - small.llf)
     if largest.by_deviance or not df:
         return largest.row(largest.of_deviance(df, deviance))
     large = _with_cov_of(large, largest.fit)

@@ -39,7 +39,7 @@ class Submodels:
     def __init__(self, fit: FittedModel, in_order: bool = False) -> None:
         self.fit, self.in_order = fit, in_order
         self.estimate, self.uncertainty, family = fit.estimate, fit.uncertainty, fit.family
-        # The likelihood is trusted, and its noise needs no new estimate for each smaller model.
+        # The likelihood is trusted, so smaller models are judged by refitting them.
         self.by_deviance = not (fit.cov.is_robust or self.estimate.is_map) and (
             family.is_quadratic or self.estimate.has_likelihood_ratios
         )
@@ -88,9 +88,7 @@ class Submodels:
         return reduction.df, np.maximum(reduction.deviance, 0), test.fvalue, test.pvalue
 
     def of_deviance(self, df: int, deviance: float) -> Reduction:
-        estimate = self.estimate
-        scale = estimate.dispersion if estimate.family.is_quadratic else estimate.family.loss_scale
-        scale = self.uncertainty.dispersion or scale
+        scale = self.uncertainty.dispersion or self.estimate.deviance_scale
         with np.errstate(divide="ignore", invalid="ignore"):
             return Reduction(df, deviance, float(np.divide(deviance, scale)))
 

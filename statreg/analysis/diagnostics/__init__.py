@@ -47,6 +47,9 @@ def diagnostics(fit: FittedModel) -> pd.DataFrame:
         eta, checks = combination(estimate, estimate.coef), {}
         if fit.family.is_location:
             checks = {"normality": _normality(fit), "heteroscedasticity": _variance(fit, eta)}
+        elif fit.family.has_dispersion or fit.family.measure == "density":
+            # The size of the noise is fitted, so what can fail is how it follows the mean.
+            checks = {"heteroscedasticity": _variance(fit, eta)}
         elif not estimate.is_binary:
             checks = {"dispersion": _dispersion(fit)}
         checks |= {"autocorrelation": _autocorrelation(fit), "form": _form(fit, eta)}
@@ -94,6 +97,9 @@ def _variance(fit: FittedModel, eta: Array) -> Check:
         advice = "Other quantiles will have other slopes."
     doubtful = f"The noise's spread changes with the predictors. {advice}"
     sound = "No sign of unequal variances."
+    if not fit.family.is_location:
+        doubtful = f"The variance does not follow the mean as the family assumes. {advice}"
+        sound = "No sign that the variance departs from the family's."
     return _check(test, statistic, df, special.chdtrc(df, statistic), sound, doubtful)
 
 
