@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from statreg.data.frame import Frame
+from statreg.design.copies import copy_column
 from statreg.design.layout import Design
 from statreg.design.rows import Rows
 from statreg.errors import InputError
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
 from statreg.model import fit_spec
+from statreg.result import Fit
 from statreg.selection.losses import Loss
 from statreg.selection.scores import on_frame, predict_and_score
-from statreg.spec import FitSpec
+from statreg.spec import FitSpec, with_clusters
+from statreg.tuning.dependence import Columns
 from statreg.tuning.folds import training_cross_products
 
 
@@ -40,13 +46,33 @@ class Refitter:
     # If given, the columns stay as they are, and this fits them to a subset of the rows.
     at_fixed_basis: Callable[[Rows], Estimate] | None = None
 
+    def fit(self, chosen: Array, copies: Mapping[Columns, Array] | None = None) -> Fit:
+        """A whole new fit: levels, bases, strengths and noise.
+
+        `copies` tells apart the copies of a group that was chosen more than once, by its grouping.
+        """
+        frame, cov, copies = self._frame(chosen), self.spec.cov, copies or {}
+        for term in self.rows.design.grouped:
+            if term.columns in copies:
+                frame = frame.with_column(copy_column(term.label), copies[term.columns])
+        if copies and cov.columns:
+            # The clusters get columns of their own, since the formula may read the old ones.
+            cov = copy(cov)
+            cov.columns = tuple(self._new_clusters(name, chosen, copies) for name in cov.columns)
+            cov, frame = with_clusters(cov, frame)  # type: ignore[assignment]
+        try:
+            return fit_spec(replace(self.spec, cov=cov), frame)
+        except InputError as error:
+            raise UnfittableError(str(error)) from error
+
+    def _new_clusters(self, name: str, chosen: Array, copies: Mapping[Columns, Array]) -> Array:
+        codes, count = self.rows.clusters((name,))
+        return codes[chosen] + count * np.asarray(copies.get((name,), 0), np.int64)
+
     def predict(self, train: Array, test: Array | None, loss: Loss, on_rest: bool = False) -> Refit:
         """Refit, and score the `test` rows, or all if None. `on_rest` if `train` is the rest."""
         if self.at_fixed_basis is None:
-            try:  # A whole new fit: levels, bases, strengths and noise.
-                fit = fit_spec(self.spec, self._frame(train))
-            except InputError as error:
-                raise UnfittableError(str(error)) from error
+            fit = self.fit(train)
             scores = on_frame(fit, self._frame(test), loss)
             estimate, predictions, losses = fit.estimate, scores.predictions, scores.losses
         else:
