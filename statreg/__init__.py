@@ -36,6 +36,7 @@ from statreg.inference.serial import HAC
 from statreg.model import fit
 from statreg.priors import ElasticNet, Flat, Jeffreys, Lasso, Ridge
 from statreg.result import Fit, load
+from statreg.selection.bootstrap import bootstrap
 from statreg.selection.compare import compare
 from statreg.selection.cross_validation import cross_validate
 from statreg.selection.learning import learning_curve
@@ -50,6 +51,6 @@ __all__ = [
     "Flat", "Jeffreys", "Ridge", "Lasso", "ElasticNet",
     "Basis", "Cluster", "HAC", "Frequency", "Sampling",
     "cross_validate", "select", "compare", "learning_curve", "anova", "effects", "table", "plot",
-    "means", "contrasts", "estimate", "invert",
+    "means", "contrasts", "estimate", "invert", "bootstrap",
     "StatregError", "InputError", "StatregWarning",
 ]  # fmt: skip

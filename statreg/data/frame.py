@@ -223,6 +223,10 @@ class Frame:
                 self._values[name] = labels
         self._index = pd.RangeIndex(len(chosen))
 
+    def has_read(self, name: str) -> bool:
+        """Whether a column is at hand, as one from `with_column` always is."""
+        return name in self._series
+
     def series(self, name: str) -> pd.Series:
         """A column with its own type."""
         if name not in self._series:

@@ -12,6 +12,7 @@ from statreg.data import groups
 from statreg.data.column_types import KINDS, kind_of
 from statreg.data.columns import Labels
 from statreg.data.frame import Frame
+from statreg.design.copies import copy_column, told_apart
 from statreg.design.variables import Variable
 from statreg.errors import InputError
 from statreg.formula.nodes import Node, group_labels
@@ -36,7 +37,10 @@ class GroupKey(Node):
 
     def values(self, frame: Frame) -> Labels:
         if self not in frame.call_results:
-            frame.call_results[self] = groups.crossed([group_labels(n, frame) for n in self.args])
+            labels = groups.crossed([group_labels(n, frame) for n in self.args])
+            if frame.has_read(name := copy_column(self.text)):
+                labels = told_apart(labels, frame.series(name).to_numpy())
+            frame.call_results[self] = labels
         return frame.call_results[self]
 
 
