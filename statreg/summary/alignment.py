@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from fnmatch import fnmatchcase
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
+
+import pandas as pd
 
 from statreg.design.layout import Design, Term
 from statreg.design.variables import Variable
-from statreg.errors import InputError, counted, listing
+from statreg.errors import InputError, check_choice, counted, listing
 from statreg.fitted import FittedModel
+from statreg.formula.factors import Indicators
+from statreg.inference.scales import ratio_of
 from statreg.notation import joined, notation
 from statreg.summary.coefficients import is_summed_up
 
@@ -35,24 +42,66 @@ class Line:
     is_bulky: bool = False
 
 
+def is_result(value: Any) -> bool:
+    """Whether it is a frame of estimates, as `effects`, `means` and `contrasts` give."""
+    return isinstance(value, pd.DataFrame) and {"estimate", "se", "lower", "upper"} <= {*value}
+
+
 def named_fits(fits: Any, names: Iterable[Any] | None) -> tuple[list[Any], list[str]]:
-    """The fits and their names, from one fit, a sequence, or a dict by name."""
+    """The fits or results and their names, from one, a sequence, or a dict by name."""
     if isinstance(fits, Mapping):
         if names is not None:
             raise InputError("the dict's keys already name the fits. Leave out names=.")
         fits, names = fits.values(), fits.keys()
-    fits = list(fits) if isinstance(fits, Iterable) else [fits]
-    others = [type(fit).__name__ for fit in fits if not isinstance(fit, FittedModel)]
+    several = isinstance(fits, Iterable) and not isinstance(fits, pd.DataFrame)
+    fits = list(fits) if several else [fits]
+    others = [type(f).__name__ for f in fits if not (isinstance(f, FittedModel) or is_result(f))]
     if others or not fits:
         found = others[0] if others else "none"
-        raise InputError(f"this needs a result of sr.fit, or a list or dict of them, not {found}.")
+        raise InputError(
+            "this needs a result of sr.fit, sr.effects, sr.means or sr.contrasts, or a list or "
+            f"dict of them, not {found}."
+        )
     numbers = [f"({place})" for place in range(1, len(fits) + 1)]
+    numbers = ["Estimate"] if len(fits) == 1 and is_result(fits[0]) else numbers
     titles = numbers if names is None else as_names(names)
     if len(titles) != len(fits):
         raise InputError(
             f"names= has {counted(len(titles), 'name')} for {counted(len(fits), 'fit')}."
         )
     return fits, titles
+
+
+class Estimates(NamedTuple):
+    """The numbers of one fit or result, with the columns of `tidy`."""
+
+    table: pd.DataFrame
+    # What they are if they were exponentiated, such as "odds ratio".
+    ratio: str
+    alpha: float
+
+
+def estimates(models: Sequence[Any], alpha: float, exponentiate: Any) -> list[Estimates]:
+    """`exponentiate` is one choice for all, or a list of one for each."""
+    flags = exponentiate if isinstance(exponentiate, list | tuple) else [exponentiate] * len(models)
+    if len(flags) != len(models):
+        count = counted(len(flags), "value")
+        raise InputError(f"exponentiate= has {count} for {counted(len(models), 'fit')}.")
+    found = []
+    for model, flag in zip(models, flags, strict=True):
+        check_choice("exponentiate", flag, [False, True])
+        if isinstance(model, FittedModel):
+            ratio = ratio_of(model.design, model.family).name if flag else ""
+            found.append(Estimates(model.tidy(alpha, exponentiate=flag), ratio, alpha))
+            continue
+        is_ratio = model.attrs.get("exponentiated", False)
+        if flag and not is_ratio:
+            raise InputError(
+                "exponentiate= is for fits. For ratios between levels, pass it to sr.contrasts."
+            )
+        table = model.reindex(columns=["estimate", "se", "p", "lower", "upper"])
+        found.append(Estimates(table, "ratio" * is_ratio, model.attrs.get("alpha", alpha)))
+    return found
 
 
 def as_names(value: Any) -> list[str]:
@@ -72,10 +121,13 @@ def label_of(variable: Variable, labels: Mapping[str, str]) -> str | None:
     return labels.get(variable.label, labels.get(variable.name))
 
 
-def line_up(fits: Sequence[FittedModel], labels: Mapping[str, str]) -> list[Line]:
+def line_up(fits: Sequence[Any], labels: Mapping[str, str]) -> list[Line]:
     """Every term of any fit, in order of first appearance, each with its coefficients."""
     terms: dict[frozenset[str], Line] = {}
     for model, fit in enumerate(fits):
+        if is_result(fit):
+            _enter_result(terms, model, fit, labels)
+            continue
         design = fit.design
         columns = list(_column_parts(design, labels))
         # A polynomial beside a smooth is part of its curve, and has no line of its own.
@@ -102,6 +154,33 @@ def _enter(
     return line
 
 
+def _enter_result(
+    terms: dict[frozenset[str], Line], model: int, result: pd.DataFrame, labels: Mapping[str, str]
+) -> None:
+    """A result's rows. The effects of a variable are its term, and a slope is its coefficient."""
+    settings = result.columns[: result.columns.get_loc("estimate")]
+    is_effects, seen = "contrast" in settings, Counter[str]()
+    for at, (key, *values) in enumerate(result[settings].itertuples(name=None)):
+        keys = [*map(value_text, key if isinstance(key, tuple) else [key])]
+        where = dict(zip(settings, map(value_text, values), strict=True))
+        contrast = where.pop("contrast") if is_effects else "slope"
+        suffix = "" if contrast == "slope" else f": {contrast}"
+        name, label = ", ".join(keys), ", ".join(labels.get(part, part) for part in keys)
+        term = _enter(terms, name, [(name, label)], labels)
+        name += suffix + "".join(f", {k} = {v}" for k, v in where.items())
+        label += suffix + "".join(f", {labels.get(k, k)} = {v}" for k, v in where.items())
+        # Results that were stacked may name two rows alike.
+        seen[name] += 1
+        unique = name if seen[name] == 1 else f"{name} [{seen[name]}]"
+        _enter(term.columns, unique, [(unique, label)], labels).places[model] = at
+
+
+def value_text(value: Any) -> str:
+    if isinstance(value, pd.Timestamp) and value == value.normalize():
+        return str(value.date())
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
 def _column_parts(design: Design, labels: Mapping[str, str]) -> Iterator[Any]:
     """For each column, the name and label (or None) of each factor of its product."""
 
@@ -122,18 +201,35 @@ def _column_parts(design: Design, labels: Mapping[str, str]) -> Iterator[Any]:
 
 
 def _is_bulky(fit: FittedModel, term: Term) -> bool:
-    has_factor = any(fit.design.variables[place].levels for place in term.variables)
+    variables = [fit.design.variables[place] for place in term.variables]
+    if any(isinstance(variable.node, Indicators) for variable in variables):
+        return is_summed_up(fit, term)  # an event study's coefficients are its point
+    has_factor = any(variable.levels for variable in variables)
     many = term.columns.stop - term.columns.start > _MOST_LEVELS
     return is_summed_up(fit, term) or (many and (has_factor or term.basis is not None))
 
 
 def known_names(option: str, value: Any, terms: list[Line], *, columns: bool = True) -> list[str]:
-    """The names that an option lists. Each must be a term's, or a coefficient's."""
-    names = as_names(value)
-    lines = terms + [line for term in terms for line in term.columns.values() if columns and names]
-    known = {spelling for line in lines for spelling in line.spellings}
-    for name in names:
-        if name not in known:
+    """The terms and coefficients that an option names, outright or by patterns.
+
+    In a name that nothing has, `*` stands for any text. A compiled regular expression is searched.
+    """
+    several = isinstance(value, Iterable) and not isinstance(value, str)
+    given = [item for item in (value if several else [value]) if item is not None]
+    lines = terms + [line for term in terms for line in term.columns.values() if columns and given]
+    known = dict.fromkeys(name for line in lines for name in sorted(line.spellings))
+    names = []
+    for item in given:
+        if isinstance(item, re.Pattern):
+            name, found = item.pattern, [*filter(item.search, known)]
+        elif (name := str(item)) in known:
+            found = [name]
+        else:
+            # Brackets belong to the names here, so only the star is special.
+            pattern = re.sub(r"[\[?]", r"[\g<0>]", name)
+            found = [other for other in known if fnmatchcase(other, pattern)]
+        names += found
+        if not found:
             near = get_close_matches(name, known, 1)
             raise InputError(
                 f"{option}= names {name!r}, but the terms are "
@@ -160,9 +256,9 @@ def chosen(terms: list[Line], keep: Any, drop: Any) -> list[Line]:
     return [line for line in lines if line not in gone and not line.spellings & dropped]
 
 
-def without_zeros(fits: Sequence[FittedModel], terms: list[Line]) -> tuple[list[Line], list[str]]:
+def without_zeros(fits: Sequence[Any], terms: list[Line]) -> tuple[list[Line], list[str]]:
     """Leave out the coefficients that L1 priors removed from every fit, if they are many."""
-    removed = [fit.estimate.zeroed for fit in fits]
+    removed = [[False] * len(fit) if is_result(fit) else fit.estimate.zeroed for fit in fits]
     zeros = [
         (term, key)
         for term in terms

@@ -1,53 +1,38 @@
-"""A regression table for a paper: one column for each fit."""
+"""A regression table for a paper: one column for each fit, or for each result of one."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from statreg.errors import check_choice, check_count, check_number
 from statreg.fitted import FittedModel
-from statreg.inference.wald import LikelihoodRatio
-from statreg.notation import joined, notation
 from statreg.report import Report, Table, format_number
-from statreg.summary import alignment
-from statreg.summary.alignment import Line
+from statreg.summary import alignment, table_foot, table_notes
+from statreg.summary.alignment import Estimates, Line
 
-# Each statistic's title and decimals; None for significant digits.
-_STATISTICS: dict[str, tuple[str, int | None]] = {
-    "nobs": ("N", 0),
-    "rsquared": (notation("R²"), 3),
-    "rsquared_adj": (notation("Adjusted R²"), 3),
-    "aic": ("AIC", 1),
-    "bic": ("BIC", 1),
-    "llf": ("Log-likelihood", 1),
-    "log_evidence": ("Log evidence", 1),
-    "edf": ("Effective df", 1),
-    "df_resid": ("Residual df", 1),
-    "fvalue": ("F", 2),
-    "sigma2": (notation("σ̂²"), None),
-    "deviance": ("Deviance", None),
-}
-# Longer descriptions go in a note, so that words do not set the columns' widths.
-_WIDEST_WORDS = 12
-# Past these, an estimate or a statistic reads better with an exponent.
-_MOST_DECIMALS, _LARGEST_ESTIMATE, _LARGEST_STATISTIC = 7, 1e9, 1e12
+# Past these, an estimate reads better with an exponent.
+_MOST_DECIMALS, _LARGEST_ESTIMATE = 7, 1e9
 _STARS = (0.05, 0.01, 0.001)
 
 
 def table(
-    fits: FittedModel | Sequence[FittedModel] | Mapping[str, FittedModel],
+    fits: Any,
     *,
     names: Sequence[str] | None = None,
     labels: Mapping[str, str] | None = None,
-    keep: str | Sequence[str] | None = None,
-    drop: str | Sequence[str] | None = None,
-    collapse: str | Sequence[str] | None = None,
+    keep: Any = None,
+    drop: Any = None,
+    collapse: Any = None,
     digits: int = 3,
+    exponentiate: bool | Sequence[bool] = False,
+    below: str | None = None,
+    alpha: float = 0.05,
     stars: Sequence[float] | bool = _STARS,
-    statistics: Sequence[str] = ("nobs", "rsquared", "rsquared_adj", "aic"),
+    statistics: Sequence[str] | None = None,
+    rows: Mapping[str, Any] | None = None,
     title: str = "",
     notes: str | Sequence[str] = (),
 ) -> Report:
@@ -60,7 +45,8 @@ def table(
     Parameters
     ----------
     fits
-        One fit, a list, or a dict from name to fit.
+        One fit, a list, or a dict from name to fit. A result of `sr.effects`, `sr.means`,
+        `sr.contrasts` or `sr.estimate` can stand in place of a fit.
     names
         The columns' titles; (1), (2), ... by default.
     labels
@@ -68,16 +54,26 @@ def table(
         over to its levels and interactions. One dict can serve many tables: keys may go unused.
         A label of None leaves the name as it is.
     keep, drop
-        Terms or coefficients to show, in this order, or to leave out.
+        Terms or coefficients to show, in this order, or to leave out. `*` stands for any text, as
+        in `"year*"`, and a compiled regular expression is searched for.
     collapse
         The terms that get one row. By default: penalised bases, and factors of over 20 columns.
     digits
         Significant digits of each standard error; its estimate gets the same decimals.
+    exponentiate
+        Show odds ratios or rate ratios, as `tidy` does. A list says which fits to show so.
+    below
+        What stands below an estimate: `"se"` or `"interval"`. By default ratios have intervals.
+    alpha
+        One minus the intervals' coverage.
     stars
         The p-values below which a star is added; False for none.
     statistics
-        Attributes of a fit: `nobs rsquared rsquared_adj aic bic llf log_evidence edf df_resid
-        fvalue sigma2 deviance`.
+        Attributes of a fit: `nobs rsquared rsquared_adj rsquared_within aic bic llf log_evidence
+        edf df_resid fvalue sigma2 deviance`. By default, those of the first five that apply.
+    rows
+        Your own rows for the foot: a dict from title to a list with a value for each column, or
+        to a function of the fit.
     title, notes
         Plain text for above and below the table.
 
@@ -97,6 +93,7 @@ def table(
     """
     models, titles = alignment.named_fits(fits, names)
     labels, digits = alignment.as_labels(labels), check_count("digits", digits, 1, 15)
+    check_choice("below", below, ["se", "interval", None])
     levels, terms = _star_levels(stars), alignment.line_up(models, labels)
     if collapse is not None:
         named = set(alignment.known_names("collapse", collapse, terms, columns=False))
@@ -104,22 +101,26 @@ def table(
             term.is_bulky = bool(term.spellings & named)
     lines = alignment.chosen(terms, keep, drop)
     lines, omitted = alignment.without_zeros(models, lines) if keep is None else (lines, [])
-    rows = _estimates(models, lines, digits, levels)
-    foot = [_statistic(models, name, digits) for name in alignment.as_names(statistics)]
-    foot += _methods(models)
-    responses = [_response(fit, labels) for fit in models]
+    numbers = alignment.estimates(models, alpha, exponentiate)
+    intervals = below == "interval" or (below is None and any(each.ratio for each in numbers))
+    columns = [
+        _Column(*pair, digits, levels, intervals) for pair in zip(models, numbers, strict=True)
+    ]
+    body = _body(columns, lines)
+    parts = table_foot.parts(models, labels, statistics, rows, digits)
+    parts = [part for part in (body, *parts) if part]
+    responses = [_response(model, labels) for model in models]
     shared = len(set(responses)) == 1
     grid = Table(
         ["", *titles],
-        rows + foot,
-        rules=[len(rows)] if rows else [],
+        [row for part in parts for row in part],
+        rules=np.cumsum([len(part) for part in parts[:-1]], dtype=int).tolist(),
         subheaders=[] if shared else [["", *responses]],
-        wide=[("Response:", responses[0])] if shared else [],
+        wide=[("Response:", responses[0])] if shared and responses[0] else [],
         centred=True,
     )
-    remarks = _legend(models, levels, rows) + omitted + _remarks(models, titles, labels, lines)
-    if "fvalue" in alignment.as_names(statistics):
-        remarks += _on_likelihood_ratios(models, titles)
+    remarks = table_notes.legend(models, numbers, levels, body, intervals) + omitted
+    remarks += table_notes.remarks(models, numbers, titles, labels, lines, statistics)
     return Report(str(title or ""), [grid], remarks + alignment.as_names(notes))
 
 
@@ -132,173 +133,88 @@ def _star_levels(stars: Any) -> list[float]:
     return sorted(set(levels), reverse=True)
 
 
-def _response(fit: FittedModel, labels: Mapping[str, str]) -> str:
-    response = fit.design.response
+def _response(model: Any, labels: Mapping[str, str]) -> str:
+    if alignment.is_result(model):
+        return labels.get(name := model.attrs.get("response", ""), name)
+    response = model.design.response
     label = labels.get(response.label, response.name)
     return f"{label} = {response.levels[1]}" if response.levels else label
 
 
-def _estimates(
-    fits: list[FittedModel], lines: list[Line], digits: int, levels: list[float]
-) -> list[list[str]]:
-    numbers = [fit.tidy()[["estimate", "se", "p"]].to_numpy() for fit in fits]
+class _Column:
+    """The cells of one fit or result."""
 
-    def cells(line: Line, model: int) -> tuple[str, str]:
-        if model not in line.places:
+    def __init__(
+        self, model: Any, numbers: Estimates, digits: int, levels: list[float], intervals: bool
+    ) -> None:
+        self.fit: FittedModel | None = None if alignment.is_result(model) else model
+        self.numbers = numbers.table[["estimate", "se", "p", "lower", "upper"]].to_numpy(float)
+        self.digits, self.intervals = digits, intervals
+        self.levels = [] if self.fit and self.fit.estimate.is_exact else levels
+
+    def cells(self, place: int | None) -> tuple[str, str]:
+        """An estimate with its stars, and what stands below it."""
+        if place is None:
             return "", ""
-        estimate, se, p = numbers[model][line.places[model]]
+        fit, (estimate, se, p, *ends) = self.fit, self.numbers[place]
         if np.isnan(estimate):
-            return "aliased", ""
-        if fits[model].uncertainty.matrix is None:
-            return format_number(estimate, digits), ""
-        shown, spread = _with_common_decimals(estimate, se, digits)
-        brackets = "({})" if fits[model].has_tests else "[{}]"
-        count = 0 if fits[model].estimate.is_exact else sum(p < level for level in levels)
-        return shown + "*" * count, brackets.format(spread)
+            return "aliased" if fit else "undefined", ""
+        if fit.uncertainty.matrix is None if fit else np.isnan(self.numbers[:, 1]).all():
+            return format_number(estimate, self.digits), ""
+        digits = self.digits
+        if self.intervals:
+            # The estimate's own digits matter here, and an error's first two.
+            size = np.fmin(10 * se, abs(estimate) or np.inf) if se > 0 else se
+            shown, *ends = _with_common_decimals([estimate, *ends], size, digits)
+            below = "[undefined]" if "undefined" in ends else f"[{', '.join(ends)}]"
+        else:
+            shown, spread = _with_common_decimals([estimate, se], se, digits)
+            below = f"[{spread}]" if fit and not fit.has_tests else f"({spread})"
+        return shown + "*" * sum(p < level for level in self.levels), below
 
+    def size(self, term: Any) -> str:
+        """What stands for a whole term: how much of it the prior left, or just that it is there."""
+        if term is None or self.fit is None:
+            return "" if term is None else "yes"
+        estimate, columns = self.fit.estimate, term.columns
+        for group in self.fit.smooths:
+            if group.name == term.name:
+                columns = self.fit.design.columns_of(group.terms)
+        if estimate.aliased[columns].all():
+            return "aliased"
+        if estimate.penalty.l1[columns].any():
+            return f"{estimate.active[columns].sum():,} of {columns.stop - columns.start:,}"
+        if estimate.penalty.l2[columns].any():
+            return f"edf {estimate.column_edf[columns].sum():z,.1f}"
+        return "yes"
+
+
+def _body(columns: list[_Column], lines: list[Line]) -> list[list[str]]:
     rows = []
     for line in lines:
         if line.is_bulky:
-            sizes = (_size(fit, line.places.get(model)) for model, fit in enumerate(fits))
-            rows.append([line.label, *sizes])
+            rows.append([line.label, *(c.size(line.places.get(k)) for k, c in enumerate(columns))])
             continue
-        for column in line.columns.values() or [line]:
-            above, below = zip(*(cells(column, model) for model in range(len(fits))), strict=True)
-            rows.append([column.label, *above])
+        for each in line.columns.values() or [line]:
+            cells = (column.cells(each.places.get(k)) for k, column in enumerate(columns))
+            above, below = zip(*cells, strict=True)
+            rows.append([each.label, *above])
             if any(below):
                 rows.append(["", *below])
     return rows
 
 
-def _with_common_decimals(estimate: float, se: float, digits: int) -> tuple[str, str]:
-    if not 0 < se < np.inf:
-        return format_number(estimate, digits), "undefined" if np.isnan(se) else format_number(se)
-    decimals = max(digits - 1 - int(f"{se:.{digits - 1}e}".partition("e")[2]), 0)
-    if decimals > max(_MOST_DECIMALS, digits + 4) or max(abs(estimate), se) >= _LARGEST_ESTIMATE:
-        return format_number(estimate, digits), format_number(se, digits)
-    return f"{estimate:z.{decimals}f}", f"{se:.{decimals}f}"
+def _with_common_decimals(values: list[float], size: float, digits: int) -> list[str]:
+    """The values, with the decimals that show `digits` significant digits of `size`."""
+    decimals = _MOST_DECIMALS + digits
+    if 0 < size < np.inf:
+        decimals = max(digits - 1 - int(f"{size:.{digits - 1}e}".partition("e")[2]), 0)
+    largest = max((abs(value) for value in values if np.isfinite(value)), default=0.0)
+    plain = decimals <= max(_MOST_DECIMALS, digits + 4) and largest < _LARGEST_ESTIMATE
 
-
-def _size(fit: FittedModel, term: Any) -> str:
-    """What stands for a whole term: how much of it the prior left, or just that it is there."""
-    if term is None:
-        return ""
-    estimate, columns = fit.estimate, term.columns
-    for group in fit.smooths:
-        if group.name == term.name:
-            columns = fit.design.columns_of(group.terms)
-    if estimate.aliased[columns].all():
-        return "aliased"
-    if estimate.penalty.l1[columns].any():
-        return f"{estimate.active[columns].sum():,} of {columns.stop - columns.start:,}"
-    if estimate.penalty.l2[columns].any():
-        return f"edf {estimate.column_edf[columns].sum():z,.1f}"
-    return "yes"
-
-
-def _statistic(fits: list[FittedModel], name: str, digits: int) -> list[str]:
-    check_choice("each of statistics", name, _STATISTICS)
-    title, decimals = _STATISTICS[name]
-    if name.startswith("rsquared") and not any(fit.family.is_quadratic for fit in fits):
-        title = notation("Adjusted pseudo-R²" if name.endswith("adj") else "Pseudo-R²")
-
-    def cell(value: float) -> str:
+    def text(value: float) -> str:
         if np.isnan(value):
-            return ""
-        if decimals is None or abs(value) >= _LARGEST_STATISTIC:
-            return format_number(value, digits)
-        return f"{value:z,.{0 if 'df' in name and value == round(value) else decimals}f}"
+            return "undefined"
+        return f"{value:z.{decimals}f}" if plain else format_number(value, digits)
 
-    return [title, *(cell(getattr(fit, name)) for fit in fits)]
-
-
-def _noise(fit: FittedModel) -> str:
-    tau = fit.family.target_quantile or 0.5
-    return fit.family.name if tau == 0.5 else notation(f"τ = {tau:g}")
-
-
-def _prior(fit: FittedModel) -> str:
-    names = {group.prior.name for group in fit.groups if group.prior.lam}
-    return " + ".join(sorted(names)) or "flat"
-
-
-def _methods(fits: list[FittedModel]) -> list[list[str]]:
-    """How each fit was made. Noise and prior are left unsaid if all are least squares."""
-    rows = []
-    if not all(fit.family.is_quadratic for fit in fits):
-        rows.append(["Noise", *map(_noise, fits)])
-    if any(fit.estimate.is_map for fit in fits):
-        rows.append(["Prior", *map(_prior, fits)])
-    kinds = [fit.cov_type for fit in fits]
-    short = [kind if len(kind) <= _WIDEST_WORDS else kind.split()[0].rstrip(",") for kind in kinds]
-    return [*rows, ["Std. errors", *short]]
-
-
-def _legend(fits: list[FittedModel], levels: list[float], rows: list[list[str]]) -> list[str]:
-    cells = [cell for row in rows for cell in row[1:]]
-    sentences = []
-    if any(cell.startswith("(") for cell in cells):
-        sentences.append("Standard errors in parentheses.")
-        if levels:
-            keys = (f"{'*' * count} p < {level:g}" for count, level in enumerate(levels, 1))
-            sentences.append(", ".join(keys) + ".")
-    if any(cell.startswith("[") for cell in cells):
-        sentences.append("Posterior SDs in brackets; a fit with a prior has no p-values.")
-    if any(fit.estimate.has_l1 for fit in fits):
-        sentences.append("An L1 prior has no standard errors, and 0 marks a column it removed.")
-    if any(cell.startswith("edf") for cell in cells):
-        sentences.append("edf is a term's effective number of coefficients.")
-    if "aliased" in cells:
-        sentences.append(
-            "An aliased column is spanned by others, such as a factor's, and not estimated."
-        )
-    return [" ".join(sentences)] if sentences else []
-
-
-def _on_likelihood_ratios(fits: list[FittedModel], titles: list[str]) -> list[str]:
-    pairs = zip(fits, titles, strict=True)
-    whose = [title for fit, title in pairs if isinstance(fit.overall_test, LikelihoodRatio)]
-    remark = f"In {', '.join(whose)}: F is the likelihood-ratio chi-squared over its df."
-    return [remark] if whose else []
-
-
-def _remarks(
-    fits: list[FittedModel], titles: list[str], labels: Mapping[str, str], lines: list[Line]
-) -> list[str]:
-    """What differs between columns that look alike. Each is said once, for all its fits."""
-    listed = [
-        c.name for line in lines if not line.is_bulky for c in line.columns.values() or [line]
-    ]
-    mixed = len({fit.family.is_quadratic for fit in fits}) > 1
-
-    said: dict[str, list[int]] = {}
-    for model, fit in enumerate(fits):
-        for remark in dict.fromkeys(_remarks_on(fit, labels, listed, mixed)):
-            said.setdefault(remark, []).append(model)
-    grouped: dict[str, list[str]] = {"": []}
-    for remark, models in said.items():
-        whose = f"In {', '.join(titles[m] for m in models)}: " if len(models) < len(fits) else ""
-        grouped.setdefault(whose, []).append(remark)
-    return [whose + joined(" ", remarks) for whose, remarks in grouped.items() if remarks]
-
-
-def _remarks_on(
-    fit: FittedModel, labels: Mapping[str, str], listed: list[str], mixed: bool
-) -> Iterator[str]:
-    """`listed` names the table's rows; `mixed` says that only some of its fits are Gaussian."""
-    if len(fit.cov_type) > _WIDEST_WORDS:
-        yield f"Standard errors: {fit.cov_type}."
-    if not fit.estimate.has_l1:  # The legend speaks for those.
-        yield from fit.uncertainty.notes
-    if weights := fit.spec.describe_weights():
-        yield f"Weights: {weights}."
-    yield from (f"Offset: {offset.label}." for offset in fit.design.offsets)
-    if mixed and not fit.family.is_quadratic:
-        yield notation("R² is a pseudo-R², from the deviance.")
-    if fit.estimate.is_exact:
-        yield "The fit is exact, so its errors mean nothing."
-    references = fit.design.references()
-    for v in fit.design.variables:
-        if v.name in references and any(f"{v.label}[" in name for name in listed):
-            yield f"Reference: {alignment.label_of(v, labels) or v.name} = {references[v.name]}."
-    yield from fit.warnings
+    return [*map(text, values)]

@@ -194,3 +194,59 @@ def test_latex_compiles_and_fits_the_page(data, awkward, tmp_path):
     assert run.returncode == 0, run.stdout[-1000:]
     assert "Overfull \\hbox" not in run.stdout
     assert "$^{***}$" in body
+
+
+def test_patterns_choose_rows(data):
+    fit = sr.fit("y ~ x + z + g + I(x * z)", data)
+
+    def names(**options):
+        return [row[0] for row in sr.table(fit, statistics=[], **options).tables[0].rows if row[0]]
+
+    assert names(keep=["g[T.*", "x"])[:-1] == ["g[T.b]", "g[T.c]", "x"]
+    assert names(keep=re.compile(r"^[xz]$"))[:-1] == ["x", "z"]
+    assert names(keep="I(x * z)")[:-1] == ["I(x * z)"]
+    assert names(drop=["I*", "*c]"])[:-1] == ["x", "z", "g[T.b]"]
+    with pytest.raises(sr.InputError, match=r"keep= names 'w\*'"):
+        sr.table(fit, keep="w*")
+
+
+def test_absorbed_factors_and_own_rows_stand_at_the_foot(data):
+    fits = [sr.fit("y ~ x + z", data), sr.fit("y ~ x + z | firm", data)]
+    own = {"Controls": [False, True], "Twice N": lambda fit: 2 * fit.nobs, "Mean": [None, 0.12345]}
+    rows = cells(sr.table(fits, keep="x", rows=own, labels={"firm": "Firm"}))
+    assert rows["Firm (absorbed)"] == ["", "50 levels"]
+    assert [rows[title] for title in own] == [["no", "yes"], ["600", "600"], ["", "0.123"]]
+    within = data[["y", "x", "z"]] - data.groupby("firm")[["y", "x", "z"]].transform("mean")
+    assert rows["Within R-squared"] == ["", f"{sr.fit('y ~ x + z', within).rsquared:.3f}"]
+    with pytest.raises(sr.InputError, match="1 value for 2 columns"):
+        sr.table(fits, rows={"Controls": ["yes"]})
+
+
+def test_an_event_study_is_listed_in_full(data):
+    fit = sr.fit("y ~ i(firm, x, ref=0)", data)
+    assert sum(name.endswith(":x") for name in cells(sr.table(fit))) == 49
+
+
+def test_odds_ratios_have_their_intervals():
+    table = {"dose": [0, 0, 1, 1], "ill": [0, 1, 0, 1], "n": [70, 30, 85, 15]}
+    report = sr.table(
+        sr.fit("ill ~ dose", table, family="binomial", weights=sr.Frequency("n")), exponentiate=True
+    )
+    ratio, se = 70 * 15 / (30 * 85), np.sqrt(sum(1 / n for n in table["n"]))
+    low, high = ratio * np.exp(stats.norm.ppf([0.025, 0.975]) * se)
+    assert cells(report)["dose"] == [f"{ratio:.3f}*"]
+    assert cells(report)["dose'"] == [f"[{low:.3f}, {high:.3f}]"]
+    assert "Estimates are odds ratios. Weights: n (frequency)." in report.notes
+
+
+def test_effects_means_and_contrasts_make_columns(data):
+    fit = sr.fit("y ~ x + g", data)
+    rows = cells(sr.table([fit, sr.effects(fit)], labels={"g": "Group"}))
+    assert rows["x"][0] == rows["x"][1]
+    assert rows["Group: c - a"][1] == rows["Group: c"][0]
+    assert rows["N"] == ["300", ""]
+    fit, groups = sr.fit("y ~ g", data), data.groupby("g").y.mean()
+    means = sr.table(sr.means(fit, "g"))
+    assert [cells(means)[level] for level in "abc"] == [[f"{mean:.3f}"] for mean in groups]
+    assert "*" not in str(means)
+    assert "Tukey" in " ".join(sr.table(sr.contrasts(fit, "g")).notes)

@@ -1,0 +1,151 @@
+"""The rows at the foot of a regression table: groups, the user's own, statistics and methods."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from statreg.errors import InputError, check_choice, counted
+from statreg.fitted import FittedModel
+from statreg.notation import notation
+from statreg.report import format_number
+from statreg.summary import alignment
+
+Row = list[str]
+
+# Each statistic's title and decimals; None for significant digits.
+_STATISTICS: dict[str, tuple[str, int | None]] = {
+    "nobs": ("N", 0),
+    "rsquared": (notation("R²"), 3),
+    "rsquared_adj": (notation("Adjusted R²"), 3),
+    "rsquared_within": (notation("Within R²"), 3),
+    "aic": ("AIC", 1),
+    "bic": ("BIC", 1),
+    "llf": ("Log-likelihood", 1),
+    "log_evidence": ("Log evidence", 1),
+    "edf": ("Effective df", 1),
+    "df_resid": ("Residual df", 1),
+    "fvalue": ("F", 2),
+    "sigma2": (notation("σ̂²"), None),
+    "deviance": ("Deviance", None),
+}
+_PSEUDO = {
+    "rsquared": "Pseudo-R²",
+    "rsquared_adj": "Adjusted pseudo-R²",
+    "rsquared_within": "Within pseudo-R²",
+}
+_USUAL = ("nobs", "rsquared", "rsquared_adj", "rsquared_within", "aic")
+# Longer descriptions go in a note, so that words do not set the columns' widths.
+WIDEST_WORDS = 12
+# Past this, a statistic reads better with an exponent.
+_LARGEST_STATISTIC = 1e12
+
+
+def parts(
+    models: list[Any], labels: Mapping[str, str], statistics: Any, own: Any, digits: int
+) -> list[list[Row]]:
+    """What the models hold besides coefficients; and then how well and how they were fitted."""
+    fits = [None if alignment.is_result(model) else model for model in models]
+    names = _USUAL if statistics is None else alignment.as_names(statistics)
+    figures = [_statistic(fits, name, digits) for name in names]
+    figures = [row for row in figures if statistics is not None or any(row[1:])]
+    contents = _matched(fits, lambda fit: _groups(fit, labels, digits)) + _own(models, own, digits)
+    return [contents, figures + _methods(fits)]
+
+
+def _matched(
+    fits: Sequence[FittedModel | None], cells: Callable[[FittedModel], Iterable[tuple[str, str]]]
+) -> list[Row]:
+    """A row for each title that any fit has a cell for."""
+    found = [dict(cells(fit)) if fit else {} for fit in fits]
+    titles = dict.fromkeys(title for each in found for title in each)
+    return [[title, *(each.get(title, "") for each in found)] for title in titles]
+
+
+def _groups(fit: FittedModel, labels: Mapping[str, str], digits: int) -> Iterator[tuple[str, str]]:
+    for term in fit.design.grouped:
+        kind = "random" if term.is_random else "absorbed"
+        yield f"{labels.get(term.label, term.label)} ({kind})", counted(len(term.levels), "level")
+
+
+def _own(models: list[Any], rows: Any, digits: int) -> list[Row]:
+    if rows is not None and not isinstance(rows, Mapping):
+        raise InputError(f"rows= must be a dict from title to values, not {type(rows).__name__}.")
+
+    def text(value: Any) -> str:
+        if isinstance(value, bool | np.bool_):
+            return "yes" if value else "no"
+        if isinstance(value, Integral):
+            return f"{int(value):,}"
+        if isinstance(value, Real):
+            return "" if np.isnan(float(value)) else format_number(float(value), digits)
+        return "" if value is None else str(value)
+
+    found = []
+    for title, given in (rows or {}).items():
+        if callable(given):
+            values = [None if alignment.is_result(model) else given(model) for model in models]
+        else:
+            several = isinstance(given, Iterable) and not isinstance(given, str)
+            values = list(given) if several else [given] * len(models)
+        if len(values) != len(models):
+            raise InputError(
+                f"the row {str(title)!r} has {counted(len(values), 'value')} for "
+                f"{counted(len(models), 'column')}. Use None for an empty cell."
+            )
+        found.append([str(title), *map(text, values)])
+    return found
+
+
+def _statistic(fits: list[FittedModel | None], name: str, digits: int) -> Row:
+    check_choice("each of statistics", name, _STATISTICS)
+    title, decimals = _STATISTICS[name]
+    if name in _PSEUDO and not any(fit and fit.family.is_quadratic for fit in fits):
+        title = notation(_PSEUDO[name])
+
+    def cell(value: float) -> str:
+        if np.isnan(value):
+            return ""
+        if decimals is None or abs(value) >= _LARGEST_STATISTIC:
+            return format_number(value, digits)
+        return f"{value:z,.{0 if 'df' in name and value == round(value) else decimals}f}"
+
+    return [title, *(cell(getattr(fit, name)) if fit else "" for fit in fits)]
+
+
+def _noise(fit: FittedModel) -> str:
+    family, tau = fit.family, fit.family.target_quantile or 0.5
+    if tau != 0.5:
+        return notation(f"τ = {tau:g}")
+    link = family.link.name if family.link else "identity"
+    usual = link in ("identity", "logit") or (link == "log" and "Gaussian" not in family.name)
+    name = family.name.replace("NegativeBinomial", "Neg. binomial")
+    return name if usual else f"{name}, {link}"
+
+
+def _prior(fit: FittedModel) -> str:
+    names = {group.prior.name for group in fit.groups if group.prior.lam}
+    return " + ".join(sorted(names)) or "flat"
+
+
+def _errors(fit: FittedModel) -> str:
+    kind = fit.cov_type
+    return kind if len(kind) <= WIDEST_WORDS else kind.split()[0].split("-")[0].rstrip(",")
+
+
+def _methods(fits: list[FittedModel | None]) -> list[Row]:
+    """How each fit was made. Noise and prior are left unsaid if all are least squares."""
+    present = [*filter(None, fits)]
+    methods = (
+        ("Noise", _noise, not all(fit.family.is_quadratic for fit in present)),
+        ("Prior", _prior, any(_prior(fit) != "flat" for fit in present)),
+        ("Std. errors", _errors, bool(present)),
+    )
+    return [
+        [title, *(cell(fit) if fit else "" for fit in fits)]
+        for title, cell, is_shown in methods
+        if is_shown
+    ]
