@@ -7,7 +7,7 @@ Schur complement, which for one factor is the Laplacian of a graph, and is solve
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import accumulate
@@ -32,7 +32,9 @@ _DENSE_CELLS = 4
 # The complement is formed if that takes at most this many products for each cell of the table.
 _CHEAP_PRODUCTS = 4
 # Steps before a factorisation is considered; with one; and with none.
-_TRIAL_STEPS, _FACTORISED_STEPS, _MOST_STEPS = 60, 2_000, 20_000
+_TRIAL_STEPS, _FACTORISED_STEPS, _MOST_STEPS = 40, 2_000, 20_000
+# What a step costs for each cell and column, in products of the factor's envelope.
+_STEP_COST = 16
 # The most cells of a complement, or of its factor.
 _MOST_CELLS = 100_000_000
 # Below this share of a level's weight, what the elimination leaves of it is rounding.
@@ -148,15 +150,25 @@ class Absorption:
             solution[:, left] += step
             return bool(solved.all())
 
-        if not self.tiers.slow and attempt(self._jacobi, _TRIAL_STEPS):
-            return solution, True
-        steps = self._steps_worth_a_factorisation(values.shape[1])
-        if not self.tiers.slow and steps > _TRIAL_STEPS and attempt(self._jacobi, steps):
-            return solution, True
-        self.tiers.slow = steps < _MOST_STEPS
-        if self.tiers.slow:
-            return solution, attempt(self._factorised, _FACTORISED_STEPS)
+        for precondition, steps in self._methods(values.shape[1]):
+            if attempt(precondition, steps):
+                return solution, True
         return solution, False
+
+    def _methods(self, columns: int) -> Iterator[tuple[iterative.Operator, int]]:
+        """Ever dearer preconditioners, each with the steps that it is worth."""
+        tiers = self.tiers
+        if not tiers.slow:
+            yield self._jacobi, _TRIAL_STEPS
+            if min(self._products, self._middle.shape[0] ** 2) > _MOST_CELLS:
+                yield self._jacobi, _MOST_STEPS
+                return
+            steps = self._steps_worth_a_factorisation(columns)
+            if steps > _TRIAL_STEPS:
+                yield self._by_tree if len(tiers.middle) == 1 else self._jacobi, steps
+            tiers.slow = steps < _MOST_STEPS
+        if tiers.slow:
+            yield self._factorised, _FACTORISED_STEPS
 
     def _times(self, values: Array) -> Array:
         if self._is_cheap_to_form:
@@ -210,14 +222,15 @@ class Absorption:
     def _factorised(self) -> iterative.Operator:
         return iterative.factorised(self._complement, self._middle.diagonal())
 
+    @cached_property
+    def _by_tree(self) -> iterative.Operator:
+        tree = iterative.spanning_tree(self._complement)
+        return iterative.factorised(tree, self._middle.diagonal())
+
     def _steps_worth_a_factorisation(self, columns: int) -> int:
         """`_MOST_STEPS` if there is no room for one."""
-        if self.tiers.slow:
-            return 0
-        if min(self._products, self._middle.shape[0] ** 2) > _MOST_CELLS:
-            return _MOST_STEPS
         cells, products = iterative.factorisation_cost(self._complement)
-        step = 2 * columns * (self.largest.cross.nnz + self._middle.nnz)
+        step = _STEP_COST * columns * (self.largest.cross.nnz + self._middle.nnz)
         return _MOST_STEPS if cells > _MOST_CELLS else int(min(products / step, _MOST_STEPS - 1))
 
 

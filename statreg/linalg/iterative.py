@@ -113,3 +113,15 @@ def factorised(matrix: Any, totals: Array) -> Operator:
     raised = matrix + sp.diags_array(np.where(totals > 0, _REGULARISATION * totals, 1.0))
     options = {"SymmetricMode": True}
     return splu(sp.csc_array(raised), "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options=options).solve
+
+
+def spanning_tree(laplacian: Any) -> Any:
+    """A graph's Laplacian with only its diagonal and its heaviest spanning tree (Vaidya 1991).
+
+    That factorises with no fill, and is exact on the thin branches that make iteration slow.
+    """
+    from scipy.sparse.csgraph import minimum_spanning_tree
+
+    # An edge's entry is minus its weight.
+    tree = sp.csr_array(minimum_spanning_tree(sp.csr_matrix(sp.triu(laplacian, 1))))
+    return tree + tree.T + sp.diags_array(laplacian.diagonal())

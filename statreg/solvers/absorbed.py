@@ -31,8 +31,12 @@ _MOST_STEPS, _MOST_HALVINGS, _UNDAMPED_STEPS = 200, 40, 50
 _FORCING = 1e-2
 # The share of a column that its sums by level may lose to rounding.
 _ROUNDING = 1e-14
-# Below this gap, the step is looked at row by row. It has settled if no η moves by more than this.
-_NEAR, _SETTLED = 1e-4, 1e-4
+# A row that is predicted all but perfectly keeps this weight, so that no level is divided by zero.
+_LEAST_WEIGHT = 1e-150
+# Below this gap, or after this many steps, a step is looked at row by row.
+_NEAR, _USUAL_STEPS = 1e-4, 8
+# It has settled if no η moves by more than this.
+_SETTLED = 1e-4
 # The gap that the last step leaves is at most this, and about its square once steps are exact.
 _LAST_GAP = 1e-9
 # A row runs off if its η keeps moving by this much, while those that may not move by this share.
@@ -139,7 +143,7 @@ def _first_guess(family: Family, block: Block) -> Block:
 
 
 def _informed(family: Family, point: _Point, block: Block) -> Block:
-    w = np.maximum(family.information(block.y, point.eta(block), block.w), TINY**0.5)
+    w = np.maximum(family.information(block.y, point.eta(block), block.w), _LEAST_WEIGHT)
     zeros = np.zeros(len(block.y))
     return block._replace(y=zeros, w=w + zeros, offset=0.0)
 
@@ -152,6 +156,7 @@ def _expand(family: Family, before: Family, point: _Point, block: Block) -> _Exp
     y, eta, w, X = block.y, point.eta(block), block.w, block.X.dense
     with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
         loss, score, curvature = family.newton_terms(y, eta, w)
+        curvature = np.maximum(curvature, _LEAST_WEIGHT)
         weighted = X * curvature
         gram = np.dot(weighted, X.T)
         squares = np.append(gram.diagonal(), score @ score)
@@ -188,7 +193,8 @@ class _Newton:
             following = noise.following(family, here.statistics, damped=count > _UNDAMPED_STEPS)
             left = max(gap * min(gap / before, 1.0), noise.change(family, following))
             gap = max(gap, TOLERANCE)
-            if gap < _NEAR and self._has_settled(family, step) and left <= _LAST_GAP:
+            is_late = gap < _NEAR or count >= _USUAL_STEPS
+            if is_late and self._has_settled(family, step) and left <= _LAST_GAP:
                 point = point.moved(step)
                 break
             there = self._line_search(family, following, here, point, step)
