@@ -68,14 +68,15 @@ def build(
         if not len(data):
             raise InputError("the data has no rows.")
         data.hold()
-    nodes = _bound(parsed, binder)
-    types = _column_types(parsed, nodes, data)
+    every = parsed.of_instruments() if parsed.instruments else parsed
+    nodes = _bound(every, binder)
+    types = _column_types(every, nodes, data)
     outline = data.outline()
     shapes = [
         _shape(node, data.probe() if isinstance(node, UserCall) else outline)
-        for node in nodes[: 1 + len(parsed.factors)]
+        for node in nodes[: 1 + len(every.factors)]
     ]
-    response, predictors, offsets = _variables(parsed, nodes, shapes, types, binder.learnt)
+    response, predictors, offsets = _variables(every, nodes, shapes, types, binder.learnt)
     if response.fields is not None:
         raise InputError(f"the response {response.label} must be one column.")
     present = [Variable.of_column(name, levels=[]) for name in required]
@@ -94,7 +95,9 @@ def build(
             factors[factor] = replace(factor, levels=seen.in_order(factor, counts.used))
             counts = counts.with_warnings(level_warning(seen.name, tuple(seen.levels)))
         y, *xs = (factors.get(variable, variable) for variable in (response, *predictors))
-        design = Design(parsed, _failure_first(y), xs, offsets, binder.learnt, counts.used)
+        own, y = len(parsed.factors), _failure_first(y)
+        design = Design(parsed, y, xs[:own], offsets, binder.learnt, counts.used)
+        design.instruments = xs[own:]
         return _with_groups(design, keys, [seen.levels for seen in scan.groups]), counts
 
     rows: ModelRows
@@ -102,7 +105,7 @@ def build(
         # With no levels to learn, the columns are known before the rows are seen.
         early = (
             None
-            if variables.factors or keys
+            if variables.factors or keys or parsed.instruments
             else Design(parsed, response, predictors, offsets, binder.learnt, 0)
         )
         early = early if early and len(early.names) <= _MOST_EARLY_COLUMNS else None
@@ -115,7 +118,7 @@ def build(
         design, counts = learnt_from(scan)
         rows = Rows(design, data.probe(), readings)
         counts = counts.with_warnings(total_row_warning(rows))
-    if sum(outline.is_float32(code.bare) for code in parsed.factors if code.bare) > 1:
+    if sum(outline.is_float32(code.bare) for code in every.factors if code.bare) > 1:
         # One may be computed from the others, and differ from them by float32's rounding alone.
         rows.rounding = _FLOAT32_ROUNDING
     return rows, counts

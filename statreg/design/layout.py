@@ -113,6 +113,8 @@ class Design:
         # The places of the terms that are coded for a prior: see `with_penalised`.
         self.penalised: tuple[int, ...] = ()
         self.grouped: tuple[GroupedTerm, ...] = ()
+        # The variables that only instruments use. A loaded fit has no need of them.
+        self.instruments: Sequence[Variable] = ()
         self.formula, self.response, self.variables = formula, response, variables
         self.offsets, self.learnt, self.size = offsets, learnt, size
         self.has_intercept = () in formula.terms[:1] and not formula.absorbs
@@ -123,6 +125,8 @@ class Design:
         terms = tuple([tuple([places[code] for code in term]) for term in self.formula.terms])
         bases = [variable.basis for variable in self.variables]
         spans_one = tuple([variable.spans_one for variable in self.variables])
+        # Projection fills an instrumented column in.
+        filled = {tuple([places[code] for code in term]) for term in self.formula.endogenous}
         self.terms: list[Term] = []
         self.runs: list[ColumnBlock] = []
         width = 0
@@ -135,6 +139,7 @@ class Design:
                 # A smooth goes first, so that each group's columns lie together.
                 parts = tuple(sorted(parts, key=lambda p: not isinstance(bases[p[0]], Smooth)))
                 self.runs.append(self._run(name, [self._part(*p) for p in parts], width, mixing))
+                self.runs[-1].sparse &= term not in filled
                 width = self.runs[-1].columns.stop
             penalised = [basis for v in term if (basis := bases[v]) and basis.penalised]
             self.terms.append(Term(name, term, slice(start, width), *penalised[:1]))
@@ -290,7 +295,7 @@ class Design:
     def nodes(self) -> list[Node]:
         """Every expression of the formula, with all its parts."""
         keys = (grouping.variable for grouping in self.groupings)
-        variables = (self.response, *self.variables, *self.offsets, *keys)
+        variables = (self.response, *self.variables, *self.offsets, *keys, *self.instruments)
         return [node for variable in variables for node in descendants(variable.node)]
 
     @property
@@ -315,7 +320,28 @@ class Design:
         """Other terms of the same variables, with no shift and no prior's coding."""
         formula = replace(self.formula, terms=tuple(terms))
         parts = self.response, self.variables, self.offsets, self.learnt, self.size
-        return Design(formula, *parts).with_grouped(self.grouped)
+        other = Design(formula, *parts)
+        other.grouped, other.instruments = self.grouped, self.instruments
+        return other
+
+    def of_instruments(self) -> Design:
+        """Z: the exogenous terms and then the instruments, on the variables of both."""
+        variables = [*self.variables, *self.instruments]
+        parts = self.response, variables, self.offsets, self.learnt, self.size
+        return Design(self.formula.of_instruments(), *parts).with_grouped(self.grouped)
+
+    @property
+    def endogenous(self) -> Array:
+        """The mask of the instrumented columns."""
+        return self._columns_in(self.formula.endogenous)
+
+    @property
+    def excluded(self) -> Array:
+        """In the design `of_instruments`, the mask of the columns that the model leaves out."""
+        return self._columns_in(self.formula.instruments)
+
+    def _columns_in(self, terms: Sequence[tuple[FactorExpr, ...]]) -> Array:
+        return self.columns_of([at for at, term in enumerate(self.formula.terms) if term in terms])
 
     def with_shift(self, shift: Array) -> Design:
         """This design with its dense columns less `shift`."""

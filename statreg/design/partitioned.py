@@ -15,6 +15,7 @@ from statreg.data.frame import Frame
 from statreg.data.partitions import Partitions, refuse_dask
 from statreg.design.grouping import Grouping, regrouped
 from statreg.design.layout import Design
+from statreg.design.pairing import Pairing
 from statreg.design.partition_sums import ClusterSums, Products
 from statreg.design.rows import Rows
 from statreg.design.scan import DataScan, ModelVariables
@@ -35,9 +36,10 @@ class _Reader:
     variables: ModelVariables
     # Each change of response, with the design that it was written for.
     changes: tuple[tuple[Design, NewResponse], ...] = ()
+    pairing: Pairing | None = None
 
     def __call__(self, frame: Frame, first: int = 0) -> Rows:
-        weights, required = self.variables.weights, self.variables.required
+        weights, required = self.variables.weights, (*self.variables.required, *self.design.instruments)
         rows = Rows.of(
             self.design, frame, response=True, weights=weights, required=required, first=first
         )
@@ -45,7 +47,7 @@ class _Reader:
             rows = rows.subset(np.flatnonzero(codes >= 0))  # their levels were dropped
         for design, change in self.changes if rows.n else ():
             rows = rows.with_design(design).with_response(change).with_design(self.design)
-        return rows
+        return rows.paired(self.pairing)
 
 
 class PartitionedRows(ModelRows):
@@ -68,7 +70,7 @@ class PartitionedRows(ModelRows):
 
     def _adopt(self, design: Design) -> None:
         super()._adopt(design)
-        self._reader = replace(self._reader, design=design)
+        self._reader = replace(self._reader, design=design, pairing=self.pairing)
 
     def sum_parts(self, function: Callable[[Rows], T]) -> T:
         result: Any = self.frame.sum(partial(_on_counted, self._reader, self._starts, function))

@@ -55,7 +55,8 @@ class Rows(ModelRows):
                 return values[variable.node]
             return (variable.recoded(values[variable.node][0], self.row_mask.rows),)
 
-        self._inputs = [coded(variable) for variable in design.variables]
+        instruments = (variable for variable in design.instruments if variable.node in values)
+        self._inputs = [coded(variable) for variable in (*design.variables, *instruments)]
         self._codes = {g: g.codes_in(frame) for g in design.groupings}
         has_response = design.response.node in values
         self._y = coded(design.response)[0] if has_response else np.broadcast_to(np.nan, len(frame))
@@ -87,8 +88,9 @@ class Rows(ModelRows):
 
     def _adopt(self, design: Design) -> None:
         super()._adopt(design)
-        self._stored_densely = self.p - int(np.count_nonzero(design.is_sparse))
-        self._block_rows = max(_LEAST_BLOCK_ROWS, _BLOCK_CELLS // max(design.row_cost, 1))
+        self._stored_densely = self.p - int(np.count_nonzero(self.is_sparse))
+        cost = design.row_cost + (self.pairing.other.row_cost if self.pairing else 0)
+        self._block_rows = max(_LEAST_BLOCK_ROWS, _BLOCK_CELLS // max(cost, 1))
         if self._stored_densely < self.p:
             # SciPy's sparse products have a cost for each call and each column.
             self._block_rows = max(self._block_rows, min(4 * self.p, 4 * _BLOCK_CELLS))
@@ -152,7 +154,7 @@ class Rows(ModelRows):
         return [self.with_design(d).sum(partial(function, at)) for at, d in enumerate(designs)]
 
     def with_response(self, change: NewResponse) -> Self:
-        other = self.with_effects(None).fresh()
+        other = self.paired(None).with_effects(None).fresh()
         both = np.zeros((2, len(self.frame)))
         both[:, self.row_mask.rows] = self.each(
             lambda block: np.column_stack(np.broadcast_arrays(*change(block)))
@@ -211,16 +213,22 @@ class Rows(ModelRows):
         return other
 
     def _block(self, chosen: Any, exact: bool = False) -> Block:
+        block = self._block_of(self.design, chosen, exact)
+        if self.pairing is None:
+            return block
+        return self.pairing.applied(block, self._block_of(self.pairing.other, chosen))
+
+    def _block_of(self, design: Design, chosen: Any, exact: bool = False) -> Block:
         rows = self.in_frame(chosen)
         y = self._y[rows].astype(float, copy=False)
-        X = self.design.matrix(self._inputs, rows, len(y))
+        X = design.matrix(self._inputs, rows, len(y))
         start = self.first + (chosen.start if isinstance(chosen, slice) else 0)
         groups = tuple([self._grouped(term, rows) for term in self.design.grouped])
         block = Block(X, y, at(self._w, rows), at(self._offset, rows), start, groups=groups)
         if exact:
-            high = self.design.matrix(self._inputs, rows, len(y), shifted=False).to_array().T
-            block = block._replace(exact=(high, self.design.rounding(self._inputs, rows, len(y))))
-        return self.effects.applied(block) if self.effects else block
+            high = design.matrix(self._inputs, rows, len(y), shifted=False).to_array().T
+            block = block._replace(exact=(high, design.rounding(self._inputs, rows, len(y))))
+        return design.effects.applied(block) if design.effects else block
 
     def _kept_block(self, chosen: slice) -> Block:
         if not self.effects or self.n * (self.p + 1) > _COSTLY_HELD_CELLS:

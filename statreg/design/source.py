@@ -7,10 +7,12 @@ from collections.abc import Callable
 from copy import copy
 from typing import Any, Self, TypeVar
 
+import numpy as np
 import pandas as pd
 
 from statreg.bases.sample import Sample
 from statreg.design.layout import Design
+from statreg.design.pairing import Pairing
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.matrix import Matrix
@@ -27,6 +29,7 @@ class ModelRows(Source):
 
     design: Design
     frame: Any
+    pairing: Pairing | None = None
     # The weights are inverse chances of being sampled.
     is_sampled = False
 
@@ -44,11 +47,25 @@ class ModelRows(Source):
         self.design, self.shift, self.largest_factor = design, design.shift, design.largest_factor
         self.has_intercept, self.is_sparse = design.has_intercept, design.is_sparse
         self.effects = design.effects
+        if self.pairing and (added := (0, self.pairing.added))[1]:
+            self.shift, self.is_sparse = np.pad(self.shift, added), np.pad(self.is_sparse, added)
+            if self.largest_factor is not None:
+                self.largest_factor = np.pad(self.largest_factor, added)
 
     def with_design(self, design: Design) -> Self:
         """The same rows under a design that differs in a basis's state or a factor's contrasts."""
         other = self.fresh()
+        other.pairing = self.pairing if design is self.design else None
         other._adopt(design)
+        return other
+
+    def paired(self, pairing: Pairing | None) -> Self:
+        """The same rows with each block changed by a pairing, in place of any earlier one."""
+        if pairing is self.pairing:
+            return self
+        other = self.fresh()
+        other.pairing = pairing
+        other._adopt(self.design)
         return other
 
     def with_effects(self, effects: Any) -> Self:

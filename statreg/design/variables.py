@@ -140,7 +140,7 @@ def numeric_inputs(
     variables: Sequence[Variable], values: Sequence[tuple[Any, ...]], rows: Any
 ) -> Iterator[tuple[str, float, Array]]:
     """Each numeric input's name, how far `predict` may go past its range, and its values."""
-    for variable, inputs in zip(variables, values, strict=True):
+    for variable, inputs in zip(variables, values[: len(variables)], strict=True):
         basis = variable.basis
         if variable.levels is None and not (basis and basis.reads_text):
             nodes = getattr(variable.node, "args", ()) if basis else [variable.node]

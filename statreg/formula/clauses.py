@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from dataclasses import dataclass
 
 from formulaic.parser.types import Token
@@ -11,10 +12,13 @@ from statreg.data.hints import no_such_column
 from statreg.errors import InputError
 from statreg.formula.factor_expr import FactorExpr
 from statreg.formula.terms import CLOSING, OPENING, Clause, Pending, TermSet
-from statreg.formula.text import error_at
+from statreg.formula.text import error_at, masked
 
 # The factors that a term multiplies. The intercept has none.
 Term = tuple[FactorExpr, ...]
+
+# fixest's instruments, which come last: `| x ~ z`.
+_FIXEST = re.compile(r"\|[^|\[\]~]*~[^|]*$")
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,9 @@ def check_places(text: str, tokens: list[Token]) -> None:
 
 def _misplacement(text: str, symbol: str, bracket: str, is_second: bool) -> str | None:
     if "~" in symbol:
-        return "instruments are not supported."
+        return None if bracket == "[" and not is_second else _how_to_instrument(text)
+    if bracket != "[" and _FIXEST.search(masked(text)):
+        return None  # its second '~' gets the error
     if is_second or bracket == "[" or symbol.replace("||", "|").count("|") > 1:
         return (
             "this '|' is one too many. Absorbed factors are added after one bar, as in "
@@ -60,13 +66,55 @@ def _misplacement(text: str, symbol: str, bracket: str, is_second: bool) -> str 
     return None
 
 
+def _how_to_instrument(text: str) -> str:
+    """The message for a stray `~`, with a formula in fixest's spelling turned into ours."""
+    example, plain = "y ~ w + [x ~ z] | firm", masked(text)
+    if (match := _FIXEST.search(plain)) and match.start() > plain.find("~"):
+        bar = plain.find("|")
+        absorbed = text[bar : match.start()].strip()
+        example = f"{text[:bar].strip()} + [{text[match.start() + 1 :].strip()}] {absorbed}".strip()
+    return f"instrumented columns go in square brackets among the terms, as in {example}"
+
+
+def instrumented(
+    text: str, clauses: list[Clause], terms: list[Term], columns: tuple[str, ...]
+) -> tuple[tuple[Term, ...], tuple[Term, ...]]:
+    """Those of `terms` that are instrumented, and the instruments that are not among them.
+
+    Several brackets pool their instruments, since each first stage uses them all.
+    """
+    sides: tuple[dict[int, Term], dict[int, Term]] = {}, {}
+    for clause in (clause for clause in clauses if clause.symbol == "~"):
+        for found, side in zip(sides, (clause.left, clause.right), strict=True):
+            if not has_intercept(text, side.pending, columns) or not side.terms:
+                raise InputError(
+                    "each side of [x ~ z] needs terms. The intercept is set outside the brackets."
+                )
+            found.update(side.terms)
+    if any(code.is_offset for found in sides for term in found.values() for code in term):
+        raise InputError("offset() has no coefficient, so it goes outside [x ~ z].")
+    for key in sides[0].keys() & sides[1].keys():
+        name = ":".join(code.label for code in sides[0][key])
+        raise InputError(f"{name} cannot be its own instrument. If it needs none, take it out of [].")
+    left, model = {*map(frozenset, sides[0].values())}, {*map(frozenset, terms)}
+    if not left <= model:
+        raise InputError("an instrumented term cannot be removed. Take it out of the brackets.")
+    instruments = tuple(term for term in sides[1].values() if frozenset(term) not in model)
+    if left and not instruments:
+        raise InputError(
+            "too few instruments: those in [x ~ z] are terms of the model too. An instrument must "
+            "be left out of the model's own terms."
+        )
+    return tuple(term for term in terms if frozenset(term) in left), instruments
+
+
 def grouped_terms(
     text: str, clauses: list[Clause], columns: tuple[str, ...]
 ) -> tuple[GroupedExpr, ...]:
     """As in lme4, `(1 | a/b)` is `(1 | a) + (1 | a:b)`, and `||` gives each slope a term."""
     spellings: dict[frozenset[FactorExpr], Term] = {}
     found = []
-    for clause in clauses:
+    for clause in (clause for clause in clauses if clause.symbol != "~"):
         is_random = clause.symbol != "absorb"
         slopes = _slopes(text, clause.left, columns)
         for factors in _groupings(text, clause.right, columns):

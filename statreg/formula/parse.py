@@ -19,7 +19,7 @@ from formulaic.parser.types import Factor, Token
 
 from statreg.errors import InputError
 from statreg.formula import terms as algebra
-from statreg.formula.clauses import GroupedExpr, Term, check_places, grouped_terms, has_intercept
+from statreg.formula.clauses import GroupedExpr, Term, check_places, grouped_terms, has_intercept, instrumented
 from statreg.formula.factor_expr import GRAMMAR, FactorExpr, column_code, parse_code
 from statreg.formula.terms import CLOSING, OPENING, Operand, Pending, Terms, TermSet
 from statreg.formula.text import backticks_hint, check_length, error_at, masked, quote, sides
@@ -49,6 +49,9 @@ class Formula:
     removed: tuple[str, ...] = ()
     grammar: int = GRAMMAR
     grouped: tuple[GroupedExpr, ...] = ()
+    # The terms that are instrumented, and the instruments, which are not terms of the model.
+    endogenous: tuple[Term, ...] = ()
+    instruments: tuple[Term, ...] = ()
 
     @property
     def codes(self) -> tuple[FactorExpr, ...]:
@@ -62,6 +65,16 @@ class Formula:
     @property
     def absorbs(self) -> bool:
         return any(not term.is_random for term in self.grouped)
+
+    @property
+    def exogenous(self) -> tuple[Term, ...]:
+        return tuple(term for term in self.terms if term not in self.endogenous)
+
+    def of_instruments(self) -> Formula:
+        """The terms of a first stage. Its factors are the model's, and then the instruments'."""
+        terms = *self.exogenous, *self.instruments
+        factors = algebra.union(self.factors, *self.instruments)
+        return replace(self, terms=terms, factors=factors, endogenous=())
 
     def without_removed(self, names: Collection[str]) -> Formula:
         """This formula, with some of the `removed` columns left unread."""
@@ -127,8 +140,9 @@ def _parse(text: str, columns: tuple[str, ...], grammar: int, own_i: bool) -> Fo
     intercept = [()] if has_intercept(text, expanded.pending, columns) else []
     grouped = grouped_terms(text, expanded.clauses, columns)
     keys = algebra.union(*(term.factors for term in grouped))
-    if keys and operands.has_dot:
-        taken = [name for code in (response, *keys) for name in code.columns]
+    if expanded.clauses and operands.has_dot:
+        outside = (term for c in expanded.clauses for term in c.right.terms.values())
+        taken = [name for code in algebra.union((response,), *outside) for name in code.columns]
         operands = _Operands(text, columns, taken, grammar, own_i)
         expanded = _expanded(text, len(left) + 1, operands)
         grouped = grouped_terms(text, expanded.clauses, columns)
@@ -138,6 +152,8 @@ def _parse(text: str, columns: tuple[str, ...], grammar: int, own_i: bool) -> Fo
     factors = algebra.union(*terms, *(slope for term in grouped for slope in term.slopes))
     if any(factor.is_offset for factor in factors):
         raise InputError("offset() cannot be part of an interaction.")
+    endogenous, instruments = instrumented(text, expanded.clauses, terms, columns)
+    keys = algebra.union(keys, *instruments)
     if response in factors or response in keys:
         raise InputError(f"the response {response.label!r} is also a predictor. Remove that term.")
     codes = response, *factors, *offsets, *keys
@@ -148,7 +164,7 @@ def _parse(text: str, columns: tuple[str, ...], grammar: int, own_i: bool) -> Fo
     if any(not term.is_random for term in grouped):
         intercept = [] if terms else [()]
     parts = (*intercept, *terms), offsets, factors
-    return Formula(text, response, *parts, read, columns, removed, grammar, grouped)
+    return Formula(text, response, *parts, read, columns, removed, grammar, grouped, endogenous, instruments)
 
 
 def _expanded(text: str, start: int, operands: _Operands) -> TermSet:

@@ -143,7 +143,9 @@ class Algebra(DefaultOperatorResolver):
         return TermSet(left.terms, pending, clauses=left.clauses)
 
     def clause(self, symbol: str, left: TermSet, right: TermSet) -> TermSet:
-        return TermSet({}, _misplaced(left, right), clauses=[Clause(symbol, left, right)])
+        # Instrumented columns are terms of the model like any other.
+        terms = dict(left.terms) if symbol == "~" else {}
+        return TermSet(terms, _misplaced(left, right), clauses=[Clause(symbol, left, right)])
 
     def absorb(self, left: TermSet, right: TermSet) -> TermSet:
         return self.add(left, self.clause("absorb", TermSet({}), right))

@@ -160,7 +160,7 @@ def checked(
     Inspection(written_factors(text, columns, grammar), learnt).check(functions)
     formula = parse(text, columns, grammar, own_i="i" in functions)
     # Again on the factors that will be bound, in case formulaic has cut the text differently.
-    keys = (code for factors in formula.groupings for code in factors)
+    keys = (code for factors in (*formula.groupings, *formula.instruments) for code in factors)
     inspection = Inspection([*formula.codes, *keys], learnt)
     inspection.check(functions)
     return formula, inspection
