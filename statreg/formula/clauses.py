@@ -95,7 +95,9 @@ def instrumented(
         raise InputError("offset() has no coefficient, so it goes outside [x ~ z].")
     for key in sides[0].keys() & sides[1].keys():
         name = ":".join(code.label for code in sides[0][key])
-        raise InputError(f"{name} cannot be its own instrument. If it needs none, take it out of [].")
+        raise InputError(
+            f"{name} cannot be its own instrument. If it needs none, take it out of []."
+        )
     left, model = {*map(frozenset, sides[0].values())}, {*map(frozenset, terms)}
     if not left <= model:
         raise InputError("an instrumented term cannot be removed. Take it out of the brackets.")

@@ -19,7 +19,14 @@ from formulaic.parser.types import Factor, Token
 
 from statreg.errors import InputError
 from statreg.formula import terms as algebra
-from statreg.formula.clauses import GroupedExpr, Term, check_places, grouped_terms, has_intercept, instrumented
+from statreg.formula.clauses import (
+    GroupedExpr,
+    Term,
+    check_places,
+    grouped_terms,
+    has_intercept,
+    instrumented,
+)
 from statreg.formula.factor_expr import GRAMMAR, FactorExpr, column_code, parse_code
 from statreg.formula.terms import CLOSING, OPENING, Operand, Pending, Terms, TermSet
 from statreg.formula.text import backticks_hint, check_length, error_at, masked, quote, sides
@@ -164,7 +171,9 @@ def _parse(text: str, columns: tuple[str, ...], grammar: int, own_i: bool) -> Fo
     if any(not term.is_random for term in grouped):
         intercept = [] if terms else [()]
     parts = (*intercept, *terms), offsets, factors
-    return Formula(text, response, *parts, read, columns, removed, grammar, grouped, endogenous, instruments)
+    return Formula(
+        text, response, *parts, read, columns, removed, grammar, grouped, endogenous, instruments
+    )
 
 
 def _expanded(text: str, start: int, operands: _Operands) -> TermSet:

@@ -27,6 +27,10 @@ _GRID = 41
 _ANGLE_TOLERANCE = 1e-14
 
 
+class AndersonRubinTest(wald.WaldTest):
+    name = "Anderson-Rubin"
+
+
 @dataclass(eq=False)
 class AndersonRubin(Inversion):
     """`chi_squared(a, b)` is Wald's statistic for the instruments, in the regression of a e + bD.
@@ -44,16 +48,19 @@ class AndersonRubin(Inversion):
 
     label = "Anderson-Rubin"
 
-    def at(self, value: float) -> wald.WaldTest:
-        """The test that the coefficient has this value."""
+    def of_value(self, columns: Array, value: float = 0.0) -> wald.WaldTest | None:
+        return self._at(value) if np.array_equal(columns, self.covers) else None
+
+    def _at(self, value: float) -> wald.WaldTest:
         return self._of(self.chi_squared(1.0, self.estimate - value))
 
     def _of(self, statistic: float) -> wald.WaldTest:
         law = self.law
-        return wald.from_chi_squared(statistic * law.fvalue * law.df_num, law.df_num, law.df_den)
+        scaled = statistic * law.fvalue * law.df_num
+        return AndersonRubinTest(*wald.from_chi_squared(scaled, law.df_num, law.df_den))
 
     def test(self, column: int) -> tuple[float, float]:
-        found = self.at(0.0)
+        found = self._at(0.0)
         size = -special.stdtrit(found.df_den, found.pvalue / 2)
         size = found.fvalue**0.5 if found.df_num == 1 else size
         return float(np.copysign(size, self.estimate)), found.pvalue
@@ -66,7 +73,11 @@ class AndersonRubin(Inversion):
             return self._of(self.chi_squared(np.cos(angle), -self.se * np.sin(angle))).fvalue - most
 
         df = self.law.df_num, self.law.df_den
-        most = special.fdtri(*df, 1 - alpha) if df[1] < np.inf else special.chdtri(df[0], alpha) / df[0]
+        most = (
+            special.fdtri(*df, 1 - alpha)
+            if df[1] < np.inf
+            else special.chdtri(df[0], alpha) / df[0]
+        )
         if not excess(np.pi / 2) > 0:
             return -np.inf, np.inf
         angles = np.linspace(-np.pi / 2, np.pi / 2, _GRID)
@@ -78,13 +89,16 @@ class AndersonRubin(Inversion):
             if not best.fun <= 0:
                 return np.nan, np.nan
             inside = np.array([best.x])
-        brackets = (angles[angles < inside[0]][-1], inside[0]), (inside[-1], angles[angles > inside[-1]][0])
+        brackets = (
+            (angles[angles < inside[0]][-1], inside[0]),
+            (inside[-1], angles[angles > inside[-1]][0]),
+        )
         lower, upper = (optimize.brentq(excess, *ends, xtol=_ANGLE_TOLERANCE) for ends in brackets)
         return self.estimate + self.se * np.tan(lower), self.estimate + self.se * np.tan(upper)
 
 
 @dataclass(frozen=True, eq=False)
-class _Quadratic:
+class Quadratic:
     """The regressions of all the responses a e + bD, from three of them.
 
     Their coefficients are linear in (a, b), and a sandwich is quadratic.
@@ -95,12 +109,14 @@ class _Quadratic:
     covariances: Array
 
     @classmethod
-    def of(cls, stages: Stages) -> _Quadratic:
+    def of(cls, stages: Stages) -> Quadratic:
         own, first = stages.on_instruments(1.0, np.zeros(1)), stages.first[0]
         size = (own.noise() / first.noise()) ** 0.5
         both = stages.on_instruments(1.0, np.array([size]))
         cross = (both.covariance - own.covariance - size**2 * first.covariance) / (2 * size)
-        return cls(np.array([own.coef, first.coef]), np.array([own.covariance, first.covariance, cross]))
+        return cls(
+            np.array([own.coef, first.coef]), np.array([own.covariance, first.covariance, cross])
+        )
 
     def __call__(self, a: float, b: float) -> float:
         V = np.tensordot([a * a, b * b, 2 * a * b], self.covariances, 1)
@@ -164,7 +180,7 @@ def _if_weak(stages: Stages, matrix: Factored) -> AndersonRubin | None:
         strength = min(strength, _effective_f(first))
     if strength >= least_strong_f(count, 1.0):
         return None
-    quadratic, variance = _Quadratic.of(stages), matrix.diagonal()[column]
+    quadratic, variance = Quadratic.of(stages), matrix.diagonal()[column]
     if strength >= least_strong_f(count, quadratic.endogeneity(first.gram)) or not variance > 0:
         return None
     # HAC's prewhitening and lags depend on the response, so it is not quadratic.

@@ -26,6 +26,18 @@ from statreg.solvers import Solution
 LEAST_F = 15.0
 # A first stage that leaves less than this share of a column's squares is exact.
 _EXACT = 1e-20
+_ALPHA = 0.05
+# What a test of the model says if it does not reject, and if it does.
+_READINGS = {
+    "endogeneity": (
+        "No sign that least squares is biased, though the test may have little power.",
+        "Least squares differs from two stages: if the instruments are valid, it is biased.",
+    ),
+    "over-identification": (
+        "No sign that the instruments disagree.",
+        "The instruments give different estimates: some may affect the response directly.",
+    ),
+}
 
 
 class InstrumentTest(NamedTuple):
@@ -38,6 +50,22 @@ class InstrumentTest(NamedTuple):
     df_num: int
     df_den: float
     p: float
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind} for {self.column}" if self.column else self.kind
+
+    @property
+    def reading(self) -> str:
+        if not self.df_num and self.kind == "over-identification":
+            return "With no instrument to spare, the data cannot test whether they are valid."
+        if np.isnan(self.statistic):
+            return "This model and covariance leave nothing for the test to see."
+        if self.column:
+            if self.statistic < LEAST_F:
+                return "The instruments are weak: the estimate leans towards least squares'."
+            return f"F is above {LEAST_F:g}, so the instruments are not plainly weak."
+        return _READINGS[self.kind][self.p < _ALPHA]
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,11 +180,11 @@ class Stages:
             return []
         names = [self.plain.design.names[at] for at in self.columns]
         found = [
-            _of_wald("strength", name, "first-stage F", self._strength(stage))
+            _of_wald("weak instruments", name, "first-stage F", self._strength(stage))
             for name, stage in zip(names, self.first, strict=True)
         ]
         for name, test in zip(names, self.conditional, strict=True) if len(names) > 1 else ():
-            found.append(_of_wald("conditional strength", name, "Sanderson-Windmeijer F", test))
+            found.append(_of_wald("jointly weak instruments", name, "Sanderson-Windmeijer F", test))
         found.append(_of_wald("endogeneity", "", "Wu-Hausman", self._wu_hausman()))
         return [*found, self._over_identification()]
 
@@ -209,7 +237,9 @@ class Stages:
             return np.nan
         factor = triangular.jittered_cholesky(null.covariance)
         both = np.column_stack([self._unit_fits, found.coef[null.tested]])
-        return float(triangular.triangle(triangular.solve(factor, both, transposed=True))[-1, -1] ** 2)
+        return float(
+            triangular.triangle(triangular.solve(factor, both, transposed=True))[-1, -1] ** 2
+        )
 
 
 def _is_exact(stage: Auxiliary) -> bool:

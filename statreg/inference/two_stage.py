@@ -11,6 +11,7 @@ from statreg.design.pairing import Combination, Projection
 from statreg.design.source import ModelRows
 from statreg.errors import InputError, TooFewRowsError, counted, listing
 from statreg.families import Family, Gaussian
+from statreg.formula.clauses import Term
 from statreg.linalg import Array
 from statreg.priors import Penalty
 from statreg.solvers import Solution, solve
@@ -41,6 +42,29 @@ def check_model(design: Design, family: Family, has_prior: bool) -> None:
         raise InputError("a model with instruments takes no prior. Leave out prior=.")
 
 
+def warnings_on(design: Design) -> tuple[str, ...]:
+    """Name a term that is computed from an instrumented one, and so is seldom exogenous."""
+
+    def columns(term: Term) -> set[str]:
+        lagged = design.learnt.whole_column
+        own = (code for code in term if not any(text in code.label for text in lagged))
+        return {name for code in own for name in code.columns}
+
+    formula = design.formula
+    sources = [*filter(None, map(columns, formula.endogenous))]
+    suspects = [
+        ":".join(code.label for code in term)
+        for term in formula.exogenous
+        if any(source <= columns(term) for source in sources)
+    ]
+    if not suspects:
+        return ()
+    return (
+        f"{listing(suspects)} is computed from an instrumented column, but is taken to be "
+        "exogenous. If it is not, give it instruments too, as in [x + x:w ~ z + z:w].",
+    )
+
+
 def solve_two_stage(rows: ModelRows, family: Family) -> tuple[ModelRows, Solution]:
     """β = (X̂ᵀWX̂)⁻¹X̂ᵀWy for X̂ = Z(ZᵀWZ)⁻¹ZᵀWX, and the rows of X̂ with the residuals y − Xβ."""
     plain = _centred(rows.paired(None))
@@ -59,7 +83,7 @@ def solve_two_stage(rows: ModelRows, family: Family) -> tuple[ModelRows, Solutio
     _check_identified(plain, instruments, ~stages[0].aliasing.aliased, ~second.aliasing.aliased)
     # Solved again about the model's own residuals, for their sum of squares.
     projected = plain.paired(replace(projection, coef=second.coef[design.endogenous]))
-    return projected, least_squares(projected, family)
+    return projected, replace(least_squares(projected, family), is_instrumented=True)
 
 
 def least_squares(rows: ModelRows, family: Family | None = None) -> Solution:
