@@ -24,6 +24,7 @@ from statreg.inference.default_covariance import as_covariance, uncertainty_unde
 from statreg.inference.default_tests import requested
 from statreg.inference.estimate import Estimate
 from statreg.inference.hypotheses import smooth_test
+from statreg.inference.instruments import InstrumentTest, Stages
 from statreg.inference.scales import Smearing, ratio_of
 from statreg.linalg import Array
 from statreg.linalg.factored import Factored
@@ -49,6 +50,7 @@ class SavedResults(NamedTuple):
     smooth_tests: dict[str, wald.WaldTest]
     ranges: Ranges
     held_out_noise: Array | None
+    instrument_tests: list[InstrumentTest]
     extents: Extents
     smearing: Smearing | None
 
@@ -64,13 +66,17 @@ class FittedModel:
     groups: list[Group]
     paths: dict[str, Path]
     saved: SavedResults | None = None
+    # `model.fit_spec`, for the methods that fit another formula to the same rows.
+    fitter: Any = None
 
     def __repr__(self) -> str:
         return f"<Fit {self.formula!r}: {self.family.describe()}, {self.kind}, {self.nobs:,} rows>"
 
     @property
     def kind(self) -> str:
-        """The kind of estimate: "MLE", "MAP", "Firth", or "robust" for a loss with no density."""
+        """The kind of estimate: "MLE", "MAP", "Firth", "2SLS", or "robust" with no density."""
+        if self.estimate.is_instrumented:
+            return "2SLS"
         if self.estimate.is_map or self.estimate.penalty.jeffreys:
             return "MAP" if self.estimate.is_map else "Firth"
         return "robust" if self.family.measure == "none" else "MLE"
@@ -241,6 +247,14 @@ class FittedModel:
         return {
             g.name: smooth_test(*fitted, columns(g.terms), g.design_effect) for g in self.smooths
         }
+
+    @cached_property
+    def instrument_tests(self) -> list[InstrumentTest]:
+        if self.saved:
+            return self.saved.instrument_tests
+        if not self.estimate.is_instrumented:
+            return []
+        return Stages(self.estimate, self.spec.cov if self.spec.cov.is_robust else self.cov).tests()
 
     def cov_params(self) -> pd.DataFrame:
         """The coefficients' covariance matrix."""
@@ -503,5 +517,6 @@ class FittedModel:
     @property
     def warnings(self) -> tuple[str, ...]:
         """What `sr.fit` warned of. Each is also among the `notes`."""
-        of_cov = self.uncertainty.warnings if self.spec.cov.can_fail else ()
+        can_fail = self.spec.cov.can_fail or self.estimate.is_instrumented
+        of_cov = self.uncertainty.warnings if can_fail else ()
         return (*self.row_counts.warnings, *of_cov)

@@ -20,6 +20,7 @@ from statreg.errors import InputError, TooFewRowsError, check_choice, warn
 from statreg.families import as_family
 from statreg.formula.caller import Functions, Scope, by_name, caller_scope
 from statreg.formula.parse import as_text, parse
+from statreg.inference import two_stage
 from statreg.inference.aliasing import factors_first
 from statreg.inference.default_covariance import as_covariance
 from statreg.inference.estimate import Estimate
@@ -28,7 +29,7 @@ from statreg.priors import asks_for_jeffreys
 from statreg.result import Fit
 from statreg.solvers.constrained import under_jeffreys
 from statreg.spec import FitSpec, with_clusters, with_weights
-from statreg.tuning import tune
+from statreg.tuning import Tuned, tune
 from statreg.tuning.absorbed import tune_absorbed
 from statreg.tuning.groups import assign, coded_for, flat_columns
 
@@ -131,6 +132,10 @@ def fit_spec(spec: FitSpec, table: Dataset, required: Sequence[str] = ()) -> Fit
     checks.check_response(rows.design.response, family)
     if absorbs := bool(rows.design.absorbed_terms):
         rows, row_counts = informative(rows, row_counts, family.recession)
+    if instrumented := bool(rows.design.formula.instruments):
+        two_stage.check_model(rows.design, family, has_prior=spec.prior not in (None, "flat"))
+        first = rows.with_design(rows.design.of_instruments())
+        checks.check_size(first, flat_columns([], first.design))
     groups = assign(rows.design, spec.prior)
     is_grouped = absorbs or bool(rows.design.random)
     checks.check_priors(spec.prior, groups, family, is_grouped)
@@ -138,10 +143,13 @@ def fit_spec(spec: FitSpec, table: Dataset, required: Sequence[str] = ()) -> Fit
     flat = flat_columns(groups, rows.design)
     rows = rows if flat.all() or absorbs else rows.under_prior()
     checks.check_size(rows, flat)
-    rows = rows if absorbs else rows.with_learnt_shift()
+    rows = rows if absorbs or instrumented else rows.with_learnt_shift()
 
     with blas_threads_for(rows.n, rows.dense_width + (_TUNED_COLUMNS if groups else 0)):
-        if absorbs:
+        if instrumented:
+            warnings = two_stage.warnings_on(rows.design)
+            tuned = Tuned(*two_stage.solve_two_stage(rows, family), [], {}, warnings)
+        elif absorbs:
             tuned, row_counts = tune_absorbed(rows, row_counts, family, groups)
         else:
             tuned = tune(rows, family, groups, spec.cov)
@@ -157,9 +165,8 @@ def fit_spec(spec: FitSpec, table: Dataset, required: Sequence[str] = ()) -> Fit
     row_counts = row_counts.with_warnings(
         *warnings, *checks.solver_warnings(estimate, design.names)
     )
-    return Fit(
-        replace(spec, scope=design.learnt.scope), design, estimate, row_counts, groups, paths
-    )
+    spec = replace(spec, scope=design.learnt.scope)
+    return Fit(spec, design, estimate, row_counts, groups, paths, fitter=fit_spec)
 
 
 def _check_grouped(design: Design) -> None:

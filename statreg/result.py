@@ -14,7 +14,9 @@ from statreg.analysis.diagnostics import diagnostics
 from statreg.analysis.diagnostics.collinearity import collinearity
 from statreg.analysis.diagnostics.influence import influence
 from statreg.analysis.diagnostics.omitted import omitted
+from statreg.analysis.first_stage import first_stages
 from statreg.analysis.group_effects import group_effects
+from statreg.errors import InputError
 from statreg.fitted import FittedModel
 from statreg.formula.caller import Functions, caller_scope
 from statreg.report import Report
@@ -69,6 +71,17 @@ class Fit(FittedModel):
         connected sets, a column `set` says which levels can be compared.
         """
         return group_effects(self)
+
+    def first_stage(self) -> Fit | dict[str, Fit]:
+        """The regression of the instrumented column on the instruments and the other terms.
+
+        It has this fit's rows, weights and covariance. If several columns are instrumented, there
+        is a dict of such fits, by name.
+        """
+        if not self.estimate.is_instrumented:
+            raise InputError("this fit has no first stage. Instruments are written y ~ [x ~ z].")
+        stages = first_stages(self, self.fitter)
+        return stages if len(stages) > 1 else stages.popitem()[1]
 
     def influence(self) -> pd.DataFrame:
         """For each row: leverage, studentised residual, Cook's distance, DFFITS, robust weight."""

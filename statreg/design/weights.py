@@ -139,7 +139,8 @@ def repeated_rows(build: Build, frame: Frame) -> tuple[ModelRows, RowCounts]:
     if counts.given != frame.copies.sum():
         counts = _recounted(counts, frame, used)
     marked = frame.with_column(_USED, np.where(used, 1.0, np.nan))
-    table = Rows.of(rows.design, marked, response=True, required=(Variable.of_column(_USED),))
+    required = Variable.of_column(_USED), *rows.design.instruments
+    table = Rows.of(rows.design, marked, response=True, required=required)
     table.rounding = rows.rounding
     return RepeatedRows(table.with_frame(frame), frame.copies[used], counts), counts
 

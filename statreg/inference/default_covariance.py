@@ -7,6 +7,7 @@ from typing import Any
 
 from statreg.errors import InputError, check_choice
 from statreg.families import MM
+from statreg.inference.anderson_rubin import allowing_for_weakness
 from statreg.inference.covariance import HC, Classical, Covariance, Uncertainty
 from statreg.inference.default_tests import with_own_tests
 from statreg.inference.dispersion import Quasi, overdispersion, quasi_likelihood
@@ -63,6 +64,8 @@ def as_covariance(value: Any) -> Covariance:
 def uncertainty_under(cov: Covariance, fitted: Estimate) -> tuple[Covariance, Uncertainty]:
     """The covariance that `cov` comes to for this fit, and its estimate."""
     chosen, found = cov.applied(fitted)
+    if fitted.is_instrumented and not isinstance(cov, Classical):
+        found = allowing_for_weakness(fitted, cov if cov.is_robust else chosen, found)
     # A sandwich mends the coefficients' errors, but a new response's bounds come from the law.
     if chosen.is_robust and (test := overdispersion(fitted)):
         found = found._replace(dispersion=test.dispersion)

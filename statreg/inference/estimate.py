@@ -14,6 +14,7 @@ from statreg.families import MM
 from statreg.families.base import Family, Goodness
 from statreg.inference import residuals, shapes
 from statreg.inference.bad_leverage import bad_leverage
+from statreg.inference.two_stage import solve_two_stage
 from statreg.linalg import Array, PerRow
 from statreg.linalg.absorbed_effects import AbsorbedEffects
 from statreg.linalg.blocks import Block, Source
@@ -79,6 +80,7 @@ class Estimate:
         self.pseudo_data: PseudoData | None = solution.pseudo_data
         self.log_jeffreys: float = solution.log_jeffreys
         self.initial_residuals: Array | None = solution.initial_residuals
+        self.is_instrumented = solution.is_instrumented
         self.has_l1 = bool(self.penalty.l1.any())
         self.is_map = self.has_l1 or bool(self.penalty.l2.any())
 
@@ -94,7 +96,9 @@ class Estimate:
     ) -> Estimate:
         """Fit the rows at a fixed penalty, by default none. `start` is a nearby fit's `coef`."""
         penalty = Penalty.none(rows.p) if penalty is None else penalty
-        if rows.design.absorbed_terms:
+        if rows.design.formula.endogenous:
+            rows, solution = solve_two_stage(rows, family)
+        elif rows.design.absorbed_terms:
             rows, solution = solve_absorbed(rows, family, penalty)
         else:
             solution = solve(rows, family, penalty, start)
@@ -134,6 +138,11 @@ class Estimate:
             return rank, self.deviance + 2 * (self.totals.llf - llf)
         return rank, rows.sum(lambda b: float(noise.deviance(b.y, b.eta(coef), b.w).sum()))
 
+    def unprojected(self) -> Estimate:
+        """The same coefficients, on the model's own columns in place of their first stages'."""
+        solution = replace(self._solution, inverse=None, intercept=None, is_instrumented=False)
+        return Estimate(self.rows.paired(None), solution, self.nobs, self.shift, self.has_intercept)
+
     def with_rows(self, rows: ModelRows | None) -> Estimate:
         """The same fit, of rows whose frame has gained columns; with None, of no rows.
 
@@ -161,7 +170,7 @@ class Estimate:
         if not self.absorbs:
             return self.null_deviance
         if self.family.is_quadratic:
-            return float(self.rows.cross_products.total)
+            return float(self.rows.paired(None).cross_products.total)
         return self.submodel(np.zeros(len(self.coef), bool), self.family.fixed())[1]
 
     @cached_property
@@ -366,7 +375,8 @@ class Estimate:
     @cached_property
     def totals(self) -> residuals.Totals:
         totals = residuals.totals(self.rows, self._solution)
-        return totals if self.has_likelihood else totals._replace(llf=np.nan)
+        has_llf = self.has_likelihood and not self.is_instrumented
+        return totals if has_llf else totals._replace(llf=np.nan)
 
     @cached_property
     def has_likelihood(self) -> bool:
@@ -428,11 +438,11 @@ class Estimate:
     def null_deviance(self) -> float:
         """The deviance of the intercept and offset alone, at the same noise parameters."""
         if self.absorbs:
-            return deviance_of_a_constant(self.rows, self.family.fixed())
+            return deviance_of_a_constant(self.rows.paired(None), self.family.fixed())
         if not self.family.is_quadratic:
             intercept = (np.arange(len(self.coef)) == 0) & self.has_intercept
             return self._refitted_on(intercept, self.family.fixed())[1]
-        hessian, gradient, total = self.rows.cross_products
+        hessian, gradient, total = self.rows.paired(None).cross_products
         explained = gradient[0] ** 2 / hessian.diagonal[0] if self.has_intercept else 0.0
         return float(total - explained) if total - explained > _CANCELLED * total else 0.0
 

@@ -52,6 +52,9 @@ def test(
         raise InputError("a constraint has no coefficient in it, or its coefficients cancel.")
     if np.linalg.matrix_rank(matrix / lengths) < len(matrix):
         raise InputError("the constraints repeat or contradict one another. Leave one out.")
+    inversion = uncertainty.inversion if len(matrix) == 1 == np.count_nonzero(matrix) else None
+    if inversion and (own := inversion.of_value(matrix[0] != 0, values[0] / matrix.sum())):
+        return own
     shifted = matrix - np.outer(matrix[:, 0], fitted.shift)
     if uncertainty.unseen and np.isnan(uncertainty.variances(shifted)).any():
         raise InputError(f"the hypothesis has no test: it rests on {UNSEEN}")
@@ -79,6 +82,10 @@ def overall_test(fitted: Estimate, uncertainty: Uncertainty, is_robust: bool) ->
     count, df, matrix = len(tested), uncertainty.df, uncertainty.matrix
     # Deviances can be compared only if the covariance is φ(XᵀWX)⁻¹.
     classical = fitted.family.is_smooth and not (fitted.is_map or is_robust or matrix is None)
+    classical = classical and not fitted.is_instrumented
+    inversion = uncertainty.inversion
+    if inversion and (own := inversion.of_value(np.isin(np.arange(len(fitted.coef)), tested))):
+        return own
     if count and fitted.family.is_quadratic and classical:
         explained = max(fitted.within_deviance - fitted.ssr, 0.0)
         with np.errstate(divide="ignore", invalid="ignore"):

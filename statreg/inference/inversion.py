@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from statreg.errors import InputError, check_number, listing
+from statreg.inference.wald import WaldTest
 from statreg.linalg import Array
 
 # A saved fit has no rows to invert a test on, so it keeps the intervals that are in common use.
@@ -34,6 +35,10 @@ class Inversion(ABC):
     @abstractmethod
     def interval(self, column: int, alpha: float) -> tuple[float, float]:
         """The lower and the upper end, either of which may be infinite."""
+
+    def of_value(self, columns: Array, value: float = 0.0) -> WaldTest | None:
+        """That the coefficient which a mask chooses has a value, if Wald's test must give way."""
+        return None
 
     @cached_property
     def tests(self) -> Array:

@@ -93,7 +93,7 @@ def chi_squared(differences: Array, covariance: Factored) -> float:
             return _by_elimination(differences, covariance)
         if count > min(_MOST_FORMED, filled + left.shape[1]):
             return np.nan
-        return _inverse_form(differences, covariance.to_array())
+        return inverse_form(differences, covariance.to_array())
     return float(running_chi_squared(differences, covariance)[-1])
 
 
@@ -117,7 +117,7 @@ def running_chi_squared(differences: Array, covariance: Factored) -> Array:
     return found
 
 
-def _inverse_form(vector: Array, matrix: Array) -> float:
+def inverse_form(vector: Array, matrix: Array) -> float:
     """vᵀM⁻¹v, or NaN if M is not positive definite."""
     scale = standard_errors(matrix.diagonal())
     if not (np.isfinite(matrix).all() and np.all(scale > 0)):

@@ -96,8 +96,8 @@ class Refitter:
 
 def span_is_fixed(design: Design) -> bool:
     """Whether the columns span the same functions, whatever rows they were learnt from."""
-    if design.grouped:
-        return False  # their levels and effects are learnt too
+    if design.grouped or design.formula.instruments:
+        return False  # their levels and effects, or the first stages, are learnt too
     crossed = {at for term in design.terms if len(term.variables) > 1 for at in term.variables}
     expressions = [variable.node for variable in (design.response, *design.offsets)]
     for place, variable in enumerate(design.variables):

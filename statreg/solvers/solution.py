@@ -37,6 +37,8 @@ class Solution:
     scores: Array | None = None
     # F, where (XᵀWX + P)⁻¹F is how far `coef` moves with the uncertainty of learnt prior variances.
     sensitivity: Array | None = None
+    # Whether the columns were projected on instruments, as in two-stage least squares.
+    is_instrumented: bool = False
     # By-products of least squares: the `Inverse`, the residual sum of squares, and the raw
     # intercept with its unscaled variance, to more digits than undoing the shift would leave.
     inverse: Any = None

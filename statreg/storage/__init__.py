@@ -26,7 +26,7 @@ from statreg.formula.factors import LevelNumbers
 from statreg.formula.nodes import Expansion
 from statreg.inference.covariance import Uncertainty
 from statreg.inference.estimate import Estimate
-from statreg.inference.inversion import SavedInversion
+from statreg.inference.instruments import InstrumentTest
 from statreg.inference.residuals import Totals
 from statreg.inference.scales import Smearing, logarithm_of
 from statreg.inference.wald import LikelihoodRatio, WaldTest
@@ -37,6 +37,7 @@ from statreg.solvers.rank import Aliasing
 from statreg.spec import FitSpec
 from statreg.storage import archive, records
 from statreg.storage.designs import read_design, write_design
+from statreg.storage.inversions import read_inversion, write_inversion
 from statreg.storage.level_effects import read_effects, write_effects
 from statreg.storage.settings import BASES, COVARIANCES, FAMILIES, PRIORS, SATTERTHWAITE
 from statreg.storage.values import Reader, Writer
@@ -111,10 +112,13 @@ def _write_fit(fit: FittedModel, writer: Writer) -> dict[str, Any]:
     }
     if logarithm_of(fit.design, fit.family):
         document["smearing"] = writer.value(tuple(fit.predictor.smearing))
+    if estimate.is_instrumented:
+        tests = fit.instrument_tests
+        document["instruments"] = [records.INSTRUMENT_TEST.write(test, writer) for test in tests]
     if fit.uncertainty.satterthwaite is not None:
         document["satterthwaite"] = SATTERTHWAITE.write(fit.uncertainty.satterthwaite, writer)
     if inversion := fit.uncertainty.inversion:
-        document["inversion"] = records.INVERSION.write(inversion.for_saving(), writer)
+        document["inversion"] = write_inversion(inversion, writer)
     if estimate.effects is not None:
         document["effects"] = write_effects(estimate.effects, writer)
     if estimate.absorbs:
@@ -140,10 +144,7 @@ def _read_fit(stored: dict[str, Any], reader: Reader) -> FittedModel:
         own_df = SATTERTHWAITE.read(stored["satterthwaite"], reader)
         uncertainty = uncertainty._replace(satterthwaite=own_df)
     if "inversion" in stored:
-        inversion = SavedInversion(**records.INVERSION.read(stored["inversion"], reader))
-        if len(inversion.statistics) != inversion.covers.sum():
-            raise ValueError("the inverted tests are not those of the coefficients covered")
-        uncertainty = uncertainty._replace(inversion=inversion)
+        uncertainty = uncertainty._replace(inversion=read_inversion(stored["inversion"], reader))
     test = LikelihoodRatio if values["likelihood_ratio"] else WaldTest
     saved = SavedResults(
         uncertainty,
@@ -152,6 +153,10 @@ def _read_fit(stored: dict[str, Any], reader: Reader) -> FittedModel:
         {n: WaldTest(**records.TEST.read(t, reader)) for n, t in stored["smooth_tests"].items()},
         values["ranges"],
         values["held_out_noise"],
+        [
+            InstrumentTest(**records.INSTRUMENT_TEST.read(t, reader))
+            for t in stored.get("instruments", [])
+        ],
         Extents({name: Extent(*each) for name, each in values.get("extents", {}).items()}),
         Smearing(*values["smearing"]) if "smearing" in values else None,
     )
@@ -182,6 +187,7 @@ class _SavedEstimate(Estimate):
 
     def __init__(self, stored: dict[str, Any], design: Design, nobs: int, reader: Reader) -> None:
         solution = Solution(
+            is_instrumented=bool(design.formula.instruments),
             family=FAMILIES.read(stored["family"], reader),
             penalty=Penalty(**records.PENALTY.read(stored["penalty"], reader)),
             aliasing=Aliasing(**records.ALIASING.read(stored["span"], reader)),

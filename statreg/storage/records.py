@@ -158,6 +158,18 @@ INVERSION = Record(
     ends=array("levels", "covered", 2),
 )
 TEST = Record("test", fvalue=NUMBER, pvalue=SHARE, df_num=NOT_NEGATIVE, df_den=NOT_NEGATIVE)
+INSTRUMENT_TEST = Record(
+    "instrument_test",
+    kind=one_of(
+        "weak instruments", "jointly weak instruments", "endogeneity", "over-identification"
+    ),
+    column=TEXT,
+    name=TEXT,
+    statistic=NUMBER,
+    df_num=COUNT,
+    df_den=NOT_NEGATIVE,
+    p=SHARE,
+)
 MATRIX = Record(
     "covariance",
     left=array("p", "rank"),

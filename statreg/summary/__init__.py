@@ -14,7 +14,7 @@ from statreg.inference.residuals import Shape, shape
 from statreg.inference.wald import LikelihoodRatio, WaldTest
 from statreg.notation import joined, notation
 from statreg.report import Report, Table, facts, format_number, format_p
-from statreg.summary import absorbed, coefficients
+from statreg.summary import absorbed, coefficients, instruments
 from statreg.tuning.groups import Group
 
 _METHODS = {
@@ -34,7 +34,12 @@ _NO_EDF = 0.005
 
 
 def summarise(fit: FittedModel, alpha: float) -> Report:
-    tables = [_model(fit), *coefficients.tables(fit, alpha), _residuals(fit)]
+    tables = [
+        _model(fit),
+        *coefficients.tables(fit, alpha),
+        *instruments.tables(fit),
+        _residuals(fit),
+    ]
     title = f"Regression results ({fit.kind})"
     return Report(title, tables, notes(fit))
 
@@ -52,6 +57,7 @@ def _model(fit: FittedModel) -> Table:
     wide = {
         "Formula": " ".join(fit.formula.split()),
         "Absorbed": absorbed.described(fit),
+        "Instruments": instruments.described(fit),
         "Noise": fit.family.describe(),
         "Prior": _priors(fit),
         "Covariance": fit.cov_type,
@@ -141,6 +147,7 @@ def notes(fit: FittedModel) -> tuple[str, ...]:
         *_on_columns(fit),
         *coefficients.listed(fit)[1],
         *fit.uncertainty.notes,
+        *instruments.notes(fit),
         *fit.family.notes(fit.estimate.goodness),
         *_on_the_optimum(fit),
     )

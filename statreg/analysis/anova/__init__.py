@@ -163,10 +163,7 @@ def _interactions(runs: list[coding.Scoped], spans_one: list[bool]) -> set[froze
 
 
 def _reordered(design: Design, order: list[int]) -> Design:
-    formula = replace(design.formula, terms=tuple(design.formula.terms[at] for at in order))
-    return Design(
-        formula, design.response, design.variables, design.offsets, design.learnt, design.size
-    )
+    return design.with_terms([design.formula.terms[at] for at in order])
 
 
 def _sum_coded(design: Design) -> Design:

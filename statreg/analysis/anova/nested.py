@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from copy import copy
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -52,6 +53,8 @@ def _check_comparable(small: FittedModel, large: FittedModel) -> None:
         )
     if not np.array_equal(first.y, second.y):
         raise InputError(f"{both} have different responses, so neither is nested in the other.")
+    if small.estimate.is_instrumented and not large.estimate.is_instrumented:
+        raise InputError(f"of {both}, only the smaller has instruments, so they are not nested.")
     if np.any(first.w != second.w):
         raise InputError(f"{both} have different weights. Fit both with the same weights=.")
     if repr(small.spec.family) != repr(large.spec.family):
@@ -67,18 +70,36 @@ def _check_comparable(small: FittedModel, large: FittedModel) -> None:
 
 
 def _test(small: FittedModel, large: FittedModel, largest: Submodels) -> Row:
-    moved = _check_nested(small, large)
+    pair = _unprojected(small), _unprojected(large)
+    moved = _check_nested(*pair)
     df, deviance = round(large.edf - small.edf), small.deviance - large.deviance
     if large.family.learns_shape:
         deviance = 2 * (large.llf - small.llf)
+    if not df and large.estimate.is_instrumented:
+        raise InputError(
+            f"{small.formula!r} and {large.formula!r} have the same columns, so there is nothing "
+            "to test. diagnostics() tests least squares against two stages."
+        )
     if largest.by_deviance or not df:
         return largest.row(largest.of_deviance(df, deviance))
     large = _with_cov_of(large, largest.fit)
     estimate = large.estimate
-    restriction = Restriction.dropping(estimate, *_embedding(small, large), count=df)
+    dropped, spared = _embedding(*pair)
+    inversion = None if spared.size or moved.any() else large.uncertainty.inversion
+    if inversion and (test := inversion.of_value(dropped)):
+        return df, np.nan, test.fvalue, test.pvalue
+    restriction = Restriction.dropping(estimate, dropped, spared, count=df)
     statistic = restriction.tested_by(estimate.coef - moved, large.uncertainty)
-    reduction = Reduction(df, deviance if large.family.is_quadratic else np.nan, statistic)
+    has_squares = large.family.is_quadratic and not estimate.is_instrumented
+    reduction = Reduction(df, deviance if has_squares else np.nan, statistic)
     return Submodels(large).row(reduction, restriction.times)
+
+
+def _unprojected(fit: FittedModel) -> FittedModel:
+    """Whether fits are nested is a matter of their own columns, whatever the instruments are."""
+    if not fit.estimate.is_instrumented:
+        return fit
+    return replace(fit, estimate=fit.estimate.unprojected())
 
 
 def _with_cov_of(fit: FittedModel, other: FittedModel) -> FittedModel:

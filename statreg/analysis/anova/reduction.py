@@ -43,6 +43,7 @@ class Submodels:
         self.by_deviance = not (fit.cov.is_robust or self.estimate.is_map) and (
             family.is_quadratic or self.estimate.has_likelihood_ratios
         )
+        self.by_deviance &= not self.estimate.is_instrumented
         self._reductions: dict[frozenset[int], Reduction] = {}
         self._running: dict[Factored, Array] = {}
 
@@ -66,6 +67,9 @@ class Submodels:
 
     def test(self, term: int, later: list[int]) -> Row:
         """Test the model without a term and the `later` ones, against that without only those."""
+        inversion = self.uncertainty.inversion
+        if inversion and (test := inversion.of_value(self.fit.design.columns_of([term, *later]))):
+            return 1, np.nan, test.fvalue, test.pvalue
         pairs = zip(self._reduction([term, *later]), self._reduction(later), strict=True)
 
         def constraints(values: Array) -> Array:
@@ -126,6 +130,7 @@ class Submodels:
             return replace(self.uncertainty.matrix, scale=1.0)
         # Beside a smooth, dropping a column moves the penalty too, so it has no sum of squares.
         has_squares = self.estimate.has_rows and not self.estimate.is_map
+        has_squares &= not self.estimate.is_instrumented
         inverse = self.estimate.inverse if has_squares else None
         return inverse.matrix if inverse else None
 

@@ -38,9 +38,12 @@ _EXACT = Check("none", np.nan, np.nan, np.nan, "The fit is exact: there is no no
 
 def diagnostics(fit: FittedModel) -> pd.DataFrame:
     """For each assumption that the family makes: `test`, `statistic`, `df`, `p`, `reading`."""
-    rows_in_memory(fit, "diagnostics()")
     estimate = fit.estimate
-    if estimate.is_exact:
+    if not estimate.is_instrumented:
+        rows_in_memory(fit, "diagnostics()")
+    if estimate.is_instrumented:
+        checks = _of_instruments(fit)
+    elif estimate.is_exact:
         names = ["normality", "heteroscedasticity", "autocorrelation", "form"]
         checks = dict.fromkeys(names, _EXACT)
     else:
@@ -54,6 +57,20 @@ def diagnostics(fit: FittedModel) -> pd.DataFrame:
             checks = {"dispersion": _dispersion(fit)}
         checks |= {"autocorrelation": _autocorrelation(fit), "form": _form(fit, eta)}
     return pd.DataFrame(list(checks.values()), pd.Index(list(checks), name="assumption"))
+
+
+def _of_instruments(fit: FittedModel) -> dict[str, Check]:
+    """The score tests of form and autocorrelation assume least squares, so they are left out."""
+    checks = {
+        test.label: Check(test.name, test.statistic, test.df_num, test.p, test.reading)
+        for test in fit.instrument_tests
+    }
+    estimate = fit.estimate
+    if not estimate.is_exact:
+        checks["normality"] = _normality(fit)
+        if estimate.has_rows and estimate.rows.in_memory:
+            checks["heteroscedasticity"] = _variance(fit, combination(estimate, estimate.coef))
+    return checks
 
 
 def _check(test: str, statistic: float, df: float, p: float, sound: str, doubtful: str) -> Check:
@@ -83,7 +100,8 @@ def _variance(fit: FittedModel, eta: Array) -> Check:
     squares = squares / squares.mean() - 1
     total, test = squares @ squares, "Breusch-Pagan"
     few = rows.p <= n / 10 or (rows.p <= _MANY and not fit.estimate.is_map)
-    if rows.has_intercept and few and not rows.wide:
+    # With instruments, `eta` is of the first stages' fits, which the noise has no part in.
+    if rows.has_intercept and few and not (rows.wide or fit.estimate.is_instrumented):
         second = rows.with_response(lambda block: (squares[block.span], 1.0))
         found = Estimate.of(second, Gaussian().for_fitting())
         explained, df = total - found.ssr, int((~found.aliased).sum()) - 1
