@@ -59,6 +59,8 @@ class _Tosses(NamedTuple):
         """`_tilted`, at the tilt that gives one of its parts this value; or at the last tilt."""
         if (last := self._tilted(_MOST_TILT))[part] <= value:
             return last
+        if (first := self._tilted(0.0))[part] >= value:  # by rounding
+            return first
         return self._tilted(
             optimize.brentq(lambda tilt: self._tilted(tilt)[part] - value, 0, _MOST_TILT)
         )

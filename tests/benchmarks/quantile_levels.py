@@ -59,6 +59,7 @@ DESIGNS = {
     "0.9, 1,100 rows": plain(1100, 0.9),
     "0.95, 200 rows, a group of 20": plain(200, 0.95, group(0.1)),
     "0.99, 200 rows": plain(200, 0.99),
+    "0.95, 60 rows, 5 columns": plain(60, 0.95, columns=5),
     "median, 1,000 rows, a group of 10": plain(1000, 0.5, group(0.01)),
     "median, 100 rows, spreads 1 and 5": unequal(100, 0.5, group(0.25), lambda x: 5 - 4 * x),
     "0.9, 150 rows, spread grows with x": unequal(
@@ -92,8 +93,10 @@ def prediction_misses(n, tau, repeats):
 
 if __name__ == "__main__":
     repeats, part = int((sys.argv[1:] or [2000])[0]), "".join(sys.argv[2:])
-    sizes = {name: rates(make, repeats) for name, make in DESIGNS.items() if part in name}
-    print(pd.DataFrame(sizes, ["default", "Wald", "classical"]).T.round(1).to_markdown())
+    print("| Design | default | Wald | classical |\n|---|---|---|---|")
+    for name in (name for name in DESIGNS if part in name):
+        sizes = " | ".join(f"{rate:.1f}" for rate in rates(DESIGNS[name], repeats))
+        print(f"| {name} | {sizes} |", flush=True)
     if part in "predictions":
         cases = [(20, 0.5), (50, 0.9), (500, 0.9)]
         misses = {f"{tau}, {n} rows": prediction_misses(n, tau, repeats // 5) for n, tau in cases}
