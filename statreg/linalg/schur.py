@@ -44,7 +44,7 @@ class Elimination:
             inverse, log_determinant, rank = inverted(blocks)
             return cls(inverse, cross, log_determinant, rank)
         # K = Λ(ΛᵀAΛ + I)⁻¹Λᵀ needs no Σ⁻¹ (Bates and others 2015).
-        inverse, log_determinant, rank = inverted(turned(blocks, root) + np.eye(len(root)))
+        inverse, log_determinant, rank = inverted(turned(blocks, root) + np.eye(len(root)), 0.0)
         return cls(turned(inverse, root.T), cross, log_determinant, rank)
 
     @property
@@ -112,7 +112,7 @@ def turned(blocks: Array, change: Array) -> Array:
     return np.dot(blocks.reshape(count, -1), both).reshape(count, new, new)
 
 
-def inverted(blocks: Array) -> tuple[Array, float, int]:
+def inverted(blocks: Array, floor: float = PIVOT_FLOOR) -> tuple[Array, float, int]:
     """Each symmetric block's inverse, their total log-determinant, and their total rank.
 
     The sweep operator (Goodnight 1979), on all levels at once. A column that earlier ones span is
@@ -122,7 +122,7 @@ def inverted(blocks: Array) -> tuple[Array, float, int]:
     log_determinant, rank = 0.0, 0
     for j in range(len(swept)):
         pivots = swept[j, j]
-        real = pivots > PIVOT_FLOOR * blocks[:, j, j]
+        real = pivots > floor * blocks[:, j, j]
         safe = np.where(real, pivots, 1.0)
         reciprocal = real / safe
         log_determinant += float(np.log(safe).sum())

@@ -1,0 +1,180 @@
+"""H = ZᵀWZ + Σ⁻¹ for several random terms: solves, the log-determinant and its gradient.
+
+Nested terms are eliminated one after another, and the core is factorised densely. Each term's Σ comes
+as a root Λ with orthogonal columns, none of them zero, however small. V = W⁻¹ + ZΣZᵀ is the
+covariance of the response, over the dispersion.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from statreg.linalg import Array, PerRow, triangular
+from statreg.linalg.schur import Elimination, by_level
+from statreg.linalg.sparsity import Sparsity
+
+
+class GroupedGram:
+    """ZᵀWZ."""
+
+    def __init__(self, sparsity: Sparsity, weights: PerRow) -> None:
+        self.sparsity, self.flat = sparsity, sparsity.tabulated(weights)
+
+    @cached_property
+    def _stages(self) -> list[tuple[Array, Any, Any]]:
+        parts = [(stage, *stage.parts(self.flat)) for stage in self.sparsity.stages]
+        return [(A, B := stage.matrix(cells), B.T) for stage, A, cells in parts]
+
+    def times(self, values: Array) -> Array:
+        sparsity, product = self.sparsity, np.zeros(values.shape)
+        for (A, B, transposed), start in zip(self._stages, sparsity.starts, strict=False):
+            stop = start + B.shape[0]
+            product[start:stop] += by_level(A, values[start:stop])
+            if B.shape[1]:
+                product[start:stop] += B @ values[stop:]
+                product[stop:] += transposed @ values[start:stop]
+        if width := sparsity.core_width:
+            product[-width:] += self.flat[sparsity.core].reshape(width, width) @ values[-width:]
+        return product
+
+
+class Selected(NamedTuple):
+    """The entries of H⁻¹ at which ZᵀWZ has its own (Takahashi, Fagan and Chen 1973)."""
+
+    flat: Array
+    # For each term, ∂ log |V| / ∂Σ: the sum of its levels' blocks of ZᵀV⁻¹Z.
+    gradients: list[Array]
+
+
+class Multilevel:
+    """H, factorised. It raises `FloatingPointError` if H is not positive definite."""
+
+    def __init__(self, gram: GroupedGram, roots: Sequence[Array]) -> None:
+        self.gram, self.roots = gram, roots
+        self.sparsity = sparsity = gram.sparsity
+        self.eliminations: list[Elimination] = []
+        self._parts: list[tuple[Array, Array]] = []
+        left = gram.flat.copy() if len(roots) > 1 else gram.flat
+        for at, stage in enumerate(sparsity.stages):
+            blocks, cells = stage.parts(left)
+            elimination = Elimination.of(blocks, stage.matrix(cells), roots[at])
+            if elimination.rank < elimination.size:
+                raise FloatingPointError("the matrix is not positive definite")
+            if stage.later:
+                slopes = by_level(elimination.inverse[stage.level], cells)
+                sparsity.fills[at].subtract(cells, slopes, left[stage.cells.stop :])
+            self.eliminations.append(elimination)
+            self._parts.append((blocks, cells))
+        # log |H| |Σ|, which is log |V| |W|.
+        self.log_determinant = sum(each.log_determinant for each in self.eliminations)
+        if sparsity.core_width:
+            self._factorise(left[sparsity.core].reshape(sparsity.core_width, -1))
+
+    def _factorise(self, complement: Array) -> None:
+        """The Cholesky factor of ΛᵀSΛ + I, for the core's complement S."""
+        self._scaled = scaled = self._on_both_sides(complement, transposed=True)
+        diagonal = scaled.diagonal().copy()
+        np.fill_diagonal(scaled, diagonal + 1)
+        factor = triangular.cholesky(scaled)
+        np.fill_diagonal(scaled, diagonal)
+        if factor is None:
+            raise FloatingPointError("the matrix is not positive definite")
+        self._factor = factor
+        self.log_determinant += 2 * float(np.log(factor.diagonal()).sum())
+
+    @cached_property
+    def _core_terms(self) -> list[tuple[slice, Array]]:
+        """Each core term's columns of the core, and its root."""
+        first, starts = len(self.eliminations), self.sparsity.starts
+        return [
+            (slice(starts[at] - starts[first], starts[at + 1] - starts[first]), self.roots[at])
+            for at in range(first, len(self.roots))
+        ]
+
+    def _rooted(self, values: Array, transposed: bool = False) -> Array:
+        """Λ values or Λᵀ values, in the core."""
+        product = np.empty(values.shape)
+        for span, root in self._core_terms:
+            stacked = values[span].reshape((span.stop - span.start) // len(root), len(root), -1)
+            turned = (root.T if transposed else root) @ stacked
+            product[span] = turned.reshape(values[span].shape)
+        return product
+
+    def _on_both_sides(self, square: Array, transposed: bool = False) -> Array:
+        """ΛMΛᵀ or ΛᵀMΛ, for a symmetric M that may be overwritten."""
+        if any(len(root) > 1 for _, root in self._core_terms):
+            return self._rooted(self._rooted(square, transposed).T, transposed)
+        sizes = self._rooted(np.ones(len(square)))
+        square *= sizes
+        square *= sizes[:, None]
+        return square
+
+    def solve(self, right: Array) -> Array:
+        """H⁻¹ right, for a vector or a matrix."""
+        return self._solve_from(0, right)
+
+    def _solve_from(self, stage: int, right: Array) -> Array:
+        if stage < len(self.eliminations):
+            return self.eliminations[stage].solve(right, partial(self._solve_from, stage + 1))
+        return self._rooted(triangular.cholesky_solve(self._factor, self._rooted(right, True)))
+
+    def solved(self, right: Array) -> tuple[Array, Array]:
+        """The effects b = H⁻¹ right, and Σ⁻¹b. With right = ZᵀWv, the second is ZᵀV⁻¹v."""
+        effects = self.solve(right)
+        return effects, right - self.gram.times(effects)
+
+    @cached_property
+    def selected(self) -> Selected:
+        sparsity = self.sparsity
+        flat, gradients = np.empty(sparsity.core.stop), list[Array]()
+        if sparsity.core_width:
+            gradients = self._invert_core(flat[sparsity.core].reshape(sparsity.core_width, -1))
+        for at, stage in reversed([*enumerate(sparsity.stages)]):
+            (A, cells), K = self._parts[at], self.eliminations[at].inverse
+            left = np.eye(stage.width) - _product(A, K)
+            if not stage.later:
+                flat[stage.blocks] = K.ravel()
+                gradients.insert(0, _summed(left, A))
+                continue
+            sampled = sparsity.fills[at].sampled(cells, flat[stage.cells.stop :])
+            # Each level's block of BH⁻¹Bᵀ: what the later terms' uncertainty passes on to it.
+            passed = np.empty(A.shape)
+            for i, j in np.ndindex(stage.width, stage.width):
+                passed[:, i, j] = np.bincount(stage.level, sampled[:, i] * cells[:, j], len(A))
+            flat[stage.blocks] = (K + _product(_product(K, passed), K)).ravel()
+            flat[stage.cells] = -by_level(K[stage.level], sampled).ravel()
+            gradients.insert(0, _summed(left, A - _product(left, passed)))
+        return Selected(flat, [(each + each.T) / 2 for each in gradients])
+
+    def _invert_core(self, inverse: Array) -> list[Array]:
+        """Fill in the core's inverse, and give its terms' gradients."""
+        # LAPACK fills one triangle, and the factor's other one is zero.
+        half = lapack.dpotri(self._factor)[0]
+        np.add(half, half.T, out=inverse)
+        np.fill_diagonal(inverse, half.diagonal())
+        gradients = []
+        for span, root in self._core_terms:
+            # Λᵀ(ZᵀV⁻¹Z)Λ = N(N + I)⁻¹ for N = ΛᵀSΛ, which keeps its digits however small Λ is.
+            shape, undo = (-1, len(root), len(inverse)), root.T / np.square(root).sum(0)[:, None]
+            own = _summed(self._scaled[span].reshape(shape), inverse[span].reshape(shape))
+            gradients.append(undo.T @ own @ undo)
+        inverse[:] = self._on_both_sides(inverse)
+        return gradients
+
+    def level_variances(self) -> list[Array]:
+        """For each term, its levels' blocks of H⁻¹."""
+        return [self.selected.flat[places] for places in self.sparsity.own_places]
+
+
+def _product(first: Array, second: Array) -> Array:
+    return first * second if first.shape[1] == 1 else first @ second
+
+
+def _summed(first: Array, second: Array) -> Array:
+    """The sum over levels of `first[level] @ second[level].T`."""
+    return np.tensordot(first, second, ([0, 2], [0, 2]))
