@@ -1,7 +1,7 @@
 """H = ZᵀWZ + Σ⁻¹ for several random terms: solves, the log-determinant and its gradient.
 
-Nested terms are eliminated one after another, and the core is factorised densely. Each term's Σ comes
-as a root Λ with orthogonal columns, none of them zero, however small. V = W⁻¹ + ZΣZᵀ is the
+Nested terms are eliminated one after another, and the core is factorised densely. Each term's Σ
+comes as a root Λ with orthogonal columns, none of them zero, however small. V = W⁻¹ + ZΣZᵀ is the
 covariance of the response, over the dispersion.
 """
 
@@ -127,6 +127,11 @@ class Multilevel:
         """The effects b = H⁻¹ right, and Σ⁻¹b. With right = ZᵀWv, the second is ZᵀV⁻¹v."""
         effects = self.solve(right)
         return effects, right - self.gram.times(effects)
+
+    def marginal(self, directions: Array) -> Array:
+        """DᵀZᵀV⁻¹ZD."""
+        product = directions.T @ self.solved(self.gram.times(directions))[1]
+        return (product + product.T) / 2
 
     @cached_property
     def selected(self) -> Selected:

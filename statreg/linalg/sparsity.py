@@ -3,8 +3,8 @@
 A term stays block-diagonal if all those before it are nested in it, so a chain of nested terms is
 eliminated in *stages*, with no fill-in. The terms that cross the chain make a dense *core*.
 
-A symmetric matrix of this pattern is one flat array: each stage's blocks A and its cells B, and then
-the core. B is held once, and stands for Bᵀ too.
+A symmetric matrix of this pattern is one flat array: each stage's blocks A and its cells B, and
+then the core. B is held once, and stands for Bᵀ too.
 """
 
 from __future__ import annotations
@@ -60,7 +60,10 @@ class _Table(NamedTuple):
                 on_diagonal = self.mirrors is None and i == j
                 places = [self.places[:, i, j]] if on_diagonal else [self.places[:, i, j], mirrors]
                 one, other = self.first.values, self.second.values
-                yield places, (1.0 if one is None else one[i]) * (1.0 if other is None else other[j])
+                yield (
+                    places,
+                    (1.0 if one is None else one[i]) * (1.0 if other is None else other[j]),
+                )
 
 
 class Sparsity:

@@ -140,9 +140,9 @@ class Slabs(NamedTuple):
         return sp.csr_array((values.ravel(), np.divmod(places.ravel(), later)), (count, later))
 
     def subtract(self, cells: Array, slopes: Array, later: Array) -> None:
-        for chosen, *where in self._slabs():
-            slab = self._factor(cells[chosen], *where)
-            later -= (slab.T @ self._dense(slopes[chosen], *where)).ravel()
+        for chosen, places, count in self._slabs():
+            slab = self._factor(cells[chosen], places, count)
+            later -= (slab.T @ self._dense(slopes[chosen], places, count)).ravel()
 
     def sampled(self, cells: Array, later: Array) -> Array:
         square, found = later.reshape(self.stage.later, -1), np.empty(cells.shape)

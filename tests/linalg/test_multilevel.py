@@ -11,7 +11,7 @@ from statreg.linalg.multilevel import GroupedGram, Multilevel
 from statreg.linalg.sparsity import Sparsity, nested_chain
 
 N = 150
-# For each term, its rows a level if it is nested or minus its levels if it is crossed; and its width.
+# For each term: its rows a level if it is nested, or else minus its levels; and its width.
 DESIGNS = {
     "one": [(5, 2)],
     "nested": [(3, 2), (15, 1), (30, 3)],

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from statreg import limits
-from statreg.analysis.anova.reduction import Reduction, Row, Submodels, warn_if_untestable
+from statreg.analysis.anova.reduction import ROW, Reduction, Row, Submodels, warn_if_untestable
 from statreg.analysis.projection import combination, information, project
 from statreg.arguments import rows_in_memory, same_rows
 from statreg.errors import InputError
@@ -28,7 +28,7 @@ def compare_nested(fits: list[FittedModel]) -> pd.DataFrame:
     """A row for each fit, smallest first, with its test against the one before."""
     fits = sorted(fits, key=lambda fit: fit.edf)
     for small, large in pairwise(fits):
-        _check_comparable(small, large)
+        check_comparable(small, large)
     # As in R, every F has the largest model's noise variance below it.
     largest = Submodels(fits[-1])
     tests = [_test(small, large, largest) for small, large in pairwise(fits)]
@@ -36,14 +36,14 @@ def compare_nested(fits: list[FittedModel]) -> pd.DataFrame:
     warn_if_untestable(fits[-1], names[1:], tests)
     rows = [
         (fit.df_resid, fit.deviance, *test)
-        for fit, test in zip(fits, [(np.nan,) * 4, *tests], strict=True)
+        for fit, test in zip(fits, [(np.nan,) * 5, *tests], strict=True)
     ]
-    columns = ["df_resid", "deviance", "df", "sum_sq", "F", "p"]
+    columns = ["df_resid", "deviance", *ROW]
     table = pd.DataFrame(rows, pd.Index(names, name="model"), columns, dtype=float)
     return largest.labelled(table)
 
 
-def _check_comparable(small: FittedModel, large: FittedModel) -> None:
+def check_comparable(small: FittedModel, large: FittedModel) -> None:
     first, second = (rows_in_memory(fit, "comparing fits") for fit in (small, large))
     both = f"{small.formula!r} and {large.formula!r}"
     if not same_rows(first, second):
@@ -71,7 +71,7 @@ def _check_comparable(small: FittedModel, large: FittedModel) -> None:
 
 def _test(small: FittedModel, large: FittedModel, largest: Submodels) -> Row:
     pair = _unprojected(small), _unprojected(large)
-    moved = _check_nested(*pair)
+    moved = check_nested(*pair)
     df, deviance = round(large.edf - small.edf), small.deviance - large.deviance
     if large.family.learns_shape:
         deviance = 2 * (large.llf - small.llf)
@@ -122,7 +122,7 @@ def _probe(fit: FittedModel) -> Array:
     return coef
 
 
-def _check_nested(small: FittedModel, large: FittedModel) -> Array:
+def check_nested(small: FittedModel, large: FittedModel) -> Array:
     """Refuse fits that are not nested. Returns the coefficients for the change of offset."""
     # A random combination lies in the larger span only if every column does.
     mixture = combination(small.estimate, _probe(small))

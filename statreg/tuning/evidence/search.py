@@ -14,7 +14,7 @@ from statreg.design.layout import Design
 from statreg.design.source import ModelRows
 from statreg.families import Family
 from statreg.linalg import Array
-from statreg.linalg.blocks import Block
+from statreg.linalg.blocks import Block, Source
 from statreg.linalg.hessian import CrossProducts
 from statreg.solvers import Solution
 from statreg.tuning import ridge
@@ -144,10 +144,11 @@ class Search:
             sums, centre, fitted = working.columns(included).cross_products, working.centre, None
         if self._serves_the_fit(final):
             final = final.with_cross_products(sums)
+        reduced = final.columns(included).centred(centre).with_cross_products(sums)
         return SearchResult(
             final,
             settled.groups,
-            self._paths(final, settled.groups, sums, centre, bounds),
+            evidence_paths(reduced, design, self.groups, settled.groups, bounds, included),
             widened(fitted.coef, included) if fitted else None,
             fitted if included.all() else None,
             found.converged,
@@ -168,28 +169,28 @@ class Search:
                 moved[new.columns] = forces[old.columns]
         return moved
 
-    def _paths(
-        self,
-        rows: ModelRows,
-        groups: list[Group],
-        sums: CrossProducts,
-        centre: float,
-        bounds: Dispersion,
-    ) -> dict[str, Path]:
-        """The working problem's evidence, as each learnt λ alone moves."""
-        design, paths, included = rows.design, {}, self._included(rows.design)
-        if has_curve(design):
-            # Bumps span few directions however many they are, which their cross-products show.
-            sums = sums._replace(hessian=sums.hessian.explicit())
-        working = rows.columns(included).centred(centre).with_cross_products(sums)
-        l2 = penalty_of(groups, design).l2[included]
-        for before, group in zip(self.groups, groups, strict=True):
-            if before.prior.is_learnt:
-                unit, lam = group.unit(design).l2[included], group.prior.lam or 0.0
-                few = design.terms[group.terms[-1]].is_curve or ridge.has_spectrum(working, unit)
-                path = ridge.evidence_path(working, unit, l2 * (unit == 0), lam, bounds, few)
-                paths[group.name] = path._replace(coefs=widened(path.coefs, included))
-        return paths
+
+def evidence_paths(
+    working: Source,
+    design: Design,
+    asked: list[Group],
+    groups: list[Group],
+    bounds: Dispersion,
+    included: Array,
+) -> dict[str, Path]:
+    """The evidence of the `included` columns, as each λ that was `asked` for alone moves."""
+    if has_curve(design):
+        # Bumps span few directions however many they are, which their cross-products show.
+        sums = working.cross_products
+        working = working.with_cross_products(sums._replace(hessian=sums.hessian.explicit()))
+    l2, paths = penalty_of(groups, design).l2[included], {}
+    for before, group in zip(asked, groups, strict=True):
+        if before.prior.is_learnt:
+            unit, lam = group.unit(design).l2[included], group.prior.lam or 0.0
+            few = design.terms[group.terms[-1]].is_curve or ridge.has_spectrum(working, unit)
+            path = ridge.evidence_path(working, unit, l2 * (unit == 0), lam, bounds, few)
+            paths[group.name] = path._replace(coefs=widened(path.coefs, included))
+    return paths
 
 
 def _shows_dispersion(family: Family, is_robust: bool, block: Block) -> int:

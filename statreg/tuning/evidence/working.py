@@ -30,7 +30,7 @@ from statreg.tuning.evidence.dependence import Declared
 from statreg.tuning.evidence.problem import Maximum, Problem, Settled
 from statreg.tuning.evidence.unequal import NoiseProfile, noise_profile
 from statreg.tuning.groups import Group, columns_outside, penalty_of
-from statreg.tuning.reml import Dispersion
+from statreg.tuning.reml import Dispersion, VarianceModel
 
 # What a Newton step must promise, in log evidence: for smooths; for a ridge, whose λ is shown; and
 # under the first guess at a working response, which is itself rough.
@@ -167,7 +167,7 @@ class PerformanceIteration:
     ) -> Maximum:
         problem, rows, cov, copies = self._problem, self._rows, self._cov, self._copies
         model, sums, bounds = problem.model, source.cross_products, self._bounds
-        tolerance = _RIDGE_TOLERANCE if np.isinf(model.sd).any() else SMOOTH_TOLERANCE
+        tolerance = tolerance_for(model)
         if self._fitted is None and not self._family.is_quadratic:
             tolerance, bounds = _FIRST_TOLERANCE, Dispersion()
         elif self._profile:
@@ -236,6 +236,10 @@ class PerformanceIteration:
         if isinstance(fitted.family, Quantile) and has_curve(self._rows.design):
             return replace(fitted, family=_with_bounded_density(fitted.family, fitted.coef, rows))
         return fitted
+
+
+def tolerance_for(model: VarianceModel) -> float:
+    return _RIDGE_TOLERANCE if np.isinf(model.sd).any() else SMOOTH_TOLERANCE
 
 
 def _with_bounded_density(family: Quantile, coef: Array, rows: Source) -> Quantile:

@@ -1,0 +1,84 @@
+"""Likelihood-ratio tests between nested mixed models."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from statreg.analysis.anova.nested import check_comparable, check_nested
+from statreg.errors import InputError
+from statreg.fitted import FittedModel
+from statreg.linalg import Array
+from statreg.linalg.grouped import GroupedColumns
+
+# The share of a column that may lie outside a term's span, as rounding.
+_OUTSIDE = 1e-8
+# A smaller likelihood ratio than this is the searches' rounding.
+_NO_GAIN = 1e-7
+
+
+def compare_mixed(fits: list[FittedModel]) -> pd.DataFrame:
+    """A row for each fit, smallest first, with its test against the one before."""
+    if absorbing := [fit for fit in fits if fit.estimate.absorbs]:
+        raise InputError(
+            f"{absorbing[0].formula!r} has absorbed factors, so it is not nested with a model that "
+            "has random effects. Use sr.compare."
+        )
+    fits = sorted(fits, key=_parameters)
+    tests = [(np.nan,) * 3, *(_test(*pair, fits[-1]) for pair in pairwise(fits))]
+    rows = [
+        (_parameters(fit), fit.llf, fit.aic, fit.bic, *test)
+        for fit, test in zip(fits, tests, strict=True)
+    ]
+    names = pd.Index([" ".join(fit.formula.split()) for fit in fits], name="model")
+    table = pd.DataFrame(rows, names, ["parameters", "llf", "aic", "bic", "df", "lr_chi2", "p"])
+    table.attrs["test"] = "likelihood ratio"
+    if fits[-1].uncertainty.dispersion:
+        table.attrs["test"] += ", over the dispersion"
+    return table
+
+
+def _parameters(fit: FittedModel) -> int:
+    variances = fit.estimate.marginal.parameters if fit.estimate.marginal else 0
+    return int(fit.estimate.active.sum()) + variances + fit.family.parameters
+
+
+def _test(small: FittedModel, large: FittedModel, largest: FittedModel) -> tuple[float, ...]:
+    check_comparable(small, large)
+    check_nested(small, large)
+    df, on_boundary = _parameters(large) - _parameters(small), _adds_a_variance(small, large)
+    statistic = 2 * (large.llf - small.llf) / (largest.uncertainty.dispersion or 1.0)
+    if not df or statistic < _NO_GAIN:
+        return df, 0.0, 1.0 if df else np.nan
+    p = special.chdtrc(df, statistic)
+    if on_boundary:
+        # An equal mixture of two χ² laws: exact in large samples for one new variance (Stram and
+        # Lee 1994), and an upper bound for several (Kodde and Palm 1986).
+        p = (p + (special.chdtrc(df - 1, statistic) if df > 1 else 0.0)) / 2
+    return df, statistic, float(p)
+
+
+def _adds_a_variance(small: FittedModel, large: FittedModel) -> bool:
+    """Refuse random terms that are not nested. Otherwise, whether the null has a variance of 0."""
+    inner, outer = (fit.estimate.local_rows.groups for fit in (small, large))
+    for term, columns in zip(small.design.random, inner, strict=True):
+        if not any(_spans(other, columns) for other in outer):
+            raise InputError(
+                f"{small.formula!r} is not nested in {large.formula!r}: no random term of the "
+                f"second holds {term.written}. Use sr.compare for models that are not nested."
+            )
+    return sum(Z.width for Z in outer) > sum(Z.width for Z in inner)
+
+
+def _spans(large: GroupedColumns, small: GroupedColumns) -> bool:
+    if not (large.is_nested_in(small) and small.is_nested_in(large)):
+        return False
+    basis, columns = _orthonormal(large), _orthonormal(small)
+    return bool(np.linalg.norm(columns - basis @ (basis.T @ columns)) < _OUTSIDE)
+
+
+def _orthonormal(term: GroupedColumns) -> Array:
+    return np.linalg.qr(term.entries.T)[0]

@@ -1,0 +1,40 @@
+"""A mixed model's tests: Satterthwaite's degrees of freedom, and overdispersed counts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from statreg.inference.satterthwaite import Denominator, Satterthwaite
+from statreg.linalg import Array
+from statreg.linalg.factored import Factored
+from statreg.solvers.marginal import Marginal
+
+
+@dataclass(frozen=True, eq=False)
+class OfVariances(Satterthwaite):
+    """By the delta method, as in lmerTest. The fields are those of a `Variation`."""
+
+    basis: Array
+    slopes: Array
+
+    def of_each(self, contrasts: Array) -> Array:
+        moves = [np.einsum("ij,ij->i", contrasts @ slope, contrasts) for slope in self.slopes]
+        return 2 * np.square(contrasts).sum(axis=1) ** 2 / np.square(moves).sum(axis=0)
+
+    def of_all(self, contrasts: Array) -> Denominator:
+        """The F law with the mean of a sum of independent t² (Fai and Cornelius 1996)."""
+        df = self.of_each(np.linalg.svd(contrasts, full_matrices=False)[2])
+        if df.min() <= 2:  # there is no mean
+            return Denominator(float(df.min()))
+        return Denominator(float(2 + 1 / np.mean(1 / (df - 2))))
+
+
+def with_more_noise(covariance: Factored, marginal: Marginal, dispersion: float) -> Factored:
+    """The covariance if each row's noise has φ times the variance. The groups' part stays."""
+    noise = marginal.from_noise().left
+    left = np.hstack([covariance.left, noise * abs(dispersion - 1) ** 0.5])
+    if dispersion >= 1:
+        return Factored(left, left)
+    return Factored(left, np.hstack([covariance.left, -left[:, -noise.shape[1] :]]))

@@ -1,0 +1,69 @@
+"""What a summary says of random effects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from statreg.errors import listing
+from statreg.fitted import FittedModel
+from statreg.linalg.random_effects import RandomEffects
+from statreg.report import Table, format_number
+
+# With fewer levels than this, a variance is mostly guesswork.
+_FEW_LEVELS = 5
+
+
+def method(fit: FittedModel) -> str | None:
+    """How the variances were estimated, if there are any."""
+    if (marginal := fit.estimate.marginal) is None:
+        return None
+    if not fit.family.is_quadratic:
+        return "Laplace"
+    return "REML" if marginal.by_reml else "ML"
+
+
+def tables(fit: FittedModel) -> list[Table]:
+    """Each effect's SD, and its correlations with the earlier effects of its term."""
+    if not isinstance(effects := fit.estimate.effects, RandomEffects):
+        return []
+    most, rows = max(len(term.names) for term in fit.design.random) - 1, []
+    for term, prior in zip(fit.design.random, effects.terms, strict=True):
+        sds, correlations = prior.sds * fit.estimate.dispersion**0.5, prior.correlations
+        for at, name in enumerate(term.names):
+            cells = ["" if np.isnan(r) else f"{r:.3f}" for r in correlations[at, :at]]
+            count, sd = "" if at else f"{len(term.levels):,}", format_number(sds[at])
+            rows.append([f"{term.label}: {name}", count, sd, *cells, *[""] * (most - at)])
+    if fit.family.is_location:
+        rows.append(["Residual", "", format_number(fit.estimate.dispersion**0.5), *[""] * most])
+    return [Table(["Random effects", "groups", "SD", *["corr"] * most], rows)]
+
+
+def notes(fit: FittedModel) -> Iterator[str]:
+    if not isinstance(effects := fit.estimate.effects, RandomEffects):
+        return
+    for term, prior in zip(fit.design.random, effects.terms, strict=True):
+        rank, width = prior.root.shape[1], len(term.names)
+        if not rank:
+            yield (
+                f"The variance of {term.written} is estimated as zero: its groups differ no more "
+                "than chance makes them, and the fit is that of the model without it."
+            )
+        elif rank < width:
+            yield f"{_on_the_boundary(term.written, term.names, prior.sds)} That is the best fit."
+    if few := {term.label: None for term in fit.design.random if len(term.levels) < _FEW_LEVELS}:
+        yield (
+            f"With fewer than {_FEW_LEVELS} levels of {listing(few)}, the variance between them "
+            "is poorly known. A fixed factor may serve better."
+        )
+    if method(fit) == "REML":
+        yield "The log-likelihood, AIC and BIC are by maximum likelihood; the evidence is REML's."
+
+
+def _on_the_boundary(written: str, names: list[str], sds: np.ndarray) -> str:
+    if zero := [name for name, sd in zip(names, sds, strict=True) if not sd]:
+        return f"In {written}, the variance of {listing(zero)} is estimated as zero."
+    if len(names) == 2:
+        return f"In {written}, the two effects are estimated to be perfectly correlated."
+    return f"In {written}, some effects are estimated to be exact combinations of the others."

@@ -1,0 +1,125 @@
+"""The linear mixed model's deviance, by REML or maximum likelihood, from cross-products alone.
+
+β and the noise variance φ are profiled out. With Q the penalised sum of squares, as in `reml.py`,
+
+    deviance = Q/φ + df log 2πφ + log |V| + log |XᵀV⁻¹X + P| − log |P|,
+
+where maximum likelihood has the first three terms alone, and df = n.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from statreg.families import Family
+from statreg.linalg import EPSILON, Array, triangular
+from statreg.linalg.blocks import total
+from statreg.linalg.multilevel import Multilevel
+from statreg.tuning.mixed.pooled import Pooled
+from statreg.tuning.mixed.search import Point
+from statreg.tuning.mixed.variances import Variances
+from statreg.tuning.reml import LEAST_RSS, Dispersion
+
+# Residuals below this share of the response are rounding.
+_ROUNDING = 1e-14
+NO_NOISE_LEFT = (
+    "the terms and the groups fit the response exactly, which leaves no noise. If it has one value "
+    "for each group, keep one row a group and leave out the random term"
+)
+
+
+class LinearModel:
+    """The sums that do not depend on Σ. The response is the pooled fit's residual."""
+
+    def __init__(self, pooled: Pooled, reml: bool) -> None:
+        self.pooled, self.structure, self.reml = pooled, pooled.structure, reml
+        block, solution, family = pooled.block, pooled.solution, pooled.solution.family
+        residual = block.y - pooled.eta
+        # ZᵀW [X, r], and the penalised rᵀWr.
+        self.right = np.column_stack(
+            [pooled.cross, self.structure.sparsity.inner(block.w * residual)]
+        )
+        self.total = float(block.w * residual @ residual) + 2 * solution.penalty.value(
+            solution.coef
+        )
+        if family.learnt and self.total <= _ROUNDING**2 * float(block.w * block.y @ block.y):
+            raise FloatingPointError(NO_NOISE_LEFT)
+        self.bounds = Dispersion() if family.learnt else Dispersion(*[family.variance] * 2)
+        self.df, self.constant = len(residual), -total(np.log(block.w), len(residual))
+        if reml:
+            l2 = solution.penalty.l2[pooled.inverse.kept]
+            self.df -= int((l2 == 0).sum())
+            self.constant += pooled.inverse.log_determinant - float(np.log(l2[l2 > 0]).sum())
+
+    def start(self, variances: Variances | None = None) -> LinearPoint:
+        if variances is None:
+            size = float(self.bounds.best(self.total, self.df)) ** 0.5
+            variances = self.pooled.by_moments(self.right[:, -1] / size, is_shared=True)
+        return LinearPoint(self, variances)
+
+
+class LinearPoint(Point):
+    def __init__(self, model: LinearModel, variances: Variances) -> None:
+        self.model, self.variances, self.others = model, variances, np.zeros(0)
+        self.pooled = pooled = model.pooled
+        self.weights, self.cross = pooled.weights, pooled.raw_cross
+        self.factor = Multilevel(pooled.gram, model.structure.roots(variances))
+        self._solved = self.factor.solve(model.right)
+        # What the random effects take from [X, r]ᵀW[X, r], which is diag(I, total).
+        taken = model.right.T @ self._solved
+        factor = triangular.cholesky(np.eye(len(taken) - 1) - taken[:-1, :-1])
+        if factor is None:
+            raise FloatingPointError("the random effects leave nothing of some column")
+        # A root of (XᵀV⁻¹X + P)⁻¹, and the coefficients' step from the pooled fit.
+        self.root = triangular.inverse(factor)
+        explained = -taken[-1, :-1] @ self.root
+        self.step = self.root @ explained
+        self.squares = model.total - float(taken[-1, -1] + explained @ explained)
+        if not (model.bounds.low or self.squares > LEAST_RSS * model.total):
+            raise FloatingPointError(NO_NOISE_LEFT)
+        log_ratio = self.factor.log_determinant + model.constant
+        if model.reml:
+            log_ratio += 2 * float(np.log(factor.diagonal()).sum())
+        self.dispersion = float(model.bounds.best(self.squares, model.df))
+        self.deviance = -2 * float(model.bounds.log_evidence(self.squares, log_ratio, model.df))
+        self.rounding = 100 * EPSILON * (model.total / self.dispersion + abs(self.deviance))
+
+    def at(self, variances: Variances, others: Array) -> LinearPoint:
+        return LinearPoint(self.model, variances)
+
+    @cached_property
+    def effects(self) -> Array:
+        return self._solved @ np.append(-self.step, 1.0)
+
+    @property
+    def family(self) -> Family:
+        family = self.pooled.solution.family
+        return family.with_values(sigma=self.dispersion**0.5) if family.learnt else family
+
+    @cached_property
+    def _scores(self) -> tuple[Array, Array]:
+        """ZᵀV⁻¹X `root`, and ZᵀV⁻¹ times the residual."""
+        both = self.model.right - self.pooled.gram.times(self._solved)
+        return both[:, :-1] @ self.root, both @ np.append(-self.step, 1.0)
+
+    @cached_property
+    def gradient(self) -> tuple[Array, Array]:
+        structure, (columns, scores) = self.model.structure, self._scores
+        matrix = structure.joined(self.factor.selected.gradients)
+        matrix -= structure.outer(scores) / self.dispersion
+        if self.model.reml:
+            matrix -= structure.outer(columns)
+        return matrix, self.others
+
+    def information(self) -> Array:
+        (columns, scores), model = self._scores, self.model
+        directions = model.structure.directions(scores)
+        fixed = columns.T @ directions
+        information = self.factor.marginal(directions) - fixed.T @ fixed
+        if not model.bounds.low:
+            # φ moves with Σ.
+            by_dispersion = scores @ directions
+            information -= np.outer(by_dispersion, by_dispersion) / self.squares
+        return information / self.dispersion

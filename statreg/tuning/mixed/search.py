@@ -1,0 +1,198 @@
+"""The minimum of a mixed model's deviance, by a quasi-Newton method with exact gradients."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from statreg.linalg import TINY, Array
+from statreg.linalg.multilevel import Multilevel
+from statreg.tuning.mixed.pooled import Pooled
+from statreg.tuning.mixed.variances import NO_SD, Variances
+
+_MOST_STEPS, _MOST_HALVINGS, _MOST_DOUBLINGS = 300, 20, 20
+# The search ends when a step promises less deviance than this. If rounding stops it first, it has
+# still converged below the second figure.
+_TOLERANCE, _ACCEPTABLE = 1e-10, 1e-4
+# In each parameter's own unit: the longest step, and the first one away from a saddle.
+_LONGEST_STEP, _ESCAPE = 2.0, 0.5
+# A smaller curvature than this, in those units, is rounding.
+_FLAT = 1e-7
+# A step that gains less deviance than this is short enough to teach the curvature.
+_NEAR = 2.0
+# A step that gains this share of what the slope alone promises is too short. Newton's gains half.
+_TOO_SHORT = 0.8
+# A variance below this share of a level's sampling variance is zero.
+_NO_VARIANCE = 1e-9
+
+
+class Point(ABC):
+    """A model at one Σ, and at some values of the `others`: its parameters not profiled out."""
+
+    variances: Variances
+    others: Array
+    factor: Multilevel
+    # −2 log-likelihood, and how much of it may be rounding.
+    deviance: float
+    rounding: float
+    pooled: Pooled
+
+    @abstractmethod
+    def at(self, variances: Variances, others: Array) -> Self:
+        """The same model elsewhere. It raises `FloatingPointError` where that is undefined."""
+
+    @property
+    @abstractmethod
+    def gradient(self) -> tuple[Array, Array]:
+        """In Σ, as a symmetric matrix, and in the others."""
+
+    @abstractmethod
+    def information(self) -> Array:
+        """An approximate Hessian, in Σ's entries and then the others."""
+
+    def other_units(self) -> Array:
+        """A long step in each of the others."""
+        return self.others
+
+    def moved(self, step: Array) -> Self:
+        count = len(self.variances.entries)
+        return self.at(self.variances.moved(step[:count]), self.others + step[count:])
+
+    def slopes(self, moved: Point, step: Array) -> Array:
+        """The gradient at a step from here, in this point's coordinates."""
+        (matrix, others), count = moved.gradient, len(self.variances.entries)
+        return np.concatenate([self.variances.slopes(matrix, step[:count]), others])
+
+    def units(self) -> Array:
+        """A long step in each coordinate."""
+        sds = np.sqrt(self.variances.sds**2 + 1 / self.pooled.level_information)
+        return np.concatenate([sds[self.variances.entries.places[0]], self.other_units()])
+
+
+P = TypeVar("P", bound=Point)
+
+
+def lowest(start: P) -> tuple[P, bool]:
+    """The lowest minimum that is found, and whether the search converged."""
+    return _minimum(start)
+
+
+def _minimum(point: P) -> tuple[P, bool]:
+    """The minimum that is reached from a point, and whether the search converged.
+
+    The Hessian is the average information (Gilmour, Thompson and Cullis 1995) while the steps are
+    long. Near the minimum it is corrected by the symmetric rank-one update.
+    """
+    hessian, is_fresh = point.information(), True
+    for _ in range(_MOST_STEPS):
+        step, promised = _step(point, hessian)
+        if promised < _TOLERANCE:
+            return _with_zeros(point), True
+        trial = _along(point, step, promised)
+        if trial is None and is_fresh:
+            return _with_zeros(point), promised < max(_ACCEPTABLE, point.rounding)
+        if is_fresh := trial is None or point.deviance - trial.deviance > _NEAR:
+            hessian = (trial or point).information()
+        else:
+            hessian = _updated(hessian, point, trial)
+        point = trial or point
+    return point, False
+
+
+def _step(point: Point, hessian: Array) -> tuple[Array, float]:
+    """Newton's step with Levenberg's damping, and the fall that the slope promises along it."""
+    units = point.units()
+    curvature = point.variances.curvature(point.gradient[0], hessian) * np.outer(units, units)
+    values, vectors = np.linalg.eigh(curvature)
+    slopes = (point.slopes(point, 0 * units) * units) @ vectors
+    sizes, damping = np.maximum(np.abs(values), _FLAT), 0.0
+    while np.abs(vectors @ (step := -slopes / (sizes + damping))).max() > _LONGEST_STEP:
+        damping = 4 * damping or float(sizes.min())
+    promised = -float(slopes @ step)
+    # At a variance of zero that should grow, only the curvature shows it.
+    if values[0] < -_FLAT and abs(step[0]) < _ESCAPE and promised < _NEAR:
+        step[0] = np.copysign(_ESCAPE, step[0])
+        promised = -float(slopes @ step) - values[0] * _ESCAPE**2
+    return (vectors @ step) * units, promised
+
+
+def _along(point: P, step: Array, promised: float) -> P | None:
+    """A lower point in the step's direction, if there is one."""
+    for halvings in range(_MOST_HALVINGS):
+        trial = _attempt(point, step / 2**halvings)
+        # A gain that is lost in rounding is taken on the gradient's word.
+        slack = point.rounding if not halvings and promised < point.rounding else 0.0
+        if trial is not None and trial.deviance < point.deviance + slack:
+            break
+    else:
+        return None
+    if not halvings and point.deviance - trial.deviance > max(_TOO_SHORT * promised, _NEAR):
+        for doublings in range(1, _MOST_DOUBLINGS):
+            further = _attempt(point, step * 2**doublings)
+            if further is None or further.deviance >= trial.deviance:
+                break
+            trial = further
+    return trial
+
+
+def _attempt(point: P, step: Array) -> P | None:
+    try:
+        with np.errstate(all="ignore"):
+            trial = point.moved(step)
+    except FloatingPointError:
+        return None
+    return trial if np.isfinite(trial.deviance) else None
+
+
+def _updated(hessian: Array, old: Point, new: Point) -> Array:
+    """The Hessian, changed so that it explains the change of gradient between two points."""
+    entries = old.variances.entries
+    moved = (new.variances.matrix - old.variances.matrix)[entries.places]
+    step = np.concatenate([moved, new.others - old.others])
+    matrix, others = map(np.subtract, new.gradient, old.gradient)
+    missed = np.concatenate([entries.gradient(matrix), others]) - hessian @ step
+    sizes, along = np.sqrt(np.abs(hessian.diagonal())) + TINY**0.25, float(missed @ step)
+    # The update is unbounded if what was missed is at right angles to the step.
+    if abs(along) <= 0.01 * np.linalg.norm(missed / sizes) * np.linalg.norm(step * sizes):
+        return hessian
+    return hessian + np.outer(missed, missed) / along
+
+
+def _with_zeros(point: P) -> P:
+    """The point with its negligible variances exactly zero."""
+    old = point.variances
+    sds = np.where(old.sds**2 * point.pooled.level_information < _NO_VARIANCE, NO_SD, old.sds)
+    if (sds == old.sds).all():
+        return point
+    return point.at(Variances(old.entries, old.axes, sds), point.others)
+
+
+class Difference(NamedTuple):
+    """Two points that are `length` apart along a coordinate, and that row of the Hessian."""
+
+    before: Point
+    after: Point
+    length: float
+    row: Array
+
+
+def differences(point: Point, chosen: Array, share: float, central: bool) -> Iterator[Difference]:
+    """The exact Hessian's chosen rows, from steps of a `share` of a standard error."""
+    curvature = point.variances.curvature(point.gradient[0], point.information()).diagonal()
+    lengths = share * np.minimum(point.units(), (np.abs(curvature) + TINY) ** -0.5)
+    for step in np.diag(lengths)[chosen]:
+        back = -step * central
+        before, after = point.moved(back) if central else point, point.moved(step)
+        length = float((step - back).sum())
+        change = point.slopes(after, step) - point.slopes(before, back)
+        yield Difference(before, after, length, change / length)
+
+
+def covariance_root(hessian: Array, units: Array) -> Array:
+    """S, with SSᵀ = 2 H⁻¹ for a deviance's Hessian H. Directions that are level are held fixed."""
+    values, vectors = np.linalg.eigh((hessian + hessian.T) / 2 * np.outer(units, units))
+    curved = values > _FLAT
+    return units[:, None] * vectors[:, curved] * np.sqrt(2 / values[curved])
