@@ -15,15 +15,6 @@ from statreg.report import Table, format_number
 _FEW_LEVELS = 5
 
 
-def method(fit: FittedModel) -> str | None:
-    """How the variances were estimated, if there are any."""
-    if (marginal := fit.estimate.marginal) is None:
-        return None
-    if not fit.family.is_quadratic:
-        return "Laplace"
-    return "REML" if marginal.by_reml else "ML"
-
-
 def tables(fit: FittedModel) -> list[Table]:
     """Each effect's SD, and its correlations with the earlier effects of its term."""
     if not isinstance(effects := fit.estimate.effects, RandomEffects):
@@ -57,7 +48,7 @@ def notes(fit: FittedModel) -> Iterator[str]:
             f"With fewer than {_FEW_LEVELS} levels of {listing(few)}, the variance between them "
             "is poorly known. A fixed factor may serve better."
         )
-    if method(fit) == "REML":
+    if fit.kind == "REML":
         yield "The log-likelihood, AIC and BIC are by maximum likelihood; the evidence is REML's."
 
 
