@@ -74,9 +74,11 @@ class FittedModel:
 
     @property
     def kind(self) -> str:
-        """The kind of estimate: "MLE", "MAP", "Firth", "2SLS", or "robust" with no density."""
+        """The kind of estimate, such as "MLE", "MAP", "Firth", "2SLS", "REML" or "robust"."""
         if self.estimate.is_instrumented:
             return "2SLS"
+        if marginal := self.estimate.marginal:
+            return "REML" if marginal.by_reml else "ML" if self.family.is_quadratic else "Laplace"
         if self.estimate.is_map or self.estimate.penalty.jeffreys:
             return "MAP" if self.estimate.is_map else "Firth"
         return "robust" if self.family.measure == "none" else "MLE"
@@ -352,10 +354,13 @@ class FittedModel:
     @property
     def llf(self) -> float:
         """The log-likelihood, normalised so that noise models can be compared."""
-        return self.estimate.totals.llf
+        marginal = self.estimate.marginal
+        return marginal.llf if marginal else self.estimate.totals.llf
 
     @property
     def _parameters(self) -> float:
+        if marginal := self.estimate.marginal:
+            return self.estimate.column_edf.sum() + marginal.parameters + self.family.parameters
         return self.edf + self.family.parameters
 
     @property
@@ -451,7 +456,9 @@ class FittedModel:
         """φ in the grouped effects' variances. A sandwich cannot see an absorbed level's noise."""
         if self.estimate.effects is None:
             return 0.0
-        return np.nan if self.estimate.absorbs and self.cov.is_robust else self.scale
+        if self.estimate.marginal:
+            return self.estimate.dispersion
+        return np.nan if self.cov.is_robust else self.scale
 
     @cached_property
     def predictor(self) -> prediction.Predictor:

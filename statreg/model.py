@@ -15,7 +15,6 @@ from statreg.data.frame import Dataset
 from statreg.data.partitions import as_table
 from statreg.design.informative import informative
 from statreg.design.lagged import check_lags
-from statreg.design.layout import Design
 from statreg.errors import InputError, TooFewRowsError, check_choice, warn
 from statreg.families import as_family
 from statreg.formula.caller import Functions, Scope, by_name, caller_scope
@@ -32,6 +31,7 @@ from statreg.spec import FitSpec, with_clusters, with_weights
 from statreg.tuning import Tuned, tune
 from statreg.tuning.absorbed import tune_absorbed
 from statreg.tuning.groups import assign, coded_for, flat_columns
+from statreg.tuning.mixed import tune_mixed
 
 # Tuning may widen a basis, so BLAS's threads are set for this many more columns.
 _TUNED_COLUMNS = 100
@@ -46,6 +46,7 @@ def fit(
     weights: Any = None,
     cov: Any = None,
     missing: str = "drop",
+    reml: bool = True,
     functions: Functions = None,
 ) -> Fit:
     """Fit a regression by minimising Σᵢ wᵢ ρ(yᵢ, xᵢᵀβ) + λ (a‖β‖₁ + (1 − a)/2 ‖β‖²).
@@ -54,7 +55,7 @@ def fit(
     ----------
     formula
         As in R: `"y ~ poly(x, 5) + rbf(x) + C(g)"`. It can call your own functions.
-        A `formulaic.Formula` works too.
+        `(1 + x | g)` adds random effects, as in lme4. A `formulaic.Formula` works too.
     data
         A pandas, polars or Dask frame, an Arrow table, or a dict of columns.
     family
@@ -74,6 +75,8 @@ def fit(
         `"quasi"`, `"HC0"` to `"HC3"`, `Cluster(column)` or `HAC()`.
     missing
         `"drop"` leaves out incomplete rows and counts them; `"raise"` refuses them.
+    reml
+        For random effects under Gaussian noise: REML, or with `False` maximum likelihood.
     functions
         Your own functions and constants for the formula: a dict by name, or a list of functions.
         They come before the variables where `fit` is called, and before the built-in names.
@@ -85,7 +88,7 @@ def fit(
     >>> fit.nobs, round(fit.rsquared, 3)
     (333, 0.806)
     """
-    settings = family, prior, weights, cov, missing, functions
+    settings = family, prior, weights, cov, missing, functions, reml
     spec, table = prepare(formula, data, caller_scope(), *settings)
     result = fit_spec(spec, table)
     for message in result.warnings:
@@ -103,9 +106,11 @@ def prepare(
     cov: Any = None,
     missing: str = "drop",
     functions: Functions = None,
+    reml: bool = True,
 ) -> tuple[FitSpec, Dataset]:
     """Check the settings, and make weights and clusters columns of the data."""
     check_choice("missing", missing, ["drop", "raise"])
+    check_choice("reml", reml, [True, False])
     if isinstance(data, str) and not isinstance(formula, str):
         raise InputError("the formula comes first, and then the data.")
     table = as_table(data)
@@ -114,7 +119,9 @@ def prepare(
     given = Scope(by_name(functions))
     names: Any = ChainMap(given, scope) if given else scope  # type: ignore[arg-type]
     settings = as_family(family), prior, None, covariance, missing, given
-    return with_weights(FitSpec(as_text(formula), names, *settings), weights, table)
+    return with_weights(
+        FitSpec(as_text(formula), names, *settings, reml=bool(reml)), weights, table
+    )
 
 
 def fit_spec(spec: FitSpec, table: Dataset, required: Sequence[str] = ()) -> Fit:
@@ -127,21 +134,21 @@ def fit_spec(spec: FitSpec, table: Dataset, required: Sequence[str] = ()) -> Fit
     _check_interactions(spec, table)
     checks.check_weights(family, spec.is_sampled)
     rows, row_counts = spec.rows(table, family.check, required)
-    _check_grouped(rows.design)
+    _check_random(spec, is_mixed := bool(rows.design.random))
     check_lags(rows.design, spec.cov.columns)
     checks.check_response(rows.design.response, family)
-    if absorbs := bool(rows.design.absorbed_terms):
+    if absorbs := bool(rows.design.absorbed_terms) and not is_mixed:
         rows, row_counts = informative(rows, row_counts, family.recession)
     if instrumented := bool(rows.design.formula.instruments):
         two_stage.check_model(rows.design, family, has_prior=spec.prior not in (None, "flat"))
         first = rows.with_design(rows.design.of_instruments())
         checks.check_size(first, flat_columns([], first.design))
     groups = assign(rows.design, spec.prior)
-    is_grouped = absorbs or bool(rows.design.random)
+    is_grouped = absorbs or is_mixed
     checks.check_priors(spec.prior, groups, family, is_grouped)
     rows = coded_for(groups, rows)
     flat = flat_columns(groups, rows.design)
-    rows = rows if flat.all() or absorbs else rows.under_prior()
+    rows = rows if flat.all() or is_grouped else rows.under_prior()
     checks.check_size(rows, flat)
     rows = rows if absorbs or instrumented else rows.with_learnt_shift()
 
@@ -151,6 +158,8 @@ def fit_spec(spec: FitSpec, table: Dataset, required: Sequence[str] = ()) -> Fit
             tuned = Tuned(*two_stage.solve_two_stage(rows, family), [], {}, warnings)
         elif absorbs:
             tuned, row_counts = tune_absorbed(rows, row_counts, family, groups)
+        elif is_mixed:
+            tuned = tune_mixed(rows, family, groups, spec.reml)
         else:
             tuned = tune(rows, family, groups, spec.cov)
         rows, solution, groups, paths, warnings = tuned
@@ -161,7 +170,7 @@ def fit_spec(spec: FitSpec, table: Dataset, required: Sequence[str] = ()) -> Fit
     design = rows.design
     checks.check_rank(rows.n, solution.penalty.free, solution.aliasing.aliased)
     estimate = Estimate(rows, solution, rows.n, design.shift, design.has_intercept)
-    estimate = factors_first(estimate, design)
+    estimate = estimate if is_mixed else factors_first(estimate, design)
     row_counts = row_counts.with_warnings(
         *warnings, *checks.solver_warnings(estimate, design.names)
     )
@@ -169,9 +178,14 @@ def fit_spec(spec: FitSpec, table: Dataset, required: Sequence[str] = ()) -> Fit
     return Fit(spec, design, estimate, row_counts, groups, paths, fitter=fit_spec)
 
 
-def _check_grouped(design: Design) -> None:
-    if design.random:
-        raise InputError("random effects, as in (1 | g), are not supported.")
+def _check_random(spec: FitSpec, is_mixed: bool) -> None:
+    if not (is_mixed or spec.reml):
+        raise InputError("reml=False is for random effects, as in (1 | g), and there are none.")
+    if is_mixed and spec.is_sampled:
+        raise InputError(
+            "random effects cannot be fitted with Sampling weights. Leave them out, and use "
+            "cov=sr.Cluster."
+        )
 
 
 def _check_interactions(spec: FitSpec, table: Dataset) -> None:

@@ -129,9 +129,10 @@ class Predictor:
         if kind == "prediction" and self.needs_held_out_noise(uncertainty):
             noise = self.held_out_noise
         else:
-            family = family.for_prediction(estimate.nobs, estimate.edf)
+            family = family.for_prediction(estimate.nobs, 0 if estimate.marginal else estimate.edf)
             family = family.with_dispersion(uncertainty.dispersion or 1.0)
         assumed = uncertainty.dispersion or estimate.dispersion
+        assumed = estimate.dispersion if estimate.marginal else assumed
         levels = estimate.effects, assumed, self.level_dispersion
         bounds = partial(
             _bounds,
@@ -272,12 +273,13 @@ def _bounds(
     block: Block,
 ) -> Array:
     eta, matrix = block.eta(coef), uncertainty.matrix
-    se = np.zeros(len(eta)) if matrix is None else wald.standard_errors(matrix.quadratic(block.X))
+    effects, assumed, trusted = levels
+    X = effects.net(block.X, block.groups) if effects else block.X
+    se = np.zeros(len(eta)) if matrix is None else wald.standard_errors(matrix.quadratic(X))
     # A new response's bounds are mostly noise, so they can do with an `se` that is too small.
     known = se
     if uncertainty.unseen is not None:
         known = np.sqrt(unless_unseen(se**2, uncertainty.unseen.quadratic(block.X)))
-    effects, assumed, trusted = levels
     if effects is not None:
         own = effects.variances(block.groups)
         se, known = np.sqrt(se**2 + assumed * own), np.sqrt(known**2 + trusted * own)

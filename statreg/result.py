@@ -16,6 +16,7 @@ from statreg.analysis.diagnostics.influence import influence
 from statreg.analysis.diagnostics.omitted import omitted
 from statreg.analysis.first_stage import first_stages
 from statreg.analysis.group_effects import group_effects
+from statreg.analysis.variance_components import variance_components
 from statreg.errors import InputError
 from statreg.fitted import FittedModel
 from statreg.formula.caller import Functions, caller_scope
@@ -43,7 +44,7 @@ class Fit(FittedModel):
 
         `inner_product` is Xᵀψ (Xᵀr for least squares), `expected` is what the prior makes it
         (0, or λβ for ridge), and `gap` is their difference as a cosine, in no unit. An absorbed
-        factor has a row such as `| firm`, for its level with the largest gap.
+        factor or random term has a row such as `| firm`, for its level with the largest gap.
 
         Parameters
         ----------
@@ -54,10 +55,8 @@ class Fit(FittedModel):
         """
         columns = self.estimate.orthogonality()
         table = pd.DataFrame(columns._asdict(), self._names.view())
-        if self.estimate.absorbs:
-            inner, gap = self.estimate.level_orthogonality.T
-            labels = [f"| {term.label}" for term in self.design.absorbed_terms]
-            levels = pd.DataFrame({"inner_product": inner, "expected": 0.0, "gap": gap}, labels)
+        if labels := [term.written for term in self.design.grouped]:
+            levels = pd.DataFrame(self.estimate.level_orthogonality, labels, table.columns)
             table = pd.concat([table, levels])
         if against is None:
             return table
@@ -71,6 +70,13 @@ class Fit(FittedModel):
         connected sets, a column `set` says which levels can be compared.
         """
         return group_effects(self)
+
+    def variance_components(self) -> pd.DataFrame:
+        """The random effects' `group`, `term` and `sd`, and last any additive noise's.
+
+        A column such as `corr_Intercept` has each later effect's correlation with that one.
+        """
+        return variance_components(self)
 
     def first_stage(self) -> Fit | dict[str, Fit]:
         """The regression of the instrumented column on the instruments and the other terms.

@@ -41,6 +41,7 @@ class FitSpec:
     sampling: str | None = None
     # What the summary says of the search, if `select` chose this model.
     search: str = ""
+    reml: bool = True
 
     @property
     def is_sampled(self) -> bool:

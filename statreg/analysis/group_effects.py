@@ -11,6 +11,7 @@ from statreg.inference.wald import standard_errors
 from statreg.linalg import Array
 from statreg.linalg.absorbed_effects import AbsorbedEffects
 from statreg.linalg.matrix import Matrix
+from statreg.linalg.random_effects import RandomEffects
 
 
 def group_effects(fit: FittedModel) -> pd.DataFrame:
@@ -21,9 +22,9 @@ def group_effects(fit: FittedModel) -> pd.DataFrame:
             "this fit has no group effects. They come from random terms, as in y ~ x + (1 | g), "
             "and from absorbed factors, as in y ~ x | g."
         )
-    assert isinstance(effects, AbsorbedEffects)
+    tables = _absorbed(fit, effects) if isinstance(effects, AbsorbedEffects) else _random(fit)
     parts = []
-    for term, columns in zip(terms, _absorbed(fit, effects), strict=True):
+    for term, columns in zip(terms, tables, strict=True):
         levels = term.levels.to_flat_index().repeat(len(term.names))
         names = np.tile(np.array(term.names, object), len(term.levels))
         labels = {"group": term.label, "level": levels, "term": names}
@@ -31,6 +32,14 @@ def group_effects(fit: FittedModel) -> pd.DataFrame:
     if len({part["level"].dtype for part in parts}) > 1:
         parts = [part.astype({"level": object}) for part in parts]
     return pd.concat(parts, ignore_index=True)
+
+
+def _random(fit: FittedModel) -> list[dict[str, Array]]:
+    """The conditional modes, and their SDs given the coefficients, as in lme4's `ranef`."""
+    effects, scale = fit.estimate.effects, fit.estimate.dispersion
+    assert isinstance(effects, RandomEffects)
+    pairs = zip(effects.values, effects.level_variances, strict=True)
+    return [{"estimate": values, "se": standard_errors(scale * own)} for values, own in pairs]
 
 
 def _absorbed(fit: FittedModel, effects: AbsorbedEffects) -> list[dict[str, Array]]:

@@ -27,6 +27,15 @@ def combination(estimate: Estimate, coef: Array) -> Array:
     return estimate.local_rows.each(lambda block: block.X.times(coef))
 
 
+def unexplained(estimate: Estimate, columns: Array) -> Array:
+    """W⁻¹V⁻¹ times n×k columns: what any random effects would leave of them."""
+    return columns - estimate.marginal.explained(columns) if estimate.marginal else columns
+
+
+def _inner(columns: Array, block: Block) -> Array:
+    return block.X.inner((columns[block.span].T * block.w).T)
+
+
 def project(estimate: Estimate, columns: Array) -> tuple[Array, Array]:
     """Regress n×k columns Z on the model's: B = (XᵀWX + P)⁻¹XᵀWZ, and the residuals Z − XB."""
     assert estimate.inverse is not None
@@ -38,7 +47,8 @@ def project(estimate: Estimate, columns: Array) -> tuple[Array, Array]:
 
     # One round of iterative refinement recovers the digits lost on a difficult design.
     for _ in range(1 if estimate.inverse.inflation < _ILL_CONDITIONED else 2):
-        inner = rows.sum(lambda block: block.X.inner((residuals[block.span].T * block.w).T))
+        left = unexplained(estimate, residuals)
+        inner = rows.sum(partial(_inner, left))
         step = inverse.times(inner - l2[:, None] * coef)
         rows.sum(partial(subtract, step))
         coef += step

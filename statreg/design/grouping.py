@@ -143,6 +143,14 @@ class GroupedTerm:
         """The names of each group's columns."""
         return ["Intercept"] if self.slopes is None else self.slopes.names
 
+    @property
+    def written(self) -> str:
+        """The term as messages and tables name it: `(1 + days | subject)`, or `| firm`."""
+        if not self.is_random:
+            return f"| {self.label}"
+        slopes = [name for name in self.names if name != "Intercept"]
+        return f"({' + '.join([str(int('Intercept' in self.names)), *slopes])} | {self.label})"
+
     def on(self, codes: Array, inputs: Any, rows: Any) -> GroupedColumns:
         """Its columns in some `rows`, from their `codes` and every variable's inputs."""
         if self.slopes is None:

@@ -12,6 +12,7 @@ from statreg.errors import InputError, counted, listing
 from statreg.families.base import unbiasing
 from statreg.inference.estimate import Estimate
 from statreg.inference.inversion import Inversion
+from statreg.inference.mixed import OfVariances
 from statreg.inference.mm_covariance import of_mm
 from statreg.inference.sandwich import (
     TOO_EXTREME,
@@ -170,7 +171,9 @@ class Classical(Covariance):
             return Uncertainty(matrix, df, "MM sandwich")
         if fitted.is_map or fitted.family.is_smooth:
             label = "posterior" if fitted.is_map else "classical"
-            return Uncertainty(fitted.scaled_inverse(), df, label)
+            variation = fitted.marginal and fitted.marginal.variation()
+            own_df = OfVariances(*variation) if variation else None
+            return Uncertainty(fitted.scaled_inverse(), df, label, satterthwaite=own_df)
         return _of_quantile(fitted, df)
 
 

@@ -11,6 +11,7 @@ from scipy import special
 from statreg.errors import InputError
 from statreg.inference.covariance import Classical, Covariance, Uncertainty
 from statreg.inference.estimate import Estimate
+from statreg.inference.mixed import with_more_noise
 from statreg.linalg.blocks import Block
 
 # The dispersion test's level, as in `diagnostics()`.
@@ -82,4 +83,6 @@ def quasi_likelihood(fitted: Estimate, test: PearsonTest) -> Uncertainty:
     if found.matrix is None:
         return found
     matrix = found.matrix.scaled(test.dispersion / fitted.dispersion)
+    if fitted.marginal:
+        matrix = with_more_noise(found.matrix, fitted.marginal, test.dispersion)
     return found._replace(matrix=matrix, df=test.df, label="quasi-likelihood")

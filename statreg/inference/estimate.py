@@ -29,6 +29,7 @@ from statreg.solvers.absorbed import deviance_of_a_constant, solve_absorbed
 from statreg.solvers.constrained import penalised_rise
 from statreg.solvers.inverse import Inverse, can_invert
 from statreg.solvers.jeffreys import PseudoData
+from statreg.solvers.marginal import Marginal
 from statreg.solvers.quadratic import conjugate_gradients
 from statreg.solvers.rank import Aliasing, reliable_inverse
 
@@ -66,6 +67,7 @@ class Estimate:
         self.effects: LevelEffects | None = effects if rows is None else rows.effects
         self._rows, self._solution, self.nobs = rows, solution, nobs
         self.shift, self.has_intercept = shift, has_intercept
+        self.marginal: Marginal | None = solution.marginal
         self.coef: Array = solution.coef
         self.family: Family = solution.family
         self.penalty: Penalty = solution.penalty
@@ -96,6 +98,8 @@ class Estimate:
     ) -> Estimate:
         """Fit the rows at a fixed penalty, by default none. `start` is a nearby fit's `coef`."""
         penalty = Penalty.none(rows.p) if penalty is None else penalty
+        if rows.design.random:
+            raise InputError("this is not available for a fit with random effects.")
         if rows.design.formula.endogenous:
             rows, solution = solve_two_stage(rows, family)
         elif rows.design.absorbed_terms:
@@ -109,6 +113,14 @@ class Estimate:
         # Where the data separate, a refit would stay at its start, which has seen these rows.
         start = self.coef if warm and not self.separates else None
         return Estimate.of(rows, family or self.family, self.penalty, start)
+
+    def recoded(self, rows: ModelRows, family: Family) -> Estimate:
+        """The same fit, under no prior but Jeffreys', in other columns that span the same space."""
+        if self.marginal is None:
+            penalty = Penalty.none(rows.p)._replace(jeffreys=self.penalty.jeffreys)
+            return Estimate.of(rows, family, penalty)
+        rows, solution = self.marginal.recoded(rows)
+        return Estimate(rows, solution, rows.n, rows.shift, rows.has_intercept)
 
     def submodel(self, columns: Array, family: Family | None = None) -> tuple[int, float]:
         """The rank and deviance of a fit, at this penalty, to the columns that a mask chooses.
@@ -175,9 +187,9 @@ class Estimate:
 
     @cached_property
     def level_orthogonality(self) -> Array:
-        """For each absorbed factor: Σψ, and its gap, at the level where that is largest."""
-        if not self.absorbs:
-            return np.empty((0, 2))
+        """For each grouped term, a row of `orthogonality`, where its gap is largest."""
+        if self.effects is None:
+            return np.empty((0, 3))
         return residuals.worst_levels(self.rows, self._solution, self.totals)
 
     # Rows
@@ -227,8 +239,11 @@ class Estimate:
         """The diagonal of the hat matrix: h = W xᵀ(XᵀWX + P)⁻¹x."""
         if self.inverse is None:
             raise InputError("the fit has too many rows and columns for leverages to be computed.")
-        levels = self.effects.variances(block.groups) if self.effects else 0.0
-        return (self.inverse.matrix.quadratic(block.X) + levels) * self.information(block)
+        X = block.X
+        levels: PerRow = 0.0
+        if self.effects:
+            X, levels = self.effects.net(X, block.groups), self.effects.variances(block.groups)
+        return (self.inverse.matrix.quadratic(X) + levels) * self.information(block)
 
     def undetermined(self, X: Matrix, groups: tuple[GroupedColumns, ...] = ()) -> Array:
         """The mask of the rows whose prediction depends on an aliased coefficient or effect."""
@@ -303,8 +318,8 @@ class Estimate:
 
     @property
     def hessian(self) -> Hessian:
-        """XᵀWX, without the penalty."""
-        return self.informed.cross_products.hessian
+        """XᵀWX, or with random effects XᵀV⁻¹X, without the penalty."""
+        return self.marginal.hessian() if self.marginal else self.informed.cross_products.hessian
 
     @cached_property
     def inverse(self) -> Inverse | None:
@@ -370,6 +385,8 @@ class Estimate:
 
     @cached_property
     def dispersion(self) -> float:
+        if self.marginal:  # its estimate has allowed for the effects already
+            return float(self.family.loss_scale)
         return float(self.family.dispersion(self.nobs, self.edf))
 
     @cached_property
@@ -410,7 +427,9 @@ class Estimate:
     @property
     def has_likelihood_ratios(self) -> bool:
         """Whether smaller models can be tested by their deviance."""
-        return self.family.has_likelihood_ratios() and not np.isnan(self.deviance)
+        return self.family.has_likelihood_ratios() and not (
+            self.marginal or np.isnan(self.deviance)
+        )
 
     @property
     def deviance_scale(self) -> float:
@@ -432,13 +451,17 @@ class Estimate:
     @property
     def worst_gap(self) -> float:
         """The largest gap in orthogonality, over the columns and the absorbed levels."""
-        return float(np.append(self.orthogonality().gap, self.level_orthogonality[:, 1]).max())
+        return float(np.append(self.orthogonality().gap, self.level_orthogonality[:, 2]).max())
 
     @cached_property
     def null_deviance(self) -> float:
         """The deviance of the intercept and offset alone, at the same noise parameters."""
         if self.absorbs:
             return deviance_of_a_constant(self.rows.paired(None), self.family.fixed())
+        if self.marginal:
+            plain = replace(self._solution, marginal=None)
+            rows = self.rows.with_effects(None)
+            return Estimate(rows, plain, self.nobs, self.shift, self.has_intercept).null_deviance
         if not self.family.is_quadratic:
             intercept = (np.arange(len(self.coef)) == 0) & self.has_intercept
             return self._refitted_on(intercept, self.family.fixed())[1]
@@ -449,10 +472,14 @@ class Estimate:
     @cached_property
     def log_evidence(self) -> float:
         """The log marginal likelihood under a Gaussian prior, and NaN under any other."""
+        if self.marginal:
+            return self.marginal.log_evidence
         return self.laplace_evidence() if self.is_map else np.nan
 
     def laplace_evidence(self) -> float:
         """Laplace's approximation, exact for Gaussian noise. Flat columns have density 1."""
+        if self.marginal:
+            return self.marginal.log_evidence
         if self.has_l1 or self.inverse is None or self.absorbs:
             return np.nan
         family = self.family
@@ -508,6 +535,8 @@ class Estimate:
     @cached_property
     def _shape_sensitivity(self) -> Array | None:
         assert self.inverse is not None
+        if self.marginal:  # its covariance has allowed for the shapes already
+            return None
         return shapes.sensitivity(self.rows, self.family, self.coef, self.inverse.matrix)
 
     def widened(self, covariance: Factored) -> Factored:
@@ -523,4 +552,6 @@ class Estimate:
     def scaled_inverse(self) -> Factored | None:
         if self.inverse is None:
             return None
+        if self.marginal:
+            return self.widened(self.marginal.covariance())
         return self.widened(self.inverse.matrix.scaled(self.dispersion))

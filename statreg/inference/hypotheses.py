@@ -82,7 +82,7 @@ def overall_test(fitted: Estimate, uncertainty: Uncertainty, is_robust: bool) ->
     count, df, matrix = len(tested), uncertainty.df, uncertainty.matrix
     # Deviances can be compared only if the covariance is φ(XᵀWX)⁻¹.
     classical = fitted.family.is_smooth and not (fitted.is_map or is_robust or matrix is None)
-    classical = classical and not fitted.is_instrumented
+    classical = classical and not (fitted.is_instrumented or fitted.marginal)
     inversion = uncertainty.inversion
     if inversion and (own := inversion.of_value(np.isin(np.arange(len(fitted.coef)), tested))):
         return own
@@ -224,7 +224,8 @@ def smooth_test(
         choices.append(fitted.widened(inverse.matrix.scaled(fitted.dispersion * design_effect)))
     statistic = min(chi_squared(tested, V.mapped(lambda side: rows @ side)) for V in choices)
     squares = np.square(fitted.coef[columns]) @ fitted.totals.column_squares[columns]
-    if fitted.family.can_separate and squares > _EXTREME_ETA**2 * fitted.totals.weight:
+    is_extreme = squares > _EXTREME_ETA**2 * fitted.totals.weight
+    if fitted.family.can_separate and is_extreme and not fitted.marginal:
         # Near separation Wald's statistic falls towards zero, and the likelihood ratio does not.
         fall = fitted.submodel(~columns)[1] - fitted.deviance
         statistic = max(statistic, fall / (fitted.dispersion * design_effect))

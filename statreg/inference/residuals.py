@@ -95,9 +95,11 @@ class Orthogonality(NamedTuple):
 def orthogonality(sums: Totals, solution: Solution, shift: Array) -> Orthogonality:
     coef, norms = solution.coef, np.sqrt(sums.column_squares)
     expected = solution.penalty.subgradient(coef, sums.inner)
+    if solution.marginal is not None:
+        expected = expected + solution.marginal.pull
     size = norms * _score_length(sums, coef)
     gap = np.divide(np.abs(sums.inner - expected), size, out=np.zeros(len(coef)), where=size > 0)
-    return Orthogonality(sums.inner + shift * sums.inner[0], expected, gap)
+    return Orthogonality(sums.inner + shift * sums.inner[0], expected + shift * expected[0], gap)
 
 
 def _score_length(sums: Totals, coef: Array) -> float:
@@ -107,12 +109,12 @@ def _score_length(sums: Totals, coef: Array) -> float:
 
 
 def worst_levels(rows: Source, solution: Solution, sums: Totals) -> Array:
-    """For each absorbed factor, `orthogonality`'s inner product and gap at its worst dummy."""
+    """For each grouped term, a row of `orthogonality` at its worst column."""
 
     def by_level(block: Block) -> tuple[tuple[Array, ...], float]:
         score = scores(solution, block)
         found = (
-            np.array([Z.inner(score).ravel(), Z.blocks(block.w).ravel()]) for Z in block.groups
+            np.array([Z.inner(score), Z.blocks(block.w).diagonal(0, 1, 2)]) for Z in block.groups
         )
         return tuple(found), float(np.sum(block.w * np.square(block.offset)))
 
@@ -120,9 +122,10 @@ def worst_levels(rows: Source, solution: Solution, sums: Totals) -> Array:
     length = _score_length(sums, solution.coef)
     length += _PERFECT_FIT * offset_squares**0.5 * sums.curvature / sums.weight
     worst = []
-    for inner, weights in factors:
-        gaps = np.abs(inner) / np.maximum(np.sqrt(weights) * length, TINY)
-        worst.append((inner[gaps.argmax()], gaps.max()))
+    for at, (inner, weights) in enumerate(factors):
+        expected = rows.effects.expected(at, inner)
+        gaps = np.abs(inner - expected) / np.maximum(np.sqrt(weights) * length, TINY)
+        worst.append([values.flat[gaps.argmax()] for values in (inner, expected, gaps)])
     return np.array(worst)
 
 

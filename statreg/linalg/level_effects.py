@@ -66,6 +66,14 @@ class LevelEffects:
                 column = np.subtract(column, _times(Z, slopes[at], 0.0), out=dense[at])
         return Matrix(dense)
 
+    def net(self, X: Matrix, groups: Sequence[GroupedColumns]) -> Matrix:
+        """From a block's columns, those through which an error in β reaches the predictor."""
+        return X
+
+    def expected(self, term: int, inner: Array) -> Array:
+        """What the prior makes a term's Zᵀψ at the optimum, given what it is."""
+        return np.zeros(inner.shape)
+
     def variances(self, groups: Sequence[GroupedColumns]) -> Array:
         """zᵀ(ZᵀWZ + P)⁻z for each row: the variance of zᵀγ, over the dispersion."""
         raise NotImplementedError

@@ -39,6 +39,8 @@ class Solution:
     sensitivity: Array | None = None
     # Whether the columns were projected on instruments, as in two-stage least squares.
     is_instrumented: bool = False
+    # A `Marginal`, if random effects are integrated out. `inverse` is then (XᵀV⁻¹X + P)⁻¹.
+    marginal: Any = None
     # By-products of least squares: the `Inverse`, the residual sum of squares, and the raw
     # intercept with its unscaled variance, to more digits than undoing the shift would leave.
     inverse: Any = None

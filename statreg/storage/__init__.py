@@ -39,6 +39,7 @@ from statreg.storage import archive, records
 from statreg.storage.designs import read_design, write_design
 from statreg.storage.inversions import read_inversion, write_inversion
 from statreg.storage.level_effects import read_effects, write_effects
+from statreg.storage.random_effects import MARGINAL, read_marginal
 from statreg.storage.settings import BASES, COVARIANCES, FAMILIES, PRIORS, SATTERTHWAITE
 from statreg.storage.values import Reader, Writer
 from statreg.tuning.groups import Group
@@ -121,8 +122,9 @@ def _write_fit(fit: FittedModel, writer: Writer) -> dict[str, Any]:
         document["inversion"] = write_inversion(inversion, writer)
     if estimate.effects is not None:
         document["effects"] = write_effects(estimate.effects, writer)
-    if estimate.absorbs:
         document["within"] = records.WITHIN.write(estimate, writer)
+    if estimate.marginal is not None:
+        document["marginal"] = MARGINAL.write(estimate.marginal, writer)
     return {"own": list(writer.own)} | document
 
 
@@ -191,10 +193,11 @@ class _SavedEstimate(Estimate):
             family=FAMILIES.read(stored["family"], reader),
             penalty=Penalty(**records.PENALTY.read(stored["penalty"], reader)),
             aliasing=Aliasing(**records.ALIASING.read(stored["span"], reader)),
+            marginal=read_marginal(stored["marginal"], reader) if design.random else None,
             **records.SOLUTION.read(stored["solution"], reader),
         )
         super().__init__(None, solution, nobs, design.shift, design.has_intercept, design.effects)
-        if self.absorbs:
+        if self.effects:
             vars(self).update(records.WITHIN.read(stored["within"], reader))
         self.totals = Totals(**records.TOTALS.read(stored["totals"], reader))
         vars(self).update(records.STATISTICS.read(stored["statistics"], reader))

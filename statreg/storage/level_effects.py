@@ -9,7 +9,9 @@ import numpy as np
 from statreg.design.layout import Design
 from statreg.linalg.absorbed_effects import AbsorbedEffects, Dummies, LevelInverse
 from statreg.linalg.level_effects import LevelEffects
+from statreg.linalg.random_effects import RandomEffects
 from statreg.storage import records
+from statreg.storage.random_effects import read_random, write_random
 from statreg.storage.schema import COUNT, FLAG, NOT_NEGATIVE, Record, array, row, sequence
 from statreg.storage.values import Reader, Writer
 
@@ -27,6 +29,8 @@ _INVERSE = Record("inverse", order=sequence(COUNT), diagonal=array(None), root=a
 
 def write_effects(effects: LevelEffects, writer: Writer) -> dict[str, Any]:
     stored = _EFFECTS.write(effects, writer)
+    if isinstance(effects, RandomEffects):
+        return stored | {"random": write_random(effects, writer)}
     assert isinstance(effects, AbsorbedEffects)
     return stored | {"absorbed": _write_absorbed(effects, writer)}
 
@@ -41,6 +45,8 @@ def read_effects(stored: dict[str, Any] | None, design: Design, reader: Reader) 
     for part in filter(None, (shared["values"], shared["slopes"])):
         if [each.shape[-2:] for each in part] != shapes:
             raise ValueError("the effects do not have the shape of their terms")
+    if design.random:
+        return RandomEffects(**shared, **read_random(stored["random"], shapes, reader))
     own = stored["absorbed"]
     dummies = _read_dummies(own, [levels for levels, _ in shapes], reader)
     return AbsorbedEffects(**shared, dummies=dummies, **_ABSORBED.read(own, reader))

@@ -75,6 +75,7 @@ SPEC = Record(
     frequency=TEXT.or_null().or_absent(),
     sampling=TEXT.or_null().or_absent(),
     search=TEXT.or_absent(),
+    reml=FLAG.or_absent(),
 )
 ROW_COUNTS = Record(
     "census",
@@ -125,7 +126,7 @@ STATISTICS = Record(
     condition_number=NOT_NEGATIVE,
     high_leverage=_TEXTS,
 )
-WITHIN = Record("within", within_deviance=NUMBER, level_orthogonality=array(None, 2))
+WITHIN = Record("within", within_deviance=NUMBER, level_orthogonality=array(None, 3))
 TOTALS = Record(
     "totals",
     weight=NOT_NEGATIVE.where("a positive number", bool),

@@ -13,7 +13,7 @@ from statreg.bases import Basis, curve, polynomial, radial, splines, surface, wo
 from statreg.errors import InputError, listing
 from statreg.families.links import ChanceLink, Identity, Inverse, Log
 from statreg.formula.functions import Standardize
-from statreg.inference import cluster, cluster_df, covariance, dispersion, serial
+from statreg.inference import cluster, cluster_df, covariance, dispersion, mixed, serial
 from statreg.inference.default_covariance import Default
 from statreg.inference.satterthwaite import Satterthwaite
 from statreg.storage.schema import (
@@ -196,6 +196,7 @@ SATTERTHWAITE = Kinds(
             inflation=array("clusters", "depth"),
             middle=array("width", "width"),
         ),
+        mixed.OfVariances: Record("variances", basis=array("p", "r"), slopes=array(None, "r", "r")),
     },
 )
 

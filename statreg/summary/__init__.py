@@ -14,7 +14,7 @@ from statreg.inference.residuals import Shape, shape
 from statreg.inference.wald import LikelihoodRatio, WaldTest
 from statreg.notation import joined, notation
 from statreg.report import Report, Table, facts, format_number, format_p
-from statreg.summary import absorbed, coefficients, instruments
+from statreg.summary import absorbed, coefficients, instruments, random_terms
 from statreg.tuning.groups import Group
 
 _METHODS = {
@@ -38,6 +38,7 @@ def summarise(fit: FittedModel, alpha: float) -> Report:
         _model(fit),
         *coefficients.tables(fit, alpha),
         *instruments.tables(fit),
+        *random_terms.tables(fit),
         _residuals(fit),
     ]
     title = f"Regression results ({fit.kind})"
@@ -54,6 +55,7 @@ def _p(value: float) -> str:
 
 def _model(fit: FittedModel) -> Table:
     is_map = fit.estimate.is_map
+    shrinks = is_map or fit.estimate.marginal is not None
     wide = {
         "Formula": " ".join(fit.formula.split()),
         "Absorbed": absorbed.described(fit),
@@ -65,12 +67,15 @@ def _model(fit: FittedModel) -> Table:
         "Weights": fit.spec.describe_weights(),
     }
     r_squared = notation("R²" if fit.family.is_quadratic else "Pseudo-R²")
+    # A mixed model's residual SD is in the table of its variances.
+    in_table = fit.estimate.marginal and fit.family.is_quadratic
+    noise = [] if in_table else fit.family.facts(fit.estimate.goodness)
     pairs = {
         "Rows used": f"{fit.nobs:,}",
         "Rows dropped": f"{fit.row_counts.given - fit.nobs:,}",
-        "Effective df" if is_map else "Df model": _number(fit.edf if is_map else fit.df_model),
+        **({"Effective df": _number(fit.edf)} if shrinks else {"Df model": _number(fit.df_model)}),
         "Df residuals": _number(fit.df_resid),
-        **{label: _number(value) for label, value in fit.family.facts(fit.estimate.goodness)},
+        **{label: _number(value) for label, value in noise},
         r_squared: _number(fit.rsquared, 4),
         "Adjusted " + r_squared: _number(fit.rsquared_adj, 4),
     }
@@ -144,6 +149,7 @@ def notes(fit: FittedModel) -> tuple[str, ...]:
         *filter(None, [fit.spec.search]),
         *_on_rows(fit),
         *absorbed.notes(fit),
+        *random_terms.notes(fit),
         *_on_columns(fit),
         *coefficients.listed(fit)[1],
         *fit.uncertainty.notes,

@@ -10,8 +10,9 @@ import pandas as pd
 from formulaic.transforms.contrasts import SumContrasts
 
 from statreg import limits
+from statreg.analysis.anova.mixed import compare_mixed
 from statreg.analysis.anova.nested import compare_nested
-from statreg.analysis.anova.reduction import Row, Submodels, warn_if_untestable
+from statreg.analysis.anova.reduction import ROW, Row, Submodels, warn_if_untestable
 from statreg.design import coding
 from statreg.design.layout import Design
 from statreg.errors import InputError, check_choice, listing
@@ -27,6 +28,7 @@ def anova(fit: FittedModel, *others: FittedModel, type: int | None = None) -> pd
     ratio, in a further column `lr_chi2`: `sum_sq` is then the fall in deviance, and `F` is χ²/df.
     A robust covariance or a robust family gets the Wald test under the fit's own covariance.
     So does a fit with smooths, each of which is tested as a whole, as in mgcv.
+    A mixed model's terms get Wald tests, and several such fits the likelihood ratio.
 
     Parameters
     ----------
@@ -42,7 +44,7 @@ def anova(fit: FittedModel, *others: FittedModel, type: int | None = None) -> pd
     DataFrame
         `df`, `sum_sq`, `F` and `p` for each term, and a last row `Residuals`. For several fits, a
         row for each, smallest first, with `df_resid` and `deviance` too. `attrs["test"]` names
-        the test.
+        the test. Where each test has its own denominator, `df_den` gives it.
 
     Examples
     --------
@@ -79,7 +81,8 @@ def anova(fit: FittedModel, *others: FittedModel, type: int | None = None) -> pd
     if others:
         if type is not None:
             raise InputError("type= is for the terms of one fit. Leave it out to compare fits.")
-        return compare_nested([fit, *others])
+        is_mixed = any(model.design.random for model in (fit, *others))
+        return (compare_mixed if is_mixed else compare_nested)([fit, *others])
     type = 2 if type is None else type
     check_choice("type", type, [1, 2, 3])
     if fit.smooths and type != 2:
@@ -89,9 +92,9 @@ def anova(fit: FittedModel, *others: FittedModel, type: int | None = None) -> pd
     names = ["`Residuals`" if name == "Residuals" else name for name, _ in tests]
     rows = [row for _, row in tests]
     warn_if_untestable(fit, names, rows)
-    rows.append((fit.df_resid, fit.deviance, np.nan, np.nan))
+    rows.append((fit.df_resid, fit.deviance, np.nan, np.nan, np.nan))
     index = pd.Index([*names, "Residuals"], name="term")
-    return models.labelled(pd.DataFrame(rows, index, ["df", "sum_sq", "F", "p"], dtype=float))
+    return models.labelled(pd.DataFrame(rows, index, ROW, dtype=float))
 
 
 def _with_smooths(models: Submodels) -> list[tuple[str, Row]]:
@@ -106,7 +109,13 @@ def _with_smooths(models: Submodels) -> list[tuple[str, Row]]:
             rows[term.name] = models.test(at, later)
         elif at in owners:
             test = fit.smooth_tests[owners[at].name]
-            rows[owners[at].label(fit.design)] = test.df_num, np.nan, test.fvalue, test.pvalue
+            rows[owners[at].label(fit.design)] = (
+                test.df_num,
+                np.nan,
+                test.fvalue,
+                test.df_den,
+                test.pvalue,
+            )
     return [*rows.items()]
 
 

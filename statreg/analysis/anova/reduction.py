@@ -14,15 +14,13 @@ from statreg.design.layout import Design
 from statreg.errors import listing, warn
 from statreg.fitted import FittedModel
 from statreg.inference.covariance import UNSEEN
-from statreg.inference.estimate import Estimate
 from statreg.inference.hypotheses import Restriction
 from statreg.inference.wald import from_chi_squared, running_chi_squared
 from statreg.linalg import Array
 from statreg.linalg.factored import Factored
-from statreg.priors import Penalty
 
-# df, sum_sq, F and p.
-Row = tuple[float, float, float, float]
+ROW = ["df", "sum_sq", "F", "df_den", "p"]
+Row = tuple[float, float, float, float, float]
 
 
 class Reduction(NamedTuple):
@@ -43,12 +41,14 @@ class Submodels:
         self.by_deviance = not (fit.cov.is_robust or self.estimate.is_map) and (
             family.is_quadratic or self.estimate.has_likelihood_ratios
         )
-        self.by_deviance &= not self.estimate.is_instrumented
+        self.by_deviance &= not (self.estimate.is_instrumented or self.estimate.marginal)
         self._reductions: dict[frozenset[int], Reduction] = {}
         self._running: dict[Factored, Array] = {}
 
     def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
         """Name a table's test, and show a likelihood ratio as the χ² that it is."""
+        if self.uncertainty.satterthwaite is None:
+            del table["df_den"]
         table.attrs["test"] = "F" if self.by_deviance else f"Wald, {self.uncertainty.label}"
         if self.by_deviance and self.uncertainty.dispersion is not None:
             table.attrs["test"] = f"F, {self.uncertainty.label}"
@@ -60,8 +60,7 @@ class Submodels:
     def recoded(self, design: Design) -> Submodels:
         """The same model, fitted again in other columns that span the same space."""
         rows = self.estimate.rows.with_design(design).with_learnt_shift()
-        penalty = Penalty.none(rows.p)._replace(jeffreys=self.estimate.penalty.jeffreys)
-        estimate = Estimate.of(rows, self.fit.spec.family.for_fitting(), penalty)
+        estimate = self.estimate.recoded(rows, self.fit.spec.family.for_fitting())
         spec = replace(self.fit.spec, cov=self.fit.cov)
         return Submodels(replace(self.fit, spec=spec, design=rows.design, estimate=estimate))
 
@@ -83,13 +82,14 @@ class Submodels:
     def row(self, reduction: Reduction, constraints: Callable[[Array], Array] | None = None) -> Row:
         """`constraints` multiplies by those of a Wald test, whose df may depend on them."""
         if not reduction.df:
-            return 0, 0.0, np.nan, np.nan
+            return 0, 0.0, np.nan, np.nan, np.nan
         statistic = np.maximum(reduction.statistic, 0)
         if constraints is None:
             test = from_chi_squared(statistic, reduction.df, self.uncertainty.df)
         else:
             test = self.uncertainty.f_test(statistic, reduction.df, constraints)
-        return reduction.df, np.maximum(reduction.deviance, 0), test.fvalue, test.pvalue
+        sum_sq = np.maximum(reduction.deviance, 0)
+        return reduction.df, sum_sq, test.fvalue, test.df_den, test.pvalue
 
     def of_deviance(self, df: int, deviance: float) -> Reduction:
         scale = self.uncertainty.dispersion or self.estimate.deviance_scale
@@ -107,6 +107,10 @@ class Submodels:
         matrix, is_quadratic = self.uncertainty.matrix, self.fit.family.is_quadratic
         assert matrix is not None
         df, deviance = 0, np.nan
+        if self.estimate.marginal:
+            df, statistic = self._wald(dropped, matrix)
+            # As in lmerTest, the sum of squares is what F implies.
+            return Reduction(df, statistic * matrix.scale if is_quadratic else np.nan, statistic)
         if is_quadratic and self._unscaled is not None:
             # For least squares the unscaled Wald statistic is the sum of squares, with no refit.
             df, deviance = self._wald(dropped, self._unscaled)

@@ -17,6 +17,7 @@ from statreg.fitted import FittedModel
 from statreg.inference import residuals, wald
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
+from statreg.linalg.random_effects import RandomEffects
 
 _ALPHA = 0.05
 # Past this many coefficients, a fit leaves marks on its own residuals that tests must allow for.
@@ -101,7 +102,8 @@ def _variance(fit: FittedModel, eta: Array) -> Check:
     total, test = squares @ squares, "Breusch-Pagan"
     few = rows.p <= n / 10 or (rows.p <= _MANY and not fit.estimate.is_map)
     # With instruments, `eta` is of the first stages' fits, which the noise has no part in.
-    if rows.has_intercept and few and not (rows.wide or fit.estimate.is_instrumented):
+    few &= not (rows.wide or fit.estimate.is_instrumented or fit.design.random)
+    if rows.has_intercept and few:
         second = rows.with_response(lambda block: (squares[block.span], 1.0))
         found = Estimate.of(second, Gaussian().for_fitting())
         explained, df = total - found.ssr, int((~found.aliased).sum()) - 1
@@ -136,10 +138,14 @@ def _autocorrelation(fit: FittedModel) -> Check:
     correlation, test = (e[1:] @ e[:-1]) / (e @ e), "lag-1 correlation"
     if estimate.inverse is None:
         found = wald.from_chi_squared(np.nan, 1, np.inf)
-    elif estimate.is_map or fit.edf > _MANY:
+    elif estimate.is_map or estimate.marginal or fit.edf > _MANY:
         # Rows that share coefficients have residuals that oppose each other, by −H between them.
-        pairs = estimate.rows.whole().X.scaled(root).moving_sums(2)
-        shared = estimate.inverse.matrix.quadratic(pairs).sum() / 2 - fit.edf
+        block, effects, shared = estimate.rows.whole(), estimate.effects, -fit.edf
+        X = effects.net(block.X, block.groups) if effects else block.X
+        shared += estimate.inverse.matrix.quadratic(X.scaled(root).moving_sums(2)).sum() / 2
+        if isinstance(effects, RandomEffects):
+            pairs = effects.matrix(block.groups).scaled(root).moving_sums(2)
+            shared += effects.inverse.quadratic(pairs.sparse).sum() / 2
         correlation += shared / fit.df_resid
         statistic = float(correlation * fit.df_resid) ** 2 / fit.nobs
         found = wald.from_chi_squared(statistic, 1, np.inf)
@@ -181,4 +187,6 @@ def _standard_errors(fit: FittedModel, allowed_for: bool, remedy: str) -> str:
         return "Prediction intervals do not allow for it."
     if allowed_for:
         return f"The standard errors ({fit.cov_type}) allow for it."
+    if fit.estimate.marginal and remedy != "cov='quasi'":
+        return "The standard errors do not allow for it; try another random term, or a transform."
     return f"The standard errors do not allow for it; use {remedy}."

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse as sp
 
 from statreg import limits
-from statreg.analysis.projection import information, project
+from statreg.analysis.projection import information, project, unexplained
 from statreg.arguments import rows_in_memory
 from statreg.data.frame import Frame
 from statreg.design.build import build
@@ -47,6 +47,8 @@ class ScoreTests:
         self.cov, self.dispersion = fit.cov, fit.scale
         self.is_classical = not (robust and self.cov.is_robust)
         own_df = estimate.df_resid if fit.family.uses_t or fit.uncertainty.dispersion else np.inf
+        # With the variances held at their estimates, a mixed model's score test is by χ².
+        own_df = np.inf if estimate.marginal else own_df
         self.df = own_df if self.is_classical else fit.uncertainty.df
         # For least squares, the score test can be turned into the F test of the larger model.
         self.is_exact = self.is_classical and fit.family.is_quadratic and self.df < np.inf
@@ -57,7 +59,7 @@ class ScoreTests:
         coef, residuals = project(estimate, columns)
         penalised = estimate.penalty.l2[:, None] * coef
         prior = coef.T @ penalised
-        covariance = (residuals.T * self.weights) @ residuals + prior
+        covariance = (residuals.T * self.weights) @ unexplained(estimate, residuals) + prior
         is_new = covariance.diagonal() > _SPANNED * (self.weights @ columns**2)
         covariance *= self.dispersion
         if not self.is_classical:
@@ -95,7 +97,12 @@ class ScoreTests:
 
     def by_algebra(self, Z: Matrix) -> Array:
         """The columns whose test needs no dense vector of their own."""
-        if Z.sparse is None or not self.is_classical or self.estimate.has_l1:
+        if (
+            Z.sparse is None
+            or not self.is_classical
+            or self.estimate.has_l1
+            or self.estimate.marginal
+        ):
             return np.zeros(Z.shape[1], bool)
         return Z.is_sparse
 
