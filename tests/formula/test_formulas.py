@@ -90,7 +90,7 @@ def test_in_operator_is_nesting(T):
 
 
 @pytest.mark.parametrize(
-    ("formula", "named"), [("y ~ 2:x", "2"), ("y ~ x | g", r"\|"), ("y ~ x + (1 | g)", r"\|")]
+    ("formula", "named"), [("y ~ 2:x", "2"), ("y ~ x | g | w", r"\|"), ("y ~ x ~ w", "square")]
 )
 def test_unsupported_syntax_is_refused(T, formula, named):
     with pytest.raises(sr.InputError, match=named):
