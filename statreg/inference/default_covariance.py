@@ -28,10 +28,10 @@ class Default(Covariance):
     can_fail = False
 
     def applied(self, fitted: Estimate) -> tuple[Covariance, Uncertainty]:
-        if (
-            not (fitted.has_likelihood or isinstance(fitted.family, MM))
-            and why_no_sandwich(fitted) is None
-        ):
+        # These two have no likelihood, but a classical covariance of their own.
+        has_own = isinstance(fitted.family, MM) or fitted.is_instrumented
+        is_trusted = fitted.has_likelihood or (has_own and not fitted.rows.is_sampled)
+        if not is_trusted and why_no_sandwich(fitted) is None:
             found = HC(1).estimate(fitted)
             return HC(1), found._replace(notes=(_NO_LAW, *found.notes))
         if (test := overdispersion(fitted)) is None:
@@ -66,6 +66,7 @@ def uncertainty_under(cov: Covariance, fitted: Estimate) -> tuple[Covariance, Un
     chosen, found = cov.applied(fitted)
     if fitted.is_instrumented and not isinstance(cov, Classical):
         found = allowing_for_weakness(fitted, cov if cov.is_robust else chosen, found)
+        chosen = cov if found.inversion and not chosen.is_robust else chosen
     # A sandwich mends the coefficients' errors, but a new response's bounds come from the law.
     if chosen.is_robust and (test := overdispersion(fitted)):
         found = found._replace(dispersion=test.dispersion)

@@ -392,13 +392,12 @@ class Estimate:
     @cached_property
     def totals(self) -> residuals.Totals:
         totals = residuals.totals(self.rows, self._solution)
-        has_llf = self.has_likelihood and not self.is_instrumented
-        return totals if has_llf else totals._replace(llf=np.nan)
+        return totals if self.has_likelihood else totals._replace(llf=np.nan)
 
     @cached_property
     def has_likelihood(self) -> bool:
         """False for a quasi-likelihood: of a weighted sample, or of counts that are not whole."""
-        if self.family.measure == "none":
+        if self.family.measure == "none" or self.is_instrumented:
             return False
         if not self.has_rows:
             return not np.isnan(self.totals.llf)
