@@ -354,24 +354,17 @@ class FittedModel:
     @property
     def llf(self) -> float:
         """The log-likelihood, normalised so that noise models can be compared."""
-        marginal = self.estimate.marginal
-        return marginal.llf if marginal else self.estimate.totals.llf
-
-    @property
-    def _parameters(self) -> float:
-        if marginal := self.estimate.marginal:
-            return self.estimate.column_edf.sum() + marginal.parameters + self.family.parameters
-        return self.edf + self.family.parameters
+        return self.estimate.llf
 
     @property
     def aic(self) -> float:
         """−2 llf + 2k, where k counts `edf` and the learnt noise parameters, as in R."""
-        return -2 * self.llf + 2 * self._parameters
+        return -2 * self.llf + 2 * self.estimate.parameters
 
     @property
     def bic(self) -> float:
         """−2 llf + k log n."""
-        return -2 * self.llf + float(np.log(self.nobs)) * self._parameters
+        return -2 * self.llf + float(np.log(self.nobs)) * self.estimate.parameters
 
     @property
     def log_posterior(self) -> float:

@@ -13,28 +13,17 @@ from formulaic import Formula
 from statreg import checks, limits
 from statreg.data.frame import Dataset
 from statreg.data.partitions import as_table
-from statreg.design.informative import informative
 from statreg.design.lagged import check_lags
 from statreg.errors import InputError, TooFewRowsError, check_choice, warn
+from statreg.estimators import estimator_for
 from statreg.families import as_family
 from statreg.formula.caller import Functions, Scope, by_name, caller_scope
 from statreg.formula.parse import as_text, parse
-from statreg.inference import two_stage
 from statreg.inference.aliasing import factors_first
 from statreg.inference.default_covariance import as_covariance
-from statreg.inference.estimate import Estimate
-from statreg.linalg.threads import blas_threads_for
-from statreg.priors import asks_for_jeffreys
+from statreg.inference.grouped import estimate_class
 from statreg.result import Fit
-from statreg.solvers.constrained import under_jeffreys
 from statreg.spec import FitSpec, with_clusters, with_weights
-from statreg.tuning import Tuned, tune
-from statreg.tuning.absorbed import tune_absorbed
-from statreg.tuning.groups import assign, coded_for, flat_columns
-from statreg.tuning.mixed import tune_mixed
-
-# Tuning may widen a basis, so BLAS's threads are set for this many more columns.
-_TUNED_COLUMNS = 100
 
 
 def fit(
@@ -134,43 +123,16 @@ def fit_spec(spec: FitSpec, table: Dataset, required: Sequence[str] = ()) -> Fit
     _check_interactions(spec, table)
     checks.check_weights(family, spec.is_sampled)
     rows, row_counts = spec.rows(table, family.check, required)
-    _check_random(spec, is_mixed := bool(rows.design.random))
+    _check_random(spec, bool(rows.design.random))
     check_lags(rows.design, spec.cov.columns)
     checks.check_response(rows.design.response, family)
-    if absorbs := bool(rows.design.absorbed_terms) and not is_mixed:
-        rows, row_counts = informative(rows, row_counts, family.recession)
-    if instrumented := bool(rows.design.formula.instruments):
-        two_stage.check_model(rows.design, family, has_prior=spec.prior not in (None, "flat"))
-        first = rows.with_design(rows.design.of_instruments())
-        checks.check_size(first, flat_columns([], first.design))
-    groups = assign(rows.design, spec.prior)
-    is_grouped = absorbs or is_mixed
-    checks.check_priors(spec.prior, groups, family, is_grouped)
-    rows = coded_for(groups, rows)
-    flat = flat_columns(groups, rows.design)
-    rows = rows if flat.all() or is_grouped else rows.under_prior()
-    checks.check_size(rows, flat)
-    rows = rows if absorbs or instrumented else rows.with_learnt_shift()
 
-    with blas_threads_for(rows.n, rows.dense_width + (_TUNED_COLUMNS if groups else 0)):
-        if instrumented:
-            warnings = two_stage.warnings_on(rows.design)
-            tuned = Tuned(*two_stage.solve_two_stage(rows, family), [], {}, warnings)
-        elif absorbs:
-            tuned, row_counts = tune_absorbed(rows, row_counts, family, groups)
-        elif is_mixed:
-            tuned = tune_mixed(rows, family, groups, spec.reml)
-        else:
-            tuned = tune(rows, family, groups, spec.cov)
-        rows, solution, groups, paths, warnings = tuned
-        if not is_grouped:
-            penalty = solution.penalty._replace(jeffreys=asks_for_jeffreys(spec.prior))
-            solution = under_jeffreys(rows, replace(solution, penalty=penalty))
-
+    tuned, row_counts = estimator_for(rows.design)(spec, family, rows, row_counts)
+    rows, solution, groups, paths, warnings = tuned
     design = rows.design
     checks.check_rank(rows.n, solution.penalty.free, solution.aliasing.aliased)
-    estimate = Estimate(rows, solution, rows.n, design.shift, design.has_intercept)
-    estimate = estimate if is_mixed else factors_first(estimate, design)
+    estimate = estimate_class(design).solved(rows, solution)
+    estimate = estimate if design.random else factors_first(estimate, design)
     row_counts = row_counts.with_warnings(
         *warnings, *checks.solver_warnings(estimate, design.names)
     )

@@ -44,7 +44,7 @@ def factors_first(fitted: Estimate, design: Design) -> Estimate:
         inverse=None,
         intercept=None,
     )
-    return Estimate(fitted.rows, solution, fitted.nobs, fitted.shift, fitted.has_intercept)
+    return fitted.solved(fitted.rows, solution)
 
 
 def precedence(design: Design) -> Array:

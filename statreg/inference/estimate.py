@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from statreg.inference import residuals, shapes
 from statreg.inference.bad_leverage import bad_leverage
 from statreg.inference.two_stage import solve_two_stage
 from statreg.linalg import Array, PerRow
-from statreg.linalg.absorbed_effects import AbsorbedEffects
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import Factored
 from statreg.linalg.grouped import GroupedColumns
@@ -25,7 +25,6 @@ from statreg.linalg.level_effects import LevelEffects
 from statreg.linalg.matrix import Matrix
 from statreg.priors import Penalty
 from statreg.solvers import Solution, solve
-from statreg.solvers.absorbed import deviance_of_a_constant, solve_absorbed
 from statreg.solvers.constrained import penalised_rise
 from statreg.solvers.inverse import Inverse, can_invert
 from statreg.solvers.jeffreys import PseudoData
@@ -52,7 +51,11 @@ class Estimate:
     describe the rank: a column is `aliased` if others span it, `zeroed` if an L1 prior removed it,
     and otherwise `active`. The `kept` columns are the active ones that `inverse` covers, which is
     all of them unless a lasso uses two copies of one column.
+
+    `grouped.py` has the subclasses for absorbed and random terms.
     """
+
+    absorbs = False
 
     def __init__(
         self,
@@ -98,29 +101,31 @@ class Estimate:
     ) -> Estimate:
         """Fit the rows at a fixed penalty, by default none. `start` is a nearby fit's `coef`."""
         penalty = Penalty.none(rows.p) if penalty is None else penalty
-        if rows.design.random:
-            raise InputError("this is not available for a fit with random effects.")
         if rows.design.formula.endogenous:
-            rows, solution = solve_two_stage(rows, family)
-        elif rows.design.absorbed_terms:
-            rows, solution = solve_absorbed(rows, family, penalty)
-        else:
-            solution = solve(rows, family, penalty, start)
+            return cls.solved(*solve_two_stage(rows, family))
+        return cls.solved(*cls._solve(rows, family, penalty, start))
+
+    @classmethod
+    def solved(cls, rows: Any, solution: Solution) -> Estimate:
         return cls(rows, solution, rows.n, rows.shift, rows.has_intercept)
+
+    @staticmethod
+    def _solve(
+        rows: Source, family: Family, penalty: Penalty, start: Array | None
+    ) -> tuple[Source, Solution]:
+        """The solution, and the rows with whatever else it fitted."""
+        return rows, solve(rows, family, penalty, start)
 
     def refit(self, rows: ModelRows, family: Family | None = None, warm: bool = False) -> Estimate:
         """The same columns and penalty on other rows; if `warm`, starting from this fit."""
         # Where the data separate, a refit would stay at its start, which has seen these rows.
         start = self.coef if warm and not self.separates else None
-        return Estimate.of(rows, family or self.family, self.penalty, start)
+        return self.of(rows, family or self.family, self.penalty, start)
 
     def recoded(self, rows: ModelRows, family: Family) -> Estimate:
         """The same fit, under no prior but Jeffreys', in other columns that span the same space."""
-        if self.marginal is None:
-            penalty = Penalty.none(rows.p)._replace(jeffreys=self.penalty.jeffreys)
-            return Estimate.of(rows, family, penalty)
-        rows, solution = self.marginal.recoded(rows)
-        return Estimate(rows, solution, rows.n, rows.shift, rows.has_intercept)
+        penalty = Penalty.none(rows.p)._replace(jeffreys=self.penalty.jeffreys)
+        return self.of(rows, family, penalty)
 
     def submodel(self, columns: Array, family: Family | None = None) -> tuple[int, float]:
         """The rank and deviance of a fit, at this penalty, to the columns that a mask chooses.
@@ -136,15 +141,10 @@ class Estimate:
     def _refitted_on(self, columns: Array, family: Family | None) -> tuple[int, float]:
         rows: Source = self.rows
         coef, rank, noise, found = np.zeros(rows.p), 0, self.family, None
-        if self.absorbs:
-            penalty = self.penalty.among(columns)
-            rows, found = solve_absorbed(rows.columns(columns), family or noise, penalty)
-            coef, rank = found.coef, int((~found.aliasing.aliased).sum() + self.levels_df)
-        elif columns.any():
-            rows = rows.columns(columns)
+        if columns.any() or self.effects:
             penalty = self.penalty.among(columns)._replace(jeffreys=False)
-            found = solve(rows, family or noise, penalty)
-            coef, rank = found.coef, int((~found.aliasing.aliased).sum())
+            rows, found = self._solve(rows.columns(columns), family or noise, penalty, None)
+            coef, rank = found.coef, int((~found.aliasing.aliased).sum() + self.levels_df)
         if found is not None and (own := found.family).learns_shape:
             llf = rows.sum(lambda b: float(own.log_density(b.y, b.eta(coef), b.w).sum()))
             return rank, self.deviance + 2 * (self.totals.llf - llf)
@@ -153,7 +153,7 @@ class Estimate:
     def unprojected(self) -> Estimate:
         """The same coefficients, on the model's own columns in place of their first stages'."""
         solution = replace(self._solution, inverse=None, intercept=None, is_instrumented=False)
-        return Estimate(self.rows.paired(None), solution, self.nobs, self.shift, self.has_intercept)
+        return self.solved(self.rows.paired(None), solution)
 
     def with_rows(self, rows: ModelRows | None) -> Estimate:
         """The same fit, of rows whose frame has gained columns; with None, of no rows.
@@ -161,36 +161,26 @@ class Estimate:
         The methods of a fit with no rows are small enough to send to Dask's workers.
         """
         solution = self._solution if rows is None else replace(self._solution, inverse=self.inverse)
-        return Estimate(rows, solution, self.nobs, self.shift, self.has_intercept, self.effects)
+        return type(self)(rows, solution, self.nobs, self.shift, self.has_intercept, self.effects)
 
     # Grouped terms
 
     @property
-    def absorbs(self) -> bool:
-        return isinstance(self.effects, AbsorbedEffects)
-
-    @property
     def levels_df(self) -> float:
         """The degrees of freedom that the levels of the grouped terms take."""
-        return self.effects.df if self.effects else 0
+        return 0
 
     @cached_property
     def within_deviance(self) -> float:
         """The deviance of the absorbed factors and offset alone; with none, `null_deviance`."""
         if self.penalty.jeffreys:  # so that its excess is the penalised likelihood ratio
             return self.submodel((np.arange(len(self.coef)) == 0) & self.has_intercept)[1]
-        if not self.absorbs:
-            return self.null_deviance
-        if self.family.is_quadratic:
-            return float(self.rows.paired(None).cross_products.total)
-        return self.submodel(np.zeros(len(self.coef), bool), self.family.fixed())[1]
+        return self.null_deviance
 
     @cached_property
     def level_orthogonality(self) -> Array:
         """For each grouped term, a row of `orthogonality`, where its gap is largest."""
-        if self.effects is None:
-            return np.empty((0, 3))
-        return residuals.worst_levels(self.rows, self._solution, self.totals)
+        return np.empty((0, 3))
 
     # Rows
 
@@ -236,19 +226,18 @@ class Estimate:
         return own + self.pseudo_data.derivatives(block, eta)[1] if self.pseudo_data else own
 
     def leverage(self, block: Block) -> Array:
-        """The diagonal of the hat matrix: h = W xᵀ(XᵀWX + P)⁻¹x."""
+        """The diagonal of the hat matrix."""
+        return self.unscaled_variances(block) * self.information(block)
+
+    def unscaled_variances(self, block: Block) -> Array:
+        """xᵀ(XᵀWX + P)⁻¹x for each row."""
         if self.inverse is None:
             raise InputError("the fit has too many rows and columns for leverages to be computed.")
-        X = block.X
-        levels: PerRow = 0.0
-        if self.effects:
-            X, levels = self.effects.net(X, block.groups), self.effects.variances(block.groups)
-        return (self.inverse.matrix.quadratic(X) + levels) * self.information(block)
+        return self.inverse.matrix.quadratic(block.X)
 
     def undetermined(self, X: Matrix, groups: tuple[GroupedColumns, ...] = ()) -> Array:
         """The mask of the rows whose prediction depends on an aliased coefficient or effect."""
-        blank = self.aliasing.undetermined(X)
-        return blank | self.effects.undetermined(groups) if self.effects and groups else blank
+        return self.aliasing.undetermined(X)
 
     # Columns
 
@@ -318,8 +307,8 @@ class Estimate:
 
     @property
     def hessian(self) -> Hessian:
-        """XᵀWX, or with random effects XᵀV⁻¹X, without the penalty."""
-        return self.marginal.hessian() if self.marginal else self.informed.cross_products.hessian
+        """XᵀWX, without the penalty."""
+        return self.informed.cross_products.hessian
 
     @cached_property
     def inverse(self) -> Inverse | None:
@@ -379,20 +368,30 @@ class Estimate:
         if not self.is_map:
             return self.df_resid
         # A ridge that nearly passes through the rows still learns the noise from all of them.
-        informing = self.nobs - self.absorbs * self.levels_df
-        informing -= int((self.penalty.free & self.active).sum())
-        return max(self.df_resid, informing / 2)
+        return max(self.df_resid, (self.nobs - self._free_df) / 2)
+
+    @property
+    def _free_df(self) -> float:
+        """The degrees of freedom that have no prior."""
+        return int((self.penalty.free & self.active).sum())
 
     @cached_property
     def dispersion(self) -> float:
-        if self.marginal:  # its estimate has allowed for the effects already
-            return float(self.family.loss_scale)
         return float(self.family.dispersion(self.nobs, self.edf))
 
     @cached_property
     def totals(self) -> residuals.Totals:
         totals = residuals.totals(self.rows, self._solution)
         return totals if self.has_likelihood else totals._replace(llf=np.nan)
+
+    @property
+    def llf(self) -> float:
+        return self.totals.llf
+
+    @property
+    def parameters(self) -> float:
+        """What AIC and BIC count."""
+        return self.edf + self.family.parameters
 
     @cached_property
     def has_likelihood(self) -> bool:
@@ -426,9 +425,7 @@ class Estimate:
     @property
     def has_likelihood_ratios(self) -> bool:
         """Whether smaller models can be tested by their deviance."""
-        return self.family.has_likelihood_ratios() and not (
-            self.marginal or np.isnan(self.deviance)
-        )
+        return self.family.has_likelihood_ratios() and not np.isnan(self.deviance)
 
     @property
     def deviance_scale(self) -> float:
@@ -455,12 +452,6 @@ class Estimate:
     @cached_property
     def null_deviance(self) -> float:
         """The deviance of the intercept and offset alone, at the same noise parameters."""
-        if self.absorbs:
-            return deviance_of_a_constant(self.rows.paired(None), self.family.fixed())
-        if self.marginal:
-            plain = replace(self._solution, marginal=None)
-            rows = self.rows.with_effects(None)
-            return Estimate(rows, plain, self.nobs, self.shift, self.has_intercept).null_deviance
         if not self.family.is_quadratic:
             intercept = (np.arange(len(self.coef)) == 0) & self.has_intercept
             return self._refitted_on(intercept, self.family.fixed())[1]
@@ -471,15 +462,11 @@ class Estimate:
     @cached_property
     def log_evidence(self) -> float:
         """The log marginal likelihood under a Gaussian prior, and NaN under any other."""
-        if self.marginal:
-            return self.marginal.log_evidence
         return self.laplace_evidence() if self.is_map else np.nan
 
     def laplace_evidence(self) -> float:
         """Laplace's approximation, exact for Gaussian noise. Flat columns have density 1."""
-        if self.marginal:
-            return self.marginal.log_evidence
-        if self.has_l1 or self.inverse is None or self.absorbs:
+        if self.has_l1 or self.inverse is None:
             return np.nan
         family = self.family
         coef, kept, llf = self.coef, self.inverse.kept, self.totals.llf
@@ -534,8 +521,6 @@ class Estimate:
     @cached_property
     def _shape_sensitivity(self) -> Array | None:
         assert self.inverse is not None
-        if self.marginal:  # its covariance has allowed for the shapes already
-            return None
         return shapes.sensitivity(self.rows, self.family, self.coef, self.inverse.matrix)
 
     def widened(self, covariance: Factored) -> Factored:
@@ -551,6 +536,4 @@ class Estimate:
     def scaled_inverse(self) -> Factored | None:
         if self.inverse is None:
             return None
-        if self.marginal:
-            return self.widened(self.marginal.covariance())
         return self.widened(self.inverse.matrix.scaled(self.dispersion))

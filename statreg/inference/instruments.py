@@ -17,6 +17,7 @@ from statreg.design.source import ModelRows
 from statreg.inference import wald
 from statreg.inference.covariance import Covariance, Uncertainty
 from statreg.inference.estimate import Estimate
+from statreg.inference.grouped import estimate_class
 from statreg.inference.hypotheses import Restriction
 from statreg.inference.two_stage import least_squares, picks_of, regression
 from statreg.linalg import Array, triangular
@@ -78,7 +79,7 @@ class Auxiliary:
 
     @classmethod
     def of(cls, rows: ModelRows, solution: Solution, cov: Covariance, chosen: Array) -> Auxiliary:
-        estimate = Estimate(rows, solution, rows.n, rows.shift, rows.has_intercept)
+        estimate = estimate_class(rows.design).solved(rows, solution)
         return cls(estimate, cov.applied(estimate)[1], np.flatnonzero(chosen & estimate.active))
 
     @property

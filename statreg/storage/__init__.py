@@ -26,6 +26,7 @@ from statreg.formula.factors import LevelNumbers
 from statreg.formula.nodes import Expansion
 from statreg.inference.covariance import Uncertainty
 from statreg.inference.estimate import Estimate
+from statreg.inference.grouped import estimate_class
 from statreg.inference.instruments import InstrumentTest
 from statreg.inference.residuals import Totals
 from statreg.inference.scales import Smearing, logarithm_of
@@ -165,7 +166,7 @@ def _read_fit(stored: dict[str, Any], reader: Reader) -> FittedModel:
     fit = FittedModel(
         _read_spec(stored["recipe"], design, reader),
         design,
-        _SavedEstimate(stored, design, values["nobs"], reader),
+        _read_estimate(stored, design, values["nobs"], reader),
         RowCounts(**records.ROW_COUNTS.read(stored["census"], reader)),
         groups,
         {term: Path(**records.PATH.read(path, reader)) for term, path in stored["paths"].items()},
@@ -184,23 +185,23 @@ def _held_out_noise(fit: FittedModel) -> Any:
     return None
 
 
-class _SavedEstimate(Estimate):
+def _read_estimate(stored: dict[str, Any], design: Design, nobs: int, reader: Reader) -> Estimate:
     """An estimate with no rows, whose statistics come from the file in place of a pass."""
-
-    def __init__(self, stored: dict[str, Any], design: Design, nobs: int, reader: Reader) -> None:
-        solution = Solution(
-            is_instrumented=bool(design.formula.instruments),
-            family=FAMILIES.read(stored["family"], reader),
-            penalty=Penalty(**records.PENALTY.read(stored["penalty"], reader)),
-            aliasing=Aliasing(**records.ALIASING.read(stored["span"], reader)),
-            marginal=read_marginal(stored["marginal"], reader) if design.random else None,
-            **records.SOLUTION.read(stored["solution"], reader),
-        )
-        super().__init__(None, solution, nobs, design.shift, design.has_intercept, design.effects)
-        if self.effects:
-            vars(self).update(records.WITHIN.read(stored["within"], reader))
-        self.totals = Totals(**records.TOTALS.read(stored["totals"], reader))
-        vars(self).update(records.STATISTICS.read(stored["statistics"], reader))
+    solution = Solution(
+        is_instrumented=bool(design.formula.instruments),
+        family=FAMILIES.read(stored["family"], reader),
+        penalty=Penalty(**records.PENALTY.read(stored["penalty"], reader)),
+        aliasing=Aliasing(**records.ALIASING.read(stored["span"], reader)),
+        marginal=read_marginal(stored["marginal"], reader) if design.random else None,
+        **records.SOLUTION.read(stored["solution"], reader),
+    )
+    kind = estimate_class(design)
+    estimate = kind(None, solution, nobs, design.shift, design.has_intercept, design.effects)
+    if estimate.effects:
+        vars(estimate).update(records.WITHIN.read(stored["within"], reader))
+    estimate.totals = Totals(**records.TOTALS.read(stored["totals"], reader))
+    vars(estimate).update(records.STATISTICS.read(stored["statistics"], reader))
+    return estimate
 
 
 def _write_spec(spec: FitSpec, writer: Writer) -> dict[str, Any]:
