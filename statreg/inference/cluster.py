@@ -42,7 +42,7 @@ _FEW_CLUSTERS = 30
 # With this many effective clusters, CR1's errors are within about 0.1% of CR2's.
 _MANY_CLUSTERS = 500
 # To count them, clusters are hashed into this many bins. Two in one bin count as one.
-_BINS = 16_384
+_BINS = 2**13
 # The cells and operations of a CR2 that was not asked for by name: some seconds. And if it was.
 _AFFORDABLE, _POSSIBLE = (1e7, 1e11), (limits.CELLS / 5, 1e13)
 
@@ -233,8 +233,9 @@ def _effective_clusters(fitted: Estimate, column: str, levels: _Levels, cr1: Unc
 
 
 def _shares(fitted: Estimate, columns: Array, block: Block, hashes: Array) -> Array:
-    squares, bins = np.square(block.X.times(columns).T), (hashes % _BINS).astype(np.intp)
-    return Matrix(squares).grouped(bins, _BINS, _information(fitted, block)).dense
+    terms, bins = block.X.times(columns).T, hashes.view(np.int64) & (_BINS - 1)
+    terms *= terms
+    return Matrix(terms).grouped(bins, _BINS, _information(fitted, block)).dense
 
 
 def _hat(

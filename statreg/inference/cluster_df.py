@@ -49,14 +49,13 @@ class _OfCR2(Satterthwaite):
         return means**2 / self._variances(contrasts)
 
     def of_all(self, contrasts: Array) -> Denominator:
-        """The Wishart law with the same total variance has η df, and Wald's χ² is then T²."""
+        """The Wishart law with the same total variance has η df."""
         count, rows = len(contrasts), np.linalg.qr(contrasts.T)[0].T
         values, vectors = np.linalg.eigh(rows @ (self._mean() + self.prior) @ rows.T)
         if len(values) < count or not values[0] > 0:
             return Denominator(np.nan, np.nan)
         eta = count * (count + 1) / self._total_variance((vectors / np.sqrt(values)).T @ rows)
-        df = eta - count + 1
-        return Denominator(df, df / eta) if df > 0 else Denominator(np.nan, np.nan)
+        return Denominator.hotelling(eta, count)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 from statreg.linalg import Array
 
 
@@ -12,6 +14,12 @@ class Denominator(NamedTuple):
 
     df: float
     scale: float = 1.0
+
+    @classmethod
+    def hotelling(cls, eta: float, count: int) -> Denominator:
+        """For `count` constraints whose covariance is Wishart on η df: Wald's χ² is then T²."""
+        df = eta - count + 1
+        return cls(df, df / eta) if df > 0 else cls(np.nan, np.nan)
 
 
 class Satterthwaite:

@@ -12,6 +12,7 @@ from statreg.errors import InputError, check_choice, check_count, counted
 from statreg.inference.covariance import Covariance, Uncertainty, by_rows, without_errors
 from statreg.inference.estimate import Estimate
 from statreg.inference.sandwich import Meat, dense_root, meat_of, robust_bread, why_no_sandwich
+from statreg.inference.satterthwaite import Denominator, Satterthwaite
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, add
 from statreg.linalg.factored import Factored
@@ -22,6 +23,9 @@ from statreg.linalg.threads import blas_threads_for
 _MOST_CELLS, _MOST_COLUMNS = 50_000_000, 500
 # Scores whose variance is below this share of the largest are rounding, as a lone row's are.
 _NO_SCORES = 1e-12
+# Scores are products of a column and the noise, so their squares vary more than a normal series'.
+# Twice as much gives tests of about 5% in simulations with 20 to 400 rows and ρ from 0 to 0.7.
+_HEAVY_TAILS = 2.0
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class HAC(Covariance):
     """Newey and West's covariance, for errors that are correlated along the rows' order.
 
     `HAC()` is R's `NeweyWest(fit)`. The weights are Bartlett's, with no small-sample correction.
+    After prewhitening, each test has Satterthwaite's df, which allow for the estimate's noise.
 
     Parameters
     ----------
@@ -72,14 +77,15 @@ class HAC(Covariance):
             )
         with blas_threads_for(fitted.nobs, fitted.rows.p):
             if prewhiten:
-                root = dense_root(bread)
-                bread, (lags, meat) = Factored(root, root), self._prewhitened(fitted, root)
+                df = self._prewhitened(fitted, dense_root(bread))
+                lags, meat = df.lags, Meat(df.long_run, None, None, [])
+                bread = Factored(df.basis, df.basis)
             else:
-                lags, meat = self._plain(fitted, bread)
+                df, (lags, meat) = None, self._plain(fitted, bread)
         label = f"HAC, {'prewhitened, ' if prewhiten else ''}{counted(lags, 'lag')}"
         found = by_rows(fitted, bread, meat, label)
         chosen = replace(self, lags=lags, prewhiten=prewhiten)
-        return chosen, found._replace(notes=(*notes, *found.notes))
+        return chosen, found._replace(notes=(*notes, *found.notes), satterthwaite=df)
 
     def _plain(self, fitted: Estimate, bread: Factored) -> tuple[int, Meat]:
         rows, mixture = fitted.local_rows, _mixture(fitted)
@@ -93,7 +99,7 @@ class HAC(Covariance):
         meats = (meat_of(sums, bread) for sums in _window_sums(terms, lags + 1))
         return lags, reduce(add, meats).times(1 / (lags + 1))
 
-    def _prewhitened(self, fitted: Estimate, root: Array) -> tuple[int, Meat]:
+    def _prewhitened(self, fitted: Estimate, root: Array) -> Prewhitened:
         columns = np.column_stack([root, _mixture(fitted)])
 
         def scores(block: Block) -> Array:
@@ -105,7 +111,8 @@ class HAC(Covariance):
             lags = _automatic_lags(residuals[:, -1], fitted.nobs, 3)
         else:
             lags = check_count("lags", self.lags, 0, fitted.nobs - 1)
-        return lags, Meat(_recoloured(residuals[:, :-1], slopes[:, :-1], lags), None, None, [])
+        meat = _recoloured(residuals[:, :-1], slopes[:, :-1], lags)
+        return Prewhitened(root, meat, values[:, :-1].T @ values[:, :-1], lags, fitted.df_resid)
 
     def of_sums(self, fitted: Estimate, terms: Matrix) -> Array:
         assert self.lags is not None
@@ -116,6 +123,39 @@ class HAC(Covariance):
         squares = np.square(values[:-1]).sum(axis=0)
         slopes = (values[1:] * values[:-1]).sum(axis=0) / np.where(squares > 0, squares, 1.0)
         return _recoloured(values[1:] - values[:-1] * slopes, np.diag(slopes), self.lags)
+
+
+@dataclass(frozen=True, eq=False)
+class Prewhitened(Satterthwaite):
+    """The df of a prewhitened variance, which is far noisier than one from n independent rows.
+
+    For n normal scores, its logarithm has a variance of about 2 Σk²/n from Bartlett's weights k, and 4f/n
+    from the autoregression. There f = (1 + ρ)/(1 − ρ) is what the correlation multiplies it by.
+    """
+
+    basis: Array
+    # The meat; and the one for independent rows.
+    long_run: Array
+    short_run: Array
+    lags: int
+    df_resid: float
+
+    def of_each(self, contrasts: Array) -> Array:
+        long, short = (
+            ((contrasts @ M) * contrasts).sum(1) for M in (self.long_run, self.short_run)
+        )
+        return self._df(long / short)
+
+    def of_all(self, contrasts: Array) -> Denominator:
+        rows = np.linalg.qr(contrasts.T)[0].T
+        long, short = (rows @ M @ rows.T for M in (self.long_run, self.short_run))
+        mean = np.trace(np.linalg.pinv(short, hermitian=True) @ long) / len(rows)
+        return Denominator.hotelling(float(self._df(mean)), len(contrasts))
+
+    def _df(self, inflation: Array) -> Array:
+        window = self.lags + 1
+        squared_weights = (2 * window + 1 / window) / 3
+        return np.maximum(self.df_resid / (_HEAVY_TAILS * (squared_weights + 2 * inflation)), 1.0)
 
 
 def _can_prewhiten(fitted: Estimate) -> bool:
