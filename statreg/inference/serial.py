@@ -129,8 +129,8 @@ class HAC(Covariance):
 class Prewhitened(Satterthwaite):
     """The df of a prewhitened variance, which is far noisier than one from n independent rows.
 
-    For n normal scores, its logarithm has a variance of about 2 Σk²/n from Bartlett's weights k, and 4f/n
-    from the autoregression. There f = (1 + ρ)/(1 − ρ) is what the correlation multiplies it by.
+    For n normal scores, its logarithm has a variance of about 2 Σk²/n from Bartlett's weights k,
+    and 4f/n from the autoregression, where f = (1 + ρ)/(1 − ρ) is the long-run variance's ratio.
     """
 
     basis: Array

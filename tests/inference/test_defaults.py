@@ -1,5 +1,7 @@
 """What `cov=None`, `Cluster` and `HAC()` choose, against R's glm, estimatr and sandwich."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -281,3 +283,16 @@ def test_a_lone_treated_cluster_has_no_error_beside_absorbed_periods():
     data = DATA.assign(after=(DATA.firm == 1) & (DATA.year > 5))
     fit = sr.fit("y ~ x + after | firm + year", data, cov=sr.Cluster("firm"))
     assert fit.bse.isna().tolist() == [False, True]
+
+
+# Unequal variances
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_the_summary_shows_the_test_of_unequal_variances(weights, tmp_path):
+    fit = sr.fit("y ~ x + z", DATA, weights=weights)
+    squares = DATA.assign(y=fit.resid**2 * (DATA.w if weights else 1))
+    statistic = 120 * sr.fit("y ~ x + z", squares).rsquared
+    assert_close(fit.diagnostics()["statistic"]["heteroscedasticity"], statistic)
+    for model in (fit, reloaded(fit, tmp_path)):
+        assert re.search(rf"Breusch-Pagan: +{statistic:#.4g}", str(model.summary()))
