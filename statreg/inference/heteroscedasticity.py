@@ -20,7 +20,9 @@ def tests_every_column(fitted: Estimate) -> bool:
     rows = fitted.rows
     few = rows.p <= fitted.nobs / 10 or (rows.p <= _MANY and not fitted.is_map)
     # With instruments, the fitted values are of the first stages, which the noise has no part in.
-    return rows.has_intercept and few and not (rows.wide or fitted.is_instrumented)
+    return (
+        rows.has_intercept and few and not (rows.wide or fitted.is_instrumented or fitted.effects)
+    )
 
 
 def breusch_pagan(fitted: Estimate) -> WaldTest:
@@ -45,8 +47,8 @@ def breusch_pagan(fitted: Estimate) -> WaldTest:
 
 def _unweighted_inverse(fitted: Estimate, is_weighted: bool) -> tuple[Factored, int]:
     """(XᵀX)⁻¹, and its rank."""
-    is_plain = fitted.family.is_quadratic and not (fitted.is_map or fitted.effects)
-    inverse = fitted.inverse if is_plain and not is_weighted else None
+    is_plain = fitted.family.is_quadratic and not (fitted.is_map or is_weighted)
+    inverse = fitted.inverse if is_plain else None
     if inverse is None:
         rows = fitted.rows.mapped(lambda block: block._replace(w=1.0))
         inverse = reliable_inverse(rows, rows.cross_products.hessian, np.zeros(rows.p))

@@ -161,7 +161,7 @@ def instrumented(strength):
 def glm(title, simulate, family, r_family, peer, weighted=False, bounds=DISCRETE):
     options = {"family": family, "weights": "w" if weighted else None}
     r = f"p(glm(y ~ x + z, {r_family}, d{', w' * weighted}))"
-    return Design(title, simulate, options, r, ("glm", peer, weighted), bounds=bounds)
+    return Design(title, simulate, options, r, ("glm", peer), bounds=bounds)
 
 
 def quantile(title, simulate, tau, formula="y ~ x", **settings):
@@ -236,7 +236,7 @@ HOLDING = [
         "random intercepts, 8 groups of 6",
         clustered(equal(8, 6), 4),
         {},
-        "by_lmer(lmer(y ~ x + z + (1 | g), d))",
+        "by_summary(lmer(y ~ x + z + (1 | g), d))",
         None,
         "y ~ x + z + (1 | g)",
         share=0.5,
@@ -281,7 +281,7 @@ FAILING = [
         rare_events,
         {"family": "binomial"},
         "p(glm(y ~ x, binomial, d))",
-        ("glm", "logit", False),
+        ("glm", "logit"),
         "y ~ x",
         DISCRETE,
         0.5,
