@@ -23,6 +23,7 @@ from statreg.inference.covariance import Covariance, Uncertainty, unless_unseen
 from statreg.inference.default_covariance import as_covariance, uncertainty_under
 from statreg.inference.default_tests import requested
 from statreg.inference.estimate import Estimate
+from statreg.inference.heteroscedasticity import breusch_pagan
 from statreg.inference.hypotheses import smooth_test
 from statreg.inference.instruments import InstrumentTest, Stages
 from statreg.inference.scales import Smearing, ratio_of
@@ -53,6 +54,7 @@ class SavedResults(NamedTuple):
     instrument_tests: list[InstrumentTest]
     extents: Extents
     smearing: Smearing | None
+    variance_test: wald.WaldTest | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -411,6 +413,12 @@ class FittedModel:
         if self.saved:
             return self.saved.overall_test
         return hypotheses.overall_test(self.estimate, self.uncertainty, self.cov.is_robust)
+
+    @cached_property
+    def variance_test(self) -> wald.WaldTest | None:
+        if self.saved:
+            return self.saved.variance_test
+        return breusch_pagan(self.estimate) if self.family.is_quadratic else None
 
     @property
     def fvalue(self) -> float:

@@ -18,6 +18,15 @@ _KINK_WIDTH, _ROUNDING = 1e-4, 1e-12
 _PERFECT_FIT = 1e-6
 
 
+class Spread(NamedTuple):
+    """The sums that regress e² on the columns X, or on Xβ less its intercept, with no weights."""
+
+    inner: Array
+    columns: Array
+    fitted_squares: float
+    weighted_blocks: int
+
+
 class Totals(NamedTuple):
     """Sums over the rows. `e` is the residual over its own standard deviation, up to a factor."""
 
@@ -36,6 +45,8 @@ class Totals(NamedTuple):
     score_squares: float
     curvature: float
     binary_rows: int
+    # A saved fit holds the test that is made of these.
+    spread: Spread | None = None
 
 
 def scores(solution: Solution, block: Block, eta: Array | None = None) -> Array:
@@ -53,13 +64,15 @@ def scores(solution: Solution, block: Block, eta: Array | None = None) -> Array:
 
 def totals(rows: ModelRows, solution: Solution) -> Totals:
     family, coef = solution.family, solution.coef
+    intercept = coef[0] if rows.has_intercept else 0.0
 
     def sums(block: Block) -> tuple[Totals, list[float]]:
         with np.errstate(over="ignore"):
             y, w, eta = block.y, block.w, block.eta(coef)
             residual, score = y - family.mean(eta), scores(solution, block, eta)
             e = family.pearson_residuals(y, eta, w)
-            squared = e * e
+            squared, varying = e * e, eta - block.offset - intercept
+            inner, columns = block.X.inner(squared), block.X.inner(np.ones(len(y)))
             found = Totals(
                 total(w, len(y)),
                 float(family.log_density(y, eta, w).sum()),
@@ -73,6 +86,7 @@ def totals(rows: ModelRows, solution: Solution) -> Totals:
                 float((score / w) @ score),
                 total(family.information(y, eta, w), len(y)),
                 int(np.count_nonzero(y * (1 - y) == 0)),
+                Spread(inner, columns, float(varying @ varying), np.ndim(w)),
             )
         return found, [*e[:1], *e[-1:]]
 

@@ -114,6 +114,8 @@ def _write_fit(fit: FittedModel, writer: Writer) -> dict[str, Any]:
     }
     if logarithm_of(fit.design, fit.family):
         document["smearing"] = writer.value(tuple(fit.predictor.smearing))
+    if fit.variance_test:
+        document["variance_test"] = records.TEST.write(fit.variance_test, writer)
     if estimate.is_instrumented:
         tests = fit.instrument_tests
         document["instruments"] = [records.INSTRUMENT_TEST.write(test, writer) for test in tests]
@@ -149,6 +151,7 @@ def _read_fit(stored: dict[str, Any], reader: Reader) -> FittedModel:
     if "inversion" in stored:
         uncertainty = uncertainty._replace(inversion=read_inversion(stored["inversion"], reader))
     test = LikelihoodRatio if values["likelihood_ratio"] else WaldTest
+    variance_test = stored.get("variance_test")
     saved = SavedResults(
         uncertainty,
         values["bse"],
@@ -162,6 +165,7 @@ def _read_fit(stored: dict[str, Any], reader: Reader) -> FittedModel:
         ],
         Extents({name: Extent(*each) for name, each in values.get("extents", {}).items()}),
         Smearing(*values["smearing"]) if "smearing" in values else None,
+        WaldTest(**records.TEST.read(variance_test, reader)) if variance_test else None,
     )
     fit = FittedModel(
         _read_spec(stored["recipe"], design, reader),

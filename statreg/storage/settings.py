@@ -186,6 +186,14 @@ _CR2 = {"basis": array("p", "k"), "prior": array("k", "k")}
 SATTERTHWAITE = Kinds(
     Satterthwaite,
     {
+        serial.Prewhitened: Record(
+            "prewhitened",
+            basis=array("p", "k"),
+            long_run=array("k", "k"),
+            short_run=array("k", "k"),
+            lags=COUNT,
+            df_resid=NOT_NEGATIVE,
+        ),
         cluster_df.Moments: Record(
             "CR2", **_CR2, mean=array("k", "k"), fourth=array("k", "k", "k", "k")
         ),

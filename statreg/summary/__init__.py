@@ -133,13 +133,17 @@ def _residuals(fit: FittedModel) -> Table:
     pairs = {
         "Orthogonality gap": format_number(estimate.worst_gap, 2),
         "Mean residual": format_number(totals.residual / totals.weight, 3),
-        notation("Durbin–Watson"): _number(found.durbin_watson, 4),
         "Condition number": "not computed" if np.isnan(condition) else format_number(condition, 3),
     }
     if fit.family.is_location:
+        pairs |= {"Skew": _number(found.skew, 4), "Kurtosis": _number(found.kurtosis, 4)}
+    pairs[notation("Durbin–Watson")] = _number(found.durbin_watson, 4)
+    if fit.family.is_location:
         pairs[notation("Jarque–Bera")] = _number(found.jarque_bera, 4)
         pairs["p (JB)"] = _p(found.jarque_bera_p)
-        pairs |= {"Skew": _number(found.skew, 4), "Kurtosis": _number(found.kurtosis, 4)}
+    if test := fit.variance_test:
+        pairs[notation("Breusch–Pagan")] = _number(test.fvalue * test.df_num, 4)
+        pairs["p (BP)"] = _p(test.pvalue)
     return facts([*pairs.items()])
 
 

@@ -11,19 +11,18 @@ from scipy import special
 from statreg.analysis.diagnostics.omitted import ScoreTests
 from statreg.analysis.projection import combination
 from statreg.arguments import rows_in_memory
-from statreg.families import Gaussian
 from statreg.families.base import LEAST_INFORMATION
 from statreg.fitted import FittedModel
 from statreg.inference import residuals, wald
-from statreg.inference.estimate import Estimate
+from statreg.inference.heteroscedasticity import breusch_pagan, tests_every_column
 from statreg.linalg import Array
 from statreg.linalg.random_effects import RandomEffects
 
 _ALPHA = 0.05
 # Past this many coefficients, a fit leaves marks on its own residuals that tests must allow for.
 _MANY = 50
-# Values of order 1 that vary by less than these are constant, but for rounding.
-_CONSTANT_SQUARE, _STRAIGHT = 1e-20, 1e-9
+# Values of order 1 that vary by less than this are constant, but for rounding.
+_STRAIGHT = 1e-9
 
 
 class Check(NamedTuple):
@@ -50,10 +49,10 @@ def diagnostics(fit: FittedModel) -> pd.DataFrame:
     else:
         eta, checks = combination(estimate, estimate.coef), {}
         if fit.family.is_location:
-            checks = {"normality": _normality(fit), "heteroscedasticity": _variance(fit, eta)}
+            checks = {"normality": _normality(fit), "heteroscedasticity": _variance(fit)}
         elif fit.family.has_dispersion or fit.family.measure == "density":
             # The size of the noise is fitted, so what can fail is how it follows the mean.
-            checks = {"heteroscedasticity": _variance(fit, eta)}
+            checks = {"heteroscedasticity": _variance(fit)}
         elif not estimate.is_binary:
             checks = {"dispersion": _dispersion(fit)}
         checks |= {"autocorrelation": _autocorrelation(fit), "form": _form(fit, eta)}
@@ -70,7 +69,7 @@ def _of_instruments(fit: FittedModel) -> dict[str, Check]:
     if not estimate.is_exact:
         checks["normality"] = _normality(fit)
         if estimate.has_rows and estimate.rows.in_memory:
-            checks["heteroscedasticity"] = _variance(fit, combination(estimate, estimate.coef))
+            checks["heteroscedasticity"] = _variance(fit)
     return checks
 
 
@@ -94,24 +93,9 @@ def _normality(fit: FittedModel) -> Check:
     return _check("Jarque-Bera", shape.jarque_bera, 2, shape.jarque_bera_p, sound, found + advice)
 
 
-def _variance(fit: FittedModel, eta: Array) -> Check:
-    """Koenker's form of the test, n R² of the squared residuals, which needs no normality."""
-    rows, n = fit.estimate.local_rows, fit.nobs
-    squares = rows.each(fit.estimate.pearson_residuals) ** 2
-    squares = squares / squares.mean() - 1
-    total, test = squares @ squares, "Breusch-Pagan"
-    few = rows.p <= n / 10 or (rows.p <= _MANY and not fit.estimate.is_map)
-    # With instruments, `eta` is of the first stages' fits, which the noise has no part in.
-    few &= not (rows.wide or fit.estimate.is_instrumented or fit.design.random)
-    if rows.has_intercept and few:
-        second = rows.with_response(lambda block: (squares[block.span], 1.0))
-        found = Estimate.of(second, Gaussian().for_fitting())
-        explained, df = total - found.ssr, int((~found.aliased).sum()) - 1
-    else:
-        centred, test = eta - eta.mean(), "Breusch-Pagan on the fitted values"
-        df = int(np.ptp(eta) > 0)
-        explained = (centred @ squares) ** 2 / (centred @ centred) if df else 0.0
-    statistic = n * max(explained, 0.0) / total if df and total > _CONSTANT_SQUARE * n else np.nan
+def _variance(fit: FittedModel) -> Check:
+    found = fit.variance_test or breusch_pagan(fit.estimate)
+    test = "Breusch-Pagan" + ("" if tests_every_column(fit.estimate) else " on the fitted values")
     advice = _standard_errors(fit, fit.cov.is_robust, "cov='HC3'")
     if not fit.family.is_smooth:
         advice = "Other quantiles will have other slopes."
@@ -120,7 +104,7 @@ def _variance(fit: FittedModel, eta: Array) -> Check:
     if not fit.family.is_location:
         doubtful = f"The variance does not follow the mean as the family assumes. {advice}"
         sound = "No sign that the variance departs from the family's."
-    return _check(test, statistic, df, special.chdtrc(df, statistic), sound, doubtful)
+    return _check(test, found.fvalue * found.df_num, found.df_num, found.pvalue, sound, doubtful)
 
 
 def _dispersion(fit: FittedModel) -> Check:
