@@ -435,7 +435,7 @@ def test_what_is_learnt_from_partitions_is_what_is_learnt_in_memory(T, term):
 def test_too_many_interactions_are_refused_before_any_column_is_made(monkeypatch):
     names = [f"x{k}" for k in range(15)]
     data = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 16)), columns=["y", *names])
-    monkeypatch.setattr("statreg.model.build", pytest.fail)
+    monkeypatch.setattr("statreg.spec.build", pytest.fail)
     with pytest.raises(sr.InputError, match=r"32,768 terms.*10,000"):
         sr.fit(f"y ~ ({' + '.join(names)})^15", data)
 

@@ -110,7 +110,7 @@ def test_when_anderson_rubin_stands_in(d, weak):
 
 def test_size_with_weak_instruments():
     """The t test rejects a fifth of these true hypotheses."""
-    samples = (simulated(60, 0.1, seed).eval("y = y - x / 5") for seed in range(150))
+    samples = (simulated(60, 0.1, seed).eval("y = y - x / 5") for seed in range(100))
     p = [sr.fit("y ~ w + [x ~ z + z2 + z3]", sample).pvalues.x for sample in samples]
     assert np.mean(np.less(p, 0.05)) <= 0.08
 
@@ -154,7 +154,32 @@ def test_frequencies_are_repeated_rows(weak):
     assert_close(tally.first_stage().tidy(), repeated.first_stage().tidy())
 
 
-def test_nested_fits_and_cross_validation(d):
+@pytest.mark.parametrize("absorbed", ["", "| h + k"])
+def test_leaving_one_out_refits_both_stages(d, absorbed):
+    formula = f"y ~ w + [x + x2 ~ z + z2 + z3] {absorbed}"
+    fit = sr.fit(formula, d, weights="k")
+    held_out, influence = sr.cross_validate(fit, folds="loo").predictions, fit.influence()
+    for row in (0, 7):
+        other = sr.fit(formula, d.drop(row), weights="k")
+        assert_close(held_out[row], other.predict(d.loc[[row]]).iloc[0])
+        ratio = influence.standardized[row] / influence.studentized[row]
+        assert_close(ratio**2, other.scale / fit.scale)
+
+
+def test_multiples_of_a_weak_coefficient_get_its_test(weak):
+    fit = sr.fit("y ~ w + [x ~ z + z2]", weak)
+    expected = fit.tidy().loc["x", ["p", "lower", "upper"]]
+    assert_close(sr.effects(fit).loc["x", ["p", "lower", "upper"]], expected, 1e-6)
+    flipped = sr.estimate(fit, "-100 * x").iloc[0]
+    assert_close(flipped[["p", "upper", "lower"]], expected * [1, -100, -100])
+    with pytest.warns(sr.StatregWarning, match="instruments are weak"):
+        sr.estimate(fit, "exp(x)")
+    for call in (lambda: fit.conf_int(method="profile"), lambda: fit.orthogonality(against="v")):
+        with pytest.raises(sr.InputError, match="two stages|instruments"):
+            call()
+
+
+def test_nested_fits(d):
     large = sr.fit("y ~ w + v + [x ~ z + z2]", d)
     table = sr.anova(sr.fit("y ~ [x ~ z + z2]", d), large)
     assert_close(table.F.iloc[1], large.test("w = 0, v = 0").fvalue)

@@ -51,6 +51,9 @@ def test_real_models(model):
         share = 1 - fit.estimate.levels_df / fit.nobs
         assert_close(sargan.statistic, model["tests"][-1][2] * share)
     check_tests(fit.with_cov("HC1"), model["HC1_tests"])
+    if "influence" in model:
+        measures = fit.influence()[["leverage", "studentized", "cooks_distance"]]
+        assert_close(measures.iloc[:2], model["influence"], 1e-6)
     if model.get("J"):
         assert_close(fit.with_cov("HC0").instrument_tests[-1].statistic, model["J"])
 

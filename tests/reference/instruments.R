@@ -66,6 +66,8 @@ results <- function(m) {
   for (type in c("HC0", "HC1", "HC2", "HC3")) found[[type]] <- errors(vcov(robust(type)))
   if (is.null(m$weights) && is.null(m$absorbed)) {
     found$HAC <- errors(NeweyWest(fit, lag = 3, prewhite = FALSE))
+    exact <- influence(fit, sigma. = "exact")
+    found$influence <- unname(cbind(exact$hatvalues, exact$rstudent, exact$cookd)[1:2, ])
     found$J <- estimatr::iv_robust(full, data = d, se_type = "HC0", diagnostics = TRUE)$
       diagnostic_overid_test[[1]]
   }
