@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from statreg.analysis.answers import TESTED, Answers, described, labelled, warn_of_gaps
+from statreg.analysis.weak_instruments import tested_columns
 from statreg.arguments import check_fit
 from statreg.errors import check_number
 from statreg.fitted import FittedModel
-from statreg.inference import wald
 from statreg.inference.expressions import evaluate, read_expressions
 
 
@@ -58,7 +58,7 @@ def estimate(fit: FittedModel, expression: Any, *, alpha: float = 0.05) -> pd.Da
     shifted = gradient - np.outer(gradient[:, 0], fit.estimate.shift)
     answers = Answers.by_delta_method(fit, np.where(is_smooth, value, np.nan), shifted)
     tested = [fit.tested[[*each.slopes]].all() for each in found]
-    numbers = wald.columns(*answers, alpha, np.array(tested))
+    numbers = tested_columns(fit, *answers, alpha, np.array(tested))
     columns = dict(zip(TESTED, numbers.T, strict=True)) | {"df": answers.df}
     table = labelled(pd.Index([*trees], name="term"), {}, columns)
     warn_of_gaps(fit, table, "The estimates of", ", or have no finite value and slope there")

@@ -73,6 +73,8 @@ def _why_not(method: str, fitted: Estimate, is_robust: bool) -> str | None:
     family = fitted.family
     if fitted.is_map:
         return "under a prior, the intervals are credible intervals. Leave out method=."
+    if fitted.is_instrumented:
+        return "two stages have no likelihood. Leave out method=."
     if fitted.effects:
         return "it is not supported with absorbed factors or random effects."
     if is_robust:

@@ -10,6 +10,7 @@ from statreg import limits
 from statreg.families import Family
 from statreg.inference.estimate import Estimate
 from statreg.inference.sandwich import meat_of_diagonal, sandwich_product
+from statreg.inference.two_stage_deletion import deletions
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import LEVERAGE_TOLERANCE
@@ -42,6 +43,8 @@ def would_have_closed_form(rows: Source, family: Family, penalty: Penalty) -> bo
 
 def leave_one_out(estimate: Estimate, with_rss: bool = False) -> LeaveOneOut:
     """The PRESS residuals r / (1 − h) of a fit that `has_closed_form`."""
+    if estimate.is_instrumented:
+        return LeaveOneOut(*deletions(estimate)[:2], np.empty(0, np.intp))
     if estimate.is_map and estimate.nobs <= min(estimate.active.sum(), limits.FACTORISED):
         return _dual(estimate, with_rss)
     return _primal(estimate, with_rss)

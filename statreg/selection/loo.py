@@ -88,6 +88,8 @@ def score_nested(fit: Fit, models: Sequence[Candidate], loss: Loss) -> dict[Cand
     leverages are sums of their squares, and its coefficients are β less the other columns' effects.
     """
     estimate, inverse = fit.estimate, fit.estimate.inverse
+    if estimate.is_instrumented:
+        return {}
     if inverse is None or not inverse.kept.all() or inverse.inflation > _MOST_INFLATION:
         return {}
     chain = _chain(fit.design, models)
@@ -141,7 +143,11 @@ def _chain(head: Design, models: Sequence[Candidate]) -> dict[Candidate, Array]:
     for model in models:
         design = model.rows.design
         same_offsets = [v.label for v in design.offsets] == [v.label for v in head.offsets]
-        if design.has_intercept != head.has_intercept or not same_offsets:
+        if (
+            design.has_intercept != head.has_intercept
+            or not same_offsets
+            or design.formula.instruments
+        ):
             continue
         keys, mask = column_keys(design), np.zeros(len(last), bool)
         mask[[places[key] for key in keys if key in places]] = True

@@ -367,7 +367,7 @@ def _by_likelihood(fit: Fit, criterion: str) -> float:
     if not fit.estimate.has_likelihood:
         raise InputError(
             f"it has no likelihood for criterion={criterion!r}, since its weights are a sample's "
-            "or its counts are not whole. Use cross-validation."
+            "or its counts are not whole, or it has instruments. Use cross-validation."
         )
     if criterion != "evidence":
         if not fit.df_resid or fit.estimate.separates:

@@ -87,7 +87,7 @@ def _test(small: FittedModel, large: FittedModel, largest: Submodels) -> Row:
     dropped, spared = _embedding(*pair)
     inversion = None if spared.size or moved.any() else large.uncertainty.inversion
     if inversion and (test := inversion.of_value(dropped)):
-        return df, np.nan, test.fvalue, test.df_den, test.pvalue
+        return test.df_num, np.nan, test.fvalue, test.df_den, test.pvalue
     restriction = Restriction.dropping(estimate, dropped, spared, count=df)
     statistic = restriction.tested_by(estimate.coef - moved, large.uncertainty)
     has_squares = large.family.is_quadratic and not estimate.is_instrumented

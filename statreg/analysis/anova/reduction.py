@@ -68,7 +68,7 @@ class Submodels:
         """Test the model without a term and the `later` ones, against that without only those."""
         inversion = self.uncertainty.inversion
         if inversion and (test := inversion.of_value(self.fit.design.columns_of([term, *later]))):
-            return 1, np.nan, test.fvalue, test.df_den, test.pvalue
+            return test.df_num, np.nan, test.fvalue, test.df_den, test.pvalue
         pairs = zip(self._reduction([term, *later]), self._reduction(later), strict=True)
 
         def constraints(values: Array) -> Array:

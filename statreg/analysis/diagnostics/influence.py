@@ -13,6 +13,7 @@ from statreg.fitted import FittedModel
 from statreg.inference.bad_leverage import distances
 from statreg.inference.estimate import Estimate
 from statreg.inference.sandwich import why_no_inverse
+from statreg.inference.two_stage_deletion import deletions
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block
 from statreg.linalg.factored import LEVERAGE_TOLERANCE
@@ -51,6 +52,11 @@ def influence(fit: FittedModel) -> pd.DataFrame:
                 without = dispersion**0.5
             studentized = residual / (without * np.sqrt(one_minus_h))
             dffits = studentized * np.sqrt(h / one_minus_h)
+            if estimate.is_instrumented:  # the first stages change too
+                _, rss, changes = deletions(estimate)
+                without = np.sqrt(np.maximum(rss, 0) / df)
+                studentized, dffits = residual / (without * np.sqrt(one_minus_h)), changes / without
+                cooks = np.square(changes) / (dispersion * estimate.edf)
             if not family.is_quadratic:
                 # Williams's approximation to the fall in deviance when the row is left out.
                 fall = residual**2 + h * pearson**2 / one_minus_h

@@ -137,6 +137,8 @@ def omitted(fit: FittedModel, against: str, scope: Mapping[str, Any]) -> pd.Data
     if not isinstance(against, str) or not against.strip():
         raise InputError(f"against must be terms such as 'I(x^2) + g', not {against!r}.")
     rows, estimate = rows_in_memory(fit, "orthogonality(against=)"), fit.estimate
+    if estimate.is_instrumented:
+        raise InputError("against= is not done with instruments. Add the terms, and use sr.anova.")
     further = _further_rows(rows, against.strip().removeprefix("~"), scope)
     design, scores = further.design, ScoreTests(fit)
     own = np.arange(further.p) >= design.has_intercept

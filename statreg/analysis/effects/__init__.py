@@ -15,12 +15,12 @@ from statreg.analysis.effects.averages import Average, Averager
 from statreg.analysis.effects.derivative import ChainRule
 from statreg.analysis.effects.variables import EffectVariable, check_columns, effect_variables
 from statreg.analysis.grid import Covariate, PredictionGrid, as_names, as_settings, covariates_of
+from statreg.analysis.weak_instruments import tested_columns
 from statreg.arguments import rows_in_memory
 from statreg.design.rows import Rows
 from statreg.design.variables import numeric_inputs
 from statreg.errors import InputError, check_number, listing, warn
 from statreg.fitted import FittedModel
-from statreg.inference import wald
 from statreg.linalg import Array
 from statreg.prediction import far_inputs
 
@@ -149,7 +149,7 @@ def _contrasts(
 
 def _numbers(fit: FittedModel, average: Average, alpha: float) -> Array:
     value, se, df = Answers.of(fit, *average, curved=not fit.family.is_location)
-    return wald.columns(value, se, df, alpha, fit.has_tests)
+    return tested_columns(fit, value, se, df, alpha, fit.has_tests)
 
 
 def _labelled(

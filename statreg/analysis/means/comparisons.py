@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from statreg.analysis.means.reference import Averages, ReferenceGrid
+from statreg.analysis.weak_instruments import tested_columns
 from statreg.data.column_types import places_among
 from statreg.design import coding
 from statreg.errors import InputError, check_choice, listing
-from statreg.inference import multiplicity, wald
+from statreg.inference import multiplicity
 from statreg.linalg import Array
 
 _DEFAULTS = {"pairwise": "tukey", "reference": "dunnett"}
@@ -136,7 +137,7 @@ class Comparisons:
         """`wald.columns`, with the p-values and the intervals adjusted; and the df."""
         fit, averages = self.grid.fit, self.grid.averages(self.grid.cells, self.count)
         value, se, df = averages.contrasts(fit, self.later, self.earlier)
-        numbers = wald.columns(value, se, df, alpha, fit.has_tests)
+        numbers = tested_columns(fit, value, se, df, alpha, fit.has_tests)
         for family in self.families:
             tested = family.start + np.flatnonzero((se[family] > 0) & (df[family] > 0))
             if len(tested) < 2:
