@@ -66,7 +66,7 @@ results <- function(m) {
   for (type in c("HC0", "HC1", "HC2", "HC3")) found[[type]] <- errors(vcov(robust(type)))
   if (is.null(m$weights) && is.null(m$absorbed)) {
     found$HAC <- errors(NeweyWest(fit, lag = 3, prewhite = FALSE))
-    exact <- influence(fit, sigma. = "exact")
+    exact <- influence(fit, sigma. = TRUE)
     found$influence <- unname(cbind(exact$hatvalues, exact$rstudent, exact$cookd)[1:2, ])
     found$J <- estimatr::iv_robust(full, data = d, se_type = "HC0", diagnostics = TRUE)$
       diagnostic_overid_test[[1]]
