@@ -35,10 +35,26 @@ def axes(ax: Any, height: float = 4.4) -> Any:
     return ax
 
 
-def panels(width: float, height: float, side: int = 1) -> list[Any]:
-    """The side × side Axes of a new figure."""
+def several(ax: Any, count: int, height: float | None = None) -> list[Any]:
+    """The user's `count` Axes, or those of a new figure with up to four in a row."""
+    if ax is not None:
+        if np.size(ax) != count:
+            raise InputError(f"ax= needs {count} Axes, one for each panel, not {np.size(ax)}.")
+        return [*map(axes, np.ravel(ax))]
+    if count == 1:
+        return panels(7, height or 4.4)
+    down = -(-count // 4) if count != 4 else 2
+    across = -(-count // down)
+    made = panels(max(3.4 * across, 8), down * (height or 3.2), down, across)
+    for spare in made[count:]:
+        spare.remove()
+    return made[:count]
+
+
+def panels(width: float, height: float, down: int = 1, across: int = 1) -> list[Any]:
+    """The Axes of a new figure, row by row."""
     _, made = matplotlib("pyplot").subplots(
-        side, side, figsize=(width, height), layout="constrained", squeeze=False
+        down, across, figsize=(width, height), layout="constrained", squeeze=False
     )
     for panel in made.flat:
         panel.spines[["top", "right"]].set_visible(False)
@@ -124,6 +140,73 @@ def colours(count: int) -> list[Any]:
 def dodges(count: int, step: float = 0.2) -> Array:
     """Steps aside that keep several marks at one whole number apart."""
     return (np.arange(count) - (count - 1) / 2) * min(step, 0.7 / count)
+
+
+def whole_numbers() -> Any:
+    return matplotlib("ticker").MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True)
+
+
+def ratio_axis(axis: Any) -> None:
+    """A log scale, on which 2 and 1/2 are equally far from 1, with plain numbers on it."""
+    ticker = matplotlib("ticker")
+
+    class RoundRatios(ticker.LogLocator):  # type: ignore[name-defined,misc]
+        def tick_values(self, low: float, high: float) -> Any:
+            if high < 4 * low:
+                return [tick for tick in ticker.MaxNLocator(6).tick_values(low, high) if tick > 0]
+            self.set_params(subs=(1, 2, 5) if high < 1e3 * low else (1,))
+            return super().tick_values(low, high)
+
+    axis.axes.set(**{f"{axis.axis_name}scale": "log"})
+    axis.set(major_locator=RoundRatios(), major_formatter="{x:g}")
+    axis.set_minor_locator(ticker.NullLocator())
+
+
+def within_view(axis: Any, values: Array) -> Array:
+    """Take the finite values into an axis's view, and put the others at its edges."""
+    shown = np.isfinite(values) & ((values > 0) | (axis.get_scale() != "log"))
+    if shown.any():
+        ends, is_x = [values[shown].min(), values[shown].max()], axis.axis_name == "x"
+        axis.axes.update_datalim(np.c_[ends, ends], updatex=is_x, updatey=not is_x)
+        axis.axes.autoscale_view()
+    low, high = axis.get_view_interval()
+    if not (shown | np.isnan(values)).all():
+        axis.axes.set(**{f"{axis.axis_name}lim": (low, high)})
+    return np.where(shown, values, np.clip(values, low, high))
+
+
+def intervals(ax: Any, places: Array, numbers: Array, upright: bool = True) -> list[Any]:
+    """Draw series of estimates and their intervals' ends, and return each series' marks.
+
+    An arrow at the edge stands for what is infinite, and a hollow mark has no interval.
+    """
+    seen, marks = within_view(ax.yaxis if upright else ax.xaxis, numbers), []
+    size = float(np.interp(np.log10(places.shape[1]), [1.6, 3], [1, 0.25]))
+    for at, colour in enumerate(colours(len(places))):
+        estimate, *ends = seen[at].T
+        estimate = np.where(estimate == numbers[at, :, 0], estimate, np.nan)
+        turn = slice(None, None, 1 if upright else -1)
+        marks += ax.plot(*(places[at], estimate)[turn], "o", color=colour, markersize=5 * size)
+        # Among intervals, a mark with none would pass for a very precise one.
+        if (is_bare := np.isnan(ends[0]) & ~np.isnan(estimate)).any() and not np.isnan(ends).all():
+            marks[-1].set_markevery((~is_bare).tolist())
+            bare = (places[at][is_bare], estimate[is_bare])[turn]
+            ax.plot(*bare, "o", color=colour, markersize=5 * size, fillstyle="none")
+        faint = {"linewidth": 1.5 * size, "alpha": size}
+        (ax.vlines if upright else ax.hlines)(places[at], *ends, color=colour, **faint)
+        is_cut = (seen[at] != numbers[at]) & ~np.isnan(numbers[at])
+        edges = sorted((ax.yaxis if upright else ax.xaxis).get_view_interval())
+        for edge, arrow in zip(edges, "v^" if upright else "<>", strict=True):
+            if len(cut := places[at][(is_cut & (seen[at] == edge)).any(axis=1)]):
+                ax.plot(*(cut, np.full(len(cut), edge))[turn], arrow, color=colour, clip_on=False)
+    return marks
+
+
+def hollow_note(numbers: Array) -> str:
+    """What to say of the marks that `intervals` draws hollow."""
+    is_bare = np.isnan(numbers[..., 1]) & np.isfinite(numbers[..., 0])
+    has_some = ~np.isnan(numbers[..., 1]).all(axis=1, keepdims=True)
+    return "Hollow marks have no interval." * bool((is_bare & has_some).any())
 
 
 def thinned(x: Array, y: Array) -> Array:

@@ -15,9 +15,10 @@ from statreg.design.layout import Term
 from statreg.design.rows import Rows
 from statreg.design.variables import Variable
 from statreg.errors import InputError, listing
-from statreg.linalg import Array
+from statreg.linalg import Array, PerRow
 from statreg.plot.canvas import value_text
 from statreg.result import Fit
+from statreg.tuning.dependence import Units
 
 # Enough points for a curve to look smooth.
 _STEPS = 200
@@ -43,11 +44,32 @@ class Conditioning:
     def __init__(
         self, fit: Fit, x: Any, by: Any, at: Any, data: Any, among: Sequence[str] | None = None
     ) -> None:
-        self.fit, self.rows = fit, _shown_rows(fit, data)
-        self._covariates = covariates_of(fit, self.rows)
+        self.fit, (self.rows, self._covariates) = fit, shown_covariates(fit, data)
         self._among = list(self._covariates if among is None else among)
-        self._at = {self._named("at", name).name: value for name, value in as_settings(at).items()}
+        # How many of the fit's rows each shown one stands for.
+        self.copies: PerRow = 1.0
+        if data is None and self.rows is not None:
+            self.copies = getattr(fit.estimate.rows, "copies", 1.0)
+        grouped = {t.label: t.columns for t in fit.design.grouped if among is None}
+        grouped = {name: each for name, each in grouped.items() if name not in self._covariates}
+        at = dict(as_settings(at))
+        # The columns whose groups each get a thin line, and those groups if not all do.
+        self.lined: tuple[str, ...] | None = None
+        self.chosen_groups: list[Any] | None = None
+        for name in [name for name in at if grouped.get(name) == (name,)][:1]:
+            given, self.lined = at.pop(name), (name,)
+            self.chosen_groups = list(given) if pd.api.types.is_list_like(given) else [given]
+        self._at = {self._named("at", name).name: value for name, value in at.items()}
         self.x = self._obvious_x(by) if x is None else self._named("x", x)
+        many = {} if among is not None else {c.name: (c.name,) for c in self._large_factors(by)}
+        if isinstance(by, str) and by in grouped | many:
+            self.lined, by = (grouped | many)[by], None
+        elif by is not False:
+            self.lined = self.lined or _finest(self.rows, [*(grouped | many).values()])
+        if self.chosen_groups and self.rows is None:
+            raise InputError("a group's line needs its rows. Pass some as data=.")
+        # The factors over whose levels a curve is the mean. Random effects have the mean 0.
+        self.averaged = [*many, *(t.label for t in fit.design.absorbed_terms if among is None)]
         self.by: Covariate | None = None
         if by is not False:
             self.by = self._obvious_by() if by is None else self._named("by", by)
@@ -56,8 +78,32 @@ class Conditioning:
         held = [c for c in self._covariates.values() if c not in (self.x, self.by)]
         if name := next((c.name for c in held if np.ndim(self._at.get(c.name, 0))), None):
             raise InputError(f"at= has several values of {name!r}. Give one, or by={name!r}.")
-        self._held = reference_values(held, self._at)
+        self.held = reference_values(held, self._at)
         self.curves, self.membership = self._curves()
+
+    @property
+    def others(self) -> list[Covariate]:
+        return [covariate for covariate in self._covariates.values() if covariate is not self.x]
+
+    @property
+    def weights(self) -> PerRow:
+        return self.copies * (1.0 if self.rows is None else self.rows.w)
+
+    def given(self, covariate: Covariate) -> list[Any]:
+        """Its values in `at`, if any."""
+        return covariate.checked(self._at[covariate.name]) if covariate.name in self._at else []
+
+    def is_only_an_offset(self, name: str) -> bool:
+        return min(self._covariates[name].readers) >= len(self.fit.design.variables)
+
+    def _large_factors(self, by: Any) -> list[Covariate]:
+        """Those with too many levels for a legend. To hold one would draw one group for all."""
+        return [
+            c
+            for c in self._free()
+            if c is not self.x and c.name not in self._at
+            if len(c.levels or ()) > (_MOST_GROUPS if c.name == by else _MOST_GROUPS_UNASKED)
+        ]
 
     def _named(self, option: str, name: Any) -> Covariate:
         if str(name) not in self._among:
@@ -68,8 +114,7 @@ class Conditioning:
     def _free(self) -> list[Covariate]:
         """The predictors that are not held at one value by `at`."""
         free = [self._covariates[name] for name in self._among if np.ndim(self._at.get(name, []))]
-        first_offset = len(self.fit.design.variables)
-        return [c for c in free if not c.is_text and min(c.readers) < first_offset]
+        return [c for c in free if not c.is_text and not self.is_only_an_offset(c.name)]
 
     def _obvious_x(self, by: Any) -> Covariate:
         free = [c for c in self._free() if c.name != by]
@@ -115,16 +160,28 @@ class Conditioning:
     def _curve(self, label: str, group: dict[str, Any], own: Array | None) -> GroupGrid:
         x = self.x
         values = pd.Series(x.checked(self._at[x.name])) if x.name in self._at else _sweep(x, own)
-        frame = crossed({x.name: values}, self._held | group)
+        frame = crossed({x.name: values}, self.held | group)
         places = x.place(frame[x.name])
         order = np.argsort(places, kind="stable")
         return GroupGrid(label, frame.iloc[order], places[order])
 
-    def held_note(self) -> str:
-        held = [f"{k} = {value_text(v)}" for k, v in self._held.items() if k in self._among]
+    def held_note(self, unsaid: Sequence[str] = ()) -> str:
+        said = {*self._among} - {*unsaid, *self.averaged}
+        held = [f"{k} = {value_text(v)}" for k, v in self.held.items() if k in said]
+        averaged = f"Averaged over {' and '.join(self.averaged)}. " * bool(self.averaged)
         more = len(held) - _MOST_HELD_NAMED
         rest = f", and {more:,} more at typical values" if more > 0 else ""
-        return f"Held at {', '.join(held[:_MOST_HELD_NAMED])}{rest}." if held else ""
+        held_at = f"Held at {', '.join(held[:_MOST_HELD_NAMED])}{rest}." * bool(held)
+        return (averaged + held_at).strip()
+
+
+def _finest(rows: Rows | None, groupings: list[tuple[str, ...]]) -> tuple[str, ...] | None:
+    """The grouping that lies within all the others. Crossed ones leave no group a smooth line."""
+    if rows is None or not groupings:
+        return None
+    units = [Units.of(rows, columns) for columns in groupings]
+    finest = int(np.argmax([each.count for each in units]))
+    return groupings[finest] if all(each.nest(units[finest].codes) for each in units) else None
 
 
 def columns_read(fit: Fit, term: Term) -> list[str]:
@@ -148,12 +205,17 @@ def _sweep(x: Covariate, among: Array | None) -> pd.Series:
     return pd.Series(np.union1d(np.linspace(low, high, _STEPS), seen.to_numpy(float)))
 
 
+def shown_covariates(fit: Fit, data: Any) -> tuple[Rows | None, dict[str, Covariate]]:
+    rows = _shown_rows(fit, data)
+    return rows, covariates_of(fit, rows)
+
+
 def _shown_rows(fit: Fit, data: Any) -> Rows | None:
     """The rows to draw: the complete ones of `data`, or else the fit's own, if it has them."""
     if data is None:
         estimate = fit.estimate
-        return estimate.local_rows if estimate.has_rows and estimate.rows.in_memory else None
-    frame, name = as_table(data), fit.spec.weights
+        return estimate.rows.distinct if estimate.has_rows and estimate.rows.in_memory else None
+    frame, name = as_table(data), fit.spec.sampling or fit.spec.weights
     if not isinstance(frame, Frame):
         raise InputError("data= must be in memory. Pass a sample: frame.sample(...).compute().")
     weights = Variable.of_column(name) if name and name in frame.names else None

@@ -1,4 +1,4 @@
-"""Coefficients: with their intervals, and along a regularisation path."""
+"""Coefficients, or other estimates, with their intervals."""
 
 from __future__ import annotations
 
@@ -7,49 +7,51 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from statreg.arguments import check_fit
-from statreg.errors import InputError, check_choice, check_count, counted, listing
+from statreg.errors import InputError, check_count, counted
 from statreg.linalg import Array
 from statreg.notation import typeset
 from statreg.plot import canvas
-from statreg.result import Fit
 from statreg.summary import alignment
-from statreg.summary.alignment import Line
-from statreg.tuning.path import Path
+from statreg.summary.alignment import Estimates, Line
+from statreg.summary.coefficients import is_summed_up
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# More grey paths than this only make a blot, and a slow one.
-_MOST_PATHS = 300
-_SCORES = {"evidence": "Log evidence", "loo": "Leave-one-out error"}
+# More rows than this make a figure too tall to read.
+_MOST_ROWS = 120
+# Of a penalised basis, such as `words`, whose columns have no order worth keeping.
+_MOST_RANKED = 30
 
 
 def coefficients(
-    fits: Fit | Sequence[Fit] | Mapping[str, Fit],
+    fits: Any,
     *,
     names: Sequence[str] | None = None,
     labels: Mapping[str, str] | None = None,
-    keep: str | Sequence[str] | None = None,
-    drop: str | Sequence[str] | None = None,
+    keep: Any = None,
+    drop: Any = None,
+    exponentiate: bool = False,
     alpha: float = 0.05,
-    most: int = 30,
+    most: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw the coefficients of one or more fits, in the data's units, with their intervals.
+    """Draw the coefficients of one or more fits, in the formula's order, with their intervals.
 
     The intercept, penalised bases and factors of over 20 columns are left out, unless `keep`
-    names them or there is nothing else. So are aliased columns, and those that are zero.
+    names them or there is nothing else. So are aliased columns, and those that a lasso removed.
 
     Parameters
     ----------
     fits, names, labels, keep, drop
-        As for `sr.table`.
+        As for `sr.table`, so results of `sr.effects` and `sr.contrasts` can be drawn too.
+    exponentiate
+        Draw odds ratios or rate ratios, on a log axis.
     alpha
         One minus the intervals' coverage. A fit with an L1 prior has none.
     most
-        Of more coefficients than this, only the strongest are drawn: by |estimate| / SE, or by
-        |estimate| where there is no SE.
+        Draw only the first so many; by default 120. Of a penalised basis such as `words`, draw
+        the largest so many; by default 30.
 
     Examples
     --------
@@ -59,32 +61,46 @@ def coefficients(
     ['airflow', 'watertemp', 'acidconc']
     """
     models, titles = alignment.named_fits(fits, names)
-    lines, notes = _lines(models, alignment.as_labels(labels), keep, drop)
-    # By fit, then coefficient: estimate, SE, lower and upper.
-    numbers = np.array([_numbers(fit, model, lines, alpha) for model, fit in enumerate(models)])
-    shown, omissions = _strongest(numbers, check_count("most", most))
+    lines, notes = chosen_lines(models, alignment.as_labels(labels), keep, drop)
+    found = alignment.estimates(models, alpha, exponentiate)
+    if len({bool(each.ratio) for each in found}) > 1:
+        raise InputError("ratios and differences cannot share an axis. Draw them apart.")
+    null, numbers = float(bool(found[0].ratio)), numbers_of(found, lines)
+    shown, omissions = _shown(models, lines, numbers, null, most)
     ax = canvas.axes(ax, 1.4 + len(shown) * (0.16 + 0.08 * len(models)))
-    ax.axvline(0, color=canvas.GREY, linewidth=0.8)
-    colours, entries = canvas.colours(len(models)), []
-    for model, dodge in enumerate(canvas.dodges(len(models))):
-        estimate, _, lower, upper = numbers[model, shown].T
-        heights = np.arange(len(shown)) + dodge
-        (marks,) = ax.plot(estimate, heights, "o", color=colours[model], markersize=5)
-        ax.hlines(heights, lower, upper, color=colours[model])
-        entries.append((marks, titles[model]))
+    ax.axvline(null, color=canvas.GREY, linewidth=0.8)
+    if null:
+        canvas.ratio_axis(ax.xaxis)
+    heights = np.arange(len(shown)) + canvas.dodges(len(models))[:, None]
+    marks = canvas.intervals(ax, heights, numbers[:, shown], upright=False)
     ax.set_yticks(range(len(shown)), [canvas.literal(typeset(lines[at].label), 44) for at in shown])
     ax.set_ylim(len(shown) - 0.5, -0.5)
-    canvas.legend(ax, entries if len(models) > 1 else [], outside=True)
-    with_errors = [fit for fit in models if fit.uncertainty.matrix is not None]
-    kinds = sorted({"confidence" if fit.has_tests else "credible" for fit in with_errors})
-    interval = f", with {100 * (1 - alpha):g}% {' or '.join(kinds)} interval" if kinds else ""
-    ax.set_xlabel(canvas.literal(f"Estimate{interval}"))
-    no_errors = "An L1 prior gives no intervals." if any(f.estimate.has_l1 for f in models) else ""
-    canvas.caption(ax, [*omissions, *notes, no_errors])
+    canvas.legend(ax, [*zip(marks, titles, strict=True)] if len(models) > 1 else [], outside=True)
+    ax.set_xlabel(canvas.literal(estimate_title(models, found)))
+    if any(not alignment.is_result(model) and model.estimate.has_l1 for model in models):
+        notes.append("An L1 prior gives no intervals.")
+    if len(models) == 1 and alignment.is_result(models[0]):
+        notes += models[0].attrs.get("notes", ())
+    canvas.caption(ax, [*omissions, *notes, canvas.hollow_note(numbers[:, shown])])
     return ax
 
 
-def _lines(fits: list[Fit], labels: Any, keep: Any, drop: Any) -> tuple[list[Line], list[str]]:
+def estimate_title(models: Sequence[Any], found: Sequence[Estimates]) -> str:
+    """Such as "Odds ratio, with 95% confidence interval"."""
+    ratios = {each.ratio for each in found}
+    name = (ratios.pop() if len(ratios) == 1 else "ratio").capitalize() or "Estimate"
+    kinds = {
+        "confidence" if alignment.is_result(model) or model.has_tests else "credible"
+        for model, each in zip(models, found, strict=True)
+        if each.table["lower"].notna().any()
+    }
+    coverages = " or ".join(dict.fromkeys(f"{100 * (1 - each.alpha):g}%" for each in found))
+    return f"{name}, with {coverages} {' or '.join(sorted(kinds))} interval" if kinds else name
+
+
+def chosen_lines(
+    fits: list[Any], labels: Any, keep: Any, drop: Any
+) -> tuple[list[Line], list[str]]:
     lines, hidden = alignment.chosen(alignment.line_up(fits, labels), keep, drop), []
     if keep is None:
         lines = [line for line in lines if line.name != "Intercept"] or lines
@@ -95,115 +111,43 @@ def _lines(fits: list[Fit], labels: Any, keep: Any, drop: Any) -> tuple[list[Lin
     return columns, [f"Not drawn: {', '.join(hidden)}."] if hidden else []
 
 
-def _numbers(fit: Fit, model: int, lines: list[Line], alpha: float) -> Array:
-    values = fit.tidy(alpha)[["estimate", "se", "lower", "upper"]].to_numpy()
-    return np.vstack([values, np.full(4, np.nan)])[[line.places.get(model, -1) for line in lines]]
+def numbers_of(found: Sequence[Estimates], lines: list[Line]) -> Array:
+    """By fit and then by line: the estimate, and its interval's ends. NaN if the fit lacks it."""
+    tables = (each.table[["estimate", "lower", "upper"]].to_numpy(float) for each in found)
+    padded = (np.vstack([table, np.full(3, np.nan)]) for table in tables)
+    return np.array([t[[line.places.get(k, -1) for line in lines]] for k, t in enumerate(padded)])
 
 
-def _strongest(numbers: Array, most: int) -> tuple[Array, list[str]]:
-    """The places of the coefficients to draw, and notes on the rest."""
-    estimates, errors = numbers[..., 0], numbers[..., 1]
-    present = ~np.isnan(estimates)
-    if not present.any():
+def _shown(
+    models: list[Any], lines: list[Line], numbers: Array, null: float, most: int | None
+) -> tuple[Array, list[str]]:
+    """The places of the lines to draw, and notes on the rest."""
+    if most is not None:
+        most = check_count("most", most)
+    estimates = numbers[..., 0]
+    if (aliased := np.isnan(estimates).all(axis=0)).all():
         raise InputError("no estimated coefficient is left to draw. Change keep= or drop=.")
-    aliased, zero = ~present.any(axis=0), ~np.nan_to_num(estimates).any(axis=0)
-    zero &= ~aliased & np.isnan(errors).all(axis=0) & ~zero.all()
-    shown = np.flatnonzero(~aliased & ~zero)
+    is_null = (np.isnan(estimates) | (estimates == null)).all(axis=0)
+    removed = is_null & ~aliased & np.isnan(numbers[..., 1]).all(axis=0) & ~is_null.all()
     notes = [
         f"{counted(int(mask.sum()), 'coefficient')} {state}."
-        for mask, state in ((zero, "exactly zero"), (aliased, "aliased"))
+        for mask, state in ((removed, "exactly zero"), (aliased, "aliased or undetermined"))
         if mask.any()
     ]
-    if len(shown) <= most:
-        return shown, notes
-    by_errors = (errors[present] > 0).all()
-    strength = np.nanmax(np.abs(estimates / errors if by_errors else estimates)[:, shown], axis=0)
-    top = shown[np.argsort(-strength, kind="stable")[:most]]
-    measure = "|estimate| / SE" if by_errors else "|estimate|"
-    notes.insert(0, f"The {most} of {len(shown):,} with the largest {measure}.")
-    return top[np.argsort(-np.nanmean(estimates[:, top], axis=0))], notes
-
-
-def path(
-    fit: Fit,
-    term: str | None = None,
-    *,
-    panel: str = "coefficients",
-    named: int = 8,
-    ax: Axes | None = None,
-) -> Axes:
-    """Draw the coefficients, or their score, at each strength λ that was tried.
-
-    Coefficients are on the scale that the penalty sees: per standard deviation of a column that
-    it standardises. A dotted line marks the chosen λ.
-
-    Parameters
-    ----------
-    term
-        Which prior's path, as in the `term` column of `fit.path`; by default the first.
-    panel
-        `"coefficients"`, or `"score"` for the held-out error or log evidence.
-    named
-        How many of the coefficients that are largest at the chosen λ get a colour and a name.
-
-    Examples
-    --------
-    >>> import statreg as sr
-    >>> model = sr.fit("stackloss ~ .", sr.datasets.load("stackloss"), prior="lasso")
-    >>> sr.plot.path(model).get_xscale()
-    'log'
-    """
-    check_fit(fit)
-    check_choice("panel", panel, ["coefficients", "score"])
-    named = check_count("named", named, 0)
-    if not fit.paths:
-        raise InputError(
-            "this fit learnt no strength, so it has no path. "
-            "Use a prior with lam left out, such as prior='lasso'."
-        )
-    term = next(iter(fit.paths)) if term is None else term
-    check_choice("term", term, fit.paths)
-    tried, ax = fit.paths[term], canvas.axes(ax)
-    entries: list[tuple[Any, str]]
-    if panel == "score":
-        title, entries, note = _score(ax, tried), [], ""
-    else:
-        title, entries, note = _coefficient_paths(ax, fit, term, named)
-    mark = ax.axvline(tried.lam, color=canvas.GREY, linestyle=":")
-    ax.set_xscale("log")
-    chosen = f"chosen λ = {canvas.value_text(tried.lam)}"
-    canvas.legend(ax, [*entries, (mark, chosen)], outside=bool(entries))
-    canvas.name_axes(ax, "Strength λ" if term == "all terms" else f"Strength λ on {term}", title)
-    others = [name for name in fit.paths if name != term]
-    canvas.caption(ax, [note, f"Other paths: {listing(others)}." if others else ""])
-    return ax
-
-
-def _score(ax: Any, tried: Path) -> str:
-    colour = canvas.colours(1)[0]
-    ax.plot(tried.lams, tried.scores, color=colour)
-    title = _SCORES.get(tried.by, "Cross-validated error")
-    if np.isnan(tried.errors).all():
-        return title
-    ends = tried.scores - tried.errors, tried.scores + tried.errors
-    ax.fill_between(tried.lams, *ends, color=colour, alpha=0.2, linewidth=0)
-    return f"{title} ± 1 SE"
-
-
-def _coefficient_paths(ax: Any, fit: Fit, term: str, named: int) -> tuple[str, Any, str]:
-    tried, group = fit.paths[term], next(group for group in fit.groups if group.name == term)
-    scales = group.column_scales(fit.design)
-    peaks = np.abs(tried.coefs).max(axis=0) * scales
-    order = np.lexsort((-peaks, -np.abs(tried.coefs[tried.chosen]) * scales))
-    order = order[peaks[order] > 0]
-    drawn = order[: max(_MOST_PATHS, named)]
-    heights = tried.coefs[:, drawn] * scales[drawn]
-    if len(drawn) > named:
-        ax.plot(tried.lams, heights[:, named:], color=canvas.GREY, linewidth=0.6, alpha=0.4)
-    entries = [
-        (ax.plot(tried.lams, heights[:, place], color=colour)[0], fit.design.names[drawn[place]])
-        for place, colour in enumerate(canvas.colours(min(named, len(drawn))))
-    ]
-    ax.axhline(0, color=canvas.GREY, linewidth=0.6)
-    note = f"The {len(drawn)} largest of {len(order):,} paths." if len(drawn) < len(order) else ""
-    return "Standardised coefficient" if group.scaled else "Coefficient", entries, note
+    in_basis = np.zeros(len(lines), bool)
+    for k, model in enumerate(models):
+        if not alignment.is_result(model):
+            terms = [at for at, term in enumerate(model.design.terms) if is_summed_up(model, term)]
+            mask = np.append(model.design.columns_of(terms), False)
+            in_basis |= mask[[line.places.get(k, -1) for line in lines]]
+    left = ~aliased & ~removed
+    plain, ranked = np.flatnonzero(left & ~in_basis), np.flatnonzero(left & in_basis)
+    if len(plain) > (limit := most or _MOST_ROWS):
+        notes.insert(0, f"The first {limit} of {len(plain):,}.")
+        plain = plain[:limit]
+    if len(ranked) > (limit := most or _MOST_RANKED):
+        notes.insert(0, f"The largest {limit} of {len(ranked):,} in a penalised basis.")
+        values = np.log(estimates) if null else estimates
+        top = ranked[np.argsort(-np.nanmax(np.abs(values[:, ranked]), axis=0), kind="stable")]
+        ranked = top[:limit][np.argsort(-np.nanmean(values[:, top[:limit]], axis=0))]
+    return np.concatenate([plain, ranked]), notes

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from statreg.analysis.diagnostics.influence import influence
 from statreg.arguments import check_fit, rows_in_memory
 from statreg.errors import InputError, check_choice, check_count, counted
-from statreg.linalg import Array
+from statreg.linalg import EPSILON, Array
 from statreg.plot import canvas
 from statreg.result import Fit
 
@@ -33,6 +34,9 @@ class Cloud(NamedTuple):
 
 def residuals(fit: Fit, panel: str | None = None, *, named: int = 3, ax: Any = None) -> Any:
     """Draw the four plots of R's `plot(fit)` and return the Figure; or one, and its Axes.
+
+    Under a link, the residuals are quantile residuals, which are normal if the model holds. For
+    counts and 0/1 responses they are randomised, with a fixed seed.
 
     Parameters
     ----------
@@ -62,7 +66,7 @@ def residuals(fit: Fit, panel: str | None = None, *, named: int = 3, ax: Any = N
         ax = canvas.axes(ax)
         canvas.caption(ax, _draw(ax, panel, fit, measures, named))
         return ax
-    panels = canvas.panels(8.5, 6.8, 2) if ax is None else [*map(canvas.axes, np.ravel(ax))]
+    panels = canvas.panels(8.5, 6.8, 2, 2) if ax is None else [*map(canvas.axes, np.ravel(ax))]
     for name, each in zip(_PANELS, panels, strict=True):
         canvas.caption(each, _draw(each, name, fit, measures, named))
     return panels[0].figure
@@ -73,13 +77,35 @@ def _measures(fit: Fit) -> pd.DataFrame:
     if not fit.df_resid:
         raise InputError("the fit passes through every row, so it has no residuals to draw.")
     no_leverage = estimate.inverse is None
-    measures = pd.DataFrame(index=rows.index) if no_leverage else fit.influence()
+    measures = pd.DataFrame(index=rows.index) if no_leverage else influence(fit)
     measures["fitted"] = rows.each(estimate.eta)
     measures["residual"] = rows.each(estimate.pearson_residuals)
     if no_leverage:
         measures["standardized"] = measures["residual"].to_numpy() / fit.scale**0.5
         measures["leverage"] = measures["cooks_distance"] = np.nan
+    if (found := _quantile_residuals(fit, measures["fitted"].to_numpy())) is not None:
+        measures["quantile"], measures["surprise"] = found
+    # Of the copies that frequency weights make of a row, only the first may be labelled.
+    measures["is_first"] = np.isin(np.arange(rows.n), np.arange(rows.n)[rows.first_copies])
     return measures
+
+
+def _quantile_residuals(fit: Fit, eta: Array) -> Array | None:
+    """Φ⁻¹(u), for u drawn between P(Y < y) and P(Y ≤ y) (Dunn and Smyth 1996).
+
+    If the model holds they are standard normal, where other residuals of counts fall in stripes.
+    A second row has them at the middle u, since a row must not be labelled for its luck.
+    """
+    rows, family = fit.estimate.local_rows, fit.family
+    if family.is_location or not fit.estimate.has_likelihood:
+        return None
+    if (excess := fit.uncertainty.dispersion) is not None:
+        family = family.with_dispersion(excess)
+    if (shares := family.cumulative(rows.y, eta, rows.w)) is None:
+        return None
+    below, up_to = shares
+    steps = np.array([np.random.default_rng(0).random(rows.n), np.full(rows.n, 0.5)])
+    return special.ndtri(np.clip(below + steps * (up_to - below), EPSILON, 1 - EPSILON))
 
 
 def _draw(ax: Any, panel: str, fit: Fit, measures: pd.DataFrame, named: int) -> list[str]:
@@ -93,36 +119,44 @@ def _draw(ax: Any, panel: str, fit: Fit, measures: pd.DataFrame, named: int) -> 
     colour = canvas.colours(1)[0]
     if panel in ("fitted", "leverage"):
         ax.axhline(0, color=canvas.GREY, linewidth=0.6)
-    if panel == "qq":
+    if panel == "qq" and "quantile" in measures:
+        ax.axline((0, 0), slope=1, color=colour, linewidth=1.2)
+    elif panel == "qq":
         quartile, (low, high) = special.ndtri(0.75), np.quantile(y[usable], [0.25, 0.75])
         ax.axline((-quartile, low), (quartile, high), color=colour, linewidth=1.2)
     elif panel == "leverage":
         _cook_contours(ax, fit, colour)
     else:
         ax.plot(*_trend(x[usable], y[usable], fit.family.is_robust), color=colour, linewidth=1.8)
-    ranked = np.flatnonzero(usable & np.isfinite(interest))
+    ranked = np.flatnonzero(usable & np.isfinite(interest) & measures["is_first"].to_numpy())
     _label(ax, cloud, ranked[np.argsort(-interest[ranked])[:named]], measures.index)
     lost = f"{counted(int((~usable).sum()), 'row')} with no standardised residual."
-    return [canvas.thinning_note(len(drawn), int(usable.sum())), "" if usable.all() else lost]
+    notes = [canvas.thinning_note(len(drawn), int(usable.sum())), "" if usable.all() else lost]
+    if panel == "qq" and "quantile" in measures and (excess := fit.uncertainty.dispersion):
+        notes.append(f"Allowing for a variance {excess:.3g} times the family's.")
+    return notes
 
 
 def _cloud(panel: str, fit: Fit, measures: pd.DataFrame) -> Cloud:
     names = ["fitted", "residual", "standardized", "leverage", "cooks_distance"]
     fitted, residual, y, leverage, cooks = measures[names].to_numpy().T
+    if panel == "leverage":
+        return Cloud(leverage, y, cooks, ("Influence", "Leverage", _STANDARDISED))
     additive = fit.family.is_location
     along = f"Fitted {fit.design.response.name}" + ("" if additive else " (link scale)")
-    if panel == "fitted":
+    kind, interest = _STANDARDISED, np.abs(y)
+    if "quantile" in measures:
+        kind, y = "Quantile residual", measures["quantile"].to_numpy()
+        interest = np.abs(measures["surprise"].to_numpy())
+    elif panel == "fitted":
         kind = "Weighted residual" if fit.spec.weights else "Residual"
-        titles = ("Residuals", along, kind if additive else "Pearson residual")
-        return Cloud(fitted, residual, np.abs(residual), titles)
+        kind, y, interest = kind if additive else "Pearson residual", residual, np.abs(residual)
+    if panel == "fitted":
+        return Cloud(fitted, y, interest, ("Residuals", along, kind))
     if panel == "qq":
-        titles = ("Normal Q–Q", "Normal quantile", _STANDARDISED)
-        return Cloud(_normal_scores(y), y, np.abs(y), titles)
-    if panel == "scale":
-        root = np.sqrt(np.abs(y))
-        titles = ("Scale and location", along, f"√|{_STANDARDISED.lower()}|")
-        return Cloud(fitted, root, root, titles)
-    return Cloud(leverage, y, cooks, ("Influence", "Leverage", _STANDARDISED))
+        return Cloud(_normal_scores(y), y, interest, ("Normal Q–Q", "Normal quantile", kind))
+    titles = "Scale and location", along, f"√|{kind.lower()}|"
+    return Cloud(fitted, np.sqrt(np.abs(y)), interest, titles)
 
 
 def _normal_scores(y: Array) -> Array:

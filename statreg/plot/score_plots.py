@@ -63,7 +63,7 @@ def selection(result: Selection, x: str | None = None, *, ax: Axes | None = None
     (ring,) = ax.plot(places[best], height, "o", markersize=13, fillstyle="none", color=canvas.GREY)
     canvas.legend(ax, [*entries, (ring, "chosen")])
     _error_axis(ax, errors)
-    canvas.name_axes(ax, x, f"Mean {result.loss} loss")
+    canvas.name_axes(ax, x, "1 − AUC" if result.loss == "auc" else f"Mean {result.loss} loss")
     failed = int(table["score"].isna().sum())
     unscored = f"No score for {failed} of the {len(table)} candidates." if failed else ""
     canvas.caption(ax, [f"Chosen by {result.method}.", unscored])
@@ -82,7 +82,7 @@ def _candidate_axis(ax: Any, values: pd.Series) -> tuple[Array, bool]:
     if values.min() > 0 and values.max() > _WIDEST_LINEAR_SPAN * values.min():
         ax.set_xscale("log")
     elif values.dtype.kind != "f":
-        ax.xaxis.set_major_locator(canvas.matplotlib("ticker").MaxNLocator(integer=True))
+        ax.xaxis.set_major_locator(canvas.whole_numbers())
     return values.to_numpy(float), True
 
 

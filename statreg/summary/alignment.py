@@ -166,9 +166,11 @@ def _enter_result(
         contrast = where.pop("contrast") if is_effects else "slope"
         suffix = "" if contrast == "slope" else f": {contrast}"
         name, label = ", ".join(keys), ", ".join(labels.get(part, part) for part in keys)
-        term = _enter(terms, name, [(name, label)], labels)
+        whole = name, label
         name += suffix + "".join(f", {k} = {v}" for k, v in where.items())
         label += suffix + "".join(f", {labels.get(k, k)} = {v}" for k, v in where.items())
+        title, text = whole if is_effects else (name, label)
+        term = _enter(terms, title, [(title, text)], labels)
         # Results that were stacked may name two rows alike.
         seen[name] += 1
         unique = name if seen[name] == 1 else f"{name} [{seen[name]}]"

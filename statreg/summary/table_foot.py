@@ -37,6 +37,8 @@ _PSEUDO = {
     "rsquared_adj": "Adjusted pseudo-R²",
     "rsquared_within": "Within pseudo-R²",
 }
+# The rows of noise and prior say all that these kinds of estimate would.
+_PLAIN_KINDS = ("MLE", "MAP", "Firth", "robust")
 _USUAL = ("nobs", "rsquared", "rsquared_adj", "rsquared_within", "aic")
 # Longer descriptions go in a note, so that words do not set the columns' widths.
 WIDEST_WORDS = 12
@@ -52,8 +54,10 @@ def parts(
     names = _USUAL if statistics is None else alignment.as_names(statistics)
     figures = [_statistic(fits, name, digits) for name in names]
     figures = [row for row in figures if statistics is not None or any(row[1:])]
-    contents = _matched(fits, lambda fit: _groups(fit, labels, digits)) + _own(models, own, digits)
-    return [contents, figures + _methods(fits)]
+    contents = _matched(fits, lambda fit: _groups(fit, labels))
+    contents += _matched(fits, lambda fit: _deviations(fit, labels, digits))
+    contents += _own(models, own, digits)
+    return [contents, figures + _matched(fits, lambda f: _instruments(f, labels)) + _methods(fits)]
 
 
 def _matched(
@@ -65,10 +69,26 @@ def _matched(
     return [[title, *(each.get(title, "") for each in found)] for title in titles]
 
 
-def _groups(fit: FittedModel, labels: Mapping[str, str], digits: int) -> Iterator[tuple[str, str]]:
+def _groups(fit: FittedModel, labels: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     for term in fit.design.grouped:
         kind = "random" if term.is_random else "absorbed"
         yield f"{labels.get(term.label, term.label)} ({kind})", counted(len(term.levels), "level")
+
+
+def _deviations(fit: Any, labels: Mapping[str, str], digits: int) -> Iterator[tuple[str, str]]:
+    if fit.design.random:
+        for group, name, sd in fit.variance_components()[["group", "term", "sd"]].to_numpy():
+            parts = [
+                labels.get(part, part) for part in (group, name) if part not in ("", "Intercept")
+            ]
+            yield f"SD: {', '.join(parts)}", format_number(sd, digits)
+
+
+def _instruments(fit: FittedModel, labels: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    for test in fit.instrument_tests:
+        if test.kind == "weak instruments":
+            title = f"First-stage F: {labels.get(test.column, test.column)}"
+            yield title, "" if np.isnan(test.statistic) else f"{test.statistic:,.1f}"
 
 
 def _own(models: list[Any], rows: Any, digits: int) -> list[Row]:
@@ -128,7 +148,11 @@ def _noise(fit: FittedModel) -> str:
 
 def _prior(fit: FittedModel) -> str:
     names = {group.prior.name for group in fit.groups if group.prior.lam}
-    return " + ".join(sorted(names)) or "flat"
+    return " + ".join(sorted(names)) or ("Jeffreys" if fit.estimate.penalty.jeffreys else "flat")
+
+
+def _method(fit: FittedModel) -> str:
+    return "OLS" if fit.kind == "MLE" and fit.family.is_quadratic else fit.kind
 
 
 def _errors(fit: FittedModel) -> str:
@@ -142,6 +166,7 @@ def _methods(fits: list[FittedModel | None]) -> list[Row]:
     methods = (
         ("Noise", _noise, not all(fit.family.is_quadratic for fit in present)),
         ("Prior", _prior, any(_prior(fit) != "flat" for fit in present)),
+        ("Method", _method, any(fit.kind not in _PLAIN_KINDS for fit in present)),
         ("Std. errors", _errors, bool(present)),
     )
     return [

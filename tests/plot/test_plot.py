@@ -115,7 +115,7 @@ def test_a_factor_on_the_x_axis_shows_group_means(data):
 )
 def test_every_family_and_prior_is_drawn(data, formula, options, bands):
     fit = sr.fit(formula, data, **options)
-    ax = sr.plot.fit(fit)
+    ax = sr.plot.fit(fit, rates=False)
     assert legend(ax) == [f"95% {name}" for name in bands]
     assert_close(points(ax)[1], fit.fittedvalues + fit.resid, atol=1e-12)
     assert np.isfinite(curves(sr.plot.partial(fit))).all()
@@ -226,7 +226,7 @@ def test_the_ridge_path_is_the_closed_form(data):
     lams, heights = ax.lines[0].get_xydata().T
     exact = [np.linalg.solve(Z.T @ Z + lam * np.eye(2), Z.T @ data.y)[0] for lam in lams]
     assert_close(heights, exact, rtol=1e-6)
-    assert legend(ax) == ["x", "z", f"chosen λ = {fit.prior.lam:.4g}"]
+    assert legend(ax)[:3] == ["x", "z", f"chosen λ = {fit.prior.lam:.4g}"]
     assert_close(sr.plot.path(fit, panel="score").lines[0].get_ydata(), fit.path["score"])
 
 
@@ -342,7 +342,7 @@ def test_a_loaded_fit_draws_its_times_as_times(data, tmp_path, zone):
 @pytest.mark.filterwarnings("ignore:.*single cluster")
 def test_a_partial_effect_that_rests_on_a_single_cluster_has_no_band(data):
     data = data.assign(dose=data.x * (data.w == 1))
-    model = sr.fit("y ~ z + dose", data, cov=sr.Cluster("w"))
+    model = sr.fit("y ~ z + dose", data, cov=sr.Cluster("w", kind="CR1"))
     assert np.isnan(model.bse["dose"])
     assert not sr.plot.partial(model, "dose").collections[-1].get_paths()
     ax = sr.plot.partial(model, "z")
