@@ -9,6 +9,7 @@ It is minimised over Σ, β and the logarithms of the family's learnt parameters
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,7 +17,6 @@ import numpy as np
 from scipy import linalg
 
 from statreg.families import Family
-from statreg.families.base import DIFFERENCE_STEP
 from statreg.linalg import EPSILON, Array, PerRow, triangular
 from statreg.linalg.matrix import Matrix
 from statreg.linalg.multilevel import GroupedGram, Multilevel
@@ -39,7 +39,9 @@ class LaplaceModel:
     """The parameters besides Σ are the pooled fit's γ, and then the logarithms of the `noise`."""
 
     def __init__(self, pooled: Pooled, family: Family) -> None:
-        self.pooled, self.structure, self.family = pooled, pooled.structure, family
+        self.pooled, self.structure = pooled, pooled.structure
+        # It starts at this `family`'s values, without whatever else was learnt with them.
+        self.family = pooled.asked.with_values(**{n: getattr(family, n) for n in family.learnt})
         self.noise = [name for name in family.learnt if 0 < getattr(family, name) < np.inf]
         self.width = pooled.root.shape[1]
 
@@ -156,29 +158,27 @@ class LaplacePoint(Point):
 
     # Derivatives
 
+    def _by_eta(self, function: Callable[[Array, Array, PerRow], PerRow]) -> PerRow:
+        """The derivative in η of one of the family's functions of the rows."""
+        step = self.family.difference_step(self.eta)
+        below, above = (function(self._y, self.eta + h, self._w) for h in (-step, step))
+        return (above - below) / (2 * step)
+
     @cached_property
     def observed(self) -> tuple[PerRow, Multilevel]:
         """The rows' own curvatures, and H with those: they say how the mode moves."""
         if getattr(self.family, "is_canonical", False):
             return self.weights, self.factor
-        below, above = (
-            self.family.derivatives(self._y, self.eta + step, self._w)[0]
-            for step in (-DIFFERENCE_STEP, DIFFERENCE_STEP)
-        )
-        curvature = (below - above) / (2 * DIFFERENCE_STEP)
+        curvature = -self._by_eta(lambda *rows: self.family.derivatives(*rows)[0])
         return curvature, self._factorised(curvature)
 
     @cached_property
     def _determinant(self) -> Determinant:
         """The mode's own movement matters only to the determinant, through W (Skaug 2002)."""
-        sparsity, family, y, w = self._sparsity, self.family, self._y, self._w
+        sparsity = self._sparsity
         # ∂ log det / ∂W is each row's zᵀH⁻¹z.
         spreads = sparsity.quadratic(self.factor.selected.flat)
-        below, above = (
-            family.information(y, self.eta + step, w)
-            for step in (-DIFFERENCE_STEP, DIFFERENCE_STEP)
-        )
-        by_eta = spreads * (above - below) / (2 * DIFFERENCE_STEP)
+        by_eta = spreads * self._by_eta(self.family.information)
         curvature, observed = self.observed
         adjoint, adjoint_scores = observed.solved(sparsity.inner(by_eta))
         by_score = sparsity.times(adjoint)

@@ -116,7 +116,7 @@ class Mixed(Marginal):
     def recoded(self, rows: Rows) -> tuple[Rows, Solution]:
         old, rows = self.pooled, rows.with_effects(None)
         with self._threads():
-            pooled = Pooled(rows, old.structure, old.solution.family, Penalty.none(rows.p))
+            pooled = Pooled(rows, old.structure, old.asked, Penalty.none(rows.p))
             found = optimum(pooled, self.by_reml, self)
             return rows.with_effects(found.effects()), found.solution()
 

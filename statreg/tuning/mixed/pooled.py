@@ -28,7 +28,7 @@ class Pooled:
     def __init__(
         self, rows: Source, structure: Structure, family: Family, penalty: Penalty
     ) -> None:
-        self.structure, self.block = structure, rows.whole()
+        self.structure, self.block, self.asked = structure, rows.whole(), family
         self.solution = solution = solve(rows, family, penalty)
         if solution.separation_direction is not None:
             raise InputError(

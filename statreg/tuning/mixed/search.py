@@ -23,6 +23,8 @@ _LONGEST_STEP, _ESCAPE = 2.0, 0.5
 _FLAT = 1e-7
 # A step that gains less deviance than this is short enough to teach the curvature.
 _NEAR = 2.0
+# A step that finds a curvature further off than this factor is not trusted to correct it.
+_MOST_CORRECTION = 20.0
 # A step that gains this share of what the slope alone promises is too short. Newton's gains half.
 _TOO_SHORT = 0.8
 # A variance below this share of a level's sampling variance is zero.
@@ -84,7 +86,7 @@ def _minimum(point: P) -> tuple[P, bool]:
     """The minimum that is reached from a point, and whether the search converged.
 
     The Hessian is the average information (Gilmour, Thompson and Cullis 1995) while the steps are
-    long. Near the minimum it is corrected by the symmetric rank-one update.
+    long. Near the minimum it is corrected by the BFGS update.
     """
     hessian, is_fresh = point.information(), True
     for _ in range(_MOST_STEPS):
@@ -153,12 +155,11 @@ def _updated(hessian: Array, old: Point, new: Point) -> Array:
     moved = (new.variances.matrix - old.variances.matrix)[entries.places]
     step = np.concatenate([moved, new.others - old.others])
     matrix, others = map(np.subtract, new.gradient, old.gradient)
-    missed = np.concatenate([entries.gradient(matrix), others]) - hessian @ step
-    sizes, along = np.sqrt(np.abs(hessian.diagonal())) + TINY**0.25, float(missed @ step)
-    # The update is unbounded if what was missed is at right angles to the step.
-    if abs(along) <= 0.01 * np.linalg.norm(missed / sizes) * np.linalg.norm(step * sizes):
-        return hessian
-    return hessian + np.outer(missed, missed) / along
+    seen, expected = np.concatenate([entries.gradient(matrix), others]), hessian @ step
+    along, assumed = float(seen @ step), float(expected @ step)
+    if not 0 < assumed / _MOST_CORRECTION < along < assumed * _MOST_CORRECTION:
+        return new.information()
+    return hessian + np.outer(seen, seen) / along - np.outer(expected, expected) / assumed
 
 
 def _with_zeros(point: P) -> P:
