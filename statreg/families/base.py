@@ -196,8 +196,12 @@ class Family(NoiseEstimation):
 
     def mean_slope(self, eta: Array) -> PerRow:
         """∂mean/∂η."""
-        step = DIFFERENCE_STEP * np.maximum(np.abs(eta), 1)
+        step = Family.difference_step(self, eta)
         return (self.mean(eta + step) - self.mean(eta - step)) / (2 * step)
+
+    def difference_step(self, eta: Array) -> Array:
+        """A change in each η that suits a central difference."""
+        return DIFFERENCE_STEP * np.maximum(np.abs(eta), 1)
 
     def check(self, label: str, y: Array, w: PerRow) -> str | None:
         """Refuse a response outside the family's range; return a warning for a doubtful one."""

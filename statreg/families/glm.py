@@ -60,13 +60,17 @@ class GLM(Family):
         factor = w * slope / self.variance_function(mean)
         return factor * (y - mean), factor * slope
 
+    def difference_step(self, eta: Array) -> Array:
+        # Under an identity or an inverse link, η has the response's units.
+        relative = DIFFERENCE_STEP * np.abs(self.mean(eta) / self.mean_slope(eta))
+        return np.fmin(relative, super().difference_step(eta))
+
     def newton_terms(self, y: Array, eta: Array, w: PerRow) -> tuple[float, Array, PerRow]:
         loss, score, expected = super().newton_terms(y, eta, w)
         if self.is_canonical:
             return loss, score, expected
         # The observed curvature, by differences: Fisher scoring crawls where the model is wrong.
-        unit = np.fmin(np.abs(self.mean(eta) / self.mean_slope(eta)), np.maximum(np.abs(eta), 1))
-        step = DIFFERENCE_STEP * unit
+        step = self.difference_step(eta)
         below, above = (self.derivatives(y, eta + h, w)[0] for h in (-step, step))
         return loss, score, np.maximum((below - above) / (2 * step), LEAST_CURVATURE * expected)
 
