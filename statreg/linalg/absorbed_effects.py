@@ -27,6 +27,7 @@ _CELLS_AT_ONCE = 2_000_000
 _ERROR = 1e-11
 # A null vector's entries are of order 1, and cancel to within this.
 _CANCELS = 1e-6
+_PROBES = 8
 
 
 class LevelInverse(NamedTuple):
@@ -83,6 +84,11 @@ class LevelInverse(NamedTuple):
         return total
 
 
+def has_inverse(sizes: Sequence[int]) -> bool:
+    """Whether factors with these numbers of levels are small enough for a `LevelInverse`."""
+    return sum(sorted(sizes)[:-1]) <= limits.INVERTED_LEVELS
+
+
 @dataclass(frozen=True, eq=False)
 class Dummies:
     """The absorbed factors of the fitted rows, and their weights W. Each result is made on use."""
@@ -97,11 +103,36 @@ class Dummies:
     @cached_property
     def inverse(self) -> LevelInverse | None:
         """None where two factors are too large."""
-        if sum(sorted(self.sizes)[:-1]) > limits.INVERTED_LEVELS:
+        if not has_inverse(self.sizes):
             return None
         return LevelInverse.of(
             Absorption(Tiers(self.factors, limits.INVERTED_LEVELS), self.weights)
         )
+
+    def fitted(self, columns: Array) -> Array:
+        """The weighted least-squares fit of each of some n × k columns."""
+        weighted = columns.T * self.weights
+        sums = [np.hstack([Z.inner(column) for column in weighted]) for Z in self.factors]
+        error = _ERROR * np.sqrt(np.einsum("ij,ji->i", weighted, columns))
+        effects = (
+            Absorption(Tiers(self.factors), self.weights).solve(sums, error, error / 100).effects
+        )
+        return np.asarray(
+            sum(a.take(Z.codes, 0) for Z, a in zip(self.factors, effects, strict=True))
+        )
+
+    def between_neighbours(self) -> float:
+        """The sum of the entries just above the diagonal of the dummies' hat matrix."""
+        count, root = len(self.factors[0].codes), np.sqrt(self.weights)
+        if self.inverse is not None:
+            D = sp.hstack([Z.sparse(root) for Z in self.factors], format="csr")
+            # 2aᵀMb = (a + b)ᵀM(a + b) − aᵀMa − bᵀMb.
+            both, each = (self.inverse.of_contrasts(rows) for rows in (D[1:] + D[:-1], D))
+            return float(both.sum() - each[1:].sum() - each[:-1].sum()) / 2
+        # Hutchinson's estimate, whose error is small beside that of a sum of n residuals' products.
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, count))
+        hat = self.fitted((signs / root).T).T * root
+        return float(np.vdot(signs[:, 1:], hat[:, :-1])) / _PROBES
 
     def orthonormal(self, given: Sequence[bool]) -> list[Array]:
         """Effects A for which DA is an orthonormal basis of what the `given` factors leave."""
@@ -178,6 +209,14 @@ class AbsorbedEffects(LevelEffects):
     converged: bool = True
 
     unseen = np.nan
+
+    @property
+    def flat_df(self) -> float:
+        return self.df
+
+    @property
+    def has_variances(self) -> bool:
+        return has_inverse(self.dummies.sizes)
 
     def plus(self, steps: Sequence[Array]) -> Self:
         """With each factor's step, as levels × columns, added to Π and then, the last, to γ."""

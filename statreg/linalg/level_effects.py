@@ -32,6 +32,15 @@ class LevelEffects:
     # The share of a column of X − ZΠ that may be error.
     rounding = 0.0
 
+    @property
+    def flat_df(self) -> float:
+        """The part of `df` that has no prior."""
+        return 0
+
+    @property
+    def has_variances(self) -> bool:
+        return True
+
     def at(self, coef: Array) -> list[Array]:
         """b = γ − Πβ for each term."""
         if self.slopes is None:

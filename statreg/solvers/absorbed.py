@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from statreg.errors import InputError
+from statreg.errors import InputError, counted
 from statreg.families import Family, Gaussian
 from statreg.linalg import SUM_ROUNDING, TINY, Array
 from statreg.linalg.absorbed_effects import AbsorbedEffects
@@ -43,10 +43,11 @@ _LAST_GAP = 1e-9
 _RUNNING, _STILL = 0.1, 1e-5
 
 
-class Separated(Exception):  # noqa: N818 (an outcome, and no error)
+class SeparationError(InputError):
     """The likelihood rises for ever as these rows' η run off, so they have no finite fit."""
 
     def __init__(self, positions: Array) -> None:
+        super().__init__(f"the data separate: {counted(len(positions), 'row')} have no finite fit.")
         self.positions = positions
 
 
@@ -249,7 +250,7 @@ class _Newton:
         sizes, running = self.rows.sum(extremes)
         longest, against = np.max(sizes, axis=0)
         if longest > _RUNNING and against < _STILL * longest:
-            raise Separated(np.concatenate(running))
+            raise SeparationError(np.concatenate(running))
         return bool(longest <= _SETTLED)
 
     def _line_search(
