@@ -211,10 +211,6 @@ class AbsorbedEffects(LevelEffects):
     unseen = np.nan
 
     @property
-    def flat_df(self) -> float:
-        return self.df
-
-    @property
     def has_variances(self) -> bool:
         return has_inverse(self.dummies.sizes)
 

@@ -33,11 +33,6 @@ class LevelEffects:
     rounding = 0.0
 
     @property
-    def flat_df(self) -> float:
-        """The part of `df` that has no prior."""
-        return 0
-
-    @property
     def has_variances(self) -> bool:
         return True
 
