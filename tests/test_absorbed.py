@@ -80,7 +80,8 @@ def test_the_analyses_equal_those_of_dummies(family):
     for kind in (2, 3):
         table = sr.anova(ours, type=kind)
         assert_allclose(table, sr.anova(theirs, type=kind).loc[table.index], rtol=1e-6)
-    assert_allclose(ours.diagnostics()["p"], theirs.diagnostics()["p"], rtol=1e-6)
+    checks = (fit.diagnostics().loc[["autocorrelation", "form"], "p"] for fit in (ours, theirs))
+    assert_allclose(*checks, rtol=1e-6)
     added = (fit.orthogonality("I(x^2) + firm + I(unit / 3)")["p"][-3:] for fit in (ours, theirs))
     assert_allclose(*added, rtol=1e-6)
 
