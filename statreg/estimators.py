@@ -59,7 +59,7 @@ def _absorbed(
     rows, groups, flat = _with_priors(spec, family, rows)
     checks.check_size(rows, flat)
     with _threads(rows, groups):
-        return tune_absorbed(rows, counts, family, groups)
+        return tune_absorbed(rows, counts, family, groups, spec.cov)
 
 
 def _mixed(

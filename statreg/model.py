@@ -44,7 +44,8 @@ def fit(
     ----------
     formula
         As in R: `"y ~ poly(x, 5) + rbf(x) + C(g)"`. It can call your own functions.
-        `(1 + x | g)` adds random effects, as in lme4. A `formulaic.Formula` works too.
+        `(1 + x | g)` adds random effects, as in lme4, and `y ~ x | firm + year` absorbs factors,
+        as in fixest. A `formulaic.Formula` works too.
     data
         A pandas, polars or Dask frame, an Arrow table, or a dict of columns.
     family

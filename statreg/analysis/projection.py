@@ -37,10 +37,14 @@ def _inner(columns: Array, block: Block) -> Array:
 
 
 def project(estimate: Estimate, columns: Array) -> tuple[Array, Array]:
-    """Regress n×k columns Z on the model's: B = (XᵀWX + P)⁻¹XᵀWZ, and the residuals Z − XB."""
+    """Regress n×k columns Z on the model's: B = (XᵀWX + P)⁻¹XᵀWZ, and the residuals Z − XB.
+
+    Absorbed factors, to which X is orthogonal, are taken out of the residuals too.
+    """
     assert estimate.inverse is not None
     rows, inverse, l2 = estimate.informed, estimate.inverse.matrix, estimate.penalty.l2
     coef, residuals = np.zeros((rows.p, columns.shape[1])), np.array(columns, float, order="F")
+    residuals = estimate.within(residuals)
 
     def subtract(step: Array, block: Block) -> None:
         residuals[block.span] -= block.X.times(step)

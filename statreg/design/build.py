@@ -118,8 +118,9 @@ def build(
         design, counts = learnt_from(scan)
         rows = Rows(design, data.probe(), readings)
         counts = counts.with_warnings(total_row_warning(rows))
-    if sum(outline.is_float32(code.bare) for code in every.factors if code.bare) > 1:
-        # One may be computed from the others, and differ from them by float32's rounding alone.
+    if sum(outline.is_float32(c.bare) for c in every.factors if c.bare) + parsed.absorbs > 1:
+        # One may be computed from the others, or from absorbed factors, and differ from them by
+        # float32's rounding alone.
         rows.rounding = _FLOAT32_ROUNDING
     return rows, counts
 

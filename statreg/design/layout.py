@@ -162,18 +162,19 @@ class Design:
     def _scoped(
         self, terms: tuple[tuple[int, ...], ...], spans_one: tuple[bool, ...]
     ) -> list[list[coding.Scoped]]:
-        if self.formula.absorbs and not self.has_intercept:  # they span the intercept
-            return coding.scoped_terms(((), *terms), spans_one)[1:]
-        if not self.penalised:
-            return coding.scoped_terms(terms, spans_one)
+        # Absorbed factors span the intercept, so terms are coded as if they came after one.
+        unseen = int(self.formula.absorbs and () not in terms)
+        terms, penalised = ((),) * unseen + terms, tuple(at + unseen for at in self.penalised)
+        if not penalised:
+            return coding.scoped_terms(terms, spans_one)[unseen:]
         uncoded = self._uncoded_factors()
         binary = {(v,) for v in uncoded if len(self.variables[v].levels or ()) == 2}
-        scoped = coding.without_references(terms, spans_one, self.penalised, uncoded)
-        for at in self.penalised:
+        scoped = coding.without_references(terms, spans_one, penalised, uncoded)
+        for at in penalised:
             # Beside a free intercept, one column for two levels is already symmetric in them.
-            if self.has_intercept and terms[at] in binary:
+            if () in terms[:1] and terms[at] in binary:
                 scoped[at] = [((terms[at][0], True),)]
-        return scoped
+        return scoped[unseen:]
 
     def _uncoded_factors(self) -> set[int]:
         """The factors that the formula gives no contrasts and no reference level."""

@@ -207,6 +207,14 @@ class Estimate:
         """The linear predictor."""
         return block.eta(self.coef)
 
+    def own_predictor(self, block: Block) -> Array:
+        """The part of it that lies in the span of the columns, and of any absorbed factors."""
+        return block.X.times(self.coef)
+
+    def within(self, columns: Array) -> Array:
+        """What any absorbed factors leave of some n × k columns."""
+        return columns
+
     def mean(self, block: Block) -> Array:
         return self.family.mean(self.eta(block))
 

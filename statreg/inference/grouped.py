@@ -18,6 +18,7 @@ from statreg.families import Family
 from statreg.inference import residuals
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
+from statreg.linalg.absorbed_effects import Dummies
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import Factored
 from statreg.linalg.grouped import GroupedColumns
@@ -60,6 +61,20 @@ class AbsorbedEstimate(GroupedEstimate):
         rows: Source, family: Family, penalty: Penalty, start: Array | None
     ) -> tuple[Source, Solution]:
         return solve_absorbed(rows, family, penalty)
+
+    @property
+    def dummies(self) -> Dummies:
+        """The factors of the rows in memory, under the weights W."""
+        w = self.local_rows.each(
+            lambda block: np.broadcast_to(self.information(block), len(block.y))
+        )
+        return Dummies(self.rows.groups, w)
+
+    def own_predictor(self, block: Block) -> Array:
+        return super().own_predictor(block) + self.effects.predictor(block.groups)
+
+    def within(self, columns: Array) -> Array:
+        return columns - self.dummies.fitted(columns)
 
     @property
     def _free_df(self) -> float:

@@ -32,6 +32,8 @@ class LeaveOneOut(NamedTuple):
 
 
 def has_closed_form(estimate: Estimate) -> bool:
+    if estimate.effects and not estimate.effects.has_variances:
+        return False
     return estimate.family.is_quadratic and not estimate.has_l1 and estimate.inverse is not None
 
 
@@ -45,7 +47,8 @@ def leave_one_out(estimate: Estimate, with_rss: bool = False) -> LeaveOneOut:
     """The PRESS residuals r / (1 − h) of a fit that `has_closed_form`."""
     if estimate.is_instrumented:
         return LeaveOneOut(*deletions(estimate)[:2], np.empty(0, np.intp))
-    if estimate.is_map and estimate.nobs <= min(estimate.active.sum(), limits.FACTORISED):
+    is_wide = estimate.is_map and estimate.nobs <= min(estimate.active.sum(), limits.FACTORISED)
+    if is_wide and not estimate.effects:
         return _dual(estimate, with_rss)
     return _primal(estimate, with_rss)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from statreg.families import Family
 from statreg.linalg import Array
+from statreg.linalg.absorbed_effects import AbsorbedEffects
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import Factored
 
@@ -18,10 +19,13 @@ def sensitivity(rows: Source, family: Family, coef: Array, inverse: Factored) ->
     if not family.learnt or family.shape_information(np.empty(0), 1.0) is None:
         return None
 
-    def sums(block: Block) -> tuple[Array, float]:
+    def sums(block: Block) -> tuple[Array, float, tuple[Array, ...]]:
         found = family.shape_information(block.eta(coef), block.w)
         assert found is not None
-        return block.X.inner(found[0]), float(found[1].sum())
+        by_level = tuple(Z.inner(found[0]) for Z in block.groups)
+        return block.X.inner(found[0]), float(found[1].sum()), by_level
 
-    cross, own = rows.sum(sums)
+    cross, own, by_level = rows.sum(sums)
+    if isinstance(rows.effects, AbsorbedEffects):
+        own -= rows.effects.variances_of_sums(by_level)[0]
     return cross[:, None] / np.sqrt(own - cross @ inverse.times(cross))

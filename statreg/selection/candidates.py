@@ -13,11 +13,14 @@ import numpy as np
 
 from statreg.checks import check_response
 from statreg.data.frame import Frame
+from statreg.design.informative import informative
 from statreg.design.rows import Rows
+from statreg.design.variables import RowCounts
 from statreg.errors import InputError, counted, listing
 from statreg.families import as_family
 from statreg.formula.parse import as_text
 from statreg.inference.leave_one_out import would_have_closed_form
+from statreg.linalg.absorbed_effects import has_inverse
 from statreg.linalg.threads import one_blas_thread
 from statreg.priors import as_prior
 from statreg.progress import progress
@@ -114,13 +117,15 @@ def on_shared_rows(
 ) -> tuple[list[Candidate], Frame, list[str], list[str]]:
     """The candidates on the rows that all can use, the frame, its `required` columns, and notes."""
     found = _laid_out(found, frame, [])
-    usable = np.zeros(len(frame), int)
-    for candidate in (alive := standing(found)):
-        usable[candidate.rows.distinct.row_mask.rows] += 1
-    required, notes = [], []
-    if lost := int(((usable > 0) & (usable < len(alive))).sum()):
+    required, notes, lost = [], [], 0
+    while True:  # under absorbed factors, leaving rows out may make more singletons
+        usable = np.zeros(len(frame), int)
+        for candidate in (alive := standing(found)):
+            usable[candidate.rows.distinct.row_mask.rows] += 1
+        if not (more := int(((usable > 0) & (usable < len(alive))).sum())):
+            break
         frame = frame.with_column(SHARED, np.where(usable == len(alive), 1.0, np.nan))
-        required = [SHARED]
+        required, lost = [SHARED], lost + more
         notes = [f"Left out of every candidate, as some cannot use them: {counted(lost, 'row')}."]
         found = _laid_out(found, frame, required)
     first, *rest = (candidate.rows for candidate in standing(found))
@@ -156,10 +161,13 @@ def _with_rows(candidate: Candidate, rows: Rows) -> Candidate:
     family = candidate.spec.family
     check_response(rows.design.response, family)
     family.check(rows.design.response.label, rows.y, rows.w)
+    sizes = [len(term.levels) for term in rows.design.absorbed_terms]
+    if sizes and not rows.design.random:
+        rows = informative(rows, RowCounts(rows.n), family.recession)[0]  # type: ignore[assignment]
     groups = assign(rows.design, candidate.spec.prior)
     rows = coded_for(groups, rows)
     unit = combined([group.unit(rows.design) for group in groups if group.prior.lam != 0], rows.p)
-    closed_form = would_have_closed_form(rows, family, unit)
+    closed_form = would_have_closed_form(rows, family, unit) and has_inverse(sizes)
     return replace(candidate, rows=rows, is_flat=bool(unit.free.all()), has_closed_form=closed_form)
 
 

@@ -119,6 +119,11 @@ class _Population:
         best, family = _best_in_class(spec, table).estimate, spec.family.for_fitting()
         self.rows = rows = best.local_rows
         refuse_whole_columns(rows.design)
+        if best.absorbs:
+            raise InputError(
+                "learning_curve does not take absorbed factors: a sample lacks some of their "
+                "levels, and so cannot predict the population. Leave out the bar and what follows."
+            )
         family.check(rows.design.response.label, rows.y, rows.w)
         is_flat = all(group.prior.lam == 0 for group in assign(rows.design, spec.prior))
         # Knots that moved with the sample would change the class that w* is the best of.

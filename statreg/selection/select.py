@@ -298,12 +298,15 @@ class _Scorer:
         # The widest go first, since the models nested in one can be scored along with it.
         queue = sorted(standing(found), key=lambda candidate: -candidate.rows.p)
         chained = [c for c in queue if self.criterion == "loo" and c.is_flat and c.has_closed_form]
+        chained = [c for c in chained if not c.rows.design.grouped]
         done: dict[Candidate, Candidate] = {}
         for candidate in progress(queue, "Selecting"):
             if candidate in done:
                 continue
             try:
                 fit = self.fitted(candidate)
+                if fit.nobs != candidate.rows.n:
+                    raise InputError("it predicts rows perfectly that the others cannot leave out.")
                 if candidate in chained:
                     done |= score_nested(fit, [c for c in chained if c not in done], self.loss)
                 if candidate not in done:

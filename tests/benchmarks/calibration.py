@@ -63,7 +63,9 @@ def ours(design, sample):
 def in_statsmodels(design, sample):
     columns = [np.ones(len(sample["y"]))]
     for term in design.formula.split(" ~ ")[1].split(" + "):
-        columns += [*np.eye(sample["g"].max() + 1)[1:, sample["g"]]] if "(" in term else [sample[term]]
+        columns += (
+            [*np.eye(sample["g"].max() + 1)[1:, sample["g"]]] if "(" in term else [sample[term]]
+        )
     name, *arguments = design.statsmodels
     return STATSMODELS[name](sample, np.column_stack(columns), *arguments).pvalues[1]
 

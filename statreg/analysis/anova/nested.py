@@ -47,6 +47,12 @@ def check_comparable(small: FittedModel, large: FittedModel) -> None:
     first, second = (rows_in_memory(fit, "comparing fits") for fit in (small, large))
     both = f"{small.formula!r} and {large.formula!r}"
     if not same_rows(first, second):
+        if any(fit.row_counts.singletons + fit.row_counts.separated for fit in (small, large)):
+            raise InputError(
+                f"{both} were fitted on different rows ({first.n:,} and {second.n:,}), as absorbed "
+                "factors drop those that they fit perfectly. Fit both on the larger model's rows, "
+                "data.loc[large.resid.index]."
+            )
         raise InputError(
             f"{both} were fitted on different rows ({first.n:,} and {second.n:,}). Drop the "
             "incomplete rows first, as with data.dropna(subset=...), and fit both on the result."
@@ -82,6 +88,12 @@ def _test(small: FittedModel, large: FittedModel, largest: Submodels) -> Row:
         )
     if largest.by_deviance or not df:
         return largest.row(largest.of_deviance(df, deviance))
+    first, second = ({term.label for term in fit.design.absorbed_terms} for fit in pair)
+    if first != second:
+        raise InputError(
+            f"{small.formula!r} and {large.formula!r} absorb different factors, whose effects "
+            f"this covariance ({large.cov_type}) cannot test. Compare fits with cov='classical'."
+        )
     large = _with_cov_of(large, largest.fit)
     estimate = large.estimate
     dropped, spared = _embedding(*pair)
@@ -122,16 +134,22 @@ def _probe(fit: FittedModel) -> Array:
     return coef
 
 
+def _offset(fit: FittedModel) -> Array:
+    if not fit.design.offsets:
+        return np.zeros(fit.nobs)
+    rows = fit.estimate.local_rows
+    rows = rows.with_effects(None) if fit.estimate.absorbs else rows
+    return rows.each(lambda block: np.broadcast_to(block.offset, len(block.y)))
+
+
 def check_nested(small: FittedModel, large: FittedModel) -> Array:
     """Refuse fits that are not nested. Returns the coefficients for the change of offset."""
     # A random combination lies in the larger span only if every column does.
     mixture = combination(small.estimate, _probe(small))
-    offset, other = (
-        fit.estimate.local_rows.each(lambda block: np.broadcast_to(block.offset, len(block.y)))
-        if fit.design.offsets
-        else np.zeros(fit.nobs)
-        for fit in (small, large)
-    )
+    for factor in small.estimate.rows.groups if small.estimate.absorbs else ():
+        sizes = np.sqrt(factor.blocks(information(small.estimate))[:, 0])
+        mixture += factor.times(np.random.default_rng(0).normal(size=sizes.shape) / sizes)
+    offset, other = _offset(small), _offset(large)
     columns, weights = np.array([mixture, offset - other]).T, information(large.estimate)
     coef, residuals = project(large.estimate, columns)
     # Equal offsets differ by rounding alone, which is judged against their own size.

@@ -14,6 +14,7 @@ from statreg.arguments import rows_in_memory
 from statreg.families.base import LEAST_INFORMATION
 from statreg.fitted import FittedModel
 from statreg.inference import residuals, wald
+from statreg.inference.grouped import AbsorbedEstimate
 from statreg.inference.heteroscedasticity import breusch_pagan, tests_every_column
 from statreg.linalg import Array
 from statreg.linalg.random_effects import RandomEffects
@@ -47,7 +48,7 @@ def diagnostics(fit: FittedModel) -> pd.DataFrame:
         names = ["normality", "heteroscedasticity", "autocorrelation", "form"]
         checks = dict.fromkeys(names, _EXACT)
     else:
-        eta, checks = combination(estimate, estimate.coef), {}
+        eta, checks = estimate.local_rows.each(estimate.own_predictor), {}
         if fit.family.is_location:
             checks = {"normality": _normality(fit), "heteroscedasticity": _variance(fit)}
         elif fit.family.has_dispersion or fit.family.measure == "density":
@@ -122,7 +123,7 @@ def _autocorrelation(fit: FittedModel) -> Check:
     correlation, test = (e[1:] @ e[:-1]) / (e @ e), "lag-1 correlation"
     if estimate.inverse is None:
         found = wald.from_chi_squared(np.nan, 1, np.inf)
-    elif estimate.is_map or estimate.marginal or fit.edf > _MANY:
+    elif estimate.is_map or estimate.effects or fit.edf > _MANY:
         # Rows that share coefficients have residuals that oppose each other, by −H between them.
         block, effects, shared = estimate.rows.whole(), estimate.effects, -fit.edf
         X = effects.net(block.X, block.groups) if effects else block.X
@@ -130,6 +131,8 @@ def _autocorrelation(fit: FittedModel) -> Check:
         if isinstance(effects, RandomEffects):
             pairs = effects.matrix(block.groups).scaled(root).moving_sums(2)
             shared += effects.inverse.quadratic(pairs.sparse).sum() / 2
+        elif isinstance(estimate, AbsorbedEstimate):
+            shared += estimate.levels_df + estimate.dummies.between_neighbours()
         correlation += shared / fit.df_resid
         statistic = float(correlation * fit.df_resid) ** 2 / fit.nobs
         found = wald.from_chi_squared(statistic, 1, np.inf)
@@ -147,7 +150,7 @@ def _autocorrelation(fit: FittedModel) -> Check:
 def _form(fit: FittedModel, eta: Array) -> Check:
     """Ramsey's RESET: do the square and cube of the linear predictor add anything?"""
     found = wald.from_chi_squared(np.nan, 0, np.inf)
-    has_intercept = fit.design.has_intercept
+    has_intercept = fit.design.has_intercept or fit.estimate.absorbs
     if fit.estimate.inverse is not None and np.ptp(eta) > 0:
         scores, centred = ScoreTests(fit), eta - eta.mean() * has_intercept
         unit = centred / np.abs(centred).max()

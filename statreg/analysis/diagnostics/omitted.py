@@ -101,7 +101,7 @@ class ScoreTests:
             Z.sparse is None
             or not self.is_classical
             or self.estimate.has_l1
-            or self.estimate.marginal
+            or self.estimate.effects
         ):
             return np.zeros(Z.shape[1], bool)
         return Z.is_sparse
