@@ -217,6 +217,8 @@ class Tweedie(_Amounts):
     def updated(self, statistics: Any) -> Self:
         # With many zeros, neither Pearson's φ nor the mean deviance is near the likelihood's.
         pearson, deviance, bins = statistics
+        if not any(len(places) for places, _ in bins):
+            raise InputError("the response is 0 in every row, so Tweedie noise has nothing to fit.")
         best = compound_poisson.best_dispersion(bins, deviance, self.power)
         return super().updated(pearson).with_values(density_phi=best)
 

@@ -87,7 +87,7 @@ def best_dispersion(bins: list[tuple[Array, Array]], deviance: float, power: flo
     from scipy import optimize
 
     places, counts = map(np.concatenate, zip(*bins, strict=True))
-    if not (len(places) and deviance > 0):
+    if not deviance > 0:
         return 0.0
     places, index = np.unique(places, return_inverse=True)
     counts, start = np.bincount(index, counts), deviance / counts.sum()

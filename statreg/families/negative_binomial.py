@@ -24,8 +24,6 @@ from statreg.linalg.blocks import total
 
 # Stands for an infinite θ in the formulas, which then give Poisson's values to every digit.
 _VAST_THETA = 1e100
-# θ falls without end if every count is zero.
-_LEAST_THETA = 1e-10
 # One step moves θ by at most this factor.
 _LONGEST_STEP = 4.0
 # In standard errors of 1/θ: a step that is only rounding, and a value that is all but zero.
@@ -183,8 +181,8 @@ def _next_theta(theta: float | None, sums: ThetaSums) -> float:
     squares = max(sums.mean_squares, TINY)
     if theta is None:
         return 1 / max(sums.residual_squares / squares, 1.0)
-    if sums.residual_squares < _EXACT * min(sums.weight, sums.total_count):
-        return np.inf
+    if not sums.total_count or sums.residual_squares < _EXACT * min(sums.weight, sums.total_count):
+        return np.inf  # nothing varies
     if theta == np.inf:
         alpha = (sums.residual_squares - sums.total_count) / squares
         return 1 / alpha if alpha * (squares / 2) ** 0.5 > _NO_STEP else np.inf
@@ -193,7 +191,7 @@ def _next_theta(theta: float | None, sums: ThetaSums) -> float:
         return theta
     if score < 0:
         step = score / curvature if curvature > 0 else -np.inf
-        return max(theta * max(np.exp(step), 1 / _LONGEST_STEP), _LEAST_THETA)
+        return theta * max(np.exp(step), 1 / _LONGEST_STEP)
     # Upwards the step is in α, which can reach zero. There the curvature is θ² (c − s).
     shrinkage = 1 - score / (curvature - score) if curvature > score else 0.0
     if shrinkage <= 0 and (squares / 2) ** 0.5 < _NEAR_POISSON * theta:

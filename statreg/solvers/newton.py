@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from statreg.errors import InputError
-from statreg.families import Family
+from statreg.families import Family, LogLinkGaussian
 from statreg.linalg import EPSILON, SUM_ROUNDING, TINY, Array
 from statreg.linalg.blocks import Block, Source, total
 from statreg.linalg.hessian import CrossProducts, hessian_of
 from statreg.priors import Penalty
-from statreg.solvers import noise, separation
+from statreg.solvers import noise, separation, vanishing
 from statreg.solvers.quadratic import minimise
 from statreg.solvers.solution import ACCEPTABLE_GAP, TOLERANCE, Solution
 
@@ -108,7 +108,10 @@ def _between_fits(rows: Source, family: Family, penalty: Penalty, start: Array |
         return replace(found, family=family.updated(noise.statistics(rows, family, found.coef)))
 
     if not family.shapes:
-        return fit(family, start)  # the loss does not depend on a dispersion
+        found = fit(family, start)  # the loss does not depend on a dispersion
+        if isinstance(family, LogLinkGaussian):
+            return replace(found, separation_direction=vanishing.direction(rows, found))
+        return found
     start = _first_guess(rows, family, penalty) if start is None else start
     if any(getattr(family, name) is None for name in family.learnt):
         family = family.updated(noise.statistics(rows, family, start))
@@ -233,7 +236,9 @@ def descend(
         left = max(left, noise.change(family, following) / 100)
         if is_done := left <= enough and accuracy <= enough:
             break
-        if may_separate and count and decrement < _NO_GAIN and rate > _SLOW:
+        # A loss with a dispersion has the response's units, as the scores' mean square has.
+        unit = size**2 / rows.n if family.has_dispersion else 1.0
+        if may_separate and count and decrement < _NO_GAIN * unit and rate > _SLOW:
             if found := _if_separated(rows, family, penalty, here, step, decrement):
                 return found, here
             may_separate = False
