@@ -118,6 +118,12 @@ def check_rank(nobs: int, flat: Array, aliased: Array) -> None:
 
 
 def solver_warnings(estimate: Estimate, names: list[str]) -> list[str]:
+    if estimate.separates and not estimate.family.can_separate:
+        infinite = listing([names[at] for at in np.flatnonzero(estimate.divergence)])
+        return [
+            "Some rows' responses average zero or less, which a log link cannot reach, so there "
+            f"is no finite estimate of {infinite}. Use the identity link, or a prior."
+        ]
     if estimate.separates:
         cure = "Leave out prior=, or use 'jeffreys', for Firth's finite estimate."
         if estimate.penalty.jeffreys is None or estimate.effects:

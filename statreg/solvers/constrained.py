@@ -182,6 +182,7 @@ def under_jeffreys(rows: Source, plain: Solution) -> Solution:
     """The mode under Jeffreys' prior if the penalty asks for it, from the fit that lacks it."""
     penalty, kept = plain.penalty, ~plain.aliasing.aliased
     is_needed = penalty.jeffreys is None and plain.separation_direction is not None
+    is_needed &= plain.family.can_separate
     if not (penalty.jeffreys or is_needed) or not (penalty.free & kept).any():
         return plain
     if penalty.l1.any() or rows.wide:
