@@ -14,8 +14,9 @@ from statreg.inference.estimate import Estimate
 from statreg.inference.mixed import with_more_noise
 from statreg.linalg.blocks import Block
 
-# The dispersion test's level, as in `diagnostics()`.
-_LEVEL = 0.05
+# The dispersion test's level. On few df it misses so much that, at 5%, the tests which follow it
+# would reject 8% of true nulls.
+_LEVEL, _LEVEL_ON_FEW, _FEW_DF = 0.05, 0.1, 50
 # Below this φ, which many rows find significant, standard errors are within 5% of the classical.
 _LEAST_DISPERSION = 1.1
 
@@ -49,8 +50,12 @@ class PearsonTest(NamedTuple):
         return float(special.chdtrc(self.df, self.statistic))
 
     @property
+    def level(self) -> float:
+        return _LEVEL_ON_FEW if self.df < _FEW_DF else _LEVEL
+
+    @property
     def rejects(self) -> bool:
-        return self.applies and self.dispersion > _LEAST_DISPERSION and self.pvalue < _LEVEL
+        return self.applies and self.dispersion > _LEAST_DISPERSION and self.pvalue < self.level
 
 
 def overdispersion(fitted: Estimate) -> PearsonTest | None:

@@ -24,7 +24,7 @@ class Design:
     bounds: tuple = (0.02, 0.08)
     # Slow fits, ours or the peers', take a share of the samples.
     share: float = 1.0
-    peers_share: float = 0.5
+    peers_share: float = 0.4
 
 
 DISCRETE, ANY = (0.0, 0.08), (0.0, 1.0)
