@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial, reduce
+from dataclasses import replace
+from functools import reduce
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from statreg import limits
 from statreg.errors import InputError, check_choice
 from statreg.inference import cr2
 from statreg.inference.absorbed_clusters import Crossing
+from statreg.inference.clustering import Budget, Clustering
 from statreg.inference.covariance import (
     NO_ERROR,
     Covariance,
@@ -31,20 +33,19 @@ from statreg.inference.sandwich import (
     unseen_variance,
     why_no_sandwich,
 )
-from statreg.linalg import TINY, Array
-from statreg.linalg.blocks import Block, add
+from statreg.linalg import Array
+from statreg.linalg.blocks import add
 from statreg.linalg.factored import Factored
 from statreg.linalg.matrix import Matrix
-from statreg.linalg.threads import blas_threads_for
 
 # The usual rule of thumb for trusting CR1.
 _FEW_CLUSTERS = 30
 # With this many effective clusters, CR1's errors are within about 0.1% of CR2's.
 _MANY_CLUSTERS = 500
-# To count them, clusters are hashed into this many bins. Two in one bin count as one.
-_BINS = 2**13
-# The cells and operations of a CR2 that was not asked for by name: some seconds. And if it was.
-_AFFORDABLE, _POSSIBLE = (1e7, 1e11), (limits.CELLS / 5, 1e13)
+# With fewer than this, CR1's tests on G − 1 df reject far too often.
+_HANDFUL = 10
+# For a CR2 that was not asked for by name: some seconds. And for one that was.
+_AFFORDABLE, _POSSIBLE = Budget(1e7, 1e11), Budget(limits.CELLS / 5, 1e13)
 
 
 class Cluster(Covariance):
@@ -57,8 +58,8 @@ class Cluster(Covariance):
     kind
         `"CR2"` is Bell and McCaffrey's, with Satterthwaite's df for each test, as in R's estimatr.
         It holds its level with few or unequal clusters. `"CR1"` is that of R's `vcovCL`, with t on
-        G − 1 df. The default is CR2. CR1 stands in for it in two ways, where every coefficient
-        rests on 500 effective clusters, and where CR2 would take too long.
+        G − 1 df. The default is CR2. CR1 stands in for it with two columns, where every
+        coefficient rests on 500 effective clusters, and where CR2 would take too long.
 
     Examples
     --------
@@ -94,29 +95,24 @@ class Cluster(Covariance):
         matrix = sandwich(fitted, bread, meat, self._unbiasing(fitted, unseen))
         notes = () if unseen is None else (NO_ERROR,)
         found = Uncertainty(matrix, min(counts) - 1, f"clustered by {by}, CR1", notes, (), unseen)
-        if (
-            self.kind == "CR1"
-            or len(self.columns) > 1
-            or not (fitted.df_resid and fitted.kept.any())
-        ):
+        if self.kind == "CR1" or not (fitted.df_resid and fitted.kept.any()):
             return _with_cautions(found, len(self.columns))
-        column, count = self.columns[0], counts[0]
-        levels = _Levels.of(fitted, column)
-        may_stand_in = self.kind is None and count > _MANY_CLUSTERS
-        if may_stand_in and _effective_clusters(fitted, column, levels, found) >= _MANY_CLUSTERS:
-            why = f"Each coefficient rests on {_MANY_CLUSTERS} clusters or more, so CR1 serves."
+        seen = _has_error(fitted, matrix, unseen)
+        ways = [Clustering(fitted, *way, seen) for way in zip(self.columns, counts, strict=False)]
+        if len(ways) > 1:
+            return _with_cautions(_with_own_df(found, ways), 2)
+        if self.kind is None and ways[0].all_rest_on(_MANY_CLUSTERS):
+            why = f"CR1 serves, since each coefficient rests on {_MANY_CLUSTERS} clusters or more."
             return found._replace(notes=(why, *notes))
-        hat = _hat(fitted, column, count, levels, _POSSIBLE if self.kind else _AFFORDABLE)
-        if hat is not None:
-            with blas_threads_for(fitted.nobs, hat.width):
-                sums, df = cr2.adjusted(fitted, hat, column, count)
+        if hat := ways[0].hat(_POSSIBLE if self.kind else _AFFORDABLE):
+            sums, df = cr2.adjusted(fitted, hat, ways[0].column, counts[0])
             matrix = _of_adjusted(fitted, bread, hat.root, sums)
             return found._replace(matrix=matrix, label=f"clustered by {by}, CR2", satterthwaite=df)
         why = "the model has too many columns, or levels that cross the clusters"
         if self.kind:
             raise InputError(f"CR2 is too large a job here: {why}. Leave out kind=.")
-        note = f"CR1 stands in for CR2, since {why}. It is too small for what rests on few of them."
-        return _with_cautions(found._replace(notes=(note, *notes)), 1)
+        found = found._replace(notes=(f"CR1 stands in for CR2, since {why}.", *notes))
+        return _with_cautions(_with_own_df(found, ways), 1)
 
     def _meat(self, fitted: Estimate, bread: Factored) -> tuple[Meat, list[int], Factored | None]:
         """CR1's meat, the number of clusters of each grouping, and the variance that it misses."""
@@ -169,11 +165,30 @@ class Cluster(Covariance):
         return (-1) ** (len(columns) + 1) * count / (count - 1)
 
 
+def _has_error(fitted: Estimate, matrix: Factored, unseen: Factored | None) -> Array:
+    if unseen is None:
+        return fitted.kept
+    return ~np.isnan(unless_unseen(fitted.raw_variances(matrix), fitted.raw_variances(unseen)))
+
+
+def _with_own_df(found: Uncertainty, ways: list[Clustering]) -> Uncertainty:
+    """CR1 with CR2's df, if a coefficient rests on far fewer clusters than G − 1 supposes."""
+    way = min(ways, key=lambda way: way.effective)
+    if way.effective >= min(_HANDFUL, (found.df + 1) / 2):
+        return found
+    if (hat := way.partial_hat(_AFFORDABLE)) is None:
+        note = "Some coefficients rest on a handful of clusters, and their errors are too small."
+        return found._replace(notes=(*found.notes, note))
+    df = replace(cr2.adjusted(way.fitted, hat, way.column, way.count).satterthwaite, most=found.df)
+    note = f"Some coefficients rest on a handful of clusters of {way.column}, and so have fewer df."
+    return found._replace(notes=(*found.notes, note), satterthwaite=df)
+
+
 def _with_cautions(found: Uncertainty, ways: int) -> Uncertainty:
     """CR1, with notes on where it fails."""
     assert found.matrix is not None
     notes, variances = list(found.notes), found.matrix.diagonal()
-    if found.df + 1 < _FEW_CLUSTERS:
+    if found.df + 1 < _FEW_CLUSTERS and found.satterthwaite is None:
         notes.append(
             f"Only {found.df + 1} clusters: tests use t({found.df}), but with so few the standard "
             "errors are noisy and tend to be too small."
@@ -183,93 +198,6 @@ def _with_cautions(found: Uncertainty, ways: int) -> Uncertainty:
     if ways > 1 and (variances < 0).any():
         notes.append("Two-way clustering gave negative variances, whose standard errors are NaN.")
     return found._replace(notes=tuple(notes))
-
-
-class _Levels(NamedTuple):
-    """The columns of the largest factor, which the bread holds apart from the others."""
-
-    own: Array
-    # The mask of those that are not nested in a cluster, and the fewest effective clusters of any.
-    crossing: Array
-    fewest: float
-
-    @classmethod
-    def of(cls, fitted: Estimate, column: str) -> _Levels:
-        assert fitted.inverse is not None
-        base, crossing = fitted.inverse.matrix.base, np.zeros(len(fitted.coef), bool)
-        if base is None:
-            return cls(crossing, crossing, np.inf)
-        own, weights = base.diagonal() > 0, partial(_information, fitted.with_rows(None))
-        sums = fitted.rows.cluster_sums((column,), weights).columns(own)
-        table = abs(sums.sparse)
-        crossing[own] = ((table > 0).sum(axis=0) > 1) | ~fitted.penalty.free[own]
-        effective = table.sum(axis=0) ** 2 / np.maximum(sums.column_squares(), TINY)
-        return cls(own, crossing, effective[crossing[own]].min(initial=np.inf))
-
-
-def _information(fitted: Estimate, block: Block) -> Array:
-    return np.broadcast_to(fitted.information(block), len(block.y)).astype(float)
-
-
-def _effective_clusters(fitted: Estimate, column: str, levels: _Levels, cr1: Uncertainty) -> float:
-    """The fewest for any coefficient: (Σγ)²/Σγ², for the clusters' shares γ of its variance.
-
-    It is that of Carter, Schnepel and Steigerwald (2017), for independent rows.
-    """
-    assert fitted.inverse is not None
-    assert cr1.matrix is not None
-    inverse, chosen = fitted.inverse.matrix, fitted.kept & ~levels.own
-    if cr1.unseen is not None:
-        seen, missed = map(fitted.raw_variances, (cr1.matrix, cr1.unseen))
-        chosen &= ~np.isnan(unless_unseen(seen, missed))
-    if levels.fewest < _MANY_CLUSTERS or not chosen.any():
-        return levels.fewest
-    columns = inverse.left @ fitted.raw(inverse.left.T)[:, chosen]
-    shares = fitted.rows.sum_with_clusters(
-        column, partial(_shares, fitted.with_rows(None), columns)
-    )
-    shares = shares / shares.sum(axis=1, keepdims=True)
-    return float(1 / np.square(shares).sum(axis=1).max())
-
-
-def _shares(fitted: Estimate, columns: Array, block: Block, hashes: Array) -> Array:
-    terms, bins = block.X.times(columns).T, hashes.view(np.int64) & (_BINS - 1)
-    terms *= terms
-    return Matrix(terms).grouped(bins, _BINS, _information(fitted, block)).dense
-
-
-def _hat(
-    fitted: Estimate, column: str, count: int, levels: _Levels, budget: tuple[float, float]
-) -> cr2.Hat | None:
-    """What CR2 needs of the hat matrix; None if that is past the budget."""
-    assert fitted.inverse is not None
-    inverse, rows = fitted.inverse.matrix, fitted.rows
-    largest = fitted.local_rows.clusters((column,))[0] if rows.in_memory else None
-    size = np.inf if largest is None else np.bincount(largest).max()
-
-    def if_affordable(own: Array, equal_variances: bool) -> cr2.Hat | None:
-        crossing = None
-        if fitted.absorbs:
-            crossing = Crossing.of(fitted, () if equal_variances else (column,))
-        width = inverse.left.shape[1] + own.sum() + (crossing.width if crossing else 0)
-        width *= 2 if equal_variances else 1
-        cells, work = cr2.size(fitted.nobs, count, size, width)
-        if not (cells <= budget[0] and work <= budget[1]):
-            return None
-        further = crossing.whitened() if crossing and crossing.width else None
-        return cr2.Hat(dense_root(inverse, own), further, int(width), equal_variances)
-
-    # estimatr's working model for weights needs every column, nested or not.
-    is_weighted = fitted.family.is_quadratic and not fitted.is_map and _has_weights(fitted)
-    hat = if_affordable(levels.own, True) if is_weighted else None
-    return hat or if_affordable(levels.crossing, False)
-
-
-def _has_weights(fitted: Estimate) -> bool:
-    rows = fitted.rows
-    return bool(
-        np.ndim(fitted.local_rows.w) if rows.in_memory else rows.sum(lambda b: np.ndim(b.w))
-    )
 
 
 def _of_adjusted(fitted: Estimate, bread: Factored, root: Array, sums: Array) -> Factored:

@@ -26,10 +26,12 @@ _MOST_COLUMNS, _MOST_INFLATION = 16, 100.0
 
 
 @dataclass(frozen=True, eq=False)
-class _OfCR2(Satterthwaite):
+class ClusterDf(Satterthwaite):
     basis: Array
     # The prior's share of the covariance, which is known and adds to the mean alone.
     prior: Array
+    # A bound on the df, such as a second way of clustering sets.
+    most: float
 
     def _mean(self) -> Array:
         """Σ P_gg."""
@@ -46,7 +48,7 @@ class _OfCR2(Satterthwaite):
     def of_each(self, contrasts: Array) -> Array:
         contrasts = contrasts / np.abs(contrasts).max(axis=1, keepdims=True)
         means = np.einsum("ck,ck->c", contrasts @ (self._mean() + self.prior), contrasts)
-        return means**2 / self._variances(contrasts)
+        return np.minimum(means**2 / self._variances(contrasts), self.most)
 
     def of_all(self, contrasts: Array) -> Denominator:
         """The Wishart law with the same total variance has η df."""
@@ -55,11 +57,11 @@ class _OfCR2(Satterthwaite):
         if len(values) < count or not values[0] > 0:
             return Denominator(np.nan, np.nan)
         eta = count * (count + 1) / self._total_variance((vectors / np.sqrt(values)).T @ rows)
-        return Denominator.hotelling(eta, count)
+        return Denominator.hotelling(min(eta, self.most), count)
 
 
 @dataclass(frozen=True, eq=False)
-class ByCluster(_OfCR2):
+class ByCluster(ClusterDf):
     """From each cluster's U, on the eigenvectors of B = I + UCUᵀ; its B^-½; and C.
 
     With z = Uc for a contrast c, and b = UᵀB^-½z, P_gg is zᵀz, and else P_gh is b_gᵀ C b_h.
@@ -109,7 +111,7 @@ class ByCluster(_OfCR2):
             pairs += np.vdot(one, other)
         return float(total + pairs - np.square(own).sum())
 
-    def compact(self) -> Satterthwaite:
+    def compact(self) -> ClusterDf:
         """The same df from sums over the clusters, if the columns are few enough for that."""
         count, width = len(self.prior), len(self.middle)
         if width > 2 * _MOST_COLUMNS or count > _MOST_COLUMNS:
@@ -125,11 +127,11 @@ class ByCluster(_OfCR2):
 
         fourth = np.einsum("satb,uavb->sutv", products(b), products(c), optimize=True)
         fourth += products(z @ z.transpose(0, 2, 1)) - products(b @ c.transpose(0, 2, 1))
-        return Moments(self.basis, self.prior, self._mean(), fourth)
+        return Moments(self.basis, self.prior, self.most, self._mean(), fourth)
 
 
 @dataclass(frozen=True, eq=False)
-class Moments(_OfCR2):
+class Moments(ClusterDf):
     """From Σ P_gg and Σ_gh P_gh ⊗ P_gh, whose size and cost do not grow with the clusters."""
 
     mean: Array

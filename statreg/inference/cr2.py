@@ -18,23 +18,23 @@ from typing import NamedTuple
 import numpy as np
 
 from statreg.families.base import LEAST_INFORMATION
-from statreg.inference.cluster_df import ByCluster
+from statreg.inference.cluster_df import ByCluster, ClusterDf
 from statreg.inference.cluster_rows import ClusterRows
 from statreg.inference.estimate import Estimate
-from statreg.inference.satterthwaite import Satterthwaite
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block
 from statreg.linalg.factored import LEVERAGE_TOLERANCE
+from statreg.linalg.threads import blas_threads_for
 
-# Rows that may wait to be reduced: this many, or four times what is left of them.
-_WAITING_ROWS = 20_000
+# Rows are reduced once they are this many times what would be left of them.
+_WAITING = 3
 
 
 class Adjusted(NamedTuple):
     """Each cluster's sum of adjusted scores, in the whitened columns, and the tests' df."""
 
     sums: Array
-    satterthwaite: Satterthwaite
+    satterthwaite: ClusterDf
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +71,12 @@ def size(nobs: int, clusters: int, largest: float, width: float) -> tuple[float,
 
 
 def adjusted(fitted: Estimate, hat: Hat, column: str, clusters: int) -> Adjusted:
-    most = max(_WAITING_ROWS, 4 * clusters * hat.width)
-    gather = partial(_gathered, hat, fitted.with_rows(None), most)
-    stack = fitted.rows.sum_with_clusters(column, gather).stacked()
+    gather = partial(_gathered, hat, fitted.with_rows(None), _WAITING * clusters * (hat.width + 1))
+    with blas_threads_for(fitted.nobs, hat.width):
+        return _adjusted(fitted, hat, fitted.rows.sum_with_clusters(column, gather).stacked())
+
+
+def _adjusted(fitted: Estimate, hat: Hat, stack: Array) -> Adjusted:
     U, residuals = stack[..., :-1], stack[..., -1:]
     middle = _middle(U, hat.equal_variances)
     shrinkage, vectors = np.linalg.eigh(U @ middle @ U.transpose(0, 2, 1))
@@ -84,7 +87,7 @@ def adjusted(fitted: Estimate, hat: Hat, column: str, clusters: int) -> Adjusted
     U, count = (turn @ U) * is_seen[..., None], hat.root.shape[1]
     sums = np.einsum("gr,grk->gk", (turn @ residuals)[..., 0] * inflation, U[..., :count])
     prior = (hat.root.T * fitted.penalty.l2) @ hat.root
-    return Adjusted(sums, ByCluster(hat.root, prior, U, inflation, middle).compact())
+    return Adjusted(sums, ByCluster(hat.root, prior, np.inf, U, inflation, middle).compact())
 
 
 def _gathered(hat: Hat, fitted: Estimate, most: int, block: Block, keys: Array) -> ClusterRows:

@@ -34,7 +34,7 @@ def breusch_pagan(fitted: Estimate) -> WaldTest:
         return from_chi_squared(np.nan, 0, np.inf)
     inner = sums.inner - squares / n * sums.columns
     if tests_every_column(fitted):
-        inverse, rank = _unweighted_inverse(fitted, sums.weighted_blocks > 0)
+        inverse, rank = _unweighted_inverse(fitted)
         explained, df = inverse.between(inner[None])[0, 0], rank - 1
     else:
         varying = slice(int(fitted.has_intercept), None)
@@ -45,9 +45,9 @@ def breusch_pagan(fitted: Estimate) -> WaldTest:
     return from_chi_squared(float(n * explained / total), df, np.inf)
 
 
-def _unweighted_inverse(fitted: Estimate, is_weighted: bool) -> tuple[Factored, int]:
+def _unweighted_inverse(fitted: Estimate) -> tuple[Factored, int]:
     """(XᵀX)⁻¹, and its rank."""
-    is_plain = fitted.family.is_quadratic and not (fitted.is_map or is_weighted)
+    is_plain = fitted.family.is_quadratic and not (fitted.is_map or fitted.rows.is_weighted)
     inverse = fitted.inverse if is_plain else None
     if inverse is None:
         rows = fitted.rows.mapped(lambda block: block._replace(w=1.0))

@@ -95,6 +95,8 @@ def cell(pvalues):
     if pvalues is None:
         return ""
     untested = np.isnan(np.array(pvalues, float)).mean()
+    if untested == 1:
+        return "no test"
     return f"{100 * size(pvalues):.1f}" + f" ({untested:.0%} untested)" * bool(untested >= 0.005)
 
 

@@ -10,7 +10,7 @@ from inference_cases import PANEL, dense_twin, many_levels
 from scipy import linalg, stats
 
 import statreg as sr
-from statreg.inference import cluster, cluster_df, cr2
+from statreg.inference import cluster, cluster_df
 
 STORED = reference("defaults")
 DATA = PANEL.assign(**pd.DataFrame(STORED[0]["columns"]))
@@ -182,12 +182,11 @@ def test_anova_under_cr2_does_not_depend_on_the_coding():
     assert_close(*tables)
 
 
-def test_cr2_does_not_depend_on_how_the_rows_are_cut(monkeypatch):
+def test_cr2_does_not_depend_on_how_the_rows_are_cut():
     data = many_levels(150, 20).assign(few=lambda data: data.t % 8)
     fit = sr.fit("y ~ x + z + I(few == 1 or few == 2)", data, weights="w")
     whole = fit.with_cov(sr.Cluster("few"))
     fit.estimate.rows._block_rows = 100
-    monkeypatch.setattr(cr2, "_WAITING_ROWS", 0)
     assert_close(fit.with_cov(sr.Cluster("few")).tidy(), whole.tidy())
 
 
@@ -217,8 +216,8 @@ def test_cr1_stands_in_only_where_every_coefficient_has_many_clusters():
 
 
 def test_cr2_that_is_too_large_is_replaced_or_refused(monkeypatch):
-    monkeypatch.setattr(cluster, "_AFFORDABLE", (10, 10))
-    monkeypatch.setattr(cluster, "_POSSIBLE", (10, 10))
+    monkeypatch.setattr(cluster, "_AFFORDABLE", cluster.Budget(10, 10))
+    monkeypatch.setattr(cluster, "_POSSIBLE", cluster.Budget(10, 10))
     fit = sr.fit("y ~ x", DATA, cov=sr.Cluster("firm"))
     assert_close(fit.bse, fit.with_cov(sr.Cluster("firm", kind="CR1")).bse)
     assert any("CR1 stands in" in note for note in fit.notes)
@@ -226,6 +225,17 @@ def test_cr2_that_is_too_large_is_replaced_or_refused(monkeypatch):
         fit.with_cov(sr.Cluster("firm", kind="CR2"))
     with pytest.raises(sr.InputError, match="two-way"):
         sr.Cluster("firm", "year", kind="CR2")
+
+
+def test_cr1_standing_in_gives_fewer_df_to_what_rests_on_few_clusters(monkeypatch, tmp_path):
+    data = many_levels(150, 20).assign(treated=lambda data: data.t < 3)
+    exact = sr.fit("y ~ z + treated + C(g)", data, cov=sr.Cluster("t"))
+    monkeypatch.setattr(cluster, "_AFFORDABLE", cluster.Budget(1000, np.inf))
+    for columns in (["t"], ["t", "level_x"]):
+        fit = reloaded(exact.with_cov(sr.Cluster(*columns)), tmp_path)
+        textbook = exact.with_cov(sr.Cluster(*columns, kind="CR1"))
+        assert_close(fit.df_tests[1:3], exact.df_tests[1:3], 0.05)
+        assert_close(fit.bse[1:3], textbook.bse[1:3], 0.03)
 
 
 def test_a_saved_cr2_does_not_grow_with_the_clusters(tmp_path):
@@ -245,6 +255,7 @@ def test_automatic_hac_matches_newey_west(case, tmp_path):
     fit = fitted(case, cov=sr.HAC())
     assert fit.cov == reloaded(fit, tmp_path).cov == sr.HAC(case["lags"], prewhiten=True)
     assert_close(fit.bse, case["se"])
+    assert_close(reloaded(fit, tmp_path).tidy(), fit.tidy())
     assert_close(fit.with_cov(sr.HAC(2, prewhiten=True)).bse, case["given_lags"])
     assert_close(fit.with_cov(sr.HAC(prewhiten=False)).bse, case["not_prewhitened"])
 
