@@ -234,7 +234,7 @@ def test_cr1_standing_in_gives_fewer_df_to_what_rests_on_few_clusters(monkeypatc
     for columns in (["t"], ["t", "level_x"]):
         fit = reloaded(exact.with_cov(sr.Cluster(*columns)), tmp_path)
         textbook = exact.with_cov(sr.Cluster(*columns, kind="CR1"))
-        assert_close(fit.df_tests[1:3], exact.df_tests[1:3], 0.05)
+        assert_close(fit.df_tests[1:3], exact.df_tests[1:3], rtol=0, atol=0.5)
         assert_close(fit.bse[1:3], textbook.bse[1:3], 0.03)
 
 
