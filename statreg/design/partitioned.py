@@ -128,6 +128,10 @@ class PartitionedRows(ModelRows):
         read = self._reader
         return Sample(self.frame, lambda part: read(part).inputs_of(place)[chosen])
 
+    @property
+    def is_weighted(self) -> bool:
+        return self._reader.variables.weights is not None
+
     def ranges(self) -> Ranges:
         return self._ranges
 

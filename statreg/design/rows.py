@@ -308,6 +308,10 @@ class Rows(ModelRows):
     def w(self) -> PerRow:
         return at(self._w, self.row_mask.rows)
 
+    @property
+    def is_weighted(self) -> bool:
+        return bool(np.ndim(self._w))
+
     def inputs_of(self, place: int) -> tuple[Array, ...]:
         return tuple(values[self.row_mask.rows] for values in self._inputs[place])
 

@@ -127,5 +127,10 @@ class ModelRows(Source):
 
     @property
     @abstractmethod
+    def is_weighted(self) -> bool:
+        """Whether each row has its own weight."""
+
+    @property
+    @abstractmethod
     def index(self) -> pd.Index:
         """The data's labels for these rows."""

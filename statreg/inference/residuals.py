@@ -24,7 +24,6 @@ class Spread(NamedTuple):
     inner: Array
     columns: Array
     fitted_squares: float
-    weighted_blocks: int
 
 
 class Totals(NamedTuple):
@@ -86,7 +85,7 @@ def totals(rows: ModelRows, solution: Solution) -> Totals:
                 float((score / w) @ score),
                 total(family.information(y, eta, w), len(y)),
                 int(np.count_nonzero(y * (1 - y) == 0)),
-                Spread(inner, columns, float(varying @ varying), np.ndim(w)),
+                Spread(inner, columns, float(varying @ varying)),
             )
         return found, [*e[:1], *e[-1:]]
 

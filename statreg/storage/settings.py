@@ -182,7 +182,7 @@ COVARIANCES = Kinds(
         serial.HAC: Record("HAC", lags=COUNT.or_null(), prewhiten=FLAG.or_null().or_absent()),
     },
 )
-_CR2 = {"basis": array("p", "k"), "prior": array("k", "k")}
+_CR2 = {"basis": array("p", "k"), "prior": array("k", "k"), "most": POSITIVE}
 SATTERTHWAITE = Kinds(
     Satterthwaite,
     {

@@ -72,7 +72,10 @@ def draws(seed, count, family="gaussian"):
     g = np.repeat(np.arange(groups), sizes)
     h, item = rng.integers(3, size=len(g)), rng.integers(rng.choice([4, 10]), size=len(g))
     x, z, treated = *rng.normal(size=(2, len(g))), rng.permutation(groups)[g] % 2
-    unit, origin = 10.0 ** rng.choice([-3, 0, 0, 3]), rng.choice([0, 0, 5, 100]) * ("||" not in part)
+    unit, origin = (
+        10.0 ** rng.choice([-3, 0, 0, 3]),
+        rng.choice([0, 0, 5, 100]) * ("||" not in part),
+    )
     design = pd.DataFrame({"g": g, "h": h, "item": item, "treated": treated, "z": z})
     design["x"] = (x + origin) * unit
     largest = [10.0] if family == "gaussian" else []

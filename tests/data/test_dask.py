@@ -207,7 +207,8 @@ def many_rows():
         ("y ~ x + z", {"prior": "ridge"}, 2),
         ("y ~ x + z", {"prior": "lasso"}, 2),
         ("y ~ x + z", {"cov": "HC3"}, 2),
-        ("y ~ x + z", {"cov": sr.Cluster("firm")}, 2),
+        ("y ~ x + z", {"cov": sr.Cluster("firm", kind="CR1")}, 2),
+        ("y ~ x + z", {"cov": sr.Cluster("firm")}, 3),
     ],
     ids=str,
 )
@@ -249,7 +250,8 @@ def test_only_named_columns_are_read_and_results_stay_lazy(many_rows):
     [
         ("y ~ x + z", {}, 2_000),
         ("y ~ x + z + g", {"prior": "lasso"}, 5_000),
-        ("y ~ x + z", {"cov": sr.Cluster("firm")}, 6_000),
+        ("y ~ x + z", {"cov": sr.Cluster("firm", kind="CR1")}, 6_000),
+        ("y ~ x + z", {"cov": sr.Cluster("firm")}, 20_000),
         ("hit ~ x + z", {"family": "binomial"}, 2_000),
         ("y ~ bs(x, df=5)", {}, 20_000),
         ("y ~ rbf(x)", {}, 100_000),

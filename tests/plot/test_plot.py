@@ -346,7 +346,7 @@ def test_a_partial_effect_that_rests_on_a_single_cluster_has_no_band(data):
     assert np.isnan(model.bse["dose"])
     assert not sr.plot.partial(model, "dose").collections[-1].get_paths()
     ax = sr.plot.partial(model, "z")
-    half = stats.t.ppf(0.975, 7) * model.bse["z"] * (data.z.max() - data.z.mean())
+    half = stats.t.ppf(0.975, model.df_tests["z"]) * model.bse["z"] * (data.z.max() - data.z.mean())
     assert_close(np.ptp(band(ax, data.z.max())), 2 * half)
 
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from statreg.analysis.diagnostics.omitted import ScoreTests
 from statreg.analysis.projection import combination
@@ -14,6 +13,7 @@ from statreg.arguments import rows_in_memory
 from statreg.families.base import LEAST_INFORMATION
 from statreg.fitted import FittedModel
 from statreg.inference import residuals, wald
+from statreg.inference.dispersion import PearsonTest
 from statreg.inference.grouped import AbsorbedEstimate
 from statreg.inference.heteroscedasticity import breusch_pagan, tests_every_column
 from statreg.linalg import Array
@@ -109,11 +109,12 @@ def _variance(fit: FittedModel) -> Check:
 
 
 def _dispersion(fit: FittedModel) -> Check:
-    pearson, df = fit.estimate.totals.powers[1], fit.df_resid
+    test = PearsonTest(fit.estimate.totals.powers[1], fit.df_resid, True)
     advice = _standard_errors(fit, fit.cov.is_robust or fit.scale > 1, "cov='quasi'")
-    doubtful = f"The variance is {pearson / df:.3g} times what the family allows. {advice}"
+    doubtful = f"The variance is {test.dispersion:.3g} times what the family allows. {advice}"
     sound = "No sign of more variance than the family allows."
-    return _check("Pearson chi-squared", pearson, df, special.chdtrc(df, pearson), sound, doubtful)
+    reading = doubtful if test.pvalue < test.level else sound
+    return Check("Pearson chi-squared", float(test.statistic), test.df, test.pvalue, reading)
 
 
 def _autocorrelation(fit: FittedModel) -> Check:
