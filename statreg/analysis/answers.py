@@ -14,12 +14,14 @@ from statreg.fitted import FittedModel
 from statreg.formula.text import backticked
 from statreg.inference import wald
 from statreg.inference.covariance import UNSEEN
-from statreg.linalg import Array
+from statreg.linalg import Array, PerRow
 from statreg.linalg.matrix import Matrix
 
 # The columns of `wald.columns`; and those of a quantity for which zero is no special value.
 TESTED = ("estimate", "se", "statistic", "p", "lower", "upper")
 UNTESTED = ("estimate", "se", "lower", "upper")
+# Along a direction that separates the data, a share of its growth below this is rounding.
+_NO_GROWTH = 1e-8
 
 
 class Answers(NamedTuple):
@@ -30,23 +32,34 @@ class Answers(NamedTuple):
     df: Array
 
     @classmethod
-    def of(
-        cls, fit: FittedModel, value: Array, gradient: Matrix | Array, curved: bool = False
-    ) -> Answers:
-        """`by_delta_method`, with NaN unless the gradient is in the span of the model's rows."""
-        rows = gradient if isinstance(gradient, Matrix) else Matrix(gradient.T)
-        value = np.where(fit.estimate.undetermined(rows), np.nan, value)
-        return cls.by_delta_method(fit, value, gradient, curved)
-
-    @classmethod
     def by_delta_method(
-        cls, fit: FittedModel, value: Array, gradient: Matrix | Array, curved: bool = False
+        cls,
+        fit: FittedModel,
+        value: Array,
+        gradient: Matrix | Array,
+        curved: bool = False,
+        added: PerRow = 0.0,
     ) -> Answers:
-        """√(gᵀVg), for each row g of derivatives by the shifted coefficients."""
-        variance = fit.uncertainty.variances(gradient, curved=curved)
+        """√(gᵀVg), for each row g of derivatives by the shifted coefficients.
+
+        `added` is the variance that comes from the absorbed effects.
+        """
+        variance = fit.uncertainty.variances(gradient, curved=curved) + added
         se = wald.standard_errors(np.where(np.isfinite(value), variance, np.nan))
         warn_if_weak(fit, value, se, gradient)
         return cls(value, se, np.where(np.isnan(se), np.nan, fit.uncertainty.df_of(gradient)))
+
+    @classmethod
+    def linear(cls, fit: FittedModel, X: Matrix, offset: Array, added: float = 0.0) -> Answers:
+        """Xβ + offset: NaN where the data cannot determine it, and infinite where they separate."""
+        estimate = fit.estimate
+        value = X.times(estimate.coef) + offset
+        if estimate.separates and (direction := estimate.separation_direction) is not None:
+            sizes = np.sqrt(estimate.totals.column_squares / estimate.totals.weight)
+            growth = X.times(direction) / np.abs(direction * sizes).max()
+            value += np.where(np.abs(growth) > _NO_GROWTH, np.copysign(np.inf, growth), 0.0)
+        value[estimate.undetermined(X)] = np.nan
+        return cls.by_delta_method(fit, value, X, added=added)
 
     @classmethod
     def joined(cls, parts: Iterable[Answers]) -> Answers:
@@ -90,6 +103,15 @@ def warn_of_gaps(fit: FittedModel, table: pd.DataFrame, subject: str, or_else: s
             f"{subject} {listing(table.index[undefined].unique())} are NaN: they depend on an "
             f"empty cell or an aliased coefficient{or_else}."
         )
-    if fit.uncertainty.unseen and (unseen := table["se"].isna().to_numpy() & ~undefined).any():
+    unseen = table["se"].isna().to_numpy() & ~undefined
+    if fit.uncertainty.unseen and unseen.any():
         which = listing(table.index[unseen].unique())
         warn(f"{subject} {which} have no standard error: they rest on {UNSEEN}")
+
+
+def warn_if_levels_unseen(fit: FittedModel, subject: str) -> None:
+    if np.isnan(fit.level_dispersion):
+        warn(
+            f"{subject} no standard errors: those need the errors of the absorbed effects, which "
+            f"this covariance ({fit.cov_type}) does not give. Contrasts do not need them."
+        )

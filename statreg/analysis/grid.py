@@ -193,6 +193,17 @@ def covariates_of(fit: FittedModel, rows: Rows | None) -> dict[str, Covariate]:
     return {name: Covariate(name, found, fit, rows) for name, found in readers.items()}
 
 
+def refuse_groupings(fit: FittedModel, names: Iterable[str]) -> None:
+    """Refuse a column that only names the groups of a random or an absorbed term."""
+    for term in fit.design.grouped:
+        for name in (name for name in names if name in (term.label, *term.columns)):
+            raise InputError(
+                f"{name!r} names the groups of {'a random' if term.is_random else 'an absorbed'} "
+                "term. fit.group_effects() gives their effects; to compare them, make it an "
+                f"ordinary term: + C({name})."
+            )
+
+
 def is_binary(values: Array) -> bool:
     return values.min() == 0 and values.max() == 1 and not np.any(values * (1 - values))
 
@@ -252,11 +263,15 @@ def crossed(values: Mapping[str, Any], held: Mapping[str, Any]) -> pd.DataFrame:
 
 @dataclass(frozen=True, eq=False)
 class PredictionGrid:
-    """Complete rows of data, with the `inputs` or codes of each variable and then each offset."""
+    """Complete rows of data, with the `inputs` or codes of each variable and then each offset.
+
+    Observed rows have the `levels` of each random or absorbed term. Other rows are in no group.
+    """
 
     design: Design
     frame: Frame
     inputs: list[tuple[Any, ...]]
+    levels: tuple[Array, ...] = ()
 
     @classmethod
     def of(cls, design: Design, table: pd.DataFrame) -> PredictionGrid:
@@ -271,7 +286,7 @@ class PredictionGrid:
         inputs = [inputs_in(frame, variable, rows.row_mask.rows) for variable in variables]
         if rows.positions is not None:
             frame = frame.take(rows.positions, {name for v in variables for name in v.columns})
-        return cls(rows.design, frame, inputs)
+        return cls(rows.design, frame, inputs, tuple(Z.codes for Z in rows.groups))
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -294,7 +309,7 @@ class PredictionGrid:
                 inputs[place] = tuple(part[first] for part in one)
             else:
                 inputs[place] = inputs_in(frame, variable)
-        return PredictionGrid(self.design, frame, inputs)
+        return replace(self, frame=frame, inputs=inputs)
 
     def with_input(self, place: int, value: Any) -> PredictionGrid:
         """These rows with one value, or one code, for all of a variable."""
@@ -305,7 +320,15 @@ class PredictionGrid:
     def block(self, rows: slice = slice(None)) -> tuple[Matrix, Any]:
         """Some rows of the model matrix, and their offset."""
         offset = sum((part[0][rows] for part in self.inputs[len(self.design.variables) :]), 0.0)
-        return self.design.matrix(self.inputs, rows, len(range(len(self))[rows])), offset
+        X, effects = (
+            self.design.matrix(self.inputs, rows, len(range(len(self))[rows])),
+            self.design.effects,
+        )
+        if effects is None or not self.levels:
+            return X, offset
+        pairs = zip(self.design.grouped, self.levels, strict=True)
+        groups = [term.on(codes[rows], self.inputs, rows) for term, codes in pairs]
+        return effects.partialled(X, groups), offset + effects.predictor(groups)
 
 
 def only_runs(design: Design, runs: Iterable[ColumnBlock]) -> tuple[Design, Array]:

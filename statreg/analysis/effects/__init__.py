@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -11,7 +12,7 @@ import pandas as pd
 
 from statreg import limits
 from statreg.analysis.answers import TESTED, Answers, described, labelled, warn_of_gaps
-from statreg.analysis.effects.averages import Average, Averager
+from statreg.analysis.effects.averages import Average, Averager, is_linear
 from statreg.analysis.effects.derivative import ChainRule
 from statreg.analysis.effects.variables import EffectVariable, check_columns, effect_variables
 from statreg.analysis.grid import Covariate, PredictionGrid, as_names, as_settings, covariates_of
@@ -22,6 +23,8 @@ from statreg.design.variables import numeric_inputs
 from statreg.errors import InputError, check_number, listing, warn
 from statreg.fitted import FittedModel
 from statreg.linalg import Array
+from statreg.linalg.absorbed_effects import AbsorbedEffects
+from statreg.linalg.matrix import Matrix
 from statreg.prediction import far_inputs
 
 # Each level of a factor costs a pass over the rows.
@@ -72,17 +75,23 @@ def effects(
     rows = rows_in_memory(fit, "effects()")
     check_number("alpha", alpha, 0, 1)
     covariates, observed = covariates_of(fit, rows), PredictionGrid.observed(rows)
+    if fit.design.random and is_linear(fit.family):
+        # Random effects average to zero, so they leave a linear model's average effect alone.
+        observed = replace(observed, levels=())
     as_observed = ChainRule(observed, observed)
     names = None if variables is None else as_names("variables", variables)
-    chosen = effect_variables(as_observed, covariates, names)
+    chosen = effect_variables(fit, as_observed, covariates, names)
     if variables is None:
         chosen = [effect for effect in chosen if len(effect.values) <= _MOST_LEVELS_UNASKED]
     by = as_names("by", by)
-    settings, (codes, groups) = _settings(covariates, at, by), _groups(rows, by)
-    if len(groups) * rows.p * max(len(chosen), 1) > limits.CELLS:
+    _check_groups(fit, by)
+    settings, (codes, groups) = _settings(fit, covariates, at, by), _groups(rows, by)
+    absorbed = 0 if is_linear(fit.family) else sum(len(t.levels) for t in fit.design.absorbed_terms)
+    if len(groups) * (rows.p + absorbed) * max(len(chosen), 1) > limits.CELLS:
         raise InputError(f"by={listing(by)} makes {len(groups):,} groups: too many. Bin it.")
-    # Trials and counts' weights stand for repeated rows; precisions do not.
-    weights = np.broadcast_to(1.0 if fit.family.is_location else rows.w, rows.n)
+    # Trials, counts' weights and sampling weights stand for repeated rows; precisions do not.
+    are_precisions = fit.family.has_dispersion and not fit.spec.is_sampled
+    weights = np.broadcast_to(1.0 if are_precisions else rows.w, rows.n)
     averager = Averager(fit.estimate, codes, len(groups), weights)
     parts, far = [], set()
     for setting in settings:
@@ -103,14 +112,26 @@ def effects(
     return described(table, fit, "effects", alpha, by)
 
 
-def _settings(covariates: dict[str, Covariate], at: Any, by: list[str]) -> list[dict[str, Any]]:
-    check_columns(covariates, list(as_settings(at)))
+def _settings(
+    fit: FittedModel, covariates: dict[str, Covariate], at: Any, by: list[str]
+) -> list[dict[str, Any]]:
+    check_columns(fit, covariates, list(as_settings(at)))
     values = {}
     for name, given in as_settings(at).items():
         if name in by:
             raise InputError(f"{name!r} is in both by= and at=. Leave it out of one.")
         values[name] = covariates[name].parsed(given)
     return [dict(zip(values, each, strict=True)) for each in product(*values.values())]
+
+
+def _check_groups(fit: FittedModel, by: list[str]) -> None:
+    for term in fit.design.random:
+        differs = term.slopes is not None or not is_linear(fit.family)
+        if differs and set(term.columns) <= set(by):
+            raise InputError(
+                f"effects() averages over the random effects of {term.label!r}, so it has none for "
+                "a single group. fit.group_effects() gives each group's own."
+            )
 
 
 def _is_far(grid: PredictionGrid, covariate: Covariate) -> bool:
@@ -143,13 +164,18 @@ def _contrasts(
         )
     reference = averager.prediction(effect.set_in(grid, effect.values[0]))
     for value in effect.values[1:]:
-        level = averager.prediction(effect.set_in(grid, value))
-        yield Average(level.value - reference.value, level.gradient - reference.gradient)
+        yield averager.prediction(effect.set_in(grid, value)).minus(reference)
 
 
 def _numbers(fit: FittedModel, average: Average, alpha: float) -> Array:
-    value, se, df = Answers.of(fit, *average, curved=not fit.family.is_location)
-    return tested_columns(fit, value, se, df, alpha, fit.has_tests)
+    estimate, gradient, added = fit.estimate, average.gradient, np.zeros(1)
+    value = np.where(estimate.undetermined(Matrix(gradient.T)), np.nan, average.value)
+    if average.by_level:
+        assert isinstance(estimate.effects, AbsorbedEffects)
+        # No sandwich sees this part, which is small, so it is the model's own.
+        added = fit.scale * estimate.effects.variances_of_sums(average.by_level)
+    answers = Answers.by_delta_method(fit, value, gradient, not fit.family.is_location, added)
+    return wald.columns(*answers, alpha, fit.has_tests)
 
 
 def _labelled(

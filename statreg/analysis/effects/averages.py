@@ -9,9 +9,11 @@ import numpy as np
 
 from statreg.analysis.effects.derivative import ChainRule, Tangent, columns_with
 from statreg.analysis.grid import PredictionGrid
+from statreg.families import Family
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
 from statreg.linalg.blocks import spans
+from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.matrix import Matrix
 
 # A block stays in the processor's cache, but has enough rows to outweigh the cost of a call.
@@ -23,10 +25,23 @@ _ETA_STEP = 1e-4
 
 
 class Average(NamedTuple):
-    """For each group: a value, and its derivatives by the shifted coefficients."""
+    """For each group: a value, and its derivatives by the shifted coefficients.
+
+    Through a link it also leans on absorbed effects: `by_level` has levels × groups for each factor.
+    """
 
     value: Array
     gradient: Array
+    by_level: tuple[Array, ...] = ()
+
+    def minus(self, other: Average) -> Average:
+        by_level = tuple(map(np.subtract, self.by_level, other.by_level))
+        return Average(self.value - other.value, self.gradient - other.gradient, by_level)
+
+
+def is_linear(family: Family) -> bool:
+    """Families with no link give one slope for all rows."""
+    return not np.ndim(family.mean_slope(np.zeros(1)))
 
 
 class Averager:
@@ -36,14 +51,24 @@ class Averager:
         self.family, self.coef = estimate.family, estimate.coef
         self.codes, self.count = codes, count
         self.shares = weights / np.bincount(codes, weights, count)[codes]
-        # Families with no link give one slope for all rows.
-        self.is_linear = not np.ndim(self.family.mean_slope(np.zeros(1)))
+        self.is_linear = is_linear(self.family)
+        self.leans_on_levels = estimate.absorbs and not self.is_linear
         dense_width = max(int((~estimate.rows.is_sparse).sum()), 1)
         size = max(_BLOCK_CELLS // dense_width, _LEAST_BLOCK_ROWS, count, len(self.coef))
         self.blocks = [*spans(len(codes), size)]
 
     def _zero(self) -> Average:
         return Average(np.zeros(self.count), np.zeros((self.count, len(self.coef))))
+
+    def _with_levels(self, average: Average, grid: PredictionGrid, by_eta: list[Array]) -> Average:
+        """Add the derivatives by the absorbed effects, from each block's by its rows' η."""
+        if not self.leans_on_levels:
+            return average
+        weights, sums = np.concatenate(by_eta) * self.shares, []
+        for term, levels in zip(grid.design.grouped, grid.levels, strict=True):
+            cells, size = levels * self.count + self.codes, len(term.levels) * self.count
+            sums.append(np.bincount(cells, weights, size).reshape(-1, self.count))
+        return average._replace(by_level=tuple(sums))
 
     def _means(self, values: Any, rows: slice) -> Array:
         if self.count == 1:
@@ -58,7 +83,7 @@ class Averager:
 
     def prediction(self, grid: PredictionGrid) -> Average:
         """The average prediction, up to a constant."""
-        value, gradient = self._zero()
+        (value, gradient, _), by_eta = self._zero(), []
         # The intercept cancels from a linear contrast, and would take digits with it.
         constant = self.is_linear and grid.design.has_intercept
         coef = np.append(0.0, self.coef[1:]) if constant else self.coef
@@ -66,8 +91,10 @@ class Averager:
             X, offset = grid.block(rows)
             eta = X.times(coef) + offset
             value += self._means(self.family.mean(eta), rows)
-            gradient += self._column_means(X, self.family.mean_slope(eta), rows)
-        return Average(value, gradient)
+            slope: Any = self.family.mean_slope(eta)
+            gradient += self._column_means(X, slope, rows)
+            by_eta += [slope] if self.leans_on_levels else []
+        return self._with_levels(Average(value, gradient), grid, by_eta)
 
     def adds_a_constant(self, grid: PredictionGrid, place: int) -> bool:
         """Whether a change of this factor's level moves every prediction by the same amount."""
@@ -88,30 +115,23 @@ class Averager:
 
     def slopes(self, chain: ChainRule, rates: list[dict[int, list[Array]]]) -> list[Average]:
         """Averages of μ′ η̇, with gradient μ′ ẋ + μ″ η̇ x, as some inputs move at these rates."""
-        first_offset = len(chain.grid.design.variables)
-        tangents = [
-            [
-                Tangent(chain, place, input, rate)
-                for place, moving in each.items()
-                for input, rate in enumerate(moving)
-                if place < first_offset and rate.any()
-            ]
-            for each in rates
-        ]
-        offsets = [[r[0] for place, r in each.items() if place >= first_offset] for each in rates]
+        grid = chain.grid
+        movers = [_Mover(chain, each) for each in rates]
         averages = [self._zero() for _ in rates]
+        by_eta: list[list[Array]] = [[] for _ in rates]
         for rows in self.blocks if rates else ():
-            X, first, second = self._link(chain.grid, rows)
-            for (value, gradient), parts, moving in zip(averages, tangents, offsets, strict=True):
-                rise = sum((rate[rows] for rate in moving), np.zeros(rows.stop - rows.start))
-                for tangent in parts:
+            X, first, second = self._link(grid, rows)
+            for (value, gradient, _), mover, kept in zip(averages, movers, by_eta, strict=True):
+                rise = mover.other_rise(rows)
+                for tangent in mover.tangents:
                     dX = tangent.block(rows)
                     rise += dX.times(self.coef[tangent.columns])
                     gradient[:, tangent.columns] += self._column_means(dX, first, rows)
                 value += self._means(first * rise, rows)
                 if X is not None:
                     gradient += self._column_means(X, second * rise, rows)
-        return averages
+                    kept += [second * rise] if self.leans_on_levels else []
+        return [self._with_levels(a, grid, kept) for a, kept in zip(averages, by_eta, strict=True)]
 
     def _link(self, grid: PredictionGrid, rows: slice) -> tuple[Matrix | None, Any, Any]:
         """The model matrix, and the mean's first and second derivatives by η."""
@@ -120,3 +140,36 @@ class Averager:
         X, offset = grid.block(rows)
         eta, slope = X.times(self.coef) + offset, self.family.mean_slope
         return X, slope(eta), (slope(eta + _ETA_STEP) - slope(eta - _ETA_STEP)) / (2 * _ETA_STEP)
+
+
+class _Mover:
+    """What moves η when some inputs move at given rates: columns, offsets and random slopes."""
+
+    def __init__(self, chain: ChainRule, rates: dict[int, list[Array]]) -> None:
+        grid, first_offset = chain.grid, len(chain.grid.design.variables)
+
+        def tangents(design: Any) -> list[Tangent]:
+            found = (
+                Tangent(chain, design, place, input, rate)
+                for place, moving in rates.items()
+                for input, rate in enumerate(moving)
+                if place < first_offset and rate.any()
+            )
+            return [tangent for tangent in found if tangent.columns.any()]
+
+        self.tangents = tangents(grid.design)
+        self._offsets = [moving[0] for place, moving in rates.items() if place >= first_offset]
+        modes = grid.design.effects.values if grid.design.effects else ()
+        self._random = [
+            (tangent, levels, values[:, tangent.columns])
+            for term, levels, values in zip(grid.design.grouped, grid.levels, modes, strict=False)
+            if term.slopes is not None
+            for tangent in tangents(term.slopes)
+        ]
+
+    def other_rise(self, rows: slice) -> Array:
+        """The part of η̇ that no coefficient multiplies."""
+        rise = sum((rate[rows] for rate in self._offsets), np.zeros(rows.stop - rows.start))
+        for tangent, levels, modes in self._random:
+            rise += GroupedColumns(levels[rows], len(modes), tangent.block(rows).dense).times(modes)
+        return rise

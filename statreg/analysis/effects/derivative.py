@@ -66,11 +66,11 @@ class ChainRule:
 
 
 class Tangent:
-    """The derivative of the model matrix, as one input of one variable moves at given rates."""
+    """The derivative of a design's columns, as one input of one variable moves at given rates."""
 
-    def __init__(self, chain: ChainRule, place: int, input: int, rates: Array) -> None:
+    def __init__(self, chain: ChainRule, design: Any, place: int, input: int, rates: Array) -> None:
         self.grid, self.place, self.input, self.rates = chain.grid, place, input, rates
-        self.design, self.columns = columns_with(chain.grid.design, place)
+        self.design, self.columns = columns_with(design, place)
         self.step = 0.0
         if chain.grid.variables[place].basis:
             self.step = _BASIS_STEP * _typical_scale(chain.observed.inputs[place][input])

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from statreg.analysis.effects.derivative import ChainRule
-from statreg.analysis.grid import Covariate, PredictionGrid, is_binary
+from statreg.analysis.grid import Covariate, PredictionGrid, is_binary, refuse_groupings
 from statreg.design import coding
 from statreg.errors import InputError, listing
+from statreg.fitted import FittedModel
 from statreg.formula.nodes import Expansion
 from statreg.linalg import Array
 
@@ -47,10 +48,11 @@ class EffectVariable:
         return {at: chain.rates(self.name, at) for at, v in numeric if self.name in v.columns}
 
 
-def check_columns(used: dict[str, Covariate], names: list[str]) -> None:
+def check_columns(fit: FittedModel, used: dict[str, Covariate], names: list[str]) -> None:
     """Refuse a column that the model does not use, or that cannot be changed row by row."""
     for name in names:
         if name not in used:
+            refuse_groupings(fit, [name])
             raise InputError(f"the model does not use a column {name!r}, only {listing(used, 12)}.")
         for variable in used[name].readers.values():
             if variable.may_make_gaps:
@@ -61,14 +63,14 @@ def check_columns(used: dict[str, Covariate], names: list[str]) -> None:
 
 
 def effect_variables(
-    chain: ChainRule, covariates: dict[str, Covariate], names: list[str] | None
+    fit: FittedModel, chain: ChainRule, covariates: dict[str, Covariate], names: list[str] | None
 ) -> list[EffectVariable]:
     variables = chain.grid.design.variables
     texts = {name for v in variables if v.basis and v.basis.reads_text for name in v.columns}
     if names is None:
         used = dict.fromkeys(column for variable in variables for column in variable.columns)
         names = [name for name in used if name not in texts]
-    check_columns(covariates, names)
+    check_columns(fit, covariates, names)
     if text := texts.intersection(names):
         raise InputError(f"{listing(text)} is text, which has no average effect. See summary().")
     found = {v.name: v for name in names for v in _effects_of(chain, covariates[name])}

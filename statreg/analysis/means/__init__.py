@@ -7,7 +7,14 @@ from typing import Any
 
 import pandas as pd
 
-from statreg.analysis.answers import TESTED, UNTESTED, described, labelled, warn_of_gaps
+from statreg.analysis.answers import (
+    TESTED,
+    UNTESTED,
+    described,
+    labelled,
+    warn_if_levels_unseen,
+    warn_of_gaps,
+)
 from statreg.analysis.grid import as_names, as_settings
 from statreg.analysis.means.axes import Axes
 from statreg.analysis.means.comparisons import Comparisons
@@ -67,13 +74,14 @@ def means(
     """
     grid, _, by = _grid(fit, "means()", factor, by, at, alpha)
     chosen, cells = fit.predictor.scale(scale), grid.cells
-    eta, se, df = grid.averages(cells, len(cells[grid.shown[0]])).answers(fit)
+    eta, se, df = grid.predictors(cells, len(cells[grid.shown[0]]))
     numbers = chosen.columns(eta, se, wald.critical_value(alpha, df))
     levels = {name: grid.values(name, cells[name]) for name in grid.shown if name not in by}
     index = pd.DataFrame(levels).set_index([*levels]).index
     labels = {name: grid.values(name, cells[name]) for name in by}
     table = labelled(index, labels, dict(zip(UNTESTED, numbers.T, strict=True)) | {"df": df})
     warn_of_gaps(fit, table, "Some means of")
+    warn_if_levels_unseen(fit, "The means have")
     return described(table, fit, "means", alpha, by, grid.notes(), scale=scale)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from statreg.analysis.grid import Covariate, covariates_of
+from statreg.analysis.grid import Covariate, covariates_of, refuse_groupings
 from statreg.data.column_types import LABELS, places_among
 from statreg.design.extents import Extent
 from statreg.design.rows import Rows
@@ -83,6 +83,7 @@ class Axes:
         for variable in self.variables:
             if variable.levels and "".join(variable.label.split()) == "".join(name.split()):
                 return variable.label if variable.is_computed else variable.columns[0]
+        refuse_groupings(self.fit, [name])
         raise InputError(
             f"the model does not use a column {name!r}, only {listing(self.covariates, 12)}."
         )

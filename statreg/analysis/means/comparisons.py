@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from statreg.analysis.means.reference import Averages, ReferenceGrid
-from statreg.analysis.weak_instruments import tested_columns
+from statreg.analysis.means.averages import Averages
+from statreg.analysis.means.reference import ReferenceGrid
 from statreg.data.column_types import places_among
 from statreg.design import coding
 from statreg.errors import InputError, check_choice, listing

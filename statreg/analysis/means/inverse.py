@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from statreg.analysis.answers import described, labelled
+from statreg.analysis.answers import described, labelled, warn_if_levels_unseen
 from statreg.analysis.grid import as_names, as_settings
 from statreg.analysis.means.axes import Axes
 from statreg.analysis.means.curve import Curves
@@ -105,6 +105,7 @@ def invert(
     for note, meaning in _WARNINGS.items():
         if which := dict.fromkeys(index[[note in own for own in found.notes]]):
             warn(f"Solving for {curves.name!r} at y = {listing(which)}: {meaning}.")
+    warn_if_levels_unseen(fit, "The solutions have")
     inverted = f"Intervals invert the {'confidence' if kind == 'mean' else 'prediction'} band."
     table = labelled(index, labels, numbers | {"note": notes})
     return described(table, fit, "invert", alpha, grid.shown, [*grid.notes(curves.name), inverted])

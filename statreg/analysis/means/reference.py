@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,64 +19,23 @@ from scipy import sparse as sp
 from statreg import limits
 from statreg.analysis.answers import Answers
 from statreg.analysis.grid import as_settings, inputs_in, only_runs
+from statreg.analysis.means.averages import AverageLevel, Averages
 from statreg.analysis.means.axes import Axes, Axis
 from statreg.data.frame import Frame
 from statreg.design.variables import numeric_inputs
 from statreg.errors import InputError, listing, warn
 from statreg.fitted import FittedModel
 from statreg.linalg import Array
-from statreg.linalg.blocks import spans
 from statreg.linalg.matrix import Matrix
 from statreg.prediction import far_inputs
 
 _MOST_ROWS = 5_000_000
-# The values that are made at a time, when rows of the model matrix are.
-_BATCH_CELLS = 2_000_000
 _MOST_NAMED = 8
 # Weights that add to less than 1 by more than this have lost a cell.
 _ROUNDING = 1e-9
 
 # Rows of a grid: for each of some axes, every row's place among its values.
 Picks = dict[str, Array]
-
-
-class Averages(NamedTuple):
-    """Averaged rows of the model matrix, X + `common`, and their offset: NaN for an empty cell.
-
-    `common` holds the sparse columns that all rows share, which would make X dense.
-    """
-
-    X: Matrix
-    common: Any
-    offset: Array
-
-    def answers(self, fit: FittedModel) -> Answers:
-        """Each row's η."""
-
-        def of(some: slice) -> Answers:
-            X = self.X.rows(np.arange(some.start, some.stop))
-            if self.common.nnz:
-                X = Matrix(X.dense, X.sparse + self.common[np.zeros(X.shape[0], int)], X.is_sparse)
-            return Answers.of(fit, X.times(fit.estimate.coef) + self.offset[some], X)
-
-        return Answers.joined(map(of, self._batches(len(self.offset), self.common.nnz)))
-
-    def differences(self, later: Array, earlier: Array) -> Matrix:
-        return self.X.rows(later) + self.X.rows(earlier).scaled(-1.0)
-
-    def contrasts(self, fit: FittedModel, later: Array, earlier: Array) -> Answers:
-        """The differences in η between pairs of rows."""
-
-        def of(some: slice) -> Answers:
-            X = self.differences(later[some], earlier[some])
-            offset = self.offset[later[some]] - self.offset[earlier[some]]
-            return Answers.of(fit, X.times(fit.estimate.coef) + offset, X)
-
-        return Answers.joined(map(of, self._batches(len(later), 0)))
-
-    def _batches(self, count: int, extra: int) -> Iterable[slice]:
-        stored = 0 if self.X.sparse is None else self.X.sparse.nnz // max(len(self.offset), 1)
-        return spans(count, _BATCH_CELLS // (len(self.X.dense) + stored + extra + 1) + 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +72,16 @@ class ReferenceGrid:
     def values(self, name: str, picks: Array) -> Any:
         return pd.Series(self.axes[name].values).array.take(picks)
 
+    @cached_property
+    def _level(self) -> AverageLevel | None:
+        return AverageLevel.of(self.fit)
+
+    def predictors(
+        self, cells: Picks, count: int, values: Mapping[str, Any] | None = None
+    ) -> Answers:
+        """η in each cell."""
+        return self.averages(cells, count, values).answers(self.fit, self._level)
+
     def averages(
         self, cells: Picks, count: int, values: Mapping[str, Any] | None = None
     ) -> Averages:
@@ -121,10 +90,11 @@ class ReferenceGrid:
         With those, a row outside the domain of a function in the formula is NaN, not an error.
         """
         design, values = self.fit.design, values or {}
-        if count * (len(design.names) - int(design.is_sparse.sum())) > limits.CELLS:
+        if count * (width := int((~design.is_sparse).sum())) > limits.CELLS:
             raise InputError(f"{count:,} cells of {listing(self.shown)} are too many to compute.")
-        dense, offset = np.empty((int((~design.is_sparse).sum()), count)), np.zeros(count)
-        varying, common = (sp.csr_array((n, int(design.is_sparse.sum()))) for n in (count, 1))
+        dense, offset = np.empty((width, count)), np.zeros(count)
+        varying, common = (sp.csr_array((n, len(design.names) - width)) for n in (count, 1))
+        every = sp.eye_array(common.shape[1], format="csr") if design.is_sparse.any() else None
         for names, (runs, offsets) in self._pieces.items():
             varies = not names.isdisjoint((*cells, *values))
             size = count if varies else 1
@@ -143,14 +113,12 @@ class ReferenceGrid:
             part, columns = only_runs(design, runs)
             X = part.matrix(inputs, slice(None), len(cell)).grouped(cell, size, weights)
             dense[columns[~design.is_sparse]] = X.dense
-            if X.sparse is not None:
-                placed = (
-                    X.sparse
-                    @ sp.eye_array(common.shape[1], format="csr")[columns[design.is_sparse]]
-                )
-                varying, common = (
-                    (varying + placed, common) if varies else (varying, common + placed)
-                )
+            if every is not None and X.sparse is not None:
+                placed = X.sparse @ every[columns[design.is_sparse]]
+                if varies:
+                    varying += placed
+                else:
+                    common += placed
         X = Matrix(dense, varying, design.is_sparse) if design.is_sparse.any() else Matrix(dense)
         return Averages(X, common, offset)
 
@@ -269,12 +237,14 @@ class ReferenceGrid:
         """What was averaged over, and what was held where."""
         rest = [axis for name, axis in self.axes.items() if name not in (*self.shown, *unnamed)]
         averaged = [axis.name for axis in rest if len(axis.values) > 1]
+        averaged += [term.label for term in self.fit.design.absorbed_terms]
         held = [f"{a.name} = {_text(a.values[0])}" for a in rest if len(a.values) == 1]
         more = f", and {len(held) - _MOST_NAMED:,} more" if len(held) > _MOST_NAMED else ""
         nested = [axis for axis in self.axes.values() if axis.parents][:_MOST_NAMED]
         return [
             f"Averaged over {listing(averaged, _MOST_NAMED)}, with equal weights." * bool(averaged),
             f"Held at {', '.join(held[:_MOST_NAMED])}{more}." * bool(held),
+            "Random effects are at zero." * bool(self.fit.design.random),
             *(f"{axis.name!r} is nested in {listing(axis.parents)}." for axis in nested),
         ]
 

@@ -1,0 +1,101 @@
+"""Averaged rows of the model matrix, and the means and contrasts that they give."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from statreg.analysis.answers import Answers
+from statreg.fitted import FittedModel
+from statreg.linalg import Array
+from statreg.linalg.absorbed_effects import AbsorbedEffects
+from statreg.linalg.blocks import spans
+from statreg.linalg.matrix import Matrix
+
+# The values that are made at a time, when rows of the model matrix are.
+_BATCH_CELLS = 2_000_000
+# A null vector's entries are of order 1, and an estimable average of them cancels to within this.
+_CANCELS = 1e-8
+
+
+class Averages(NamedTuple):
+    """Averaged rows of the model matrix, X + `common`, and their offset: NaN for an empty cell.
+
+    `common` holds the sparse columns that all rows share, which would make X dense.
+    """
+
+    X: Matrix
+    common: Any
+    offset: Array
+
+    def answers(self, fit: FittedModel, level: AverageLevel | None) -> Answers:
+        """Each row's η, at that level of the absorbed factors. Random effects are at zero."""
+
+        def of(some: slice) -> Answers:
+            X = self.X.rows(np.arange(some.start, some.stop))
+            if self.common.nnz:
+                X = Matrix(X.dense, X.sparse + self.common[np.zeros(X.shape[0], int)], X.is_sparse)
+            if level is None:
+                return Answers.linear(fit, X, self.offset[some])
+            X = Matrix(X.dense - level.columns[:, None])
+            return Answers.linear(fit, X, self.offset[some] + level.effect, level.variance)
+
+        return Answers.joined(map(of, self._batches(len(self.offset), self.common.nnz)))
+
+    def differences(self, later: Array, earlier: Array) -> Matrix:
+        return self.X.rows(later) + self.X.rows(earlier).scaled(-1.0)
+
+    def contrasts(self, fit: FittedModel, later: Array, earlier: Array) -> Answers:
+        """The differences in η between pairs of rows."""
+
+        def of(some: slice) -> Answers:
+            X = self.differences(later[some], earlier[some])
+            offset = self.offset[later[some]] - self.offset[earlier[some]]
+            return Answers.linear(fit, X, offset)
+
+        return Answers.joined(map(of, self._batches(len(later), 0)))
+
+    def _batches(self, count: int, extra: int) -> Iterable[slice]:
+        stored = 0 if self.X.sparse is None else self.X.sparse.nnz // max(len(self.offset), 1)
+        return spans(count, _BATCH_CELLS // (len(self.X.dense) + stored + extra + 1) + 1)
+
+
+class AverageLevel(NamedTuple):
+    """For shares c of the absorbed levels: cᵀΠ, which comes off the columns; cᵀγ; and its variance."""
+
+    columns: Array
+    effect: float
+    variance: float
+
+    @classmethod
+    def of(cls, fit: FittedModel) -> AverageLevel | None:
+        effects = fit.estimate.effects
+        if not isinstance(effects, AbsorbedEffects):
+            return None
+        assert effects.slopes is not None
+        shares = _shares(effects)
+        columns = sum(slopes[:, :, 0] @ c for slopes, c in zip(effects.slopes, shares, strict=True))
+        effect = sum(c @ values[:, 0] for values, c in zip(effects.values, shares, strict=True))
+        variance = fit.level_dispersion if np.isfinite(effect) else np.nan
+        if not np.isnan(variance):
+            variance *= effects.variances_of_sums([c[:, None] for c in shares])[0]
+        return cls(columns, float(effect), variance)
+
+
+def _shares(effects: AbsorbedEffects) -> list[Array]:
+    """Equal shares for each factor's levels, as its dummies would get.
+
+    Where factors are nested or not connected, that average has no estimate. Then the finest
+    factor's levels weigh equally, and pass their shares to the levels that their rows are in.
+    """
+    dummies = effects.dummies
+    shares = [np.full(len(values), 1 / len(values)) for values in effects.values]
+    if len(shares) == 1 or abs(sum(map(np.dot, shares, dummies.null))) < _CANCELS:
+        return shares
+    if not dummies.factors:  # a saved fit has no rows
+        return [c * np.nan for c in shares]
+    finest = max(dummies.factors, key=lambda Z: Z.levels)
+    by_row = (1 / finest.levels / np.bincount(finest.codes))[finest.codes]
+    return [np.bincount(Z.codes, by_row, Z.levels) for Z in dummies.factors]
