@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from statreg.analysis.answers import TESTED, Answers, described, labelled, warn_of_gaps
-from statreg.analysis.weak_instruments import tested_columns
+from statreg.analysis.own_tests import OwnTests, warn_of_wald
 from statreg.arguments import check_fit
 from statreg.errors import check_number
 from statreg.fitted import FittedModel
@@ -58,9 +58,14 @@ def estimate(fit: FittedModel, expression: Any, *, alpha: float = 0.05) -> pd.Da
     shifted = gradient - np.outer(gradient[:, 0], fit.estimate.shift)
     answers = Answers.by_delta_method(fit, np.where(is_smooth, value, np.nan), shifted)
     tested = [fit.tested[[*each.slopes]].all() for each in found]
-    numbers = tested_columns(fit, *answers, alpha, np.array(tested))
+    numbers = wald.columns(*answers, alpha, np.array(tested))
+    is_linear = np.array([each.is_linear for each in found])
+    own = OwnTests.of(fit, answers._replace(se=answers.se * is_linear), lambda row: shifted[row])
+    numbers, inversion = own.amended(numbers, alpha), fit.uncertainty.inversion
+    if inversion and gradient[~is_linear][:, inversion.covers].any():
+        warn_of_wald(fit)
     columns = dict(zip(TESTED, numbers.T, strict=True)) | {"df": answers.df}
     table = labelled(pd.Index([*trees], name="term"), {}, columns)
     warn_of_gaps(fit, table, "The estimates of", ", or have no finite value and slope there")
-    notes = [] if all(each.is_linear for each in found) else ["Errors are by the delta method."]
+    notes = [own.note(), "" if is_linear.all() else "Standard errors are by the delta method."]
     return described(table, fit, "estimate", alpha, notes=notes)

@@ -122,6 +122,10 @@ class Scale:
         """Single values of the formula's left side, such as a new one's bounds, on this scale."""
         return values
 
+    def averaged(self, variance: PerRow) -> Scale:
+        """The scale of a mean over normal random effects, whose part of η has this variance."""
+        return self
+
     def without_smearing(self) -> Scale:
         """The scale of a single response, as against a mean."""
         return self
@@ -176,6 +180,10 @@ class OriginalScale(Scale):
 
     def of_responses(self, values: Array) -> Array:
         return self.logarithm.undone(values)
+
+    def averaged(self, variance: PerRow) -> Scale:
+        shift: Any = self.smearing.shift + variance * self.logarithm.log_base / 2
+        return OriginalScale(self.logarithm, self.smearing._replace(shift=shift))
 
     def without_smearing(self) -> Scale:
         return OriginalScale(self.logarithm, Smearing())

@@ -16,7 +16,7 @@ from statreg.analysis.effects.averages import Average, Averager, is_linear
 from statreg.analysis.effects.derivative import ChainRule
 from statreg.analysis.effects.variables import EffectVariable, check_columns, effect_variables
 from statreg.analysis.grid import Covariate, PredictionGrid, as_names, as_settings, covariates_of
-from statreg.analysis.weak_instruments import tested_columns
+from statreg.analysis.own_tests import OwnTests
 from statreg.arguments import rows_in_memory
 from statreg.design.rows import Rows
 from statreg.design.variables import numeric_inputs
@@ -175,7 +175,10 @@ def _numbers(fit: FittedModel, average: Average, alpha: float) -> Array:
         # No sandwich sees this part, which is small, so it is the model's own.
         added = fit.scale * estimate.effects.variances_of_sums(average.by_level)
     answers = Answers.by_delta_method(fit, value, gradient, not fit.family.is_location, added)
-    return wald.columns(*answers, alpha, fit.has_tests)
+    columns = wald.columns(*answers, alpha, fit.has_tests)
+    if not is_linear(fit.family):
+        return columns
+    return OwnTests.of(fit, answers, lambda row: gradient[row]).amended(columns, alpha)
 
 
 def _labelled(

@@ -27,7 +27,7 @@ _ETA_STEP = 1e-4
 class Average(NamedTuple):
     """For each group: a value, and its derivatives by the shifted coefficients.
 
-    Through a link it also leans on absorbed effects: `by_level` has levels × groups for each factor.
+    Through a link it also leans on absorbed effects: `by_level` is levels × groups for each term.
     """
 
     value: Array

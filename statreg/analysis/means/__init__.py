@@ -16,9 +16,11 @@ from statreg.analysis.answers import (
     warn_of_gaps,
 )
 from statreg.analysis.grid import as_names, as_settings
+from statreg.analysis.means.averages import population_scale
 from statreg.analysis.means.axes import Axes
 from statreg.analysis.means.comparisons import Comparisons
 from statreg.analysis.means.reference import ReferenceGrid
+from statreg.analysis.own_tests import OwnTests
 from statreg.arguments import check_fit
 from statreg.errors import InputError, check_choice, check_number, listing
 from statreg.fitted import FittedModel
@@ -73,16 +75,19 @@ def means(
     Gentoo       5082.3  28.4  5026.5  5138.1  327.0
     """
     grid, _, by = _grid(fit, "means()", factor, by, at, alpha)
-    chosen, cells = fit.predictor.scale(scale), grid.cells
-    eta, se, df = grid.predictors(cells, len(cells[grid.shown[0]]))
+    chosen, cells = population_scale(fit, scale), grid.cells
+    averages = grid.averages(cells, len(cells[grid.shown[0]]))
+    eta, se, df = answers = averages.answers(fit, grid.level)
     numbers = chosen.columns(eta, se, wald.critical_value(alpha, df))
+    own = OwnTests.of(fit, answers, lambda row: averages.whole_rows(np.array([row])).to_array()[0])
+    numbers[own.rows, 2:] = np.sort(chosen.mean(own.intervals(alpha)))
     levels = {name: grid.values(name, cells[name]) for name in grid.shown if name not in by}
     index = pd.DataFrame(levels).set_index([*levels]).index
     labels = {name: grid.values(name, cells[name]) for name in by}
     table = labelled(index, labels, dict(zip(UNTESTED, numbers.T, strict=True)) | {"df": df})
     warn_of_gaps(fit, table, "Some means of")
     warn_if_levels_unseen(fit, "The means have")
-    return described(table, fit, "means", alpha, by, grid.notes(), scale=scale)
+    return described(table, fit, "means", alpha, by, [*grid.notes(), own.note()], scale=scale)
 
 
 def contrasts(
@@ -139,7 +144,7 @@ def contrasts(
     grid, factors, by = _grid(fit, "contrasts()", factor, by, at, alpha)
     ratio = ratio_of(fit.design, fit.family) if exponentiate else None
     comparisons = Comparisons(grid, factors, by, kind, adjust, reference)
-    numbers, df = comparisons.columns(alpha)
+    numbers, df, test = comparisons.columns(alpha)
     columns = dict(zip(TESTED, (ratio.columns(numbers) if ratio else numbers).T, strict=True))
     index = pd.Index(comparisons.names("/" if ratio else "-"), name="contrast")
     labels = {name: grid.values(name, grid.cells[name][comparisons.later]) for name in by}
@@ -149,6 +154,7 @@ def contrasts(
     notes = [
         *grid.notes(),
         f"Each estimate is the {ratio.name}." if ratio else on_link,
+        test,
         comparisons.note,
     ]
     more = {"adjust": comparisons.adjust, "exponentiated": exponentiate}

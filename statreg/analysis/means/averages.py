@@ -8,10 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from statreg.analysis.answers import Answers
+from statreg.errors import InputError
 from statreg.fitted import FittedModel
+from statreg.inference.scales import Scale
 from statreg.linalg import Array
 from statreg.linalg.absorbed_effects import AbsorbedEffects
 from statreg.linalg.blocks import spans
+from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.matrix import Matrix
 
 # The values that are made at a time, when rows of the model matrix are.
@@ -30,13 +33,17 @@ class Averages(NamedTuple):
     common: Any
     offset: Array
 
+    def whole_rows(self, chosen: Array) -> Matrix:
+        X = self.X.rows(chosen)
+        if not self.common.nnz:
+            return X
+        return Matrix(X.dense, X.sparse + self.common[np.zeros(len(chosen), int)], X.is_sparse)
+
     def answers(self, fit: FittedModel, level: AverageLevel | None) -> Answers:
         """Each row's η, at that level of the absorbed factors. Random effects are at zero."""
 
         def of(some: slice) -> Answers:
-            X = self.X.rows(np.arange(some.start, some.stop))
-            if self.common.nnz:
-                X = Matrix(X.dense, X.sparse + self.common[np.zeros(X.shape[0], int)], X.is_sparse)
+            X = self.whole_rows(np.arange(some.start, some.stop))
             if level is None:
                 return Answers.linear(fit, X, self.offset[some])
             X = Matrix(X.dense - level.columns[:, None])
@@ -63,7 +70,7 @@ class Averages(NamedTuple):
 
 
 class AverageLevel(NamedTuple):
-    """For shares c of the absorbed levels: cᵀΠ, which comes off the columns; cᵀγ; and its variance."""
+    """For shares c of the absorbed levels: cᵀΠ, taken off the columns; cᵀγ; its variance."""
 
     columns: Array
     effect: float
@@ -99,3 +106,17 @@ def _shares(effects: AbsorbedEffects) -> list[Array]:
     finest = max(dummies.factors, key=lambda Z: Z.levels)
     by_row = (1 / finest.levels / np.bincount(finest.codes))[finest.codes]
     return [np.bincount(Z.codes, by_row, Z.levels) for Z in dummies.factors]
+
+
+def population_scale(fit: FittedModel, name: str) -> Scale:
+    """A scale for η with random effects at zero. The mean of y averages exp over their law."""
+    scale, terms, effects = fit.predictor.scale(name), fit.design.random, fit.estimate.effects
+    if name != "original" or not terms or effects is None:
+        return scale
+    if any(term.slopes is not None for term in terms):
+        raise InputError(
+            "scale='original' is not supported here beside random slopes. Use fit.predict on the "
+            "rows that you want."
+        )
+    new_groups = [GroupedColumns(np.array([-1]), len(term.levels)) for term in terms]
+    return scale.averaged(fit.level_dispersion * effects.variances(new_groups)[0])

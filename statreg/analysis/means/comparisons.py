@@ -6,9 +6,11 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from statreg.analysis.means.averages import Averages
 from statreg.analysis.means.reference import ReferenceGrid
+from statreg.analysis.own_tests import OwnTests, warn_of_wald
 from statreg.data.column_types import places_among
 from statreg.design import coding
 from statreg.errors import InputError, check_choice, listing
@@ -133,32 +135,49 @@ class Comparisons:
         within = f", within each level of {listing(self.by)}" if self.by else ""
         return f"P-values and intervals are adjusted {_NOTES[self.adjust]}{within}."
 
-    def columns(self, alpha: float) -> tuple[Array, Array]:
-        """`wald.columns`, with the p-values and the intervals adjusted; and the df."""
+    def columns(self, alpha: float) -> tuple[Array, Array, str]:
+        """`wald.columns`, with the p-values and intervals adjusted; the df; a note on the test."""
         fit, averages = self.grid.fit, self.grid.averages(self.grid.cells, self.count)
-        value, se, df = averages.contrasts(fit, self.later, self.earlier)
-        numbers = tested_columns(fit, value, se, df, alpha, fit.has_tests)
+        value, se, df = answers = averages.contrasts(fit, self.later, self.earlier)
+        numbers = wald.columns(value, se, df, alpha, fit.has_tests)
+
+        def gradient(row: int) -> Array:
+            return averages.differences(self.later[[row]], self.earlier[[row]]).to_array()[0]
+
+        own, sizes, levels = (
+            OwnTests.of(fit, answers, gradient),
+            numbers[:, 2].copy(),
+            np.full(len(se), alpha),
+        )
+        # Another test than Wald's is adjusted as the t with its p-value would be.
+        numbers[own.rows, 2:4] = own.statistics()
+        sizes[own.rows] = special.stdtrit(df[own.rows], numbers[own.rows, 3] / 2)
         for family in self.families:
             tested = family.start + np.flatnonzero((se[family] > 0) & (df[family] > 0))
-            if len(tested) < 2:
+            if len(tested) < 2 or self.adjust == "none":
                 continue
             adjustment = self._adjustment(averages, tested)
-            half = adjustment.critical_values(alpha, df[tested]) * se[tested]
-            numbers[tested, 4], numbers[tested, 5] = value[tested] - half, value[tested] + half
+            critical = adjustment.critical_values(alpha, df[tested])
+            numbers[tested, 4:] = (value[tested] + np.outer([-1, 1], critical * se[tested])).T
+            if own.rows:
+                levels[tested] = wald.p_value(critical, df[tested])
             if fit.has_tests:
-                numbers[tested, 3] = adjustment.p_values(numbers[tested, 2], df[tested])
-        return numbers, df
+                numbers[tested, 3] = adjustment.p_values(sizes[tested], df[tested])
+        if fit.saved and (levels[own.rows] != alpha).any():
+            warn_of_wald(fit)  # its file has the fit's own intervals at the usual levels only
+        else:
+            numbers[own.rows, 4:] = own.intervals(levels[own.rows])
+        return numbers, df, own.note()
 
     def _adjustment(self, averages: Averages, tested: Array) -> multiplicity.Adjustment:
         if self.adjust == "tukey":
             return multiplicity.tukey(len(tested))
-        if self.adjust != "dunnett":
-            return multiplicity.Holm() if self.adjust == "holm" else multiplicity.Adjustment()
+        if self.adjust == "holm":
+            return multiplicity.Holm()
         matrix = self.grid.fit.uncertainty.matrix
         assert matrix is not None
         X = averages.differences(self.later[tested], self.earlier[tested])
         covariance = matrix.between(X.to_array())
         se = np.sqrt(covariance.diagonal())
-        return multiplicity.dunnett(
-            ((covariance + covariance.T) / 2 / np.outer(se, se)).clip(-1, 1)
-        )
+        correlation = (covariance + covariance.T) / 2 / np.outer(se, se)
+        return multiplicity.dunnett(correlation.clip(-1, 1))

@@ -85,7 +85,10 @@ class Curves:
         """η in these cells, each at its own x; NaN outside the formula's domain."""
         picks = {name: each[cells] for name, each in self.grid.cells.items()}
         with np.errstate(all="ignore"):
-            return self.grid.predictors(picks, len(x), {self.name: self.kind.from_numbers(x).array})
+            averages = self.grid.averages(
+                picks, len(x), {self.name: self.kind.from_numbers(x).array}
+            )
+            return averages.answers(self.grid.fit, self.grid.level)
 
     def is_inside(self, x: Array) -> Array:
         margin = _ROUNDING * (self.high - self.low)

@@ -10,8 +10,10 @@ import pandas as pd
 
 from statreg.analysis.answers import described, labelled, warn_if_levels_unseen
 from statreg.analysis.grid import as_names, as_settings
+from statreg.analysis.means.averages import population_scale
 from statreg.analysis.means.axes import Axes
 from statreg.analysis.means.curve import Curves
+from statreg.analysis.own_tests import warn_of_wald
 from statreg.arguments import check_fit
 from statreg.errors import InputError, check_choice, check_number, listing, warn
 from statreg.fitted import FittedModel
@@ -105,6 +107,7 @@ def invert(
     for note, meaning in _WARNINGS.items():
         if which := dict.fromkeys(index[[note in own for own in found.notes]]):
             warn(f"Solving for {curves.name!r} at y = {listing(which)}: {meaning}.")
+    warn_of_wald(fit)
     warn_if_levels_unseen(fit, "The solutions have")
     inverted = f"Intervals invert the {'confidence' if kind == 'mean' else 'prediction'} band."
     table = labelled(index, labels, numbers | {"note": notes})
@@ -132,7 +135,7 @@ class _Band(NamedTuple):
     @classmethod
     def of(cls, fit: FittedModel, y: Array, kind: str, w: Any, name: str, alpha: float) -> _Band:
         check_choice("kind", kind, ["mean", "prediction"])
-        scale, response = fit.predictor.scale(name), fit.predictor.scale("response")
+        scale, response = population_scale(fit, name), fit.predictor.scale("response")
         family = fit.family.for_prediction(fit.nobs, fit.edf)
         if kind == "prediction":
             _check_prediction(fit, w)

@@ -17,7 +17,6 @@ import pandas as pd
 from scipy import sparse as sp
 
 from statreg import limits
-from statreg.analysis.answers import Answers
 from statreg.analysis.grid import as_settings, inputs_in, only_runs
 from statreg.analysis.means.averages import AverageLevel, Averages
 from statreg.analysis.means.axes import Axes, Axis
@@ -73,14 +72,8 @@ class ReferenceGrid:
         return pd.Series(self.axes[name].values).array.take(picks)
 
     @cached_property
-    def _level(self) -> AverageLevel | None:
+    def level(self) -> AverageLevel | None:
         return AverageLevel.of(self.fit)
-
-    def predictors(
-        self, cells: Picks, count: int, values: Mapping[str, Any] | None = None
-    ) -> Answers:
-        """η in each cell."""
-        return self.averages(cells, count, values).answers(self.fit, self._level)
 
     def averages(
         self, cells: Picks, count: int, values: Mapping[str, Any] | None = None

@@ -89,6 +89,7 @@ class Redrawer:
         inverse, rows = estimate.inverse.matrix, self.refitter.rows
         if (
             self.fit.design.grouped
+            or estimate.is_instrumented
             or inverse.base is not None
             or rows.n * rows.p > _MOST_WHITENED_CELLS
         ):

@@ -1,0 +1,91 @@
+"""Linear combinations under a fit whose own tests are not Wald's, such as Firth's estimate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from statreg.analysis.answers import Answers
+from statreg.errors import warn
+from statreg.fitted import FittedModel
+from statreg.inference.inversion import Inversion
+from statreg.linalg import Array
+
+# Each combination takes several fits. At most this many are inverted, or fewer in a large fit.
+_MOST_COMBINATIONS, _MOST_ROWS = 200, 2_000_000
+# A term below this share of the sum that it is in is rounding.
+_ROUNDING = 1e-9
+
+
+class OwnTests(NamedTuple):
+    """The fit's own test for some `rows` of a table: each a multiple of an inversion's column."""
+
+    rows: list[int]
+    tests: list[tuple[Inversion, int, float]]
+
+    @classmethod
+    def of(cls, fit: FittedModel, answers: Answers, gradient: Callable[[int], Array]) -> OwnTests:
+        """For linear `answers`, given each one's gradient. It warns if any must do with Wald's."""
+        inversion, estimate, found = fit.uncertainty.inversion, fit.estimate, cls([], [])
+        if inversion is None:
+            return found
+        wanted = np.flatnonzero(answers.se > 0).tolist()
+        affordable = len(wanted) <= min(_MOST_COMBINATIONS, max(_MOST_ROWS // fit.nobs, 3))
+        sizes = np.sqrt(estimate.totals.column_squares / estimate.totals.weight) + np.abs(
+            estimate.shift
+        )
+        lacking = len(wanted) > max(_MOST_COMBINATIONS, len(sizes))
+        for row in () if lacking else wanted:
+            shifted = gradient(row)
+            raw = shifted + shifted[0] * estimate.shift
+            shares = np.divide(
+                np.abs(raw), sizes, out=np.zeros(len(raw)), where=~estimate.aliased & (sizes > 0)
+            )
+            used = np.flatnonzero(shares > _ROUNDING * shares.max())
+            offset = answers.value[row] - shifted @ estimate.coef
+            offset *= abs(offset) > _ROUNDING * (np.abs(shifted) @ np.abs(estimate.coef))
+            if not inversion.covers[used].any():
+                continue
+            if len(used) == 1 and not offset:
+                test = inversion, int(used[0]), float(raw[used[0]])
+            elif affordable and (along := inversion.along(shifted, offset)):
+                test = along, 0, 1.0
+            else:
+                lacking = True
+                continue
+            found.rows.append(row)
+            found.tests.append(test)
+        if lacking:
+            warn_of_wald(fit)
+        return found
+
+    def statistics(self) -> Array:
+        """A row for each: the signed statistic, and its p-value."""
+        found = [np.multiply(test.test(at), [np.sign(times), 1]) for test, at, times in self.tests]
+        return np.reshape(found, (-1, 2))
+
+    def intervals(self, alpha: Array | float) -> Array:
+        levels = np.broadcast_to(alpha, len(self.tests)).tolist()
+        ends = [
+            np.sort(np.multiply(times, test.known_interval(at, level)))
+            for (test, at, times), level in zip(self.tests, levels, strict=True)
+        ]
+        return np.reshape(ends, (-1, 2))
+
+    def amended(self, columns: Array, alpha: float) -> Array:
+        """`wald.columns`, with these tests and intervals in place of Wald's."""
+        columns[self.rows, 2:4], columns[self.rows, 4:] = self.statistics(), self.intervals(alpha)
+        return columns
+
+    def note(self) -> str:
+        return f"Tests and intervals are by {self.tests[0][0].label}." if self.tests else ""
+
+
+def warn_of_wald(fit: FittedModel) -> None:
+    if inversion := fit.uncertainty.inversion:
+        warn(
+            f"The fit's own tests and intervals are by {inversion.label}, but some of these are "
+            "Wald's, which may be too hopeful here."
+        )
