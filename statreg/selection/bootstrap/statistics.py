@@ -82,7 +82,7 @@ def _as_series(result: Any) -> pd.Series:
         if isinstance(result, Mapping | pd.Series):
             series = pd.Series(result, dtype=float)
         else:
-            values = np.asarray(np.nan if result is None else result, float)
+            values = np.asarray([] if result is None else result, float)
             series = pd.Series(values.ravel(), None if values.ndim else ["statistic"])
     except (TypeError, ValueError):
         series = pd.Series()
