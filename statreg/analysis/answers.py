@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from statreg.analysis.weak_instruments import warn_if_weak
 from statreg.errors import listing, warn
 from statreg.fitted import FittedModel
 from statreg.formula.text import backticked
@@ -46,7 +45,6 @@ class Answers(NamedTuple):
         """
         variance = fit.uncertainty.variances(gradient, curved=curved) + added
         se = wald.standard_errors(np.where(np.isfinite(value), variance, np.nan))
-        warn_if_weak(fit, value, se, gradient)
         return cls(value, se, np.where(np.isnan(se), np.nan, fit.uncertainty.df_of(gradient)))
 
     @classmethod

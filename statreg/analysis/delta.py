@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from statreg.analysis.answers import TESTED, Answers, described, labelled, warn_of_gaps
-from statreg.analysis.own_tests import OwnTests, warn_of_wald
+from statreg.analysis.own_tests import OwnTests, rests_on_own_tests, warn_of_wald
 from statreg.arguments import check_fit
 from statreg.errors import check_number
 from statreg.fitted import FittedModel
@@ -61,8 +61,8 @@ def estimate(fit: FittedModel, expression: Any, *, alpha: float = 0.05) -> pd.Da
     numbers = wald.columns(*answers, alpha, np.array(tested))
     is_linear = np.array([each.is_linear for each in found])
     own = OwnTests.of(fit, answers._replace(se=answers.se * is_linear), lambda row: shifted[row])
-    numbers, inversion = own.amended(numbers, alpha), fit.uncertainty.inversion
-    if inversion and gradient[~is_linear][:, inversion.covers].any():
+    numbers = own.amended(numbers, alpha)
+    if rests_on_own_tests(fit, shifted[~is_linear], answers.se[~is_linear]):
         warn_of_wald(fit)
     columns = dict(zip(TESTED, numbers.T, strict=True)) | {"df": answers.df}
     table = labelled(pd.Index([*trees], name="term"), {}, columns)

@@ -17,6 +17,8 @@ from statreg.linalg import Array
 _MOST_COMBINATIONS, _MOST_ROWS = 200, 2_000_000
 # A term below this share of the sum that it is in is rounding.
 _ROUNDING = 1e-9
+# A coefficient matters to an answer if it alone would give it this share of its standard error.
+_MATTERS = 0.1
 
 
 class OwnTests(NamedTuple):
@@ -53,7 +55,7 @@ class OwnTests(NamedTuple):
             elif affordable and (along := inversion.along(shifted, offset)):
                 test = along, 0, 1.0
             else:
-                lacking = True
+                lacking |= rests_on_own_tests(fit, shifted[None], answers.se[[row]])
                 continue
             found.rows.append(row)
             found.tests.append(test)
@@ -81,6 +83,14 @@ class OwnTests(NamedTuple):
 
     def note(self) -> str:
         return f"Tests and intervals are by {self.tests[0][0].label}." if self.tests else ""
+
+
+def rests_on_own_tests(fit: FittedModel, gradient: Array, se: Array) -> bool:
+    """Whether a coefficient that has another test than Wald's matters to any of these errors."""
+    if (inversion := fit.uncertainty.inversion) is None:
+        return False
+    shares = (np.abs(gradient) * fit.bse.to_numpy())[:, inversion.covers]
+    return bool((shares > _MATTERS * se[:, None]).any())
 
 
 def warn_of_wald(fit: FittedModel) -> None:

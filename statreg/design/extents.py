@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import partial
 
 import numpy as np
 
+from statreg.design.layout import Design
 from statreg.design.rows import Rows
 from statreg.design.source import ModelRows
 from statreg.linalg import Array, PerRow
@@ -67,6 +68,20 @@ class Extents(dict[str, Extent]):
                         found[name] = Extent.of(values, w)
         return found
 
+    def as_table(self, design: Design) -> Array:
+        """A row for each column that the design reads; NaN for one with no extent."""
+        rows = [astuple(self[name]) if name in self else [np.nan] * 5 for name in _columns(design)]
+        return np.array(rows, float).reshape(-1, 5)
+
+    @classmethod
+    def from_table(cls, design: Design, table: Array) -> Extents:
+        rows = zip(_columns(design), table.tolist(), strict=True)
+        return cls({name: Extent(*row) for name, row in rows if not np.isnan(row[0])})
+
     def __add__(self, other: Extents) -> Extents:
         both = {name: self[name] + other[name] for name in self.keys() & other.keys()}
         return Extents(self | other | both)
+
+
+def _columns(design: Design) -> list[str]:
+    return sorted({name for v in (*design.variables, *design.offsets) for name in v.columns})

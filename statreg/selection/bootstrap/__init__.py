@@ -13,7 +13,6 @@ from scipy import special
 
 from statreg import limits
 from statreg.analysis.answers import UNTESTED
-from statreg.analysis.weak_instruments import weakly_instrumented
 from statreg.arguments import rows_in_memory
 from statreg.errors import (
     InputError,
@@ -148,7 +147,7 @@ def bootstrap(fit: Fit, statistic: Any = None, repeats: int = 999, seed: int = 0
     notes = _notes(chosen.estimate, draws, causes)
     if resampling.independent < _FEW_UNITS:
         notes.append(f"With only {resampling.describe()} to draw, the intervals may be too narrow.")
-    if weakly_instrumented(fit) is not None:
+    if fit.estimate.is_instrumented and fit.uncertainty.inversion:
         notes.append("The instruments are weak, so the bootstrap's intervals may be too narrow.")
     for note in notes:
         warn(note)
