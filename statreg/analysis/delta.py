@@ -12,6 +12,7 @@ from statreg.analysis.own_tests import OwnTests, rests_on_own_tests, warn_of_wal
 from statreg.arguments import check_fit
 from statreg.errors import check_number
 from statreg.fitted import FittedModel
+from statreg.inference import wald
 from statreg.inference.expressions import evaluate, read_expressions
 
 

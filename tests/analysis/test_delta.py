@@ -50,7 +50,7 @@ def test_what_has_no_value_is_nan():
         ("wealth / 2", "coefficients are"),
         ("income = 1", "one expression"),
         ("income, Intercept", "one expression"),
-        ("", "one expression"),
+        ("", "missing"),
         ("income +", "missing"),
         ("open(income)", "these functions"),
         ("log(income, 2)", "one argument"),

@@ -22,6 +22,7 @@ from statreg.design.rows import Rows
 from statreg.design.variables import numeric_inputs
 from statreg.errors import InputError, check_number, listing, warn
 from statreg.fitted import FittedModel
+from statreg.inference import wald
 from statreg.linalg import Array
 from statreg.linalg.absorbed_effects import AbsorbedEffects
 from statreg.linalg.matrix import Matrix

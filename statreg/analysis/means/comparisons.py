@@ -14,7 +14,7 @@ from statreg.analysis.own_tests import OwnTests, warn_of_wald
 from statreg.data.column_types import places_among
 from statreg.design import coding
 from statreg.errors import InputError, check_choice, listing
-from statreg.inference import multiplicity
+from statreg.inference import multiplicity, wald
 from statreg.linalg import Array
 
 _DEFAULTS = {"pairwise": "tukey", "reference": "dunnett"}

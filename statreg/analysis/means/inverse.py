@@ -29,7 +29,8 @@ _WARNINGS = {
     "several solutions": "the fitted curve reaches that value more than once; each has a row",
     "extrapolated": "the solution lies outside the range that the model was fitted on",
     "unbounded": "the band never leaves that value on one side or both, so the interval is open",
-    "has gaps": "the inputs that fit are in separate ranges, and the interval spans them",
+    "has a gap": "the inputs that fit are two rays, and the interval spans the gap between them",
+    "other ranges": "the band also holds that value elsewhere in the data, outside the interval",
 }
 # The step of the central difference for the curve's slope, as a share of the search's own.
 _SLOPE_STEP = 1e-3
@@ -241,27 +242,23 @@ class _Solutions:
         places = np.searchsorted(curves.points, roots)
         x, miss = np.insert(curves.points, places, roots), np.insert(miss, places, 0.0)
         # The ranges in which the band holds y: the first point of each, and the last.
-        firsts, stops = (
-            np.flatnonzero(np.diff(miss <= 0, prepend=False, append=False)).reshape(-1, 2).T
-        )
-        lasts, own = stops - 1, np.searchsorted(firsts, places + np.arange(len(roots)), "right") - 1
-        is_open = (
-            np.isnan(np.append(np.nan, miss)[firsts]),
-            np.isnan(np.append(miss, np.nan)[stops]),
-        )
-        # Another range counts if it is in the data, and it goes with the root that is nearest.
-        counts = (x[lasts] >= curves.low) & (x[firsts] <= curves.high)
-        counts[own] = False
-        nearest = np.abs(x[firsts, None] - roots).argmin(axis=1)
-        for k, row in enumerate(rows):
-            ranges = [own[k], *np.flatnonzero(counts & (nearest == k))]
-            if is_open[0][min(ranges)] or is_open[1][max(ranges)]:
-                # Fieller's set may be two rays, which meet at infinity.
-                ranges += [*np.flatnonzero(is_open[0] | is_open[1])]
+        edges = np.flatnonzero(np.diff(miss <= 0, prepend=False, append=False))
+        firsts, lasts = edges[::2], edges[1::2] - 1
+        own = np.searchsorted(firsts, places + np.arange(len(roots)), "right") - 1
+        beyond = np.pad(miss, 1, constant_values=np.nan)
+        is_open = np.isnan(beyond[firsts] + beyond[lasts + 2])
+        is_other = (x[lasts] >= curves.low) & (x[firsts] <= curves.high)
+        is_other[own] = False
+        for row, its in zip(rows, own, strict=True):
+            # Fieller's set may be two rays, which meet at infinity.
+            ranges = np.flatnonzero(is_open) if is_open[its] else [its]
+            if is_open[its]:
                 self.notes[row].add("unbounded")
-            if min(ranges) < max(ranges):
-                self.notes[row].add("has gaps")
-            for side, end, step in ((0, firsts[min(ranges)], -1), (1, lasts[max(ranges)], 1)):
+            if len(ranges) > 1:
+                self.notes[row].add("has a gap")
+            elif is_other.any():
+                self.notes[row].add("other ranges")
+            for side, end, step in ((0, firsts[ranges[0]], -1), (1, lasts[ranges[-1]], 1)):
                 if not 0 <= end + step < len(x):
                     self.ends[side, row] = step * np.inf
                 elif np.isnan(miss[end + step]) and x[end + step] == 0:
