@@ -46,7 +46,8 @@ def test_emmeans(case):
 @pytest.mark.parametrize("case", reference("answers")[0]["dunnett"], ids=["one-way", "covariates"])
 def test_dunnett_against_the_multivariate_t(case):
     table = sr.contrasts(sr.fit(case["formula"], BIRDS), case["factor"], kind="reference")
-    assert_close(table.p, case["p"], atol=2e-4)
+    # With covariates, part of the integral is by sampling.
+    assert_close(table.p, case["p"], atol=2e-3 if "+" in case["formula"] else 1e-5)
 
 
 def test_labels_order_and_notes():
@@ -247,7 +248,7 @@ def test_ratios():
     ends = ["estimate", "lower", "upper"]
     assert ratios.index[0] == "Chinstrap / Adelie"
     assert_close(ratios[ends], np.exp(plain[ends]))
-    assert_close(ratios[["se", "p"]], np.column_stack([plain.se * ratios.estimate, plain.p]))
+    assert_close(ratios[["se", "p"]], np.column_stack([plain.se * np.exp(plain.estimate), plain.p]))
 
 
 def test_a_penalised_fit_has_no_p_values():
