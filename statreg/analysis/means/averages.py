@@ -88,7 +88,7 @@ class AverageLevel(NamedTuple):
         variance = fit.level_dispersion if np.isfinite(effect) else np.nan
         if not np.isnan(variance):
             variance *= effects.variances_of_sums([c[:, None] for c in shares])[0]
-        return cls(columns, float(effect), variance)
+        return cls(np.asarray(columns), float(effect), variance)
 
 
 def _shares(effects: AbsorbedEffects) -> list[Array]:
