@@ -31,6 +31,7 @@ from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, at
 from statreg.linalg.level_effects import LevelEffects
 from statreg.linalg.matrix import Matrix
+from statreg.linalg.random_effects import RandomEffects
 from statreg.tuning.dependence import Dependence
 from statreg.tuning.fold_paths import out_of_fold_residuals
 from statreg.tuning.folds import Splitting
@@ -102,7 +103,9 @@ class Predictor:
         return family.is_location and (uncertainty.matrix is None or overfitted)
 
     def means(self, new: Any, scale: str) -> Any:
-        mean = partial(_mean, self.estimate.coef, self.scale(scale))
+        estimate = self.estimate
+        random = estimate.effects if scale == "original" and self.design.random else None
+        mean = partial(_mean, estimate.coef, self.scale(scale), random, self.level_dispersion)
         if new is None:
             return self.estimate.rows.series(mean)
         return self._on(as_table(new), mean, None, None)
@@ -257,7 +260,11 @@ def _warn_if_far(rows: Rows, ranges: Ranges) -> None:
         warn(f"Extrapolating outside the training range: {details}{more}.")
 
 
-def _mean(coef: Array, scale: Scale, block: Block) -> Array:
+def _mean(
+    coef: Array, scale: Scale, random: LevelEffects | None, dispersion: float, block: Block
+) -> Array:
+    if random is not None:
+        scale = scale.averaged(dispersion * random.variances(block.groups))
     return scale.mean(block.eta(coef))
 
 
@@ -285,6 +292,8 @@ def _bounds(
         se, known = np.sqrt(se**2 + assumed * own), np.sqrt(known**2 + trusted * own)
     df = uncertainty.df_of(block.X)
     columns = scale.columns(eta, known, wald.critical_value(alpha, df))
+    if isinstance(effects, RandomEffects):
+        columns[:, 0] = scale.averaged(assumed * own).mean(eta)
     columns[:, 1] *= np.nan if matrix is None else 1.0
     if kind == "mean":
         return columns

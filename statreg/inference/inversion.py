@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from statreg.errors import InputError, check_number, listing
+from statreg.inference.estimate import Estimate
 from statreg.inference.wald import WaldTest
 from statreg.linalg import Array
 
@@ -35,6 +36,10 @@ class Inversion(ABC):
     @abstractmethod
     def interval(self, column: int, alpha: float) -> tuple[float, float]:
         """The lower and the upper end, either of which may be infinite."""
+
+    def along(self, combination: Array, offset: float) -> Inversion | None:
+        """The test of cᵀ`coef` + offset, as that of a coefficient 0, if this method has one."""
+        return None
 
     def of_value(self, columns: Array, value: float = 0.0) -> WaldTest | None:
         """That the coefficient which a mask chooses has a value, if Wald's test must give way."""
@@ -64,6 +69,48 @@ class Inversion(ABC):
     def for_saving(self) -> SavedInversion:
         ends = np.array([self.intervals(alpha) for alpha in SAVED_ALPHAS])
         return SavedInversion(self.label, self.covers, self.tests, np.array(SAVED_ALPHAS), ends)
+
+
+class LinearInversion(Inversion):
+    """A test of any linear function of the shifted coefficients, given with its estimate."""
+
+    fitted: Estimate
+
+    @abstractmethod
+    def test_of(self, combination: Array, estimate: float) -> tuple[float, float]: ...
+
+    @abstractmethod
+    def interval_of(
+        self, combination: Array, estimate: float, alpha: float
+    ) -> tuple[float, float]: ...
+
+    def _coefficient(self, column: int) -> tuple[Array, float]:
+        combination = np.zeros(len(self.covers)) if column else -self.fitted.shift
+        combination[column] = 1.0
+        return combination, self.fitted.params[column]
+
+    def test(self, column: int) -> tuple[float, float]:
+        return self.test_of(*self._coefficient(column))
+
+    def interval(self, column: int, alpha: float) -> tuple[float, float]:
+        return self.interval_of(*self._coefficient(column), alpha)
+
+    def along(self, combination: Array, offset: float) -> Inversion:
+        return _Along(self.label, self, combination, combination @ self.fitted.coef + offset)
+
+
+@dataclass(eq=False)
+class _Along(Inversion):
+    label: str
+    whole: LinearInversion
+    combination: Array
+    estimate: float
+
+    def test(self, column: int) -> tuple[float, float]:
+        return self.whole.test_of(self.combination, self.estimate)
+
+    def interval(self, column: int, alpha: float) -> tuple[float, float]:
+        return self.whole.interval_of(self.combination, self.estimate, alpha)
 
 
 @dataclass(eq=False)

@@ -16,7 +16,7 @@ import numpy as np
 from statreg.families import Beta, Family, StudentT
 from statreg.inference import wald
 from statreg.inference.estimate import Estimate
-from statreg.inference.inversion import Inversion
+from statreg.inference.inversion import LinearInversion
 from statreg.linalg import Array
 from statreg.solvers.constrained import Objective, Point
 
@@ -40,7 +40,7 @@ class _Held(NamedTuple):
 
 
 @dataclass(eq=False)
-class Profile(Inversion):
+class Profile(LinearInversion):
     """The profile of a fit's loss over its `dispersion`, with critical values on `df`.
 
     As in R's `confint`, Pearson's dispersion and the negative binomial's θ stay at their estimates.
@@ -66,22 +66,20 @@ class Profile(Inversion):
         """Whether the noise parameters that a family learns are profiled out too."""
         return isinstance(family, StudentT | Beta)
 
-    def test(self, column: int) -> tuple[float, float]:
-        held, estimate = self._objective.columns.combination(column), self.fitted.params[column]
-        found = self._held(self._mode, held, 0.0, None)
+    def test_of(self, combination: Array, estimate: float) -> tuple[float, float]:
+        held = self._objective.columns.combination(combination)
+        null = held @ self._mode.coef - estimate
+        found = self._held(self._mode, held, null, None)
         for _ in range(_MOST_STEPS):
-            if abs(found.value) <= _NEAR_ROOT**2 * (abs(estimate) + self._spread(held)):
+            if abs(found.value - null) <= _NEAR_ROOT**2 * (abs(estimate) + self._spread(held)):
                 statistic = np.copysign((2 * found.fall) ** 0.5, estimate)
                 return statistic, wald.p_value(statistic, self.df)
-            found = self._held(found.point, held, 0.0, None)
+            found = self._held(found.point, held, null, None)
         return np.nan, np.nan
 
-    def interval(self, column: int, alpha: float) -> tuple[float, float]:
-        held, critical = (
-            self._objective.columns.combination(column),
-            wald.critical_value(alpha, self.df),
-        )
-        estimate = self.fitted.params[column]
+    def interval_of(self, combination: Array, estimate: float, alpha: float) -> tuple[float, float]:
+        held = self._objective.columns.combination(combination)
+        critical = wald.critical_value(alpha, self.df)
         return estimate - self._reach(-held, critical), estimate + self._reach(held, critical)
 
     def _spread(self, held: Array) -> float:

@@ -16,7 +16,7 @@ from scipy import optimize, special
 
 from statreg.inference import wald
 from statreg.inference.estimate import Estimate
-from statreg.inference.inversion import Inversion
+from statreg.inference.inversion import LinearInversion
 from statreg.linalg import TINY, Array, PerRow
 from statreg.linalg.hessian import ExplicitHessian
 from statreg.solvers import quantile
@@ -79,7 +79,7 @@ class _Tosses(NamedTuple):
 
 
 @dataclass(eq=False)
-class RankInversion(Inversion):
+class RankInversion(LinearInversion):
     """`densities` are those of each row's noise at the quantile, at weight 1 and up to a factor."""
 
     fitted: Estimate
@@ -118,9 +118,9 @@ class RankInversion(Inversion):
         moves = w * X.times(way)
         return way, moves, _FAR * np.ptp(w * residual) / np.sqrt(np.mean(moves**2))
 
-    def test(self, column: int) -> tuple[float, float]:
-        estimate, programme = self.fitted.params[column], self._programme
-        towards_zero = -np.sign(estimate or 1.0) * self._columns.combination(column)
+    def test_of(self, combination: Array, estimate: float) -> tuple[float, float]:
+        programme = self._programme
+        towards_zero = -np.sign(estimate or 1.0) * self._columns.combination(combination)
         way, moves, far = self._along(towards_zero)
         if abs(estimate) <= _ZERO * far:
             return 0.0, 1.0
@@ -131,8 +131,8 @@ class RankInversion(Inversion):
         total, law = max(float(-moves @ (scores / programme.w)) / 2, 0.0), _Tosses(moves, tau)
         return np.copysign(total / law.sd, estimate), law.p_value(total, self.fitted.df_resid)
 
-    def interval(self, column: int, alpha: float) -> tuple[float, float]:
-        estimate, combination = self.fitted.params[column], self._columns.combination(column)
+    def interval_of(self, combination: Array, estimate: float, alpha: float) -> tuple[float, float]:
+        combination = self._columns.combination(combination)
         below, above = (self._reach(side * combination, alpha) for side in (-1, 1))
         # An end that ties put on zero must not exclude it by rounding.
         ends = np.array([estimate - below, estimate + above])

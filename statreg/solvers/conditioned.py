@@ -14,7 +14,7 @@ class Conditioned:
     """The `chosen` columns of some rows, with the `free` ones made orthonormal if they need it."""
 
     def __init__(self, rows: Source, chosen: Array, free: Array) -> None:
-        self._chosen, self._shift, some = chosen, rows.shift, rows.columns(chosen)
+        self._chosen, some = chosen, rows.columns(chosen)
         change = free_span(some, free[chosen])[1]
         self.is_changed = change is not None
         self._change = change or Reparametrisation.none(some.p)
@@ -34,10 +34,8 @@ class Conditioned:
         coef[self._chosen] = self._change.apply(own)
         return coef
 
-    def combination(self, column: int) -> Array:
-        """The c for which cᵀ`own` is one of the user's coefficients."""
-        weights = np.zeros(len(self._chosen)) if column else -self._shift
-        weights[column] = 1.0
+    def combination(self, weights: Array) -> Array:
+        """The c for which cᵀ`own` is this combination of the model's coefficients."""
         weights, (columns, root) = weights[self._chosen], self._change
         weights[columns] = weights[columns] @ root
         return weights

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import astuple, replace
+from dataclasses import replace
 from os import PathLike, fspath
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 from scipy import sparse as sp
 
 from statreg.design.build import RowCounts
-from statreg.design.extents import Extent, Extents
+from statreg.design.extents import Extents
 from statreg.design.layout import Design
 from statreg.design.variables import numeric_inputs
 from statreg.errors import InputError, StatregError
@@ -110,7 +110,7 @@ def _write_fit(fit: FittedModel, writer: Writer) -> dict[str, Any]:
         },
         "ranges": writer.value(fit.predictor.ranges),
         "held_out_noise": writer.value(_held_out_noise(fit)),
-        "extents": writer.value({name: astuple(e) for name, e in fit.predictor.extents.items()}),
+        "extents": writer.value(fit.predictor.extents.as_table(fit.design)),
     }
     if logarithm_of(fit.design, fit.family):
         document["smearing"] = writer.value(tuple(fit.predictor.smearing))
@@ -163,7 +163,7 @@ def _read_fit(stored: dict[str, Any], reader: Reader) -> FittedModel:
             InstrumentTest(**records.INSTRUMENT_TEST.read(t, reader))
             for t in stored.get("instruments", [])
         ],
-        Extents({name: Extent(*each) for name, each in values.get("extents", {}).items()}),
+        Extents.from_table(design, values["extents"]) if "extents" in values else Extents(),
         Smearing(*values["smearing"]) if "smearing" in values else None,
         WaldTest(**records.TEST.read(variance_test, reader)) if variance_test else None,
     )

@@ -44,7 +44,7 @@ FIT = Record(
     likelihood_ratio=FLAG,
     ranges=by_name(row(NUMBER, NUMBER)),
     held_out_noise=array(None).where("an array of floats", len).or_null(),
-    extents=by_name(row(NUMBER, NUMBER, NUMBER, NUMBER, FLAG)).or_absent(),
+    extents=array(None, 5).or_absent(),
     smearing=row(NUMBER, NUMBER).or_absent(),
 )
 DESIGN = Record(

@@ -229,7 +229,7 @@ def test_a_large_factor_and_a_triangular_root_take_no_more_room_than_they_need(p
     assert reloaded(fit, path).predict_interval(data[:5]).equals(fit.predict_interval(data[:5]))
     assert path.stat().st_size < 200 * 10_000
     sr.fit("y ~ .", pd.DataFrame(rng.normal(size=(400, 300))).assign(y=data.y)).save(path)
-    assert path.stat().st_size < 8 * 300**2 / 2 + 300 * 300  # and 300 bytes a column
+    assert path.stat().st_size < 8 * 300**2 / 2 + 340 * 300  # and 340 bytes a column
 
 
 def test_a_file_is_strict_json_and_plain_arrays(path):
