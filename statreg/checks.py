@@ -11,7 +11,7 @@ from statreg import limits
 from statreg.design.source import ModelRows
 from statreg.design.variables import Variable
 from statreg.errors import InputError, TooFewRowsError, counted, listing
-from statreg.families import FAMILIES, MM, Family, Quantile
+from statreg.families import FAMILIES, Family, Quantile
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
 from statreg.priors import Jeffreys, asks_for_jeffreys
@@ -62,8 +62,9 @@ def check_response(response: Variable, family: Family) -> None:
 
 
 def check_priors(setting: Any, groups: list[Group], family: Family, is_grouped: bool) -> None:
-    if is_grouped and (isinstance(family, MM) or asks_for_jeffreys(setting)):
-        what = "MM" if isinstance(family, MM) else "Jeffreys' prior"
+    has_no_density = family.measure == "none"
+    if is_grouped and (has_no_density or asks_for_jeffreys(setting)):
+        what = family.name if has_no_density else "Jeffreys' prior"
         raise InputError(
             f"{what} is not supported with absorbed factors or random effects. Write the factor "
             "as an ordinary term: + C(g)."
@@ -75,10 +76,10 @@ def check_priors(setting: Any, groups: list[Group], family: Family, is_grouped: 
             f"Jeffreys' prior is for successes and counts, which can separate, and not for "
             f"{family.name} noise. Leave out prior=."
         )
-    if isinstance(family, MM) and (shrunk := [g.name for g in groups if g.prior.lam != 0]):
+    if has_no_density and (shrunk := [g.name for g in groups if g.prior.lam != 0]):
         raise InputError(
-            f"MM has no likelihood, so it takes no prior, as on {listing(shrunk)}. Use "
-            "family='huber' or 't'; or prior='flat', with bs() or poly() for a curve."
+            f"{family.name} has no likelihood, so it takes no prior, as on {listing(shrunk)}. "
+            "Use family='huber' or 't'; or prior='flat', with bs() or poly() for a curve."
         )
 
 
@@ -127,7 +128,7 @@ def solver_warnings(estimate: Estimate, names: list[str]) -> list[str]:
     if estimate.separates:
         cure = "Leave out prior=, or use 'jeffreys', for Firth's finite estimate."
         if estimate.penalty.jeffreys is None or estimate.effects:
-            cure = "Give those terms a prior too."
+            cure = "Give those terms a prior, such as prior='ridge'."
         return [f"{separation_text(estimate, names)}, with no standard error. {cure}"]
     if estimate.converged:
         return []

@@ -72,6 +72,7 @@ class MM(MEstimator):
 
     noise = ("sigma",)
     measure = "none"
+    resists_leverage, models_noise = True, False
     check_partitioned = Location._refuse_partitions
     # Set by `finished`: the means of ψ′ and of ψ², and how many rows lie beyond kσ.
     mean_bend = score_square = np.nan

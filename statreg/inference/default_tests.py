@@ -79,6 +79,8 @@ def _why_not(method: str, fitted: Estimate, is_robust: bool) -> str | None:
         return "it is not supported with absorbed factors or random effects."
     if is_robust:
         return "it assumes independent rows and the family's own noise, and cov= says otherwise."
+    if fitted.is_exact:
+        return "the fit passes through every row, so there is no noise to measure."
     if method == "rank":
         return "it is for quantile fits." if family.is_smooth else None
     if family.is_robust and not Profile.maximises_noise(family):

@@ -95,6 +95,17 @@ class LinearInversion(Inversion):
     def interval(self, column: int, alpha: float) -> tuple[float, float]:
         return self.interval_of(*self._coefficient(column), alpha)
 
+    @abstractmethod
+    def as_joint(self, statistic: float, p: float) -> WaldTest:
+        """A test's result, in the form that joint tests have."""
+
+    def of_value(self, columns: Array, value: float = 0.0) -> WaldTest | None:
+        # Dropping a column is not the same as a coefficient of 0 if it frees an aliased one.
+        if columns.sum() != 1 or not self.covers[columns].all() or self.fitted.aliasing.null.size:
+            return None
+        combination, estimate = self._coefficient(int(columns.argmax()))
+        return self.as_joint(*self.test_of(combination, estimate - value))
+
     def along(self, combination: Array, offset: float) -> Inversion:
         return _Along(self.label, self, combination, combination @ self.fitted.coef + offset)
 

@@ -82,6 +82,10 @@ class Profile(LinearInversion):
         critical = wald.critical_value(alpha, self.df)
         return estimate - self._reach(-held, critical), estimate + self._reach(held, critical)
 
+    def as_joint(self, statistic: float, p: float) -> wald.WaldTest:
+        kind = wald.LikelihoodRatio if np.isinf(self.df) else wald.WaldTest
+        return kind(statistic**2, p, 1, self.df)
+
     def _spread(self, held: Array) -> float:
         return float(self.dispersion * held @ self._mode.solve(held)) ** 0.5
 

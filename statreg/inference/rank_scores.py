@@ -33,6 +33,10 @@ _ASIDE, _ZERO = 1e-5, 1e-11
 _MOST_TILT = 200.0
 
 
+class RankScoreTest(wald.WaldTest):
+    name = "Rank-score"
+
+
 class _Tosses(NamedTuple):
     """The law of Σ z (b − τ), for independent b that are 1 with chance τ.
 
@@ -137,6 +141,9 @@ class RankInversion(LinearInversion):
         # An end that ties put on zero must not exclude it by rounding.
         ends = np.array([estimate - below, estimate + above])
         return tuple(ends * (np.abs(ends) > _ZERO * self._along(combination)[2]))
+
+    def as_joint(self, statistic: float, p: float) -> wald.WaldTest:
+        return RankScoreTest(statistic**2, p, 1, self.fitted.df_resid)
 
     def _reach(self, combination: Array, alpha: float) -> float:
         """How far cᵀβ rises before it is rejected. A row far above the fit tilts the loss."""

@@ -30,6 +30,8 @@ _MOST_STEPS, _MOST_CUTS, _MOST_ROUNDS = 200, 30, 50
 _AT_MODE, NEAR_MODE = 1e-17, 1e-7
 # Noise parameters have settled once a step moves them by less than this share.
 _SETTLED = 1e-8
+# Rounding has taken over after this many steps that lower neither the value nor the decrement.
+_MOST_IDLE = 3
 # The steps that BFGS remembers.
 _MEMORY = 8
 
@@ -118,6 +120,7 @@ class Objective:
         The pseudo-data's curvature overstates that of Jeffreys' prior, so BFGS corrects it.
         """
         history: list[tuple[Array, Array]] = []
+        least, idle = np.inf, 0
         for _ in range(_MOST_STEPS):
             step = _bfgs_step(here.gradient, here.holding(held), history)
             here = here._replace(
@@ -125,6 +128,11 @@ class Objective:
             )
             if is_enough(here) or (there := self._line_search(here, step)) is None:
                 break
+            has_gained = there.value < here.value - SUM_ROUNDING * abs(here.value)
+            idle = 0 if has_gained or here.decrement < least / 2 else idle + 1
+            if idle == _MOST_IDLE:
+                break
+            least = min(least, here.decrement)
             step, change = there.coef - here.coef, here.gradient - there.gradient
             if self.penalty.jeffreys:
                 history = [*history[1 - _MEMORY :], (step, change)] if step @ change > 0 else []
@@ -189,9 +197,12 @@ def under_jeffreys(rows: Source, plain: Solution) -> Solution:
         return plain  # these have solvers of their own, and the fit warns that the data separate
     penalty = penalty._replace(jeffreys=True)
     objective = Objective(rows, penalty, kept)
-    mode = objective.with_noise(objective.start(plain.family))
-    family = mode.family
-    if family.noise:
+    start = objective.start(plain.family)
+    # A dispersion sets the prior's weight, and would shrink with it if it were learnt again.
+    mode = objective.with_noise(start) if plain.family.shapes else objective.minimum(start)
+    if is_needed and not mode.decrement < NEAR_MODE:
+        return plain  # as when an exact fit leaves no dispersion, and so no prior
+    if (family := mode.family).shapes:
         family = family.finished(noise.statistics(objective.rows, family, mode.coef))
     prior = objective.pseudo_data(mode.coef, family)
     assert prior is not None
