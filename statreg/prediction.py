@@ -21,7 +21,7 @@ from statreg.design.rows import Rows
 from statreg.design.source import Ranges
 from statreg.design.variables import Variable
 from statreg.errors import InputError, check_choice, check_number, counted, listing, warn
-from statreg.families import MM, Family, Quantile
+from statreg.families import Family
 from statreg.inference import wald
 from statreg.inference.covariance import Uncertainty, unless_unseen
 from statreg.inference.estimate import Estimate
@@ -96,8 +96,8 @@ class Predictor:
     def needs_held_out_noise(self, uncertainty: Uncertainty) -> bool:
         """With no posterior; or where a robust scale rests on residuals that are mostly fitted."""
         estimate, family = self.estimate, self.estimate.family
-        if isinstance(family, Quantile | MM) and estimate.df_resid:
-            # These losses say nothing of the noise's shape. An early file keeps its law's bounds.
+        if not family.models_noise and estimate.df_resid:
+            # An early file has no residuals, and keeps the bounds of its family's law.
             return estimate.has_rows or self.saved_noise is not None
         overfitted = family.is_robust and estimate.is_map and 2 * estimate.edf > estimate.nobs
         return family.is_location and (uncertainty.matrix is None or overfitted)
@@ -300,7 +300,8 @@ def _bounds(
     if noise is None:
         ends = noise_bounds(family, uncertainty, eta, se, df, block.w, alpha)
     else:
-        margin = wald.critical_value(alpha, df) * se
+        # Where the residuals stand in for a posterior, they hold the mean's error already.
+        margin = wald.critical_value(alpha, df) * se * (not family.models_noise)
         ends = eta + residual_bounds(noise, alpha, family.noise_factor(block.w), margin)
     columns[:, 2:] = scale.of_responses(ends).T
     return columns

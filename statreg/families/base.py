@@ -157,6 +157,10 @@ class Family(NoiseEstimation):
     is_location = False
     # An M-estimator that resists outliers: it has no hat matrix, and no likelihood-ratio test.
     is_robust = False
+    # Far rows cannot carry its fit, as they can that of other robust losses.
+    resists_leverage = False
+    # Its loss says what shape the noise has. If not, new rows are bounded by held-out residuals.
+    models_noise = True
     takes_two_levels = False
     # How many rows a kink in the loss has made the fit pass through.
     exact_rows = 0

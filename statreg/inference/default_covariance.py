@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from statreg.errors import InputError, check_choice
-from statreg.families import MM
 from statreg.inference.anderson_rubin import allowing_for_weakness
 from statreg.inference.covariance import HC, Classical, Covariance, Uncertainty
 from statreg.inference.default_tests import with_own_tests
@@ -29,7 +28,7 @@ class Default(Covariance):
 
     def applied(self, fitted: Estimate) -> tuple[Covariance, Uncertainty]:
         # These two have no likelihood, but a classical covariance of their own.
-        has_own = isinstance(fitted.family, MM) or fitted.is_instrumented
+        has_own = fitted.family.measure == "none" or fitted.is_instrumented
         is_trusted = fitted.has_likelihood or (has_own and not fitted.rows.is_sampled)
         if not is_trusted and why_no_sandwich(fitted) is None:
             found = HC(1).estimate(fitted)

@@ -11,7 +11,6 @@ import numpy as np
 from statreg.design.rows import Rows
 from statreg.design.source import ModelRows
 from statreg.errors import InputError
-from statreg.families import MM
 from statreg.families.base import Family, Goodness
 from statreg.inference import residuals, shapes
 from statreg.inference.bad_leverage import bad_leverage
@@ -515,7 +514,7 @@ class Estimate:
         """The labels of the rows so far out in X that a robust loss does not protect from them."""
         if not self.family.is_robust or self.is_map or not self.rows.in_memory:
             return []
-        if isinstance(self.family, MM):
+        if self.family.resists_leverage:
             return []
         typical = self.edf / self.nobs
         # Huber's 0.2, but at least twice the mean, and lower where many rows put 0.2 out of reach.

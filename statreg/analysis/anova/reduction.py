@@ -66,7 +66,7 @@ class Submodels:
 
     def test(self, term: int, later: list[int]) -> Row:
         """Test the model without a term and the `later` ones, against that without only those."""
-        inversion = self.uncertainty.inversion
+        inversion = None if self.by_deviance else self.uncertainty.inversion
         if inversion and (test := inversion.of_value(self.fit.design.columns_of([term, *later]))):
             return test.df_num, np.nan, test.fvalue, test.df_den, test.pvalue
         pairs = zip(self._reduction([term, *later]), self._reduction(later), strict=True)
