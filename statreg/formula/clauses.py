@@ -72,7 +72,9 @@ def _how_to_instrument(text: str) -> str:
     if (match := _FIXEST.search(plain)) and match.start() > plain.find("~"):
         bar = plain.find("|")
         absorbed = text[bar : match.start()].strip()
-        example = f"{text[:bar].strip()} + [{text[match.start() + 1 :].strip()}] {absorbed}".strip()
+        inside = text[match.start() + 1 :].strip()
+        inside = inside[1:-1] if re.fullmatch(r"\([^()]*\)", inside) else inside  # lfe's brackets
+        example = f"{text[:bar].strip()} + [{inside}] {absorbed}".strip()
     return f"instrumented columns go in square brackets among the terms, as in {example}"
 
 

@@ -230,7 +230,8 @@ def _misplaced(*operands: TermSet) -> list[Pending]:
         return []
     message = (
         "random effects, (x | g), and instrumented columns, [x ~ z], can only be added to a "
-        "formula, and not crossed, nested or removed. Put interactions inside the brackets."
+        "formula's terms, before any absorbed factors, and not crossed, nested or removed. Put "
+        "interactions inside the brackets."
     )
     return [Pending(error=InputError(message))]
 

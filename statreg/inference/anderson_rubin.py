@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from scipy import special
@@ -19,8 +19,7 @@ from statreg.inference.covariance import Covariance, Uncertainty
 from statreg.inference.estimate import Estimate
 from statreg.inference.instruments import LEAST_F, Auxiliary, Stages
 from statreg.inference.inversion import Inversion
-from statreg.linalg import Array
-from statreg.linalg.factored import Factored
+from statreg.linalg import TINY, Array
 
 # The ends of an interval are first sought among this many values.
 _GRID = 41
@@ -33,34 +32,27 @@ class AndersonRubinTest(wald.WaldTest):
 
 @dataclass(eq=False)
 class AndersonRubin(Inversion):
-    """`chi_squared(a, b)` is Wald's statistic for the instruments, in the regression of a e + bD.
+    """`of_response(a, b)` tests the instruments in the regression of a e + bD, for residuals e.
 
-    With e the residuals, the coefficient β̂ + se tan θ gives the response e cos θ − D se sin θ. So
-    the whole line, infinity included, is a half turn of θ.
+    The coefficient β̂ + se tan θ gives the response e cos θ − D se sin θ. So the whole line,
+    infinity included, is a half turn of θ.
     """
 
     covers: Array
     estimate: float
     se: float
-    chi_squared: Callable[[float, float], float]
-    # The test of a χ² of 1, which gives the law of any other.
-    law: wald.WaldTest
+    of_response: Callable[[float, float], wald.WaldTest]
 
     label = "Anderson-Rubin"
 
     def of_value(self, columns: Array, value: float = 0.0) -> wald.WaldTest | None:
-        return self._at(value) if np.array_equal(columns, self.covers) else None
-
-    def _at(self, value: float) -> wald.WaldTest:
-        return self._of(self.chi_squared(1.0, self.estimate - value))
-
-    def _of(self, statistic: float) -> wald.WaldTest:
-        law = self.law
-        scaled = statistic * law.fvalue * law.df_num
-        return AndersonRubinTest(*wald.from_chi_squared(scaled, law.df_num, law.df_den))
+        if not np.array_equal(columns, self.covers):
+            return None
+        return AndersonRubinTest(*self.of_response(1.0, self.estimate - value))
 
     def test(self, column: int) -> tuple[float, float]:
-        found = self._at(0.0)
+        """With several instruments, the statistic is the t that has the same p-value."""
+        found = self.of_response(1.0, self.estimate)
         size = -special.stdtrit(found.df_den, found.pvalue / 2)
         size = found.fvalue**0.5 if found.df_num == 1 else size
         return float(np.copysign(size, self.estimate)), found.pvalue
@@ -70,14 +62,10 @@ class AndersonRubin(Inversion):
         from scipy import optimize
 
         def excess(angle: float) -> float:
-            return self._of(self.chi_squared(np.cos(angle), -self.se * np.sin(angle))).fvalue - most
+            """Positive where the value is rejected."""
+            found = self.of_response(np.cos(angle), -self.se * np.sin(angle))
+            return float(np.log(alpha / (found.pvalue + TINY)))
 
-        df = self.law.df_num, self.law.df_den
-        most = (
-            special.fdtri(*df, 1 - alpha)
-            if df[1] < np.inf
-            else special.chdtri(df[0], alpha) / df[0]
-        )
         if not excess(np.pi / 2) > 0:
             return -np.inf, np.inf
         angles = np.linspace(-np.pi / 2, np.pi / 2, _GRID)
@@ -89,17 +77,18 @@ class AndersonRubin(Inversion):
             if not best.fun <= 0:
                 return np.nan, np.nan
             inside = np.array([best.x])
-        brackets = (
-            (angles[angles < inside[0]][-1], inside[0]),
-            (inside[-1], angles[angles > inside[-1]][0]),
-        )
-        lower, upper = (optimize.brentq(excess, *ends, xtol=_ANGLE_TOLERANCE) for ends in brackets)
-        return self.estimate + self.se * np.tan(lower), self.estimate + self.se * np.tan(upper)
+
+        def end(accepted: float, rejected: float) -> float:
+            angle = optimize.brentq(excess, accepted, rejected, xtol=_ANGLE_TOLERANCE)
+            return self.estimate + self.se * np.tan(angle)
+
+        low, high = inside[0], inside[-1]
+        return end(low, angles[angles < low][-1]), end(high, angles[angles > high][0])
 
 
 @dataclass(frozen=True, eq=False)
 class Quadratic:
-    """The regressions of all the responses a e + bD, from three of them.
+    """The tests of all the responses a e + bD, from the regressions of three of them.
 
     Their coefficients are linear in (a, b), and a sandwich is quadratic.
     """
@@ -107,29 +96,31 @@ class Quadratic:
     coefs: Array
     # V(e), V(D), and the cross term C in V(a e + bD) = a²V(e) + b²V(D) + 2abC.
     covariances: Array
+    # The test of a χ² of 1, which gives the law of any other.
+    law: wald.WaldTest
 
     @classmethod
     def of(cls, stages: Stages) -> Quadratic:
-        own, first = stages.on_instruments(1.0, np.zeros(1)), stages.first[0]
-        size = (own.noise() / first.noise()) ** 0.5
+        own, first = stages.of_residuals, stages.first[0]
+        size = (own.estimate.ssr / first.estimate.ssr) ** 0.5
         both = stages.on_instruments(1.0, np.array([size]))
         cross = (both.covariance - own.covariance - size**2 * first.covariance) / (2 * size)
-        return cls(
-            np.array([own.coef, first.coef]), np.array([own.covariance, first.covariance, cross])
-        )
+        covariances = np.array([own.covariance, first.covariance, cross])
+        return cls(np.array([own.coef, first.coef]), covariances, first.test(1.0))
 
-    def __call__(self, a: float, b: float) -> float:
-        V = np.tensordot([a * a, b * b, 2 * a * b], self.covariances, 1)
-        return wald.inverse_form(np.array([a, b]) @ self.coefs, V)
+    def __call__(self, a: float, b: float) -> wald.WaldTest:
+        V, law = np.tensordot([a * a, b * b, 2 * a * b], self.covariances, 1), self.law
+        statistic = wald.inverse_form(np.array([a, b]) @ self.coefs, V)
+        return wald.from_chi_squared(statistic * law.fvalue * law.df_num, law.df_num, law.df_den)
 
     def endogeneity(self, gram: Array) -> float:
         """The squared correlation of the two equations' noise, as the instruments see it."""
         own, first, cross = (self.covariances * gram).sum(axis=(1, 2))
-        return float(min(cross**2 / (own * first), 1.0))
+        return float(cross**2 / (own * first)) if own * first > cross**2 else 1.0
 
 
-def _directly(stages: Stages, a: float, b: float) -> float:
-    return stages.on_instruments(a, np.array([b])).chi_squared
+def _directly(stages: Stages, a: float, b: float) -> wald.WaldTest:
+    return stages.on_instruments(a, np.array([b])).test()
 
 
 def least_strong_f(instruments: int, endogeneity: float) -> float:
@@ -147,12 +138,16 @@ def allowing_for_weakness(fitted: Estimate, cov: Covariance, found: Uncertainty)
     if found.matrix is None or not len(stages.columns) or fitted.is_exact:
         return found
     names = [fitted.rows.design.names[at] for at in stages.columns]
-    strengths = [test.fvalue for test in stages.conditional]
+    strengths = np.array([test.fvalue for test in stages.conditional])
+    quadratic = cache(partial(Quadratic.of, stages))
+    if len(names) == 1 and not _is_weak(stages, quadratic):
+        return found
     if np.isnan(strengths).any():
         return _warned(
             found,
-            f"The instruments' strength cannot be tested under this covariance ({found.label}), as "
-            "when they outnumber the clusters. If they are weak, the tests are far too hopeful.",
+            f"The instruments may be weak, and this covariance ({found.label}) has no joint test "
+            "of them: they are too many, or one rests on a single cluster or row. Tests and "
+            "intervals may be far too hopeful.",
         )
     if len(names) > 1:
         weak = [name for name, F in zip(names, strengths, strict=True) if F < LEAST_F]
@@ -161,9 +156,13 @@ def allowing_for_weakness(fitted: Estimate, cov: Covariance, found: Uncertainty)
             "so the estimates lean towards least squares', and tests and intervals are too hopeful."
         )
         return _warned(found, warning) if weak else found
-    test = _if_weak(stages, found.matrix)
-    if test is None:
+    covers = np.arange(len(fitted.coef)) == stages.columns[0]
+    estimate, variance = fitted.coef[covers].item(), found.matrix.diagonal()[covers].item()
+    if not variance > 0:
         return found
+    # HAC's prewhitening, lags and df depend on the response, so it is not quadratic.
+    of_response = partial(_directly, stages) if cov.is_serial else quadratic()
+    test = AndersonRubin(covers, estimate, variance**0.5, of_response)
     note = (
         f"The instruments are too weak for a t test of {names[0]} (first-stage F = "
         f"{strengths[0]:.3g}), so its p-value and interval are Anderson and Rubin's. An infinite "
@@ -173,26 +172,21 @@ def allowing_for_weakness(fitted: Estimate, cov: Covariance, found: Uncertainty)
     return found._replace(inversion=test, notes=(*found.notes, note))
 
 
-def _if_weak(stages: Stages, matrix: Factored) -> AndersonRubin | None:
-    first, column = stages.first[0], stages.columns[0]
-    strength, count = stages.conditional[0].fvalue, len(first.tested)
-    if strength < np.inf:
-        strength = min(strength, _effective_f(first))
+def _is_weak(stages: Stages, quadratic: Callable[[], Quadratic]) -> bool:
+    """Whether a t test of the one instrumented column could miss its level."""
+    first, strength = stages.first[0], stages.conditional[0].fvalue
+    if strength == np.inf:
+        return False
+    strength, count = np.fmin(strength, _effective_f(first)), len(first.tested)
     if strength >= least_strong_f(count, 1.0):
-        return None
-    quadratic, variance = Quadratic.of(stages), matrix.diagonal()[column]
-    if strength >= least_strong_f(count, quadratic.endogeneity(first.gram)) or not variance > 0:
-        return None
-    # HAC's prewhitening and lags depend on the response, so it is not quadratic.
-    statistic = partial(_directly, stages) if stages.cov.is_serial else quadratic
-    covers = np.arange(len(stages.fitted.coef)) == column
-    estimate = float(stages.fitted.coef[column])
-    return AndersonRubin(covers, estimate, variance**0.5, statistic, first.test(1.0))
+        return False
+    return not strength >= least_strong_f(count, quadratic().endogeneity(first.gram))
 
 
 def _effective_f(first: Auxiliary) -> float:
     """Montiel Olea and Pflueger's (2013): a robust F can be large where two stages are weak."""
-    return float(first.coef @ first.gram @ first.coef) / first.noise()
+    noise = first.noise()
+    return float(first.coef @ first.gram @ first.coef) / noise if noise > 0 else np.nan
 
 
 def _warned(found: Uncertainty, warning: str) -> Uncertainty:

@@ -134,6 +134,10 @@ class Stages:
         rows = self._response(a, b)
         return Auxiliary.of(rows, least_squares(rows), self.cov, rows.design.excluded)
 
+    @cached_property
+    def of_residuals(self) -> Auxiliary:
+        return self.on_instruments(1.0, np.zeros(len(self.columns)))
+
     def _response(self, a: float, b: Array) -> ModelRows:
         combined = b @ self._picks - a * self.fitted.coef
         return regression(self.instruments, self.plain.design, a, combined)
@@ -221,7 +225,7 @@ class Stages:
 
     def _sargan(self) -> float:
         """nR² of the residuals on Z, where n leaves out the absorbed levels."""
-        fitted, stage = self.fitted, self.on_instruments(1.0, np.zeros(len(self.columns)))
+        fitted, stage = self.fitted, self.of_residuals
         explained = stage.coef @ stage.gram @ stage.coef
         return float((fitted.nobs - fitted.levels_df) * explained / fitted.ssr)
 

@@ -38,7 +38,7 @@ class Deletions(NamedTuple):
 def deletions(fitted: Estimate) -> Deletions:
     assert fitted.inverse is not None
     stages, root = Stages(fitted, Classical()), dense_root(fitted.inverse.matrix)
-    own = stages.on_instruments(1.0, np.zeros(len(stages.columns))).estimate
+    own = stages.of_residuals.estimate
     regressions = [own, *(stage.estimate for stage in stages.first)]
     left = np.array([each.local_rows.each(each.pearson_residuals) for each in regressions])
     unexplained = 1 - own.local_rows.each(own.leverage)

@@ -22,21 +22,19 @@ _QUADRATIC = Record("quadratic", coefs=array(2, "k"), covariances=array(3, "k", 
 
 def write_inversion(inversion: Inversion, writer: Writer) -> dict[str, Any]:
     """Anderson and Rubin's is whole if it needs no rows. Of any other, the results are kept."""
-    if not (isinstance(inversion, AndersonRubin) and isinstance(inversion.chi_squared, Quadratic)):
+    if not (isinstance(inversion, AndersonRubin) and isinstance(inversion.of_response, Quadratic)):
         return records.INVERSION.write(inversion.for_saving(), writer)
     return _ANDERSON_RUBIN.write(inversion, writer) | {
-        "quadratic": _QUADRATIC.write(inversion.chi_squared, writer),
-        "law": records.TEST.write(inversion.law, writer),
+        "quadratic": _QUADRATIC.write(inversion.of_response, writer),
+        "law": records.TEST.write(inversion.of_response.law, writer),
     }
 
 
 def read_inversion(stored: dict[str, Any], reader: Reader) -> Inversion:
     if "quadratic" in stored:
-        return AndersonRubin(
-            chi_squared=Quadratic(**_QUADRATIC.read(stored["quadratic"], reader)),
-            law=WaldTest(**records.TEST.read(stored["law"], reader)),
-            **_ANDERSON_RUBIN.read(stored, reader),
-        )
+        law = WaldTest(**records.TEST.read(stored["law"], reader))
+        quadratic = Quadratic(**_QUADRATIC.read(stored["quadratic"], reader), law=law)
+        return AndersonRubin(**_ANDERSON_RUBIN.read(stored, reader), of_response=quadratic)
     inversion = SavedInversion(**records.INVERSION.read(stored, reader))
     if len(inversion.statistics) != inversion.covers.sum():
         raise ValueError("the inverted tests are not those of the coefficients covered")

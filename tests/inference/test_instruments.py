@@ -108,6 +108,13 @@ def test_when_anderson_rubin_stands_in(d, weak):
     assert any("give different estimates" in note for note in invalid.notes)
 
 
+def test_instruments_that_outnumber_the_clusters(d, weak):
+    formula, cov = "y ~ w + [x ~ z + z2 + z3]", sr.Cluster("k", kind="CR1")
+    assert np.isnan(sr.fit(formula, d.assign(y=d.x + d.z3 * d.v), cov=cov).instrument_tests[0].p)
+    with pytest.warns(sr.StatregWarning, match="may be weak"):
+        sr.fit(formula, weak, cov=cov)
+
+
 def test_size_with_weak_instruments():
     """The t test rejects a fifth of these true hypotheses."""
     samples = (simulated(60, 0.1, seed).eval("y = y - x / 5") for seed in range(100))
