@@ -118,6 +118,8 @@ def test_leads_row_order_and_factors(d):
 def test_a_bare_lag_is_refused_where_there_are_groups(d, term):
     for attempt in (
         lambda: sr.fit(f"y ~ {term}", d, cov=sr.Cluster("firm")),
+        lambda: sr.fit(f"y ~ {term} | firm", d),
+        lambda: sr.fit(f"y ~ {term} + (1 | firm)", d),
         lambda: sr.fit(f"y ~ {term}", d).with_cov(sr.Cluster("firm")),
     ):
         with pytest.raises(sr.InputError, match="another firm.*by=firm"):
