@@ -62,9 +62,9 @@ class AndersonRubin(Inversion):
         from scipy import optimize
 
         def excess(angle: float) -> float:
-            """Positive where the value is rejected."""
+            """Positive where the value is rejected. An indefinite covariance rejects nothing."""
             found = self.of_response(np.cos(angle), -self.se * np.sin(angle))
-            return float(np.log(alpha / (found.pvalue + TINY)))
+            return float(np.log(alpha / (np.nan_to_num(found.pvalue, nan=1.0) + TINY)))
 
         if not excess(np.pi / 2) > 0:
             return -np.inf, np.inf
@@ -72,7 +72,7 @@ class AndersonRubin(Inversion):
         values = np.array([*map(excess, angles)])
         inside = angles[values <= 0]
         if not inside.size:
-            nearest = np.nanargmin(values[1:-1]) + 1
+            nearest = np.argmin(values[1:-1]) + 1
             best = optimize.minimize_scalar(excess, bounds=angles[[nearest - 1, nearest + 1]])
             if not best.fun <= 0:
                 return np.nan, np.nan
