@@ -16,7 +16,7 @@ from statreg.families import Family
 from statreg.inference import two_stage
 from statreg.linalg import Array
 from statreg.linalg.threads import blas_threads_for
-from statreg.priors import asks_for_jeffreys
+from statreg.priors import Flat, asks_for_jeffreys
 from statreg.solvers.constrained import under_jeffreys
 from statreg.spec import FitSpec
 from statreg.tuning import Tuned, tune
@@ -74,7 +74,7 @@ def _mixed(
 def _two_stage(
     spec: FitSpec, family: Family, rows: ModelRows, counts: RowCounts
 ) -> tuple[Tuned, RowCounts]:
-    two_stage.check_model(rows.design, family, has_prior=spec.prior not in (None, "flat"))
+    two_stage.check_model(rows.design, family, has_prior=spec.prior not in (None, "flat", Flat()))
     if rows.design.absorbed_terms:
         rows, counts = informative(rows, counts, family.recession)
     for stage in (rows.with_design(rows.design.of_instruments()), rows):

@@ -45,7 +45,8 @@ def fit(
     formula
         As in R: `"y ~ poly(x, 5) + rbf(x) + C(g)"`. It can call your own functions.
         `(1 + x | g)` adds random effects, as in lme4, and `y ~ x | firm + year` absorbs factors,
-        as in fixest. A `formulaic.Formula` works too.
+        as in fixest. `[x ~ z]` instruments x by z, for two-stage least squares.
+        A `formulaic.Formula` works too.
     data
         A pandas, polars or Dask frame, an Arrow table, or a dict of columns.
     family

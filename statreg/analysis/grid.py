@@ -346,12 +346,14 @@ def only_runs(design: Design, runs: Iterable[ColumnBlock]) -> tuple[Design, Arra
 
 def inputs_in(frame: Frame, variable: Variable, complete: Any = None) -> tuple[Any, ...]:
     """A variable's inputs in the rows known to be `complete`, or else in all, which are checked."""
-    values = variable.read(frame)
-    if complete is not None:
-        values = tuple(part[complete] for part in values)
-    elif usable_rows(frame, [variable], [values]).positions is not None and variable.may_make_gaps:
+    if complete is None and variable.may_make_gaps:
         raise InputError(
             f"{variable.label} depends on the other rows of its column, so it has no meaning for "
             "new rows. Make it a column of the data before fitting."
         )
+    values = variable.read(frame)
+    if complete is not None:
+        values = tuple(part[complete] for part in values)
+    else:
+        usable_rows(frame, [variable], [values])
     return values if variable.levels is None else (variable.recoded(values[0], slice(None)),)
