@@ -28,6 +28,7 @@ from statreg.solvers.constrained import penalised_rise
 from statreg.solvers.inverse import Inverse, can_invert
 from statreg.solvers.jeffreys import PseudoData
 from statreg.solvers.marginal import Marginal
+from statreg.solvers.nearby import without_columns
 from statreg.solvers.quadratic import conjugate_gradients
 from statreg.solvers.rank import Aliasing, reliable_inverse
 
@@ -140,7 +141,9 @@ class Estimate:
     def _refitted_on(self, columns: Array, family: Family | None) -> tuple[int, float]:
         rows: Source = self.rows
         coef, rank, noise, found = np.zeros(rows.p), 0, self.family, None
-        if columns.any() or self.effects:
+        if family is None and (near := self._near_without(~columns)) is not None:
+            coef, rank = near, int(columns.sum())
+        elif columns.any() or self.effects:
             penalty = self.penalty.among(columns)._replace(jeffreys=False)
             rows, found = self._solve(rows.columns(columns), family or noise, penalty, None)
             coef, rank = found.coef, int((~found.aliasing.aliased).sum() + self.levels_df)
@@ -148,6 +151,17 @@ class Estimate:
             llf = rows.sum(lambda b: float(own.log_density(b.y, b.eta(coef), b.w).sum()))
             return rank, self.deviance + 2 * (self.totals.llf - llf)
         return rank, rows.sum(lambda b: float(noise.deviance(b.y, b.eta(coef), b.w).sum()))
+
+    def _near_without(self, dropped: Array) -> Array | None:
+        """The coefficients without some columns, if this fit's curvature leads to them quickly."""
+        family = self.family
+        is_plain = family.is_smooth and not (
+            family.is_location or family.learns_shape or self.is_map
+        )
+        is_regular = self.converged and not (self.separates or self.effects or self.aliased.any())
+        if not (is_plain and is_regular and self.inverse):
+            return None
+        return without_columns(self.rows, family, self.coef, self.inverse.matrix, dropped)
 
     def unprojected(self) -> Estimate:
         """The same coefficients, on the model's own columns in place of their first stages'."""

@@ -122,7 +122,7 @@ class Objective:
         history: list[tuple[Array, Array]] = []
         least, idle = np.inf, 0
         for _ in range(_MOST_STEPS):
-            step = _bfgs_step(here.gradient, here.holding(held), history)
+            step = bfgs_step(here.gradient, here.holding(held), history)
             here = here._replace(
                 decrement=abs(float(step @ here.gradient)) / here.family.loss_scale
             )
@@ -174,7 +174,7 @@ class Objective:
         return None
 
 
-def _bfgs_step(
+def bfgs_step(
     gradient: Array, solve: Callable[[Array], Array], history: list[tuple[Array, Array]]
 ) -> Array:
     """Limited-memory BFGS (Nocedal 1980), from earlier steps and their changes of gradient."""
@@ -182,7 +182,7 @@ def _bfgs_step(
         return solve(gradient)
     step, change = history[-1]
     share = step @ gradient / (step @ change)
-    inner = _bfgs_step(gradient - share * change, solve, history[:-1])
+    inner = bfgs_step(gradient - share * change, solve, history[:-1])
     return inner + step * (share - change @ inner / (step @ change))
 
 
