@@ -10,6 +10,7 @@ import numpy as np
 
 from statreg.errors import InputError, counted
 from statreg.families import Family, Gaussian
+from statreg.families.glm import GLM
 from statreg.linalg import SUM_ROUNDING, TINY, Array
 from statreg.linalg.absorbed_effects import AbsorbedEffects
 from statreg.linalg.absorption import Absorption, Tiers
@@ -139,8 +140,10 @@ def _with_ones(block: Block) -> Block:
 
 
 def _first_guess(family: Family, block: Block) -> Block:
-    y, w = family.first_guess(block.y, block.w)
-    return block._replace(y=y, w=w)
+    eta, w = family.first_guess(block.y, block.w)
+    if isinstance(family, GLM):  # IRLS's working response at the guess, which saves a step
+        eta = eta + family.derivatives(block.y, eta, block.w)[0] / w
+    return block._replace(y=eta, w=w)
 
 
 def _informed(family: Family, point: _Point, block: Block) -> Block:
