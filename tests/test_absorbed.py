@@ -269,3 +269,11 @@ def test_short_panels_have_their_bias_named():
         "too far from zero" in n for n in sr.fit("hit ~ x | unit", data, family="binomial").notes
     )
     assert not any("too far" in n for n in sr.fit("count ~ x | unit", data, family="poisson").notes)
+
+
+def test_a_response_that_the_factors_span():
+    fit = sr.fit("I(unit / 7 + year) ~ x | unit + year", panel())
+    assert np.isnan(fit.rsquared_within)
+    assert fit.notes == (
+        "The fit is exact to rounding, so standard errors and tests mean nothing.",
+    )
