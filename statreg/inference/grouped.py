@@ -30,6 +30,9 @@ from statreg.solvers import Solution
 from statreg.solvers.absorbed import deviance_of_a_constant, solve_absorbed
 from statreg.solvers.marginal import Marginal
 
+# With less than this share of its squares left, the absorbed factors span the response.
+_SPANNED = 1e-26
+
 
 class GroupedEstimate(Estimate):
     effects: LevelEffects
@@ -83,7 +86,9 @@ class AbsorbedEstimate(GroupedEstimate):
     @cached_property
     def within_deviance(self) -> float:
         if self.family.is_quadratic:
-            return float(self.rows.paired(None).cross_products.total)
+            within = float(self.rows.paired(None).cross_products.total)
+            is_rounding = within <= _SPANNED * self.rows.sum(lambda b: np.sum(b.w * b.y**2))
+            return 0.0 if is_rounding else within
         return self.submodel(np.zeros(len(self.coef), bool), self.family.fixed())[1]
 
     @cached_property

@@ -263,5 +263,5 @@ def _on_the_optimum(fit: FittedModel) -> Iterator[str]:
             "intervals, at the λ shown. There are no p-values."
         )
     gap = estimate.worst_gap
-    if gap > _WORST_ACCEPTABLE_GAP and not estimate.separates:
+    if gap > _WORST_ACCEPTABLE_GAP and not (estimate.separates or estimate.is_exact):
         yield f"The residuals are not orthogonal as the optimum requires: the gap is {gap:.1e}."

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from statreg.analysis.diagnostics.omitted import ScoreTests
-from statreg.analysis.projection import combination
 from statreg.arguments import rows_in_memory
 from statreg.families.base import LEAST_INFORMATION
 from statreg.fitted import FittedModel
