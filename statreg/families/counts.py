@@ -12,7 +12,7 @@ from scipy import special
 from statreg.families.glm import GLM
 from statreg.families.links import Log, Logit, as_link
 from statreg.families.ranges import are_whole, refuse_values
-from statreg.linalg import Array, PerRow
+from statreg.linalg import SUM_ROUNDING, Array, PerRow
 
 # How far from whole the successes may be, per trial, when they come from a printed share.
 _SHARE_ROUNDING = 1e-3
@@ -20,6 +20,9 @@ _SHARE_ROUNDING = 1e-3
 _LEAST_MEAN, _LEAST_EXCESS, _MOST_CORRELATION = 1e-12, 1e-6, 0.99
 # Past this ratio of θ to the mean, the negative binomial law is Poisson's.
 _POISSON_RATIO, _MOST_MEAN = 1e12, 1e100
+# So many chances above ½ have a product that cannot underflow. Its logarithm keeps enough digits
+# if their own average at least this much.
+_FACTORS, _LEAST_SURPRISE = 64, 0.01
 # Past this many trials, a beta-binomial cdf is approximated and not summed.
 _MOST_SUMMED = 1000
 # The search for a quantile starts within this share of its guess. These steps span float64.
@@ -147,11 +150,14 @@ class Binomial(Counts):
         odds = np.exp(-np.abs(eta))
         likely = 1 / (1 + odds)
         unlikely, miss = odds * likely, y - ~np.signbit(eta)
-        loss = np.log1p(odds) - miss * eta
         score, curvature = miss + np.copysign(unlikely, eta), likely * unlikely
         if np.ndim(w):
-            return float(loss @ w), score * w, curvature * w
-        return float(loss.sum()), score, curvature
+            return float((np.log1p(odds) - miss * eta) @ w), score * w, curvature * w
+        # The logarithms of products of rows take a tenth of the time of one for each row.
+        surprise = -np.log(np.multiply.reduceat(likely, np.arange(0, len(y), _FACTORS))).sum()
+        if surprise <= _LEAST_SURPRISE * len(y):
+            surprise = np.log1p(odds).sum()
+        return float(surprise - miss @ eta), score, curvature
 
     def log_density(self, y: Array, eta: Array, w: PerRow) -> Array:
         if not self.shows_dispersion(y):
@@ -286,7 +292,7 @@ def _least_count(share: float, guess: Array, cdf: Callable[[Array], Array]) -> A
             break
         high, low, width = high + up * width, np.maximum(low - down * width, -1), 2 * width
     for _ in range(_MOST_STEPS):
-        if not (high - low > 1).any():
+        if not (high - low > 1 + SUM_ROUNDING * high).any():
             break
         middle = np.floor((low + high) / 2)
         is_enough = reaches(middle)

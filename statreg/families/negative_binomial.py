@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy import special
 
 from statreg.errors import check_number
 from statreg.families.base import Goodness
@@ -17,7 +16,7 @@ from statreg.families.gamma_functions import (
     stirling_error,
     trigamma_excess,
 )
-from statreg.families.links import Log
+from statreg.families.links import LARGEST_ETA, Log
 from statreg.families.ranges import are_whole, refuse_values
 from statreg.linalg import TINY, Array, PerRow
 from statreg.linalg.blocks import total
@@ -90,9 +89,17 @@ class NegativeBinomial(Counts):
         return y + 0.5
 
     def loss(self, y: Array, eta: Array, w: PerRow) -> Array:
-        # With a bound on the mean, the loss would be level beyond it, and a step could end there.
-        with np.errstate(over="ignore"):
-            return w * ((y + self._theta) * np.log1p(np.exp(eta) / self._theta) - y * eta)
+        return w * self._loss(y, *self._odds(eta))
+
+    def _odds(self, eta: Array) -> tuple[Array, Array]:
+        """log(μ/θ), and the lesser of μ/θ and θ/μ, from which nothing overflows or cancels."""
+        odds = self.mean(eta) / self._theta
+        return eta - np.log(self._theta), np.minimum(odds, 1 / np.maximum(odds, 1))
+
+    def _loss(self, y: Array, log_odds: Array, odds: Array) -> Array:
+        """θ log(1 + μ/θ) + y log(1 + θ/μ): the logistic loss of y successes and θ failures."""
+        theta = self._theta
+        return (y + theta) * np.log1p(odds) + np.maximum(theta * log_odds, -y * log_odds)
 
     def derivatives(self, y: Array, eta: Array, w: PerRow) -> tuple[Array, PerRow]:
         mean = self.mean(eta)
@@ -100,25 +107,28 @@ class NegativeBinomial(Counts):
         return (y - mean) * damping, mean * damping
 
     def newton_terms(self, y: Array, eta: Array, w: PerRow) -> tuple[float, Array, PerRow]:
-        theta, mean = self._theta, np.exp(eta)
-        ratio, size = mean / theta, y + theta
-        loss = size * np.log1p(ratio) - y * eta
-        damping = 1 / (1 + ratio)
-        score, curvature = (y - mean) * damping, (ratio * damping) * (size * damping)
+        log_odds, odds = self._odds(eta)
+        loss, likely = self._loss(y, log_odds, odds), 1 / (1 + odds)
+        expected = (y + self._theta) * odds * likely
+        score = np.where(log_odds < 0, y - expected, expected - self._theta)
+        curvature = expected * likely
         if np.ndim(w):
             return float(loss @ w), score * w, curvature * w
         return float(loss.sum()), score, curvature
 
     def log_density(self, y: Array, eta: Array, w: PerRow) -> Array:
-        # log Γ(y + θ) − log Γ(θ) − y log θ, by Stirling's formula, so that a large θ cancels.
-        theta = self._theta
-        rising = (y + theta - 0.5) * np.log1p(y / theta) - y
-        rising += stirling_error(y + theta) - stirling_error(theta)
-        return w * (rising - special.gammaln(y + 1)) - self.loss(y, eta, w)
+        # By Stirling's formula, so that a large count or θ cancels exactly (Loader 2000).
+        theta, count = self._theta, np.maximum(y, 1)
+        errors = stirling_error(count + theta) - stirling_error(theta) - stirling_error(count)
+        at_its_mean = errors - np.log(2 * np.pi * count * (1 + count / theta)) / 2
+        return w * (y > 0) * at_its_mean - self.deviance(y, eta, w) / 2
 
     def deviance(self, y: Array, eta: Array, w: PerRow) -> Array:
-        perfect = (y + self._theta) * np.log1p(y / self._theta) - special.xlogy(y, y)
-        return 2 * (self.loss(y, eta, w) - w * perfect)
+        theta, mean, count = self._theta, self.mean(np.maximum(eta, -LARGEST_ETA)), np.maximum(y, 1)
+        size, expected = count + theta, mean + theta
+        gap = (count - mean) / size * (theta / expected)
+        successes = y * log_ratio(count / size, mean / expected, gap)
+        return 2 * w * (successes - theta * log_ratio(y + theta, expected, y - mean))
 
     def cdf(self, count: Array, eta: Array, w: PerRow) -> Array:
         return negative_binomial_cdf(count, self.mean(eta), self._theta)

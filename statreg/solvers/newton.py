@@ -9,6 +9,7 @@ import numpy as np
 
 from statreg.errors import InputError
 from statreg.families import Family, LogLinkGaussian
+from statreg.families.glm import GLM
 from statreg.linalg import EPSILON, SUM_ROUNDING, TINY, Array
 from statreg.linalg.blocks import Block, Source, total
 from statreg.linalg.hessian import CrossProducts, hessian_of
@@ -30,6 +31,10 @@ _GUESS_GAP, _SAMPLE_GAP = 1e-4, 1e-3
 _SHARES_OF_A_START = 0.5, 0.1, 0.0
 # A caller who accepts a wider gap than this wants speed, and not the last digits.
 _ROUGH_GAP = 1e-6
+# A Hessian serves for the standard errors of a point within this gap, which is about their error.
+_SAME_HESSIAN = 1e-6
+# How much slower than quadratic the last step's convergence is allowed to be.
+_QUADRATIC_MARGIN = 10
 # Separation is looked for once a step gains less than this, and still leaves this share of the gap.
 _NO_GAIN, _SLOW = 1e-7, 0.3
 
@@ -179,6 +184,8 @@ def _from_sample(rows: Source, family: Family, penalty: Penalty) -> tuple[Any, .
         or not last.hessian.diagonal.all()
     ):
         return None
+    if last.age:  # its Hessian may be that of a smaller sample still
+        last = expand(sample, found.family, found.coef)
     return found.coef, found.family, last.hessian.scaled(rows.n / count)
 
 
@@ -211,6 +218,9 @@ def descend(
     """
     rough, gap, may_separate = tolerance > _ROUGH_GAP, np.inf, family.can_separate
     costly = rows.n * rows.p > _COSTLY_CELLS and not rows.wide
+    # Under a canonical link the last Hessian is the information too, which saves its own pass.
+    shares_hessian = costly and not rough and isinstance(family, GLM) and family.is_canonical
+    was_fresh = False
     for count in range(_MOST_STEPS):
         size = here.size(rows.n)
         enough = tolerance + here.rounding() / size
@@ -233,6 +243,8 @@ def descend(
         following = noise.following(family, here.statistics, damped=count > _UNDAMPED_STEPS)
         # This step leaves about `rate` of itself undone, unless the noise is moving too.
         left = gap if family.learnt or rows.wide else gap * rate
+        if shares_hessian and was_fresh and not here.age:
+            left *= min(_QUADRATIC_MARGIN * rate, 1.0)  # whole Newton steps square the rate
         left = max(left, noise.change(family, following) / 100)
         if is_done := left <= enough and accuracy <= enough:
             break
@@ -243,6 +255,8 @@ def descend(
                 return found, here
             may_separate = False
         keep = costly and _keeps_hessian(here.age, gap, rate, count, rough)
+        was_fresh = not here.age
+        keep &= not (shares_hessian and was_fresh and gap**2 < _SAME_HESSIAN)
         there = _line_search(rows, family, following, penalty, here, target, keep)
         if there is None:
             break
@@ -251,7 +265,9 @@ def descend(
     if may_separate and (found := _if_separated(rows, family, penalty, here, step, decrement)):
         return found, here
     coef, converged = (target, True) if is_done else (here.coef, left < ACCEPTABLE_GAP)
-    return Solution(coef, family, penalty, converged=converged, gap=left), here
+    is_shared = shares_hessian and not here.age and gap < _SAME_HESSIAN
+    information = (coef, here.hessian) if is_shared else None
+    return Solution(coef, family, penalty, None, converged, left, information=information), here
 
 
 def _if_separated(

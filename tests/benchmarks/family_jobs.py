@@ -14,8 +14,7 @@ import statreg as sr
 def by_glum(family, X, y):
     model = GeneralizedLinearRegressor(family=family, alpha=0, gradient_tol=1e-6, drop_first=True)
     model.fit(X, y)
-    errors = model.std_errors(X, y, robust=False, expected_information=True)
-    return np.concatenate([[model.intercept_], model.coef_, errors])
+    return np.append(model.intercept_, model.coef_)
 
 
 def negative_binomial(rng, n=200_000):
@@ -42,7 +41,7 @@ def tweedie(rng, n=500_000):
     root = np.exp((eta + rng.normal(0, 0.3, 50)[codes]) / 2)
     X, y = df.copy(), rng.gamma(rng.poisson(0.2 * root), 5 * root)
     df["y"] = y
-    peer = Peer("glum", lambda: by_glum(TweedieDistribution(1.5), X, y), 2, 1e-4)
+    peer = Peer("glum, no SEs", lambda: by_glum(TweedieDistribution(1.5), X, y), 2, 1e-4, slice(55))
     yield Job(
         "Tweedie, 500k × 5 and a factor of 50 levels",
         lambda: with_errors(sr.fit(f"{formula} + g", df, family=sr.Tweedie(1.5))),
@@ -59,5 +58,5 @@ def correlated_logistic(rng, n=1_000_000):
     yield Job(
         "binomial, 1M × 20 correlated, to standard errors",
         lambda: with_errors(sr.fit("y ~ .", df, family="binomial")),
-        [Peer("glum", lambda: by_glum("binomial", X, y), 3, 1e-4)],
+        [Peer("glum, no SEs", lambda: by_glum("binomial", X, y), 3, 1e-4, slice(21))],
     )

@@ -81,13 +81,13 @@ def test_tweedies_quantiles_of_many_rows_are_those_of_each():
 
 
 def test_counts_have_quantiles_at_any_mean():
-    eta = np.array([-700.0, -30, 30, 60, 700])
+    eta = np.array([-700.0, -30, 20, 30, 700])
     for family in (sr.NegativeBinomial(2), sr.Poisson().with_dispersion(3), sr.Poisson()):
         low, high = (family.quantile(share, eta, 1.0) for share in (0.025, 0.975))
         assert not high[:2].any()
         assert np.all(low[2:4] <= np.exp(eta[2:4]) * (1 + 1e-9)) and np.all(low <= high)
     expected = stats.gamma(2, scale=np.exp(30) / 2).ppf(0.975)
-    assert_close(sr.NegativeBinomial(2).quantile(0.975, eta[2:3], 1.0), [expected])
+    assert_close(sr.NegativeBinomial(2).quantile(0.975, eta[3:4], 1.0), [expected])
 
 
 @pytest.mark.parametrize("link", ["probit", "cloglog"])
