@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from statreg.design.rows import Rows
 from statreg.errors import InputError
 from statreg.inference.covariance import Classical, Covariance, Uncertainty
 from statreg.inference.estimate import Estimate
@@ -64,6 +65,8 @@ def overdispersion(fitted: Estimate) -> PearsonTest | None:
     # Beside a smooth, the evidence has learnt the dispersion already.
     if family.noise or family.is_location or family.overdispersion > 1:
         return None
+    if isinstance(rows := fitted.rows, Rows) and not family.shows_dispersion(rows.distinct.y):
+        return None  # 0/1 rows, which need no pass
     test = PearsonTest.of(fitted)
     return test if test.rejects else None
 

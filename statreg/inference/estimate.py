@@ -329,6 +329,8 @@ class Estimate:
     @property
     def hessian(self) -> Hessian:
         """XᵀWX, without the penalty."""
+        if (known := self._solution.information) and known[0] is self.coef:
+            return known[1]
         return self.informed.cross_products.hessian
 
     @cached_property

@@ -41,6 +41,8 @@ class Solution:
     is_instrumented: bool = False
     # A `Marginal`, if random effects are integrated out. `inverse` is then (XᵀV⁻¹X + P)⁻¹.
     marginal: Any = None
+    # A by-product of Newton's method: XᵀWX, with the very `coef` that it belongs to.
+    information: tuple[Array, Any] | None = None
     # By-products of least squares: the `Inverse`, the residual sum of squares, and the raw
     # intercept with its unscaled variance, to more digits than undoing the shift would leave.
     inverse: Any = None
