@@ -28,6 +28,9 @@ _NEAR_ROOT = 1e-4
 _SHARE_OF_MISS, _NO_GAIN, _SETTLED = 1e-3, 1e-12, 1e-6
 # Until a value is rejected, each step multiplies the distance from the estimate by at most this.
 _MOST_GROWTH = 3.0
+# A test's first step, in standard errors; and the root past which a p-value underflows, so that
+# Wald's statistic will do.
+_FIRST_STAGE, _NO_CHANCE = 5.0, 40.0
 
 
 class _Held(NamedTuple):
@@ -68,13 +71,19 @@ class Profile(LinearInversion):
 
     def test_of(self, combination: Array, estimate: float) -> tuple[float, float]:
         held = self._objective.columns.combination(combination)
-        null = held @ self._mode.coef - estimate
-        found = self._held(self._mode, held, null, None)
+        point, centre, spread = self._mode, held @ self._mode.coef, self._spread(held)
+        distance = _FIRST_STAGE * spread
+        # A far value is reached in stages, since one leap would start Newton's method far off.
         for _ in range(_MOST_STEPS):
-            if abs(found.value - null) <= _NEAR_ROOT**2 * (abs(estimate) + self._spread(held)):
-                statistic = np.copysign((2 * found.fall) ** 0.5, estimate)
-                return statistic, wald.p_value(statistic, self.df)
-            found = self._held(found.point, held, null, None)
+            is_last = distance >= abs(estimate)
+            aim = centre - (estimate if is_last else np.copysign(distance, estimate))
+            point, value, fall, _ = self._held(point, held, aim, None if is_last else np.inf)
+            size, distance = (2 * fall) ** 0.5, _MOST_GROWTH * abs(value - centre)
+            if abs(value - centre + estimate) > _NEAR_ROOT**2 * (abs(estimate) + spread):
+                if size < _NO_CHANCE:
+                    continue
+                size = max(size, abs(estimate) / spread)
+            return np.copysign(size, estimate), wald.p_value(size, self.df)
         return np.nan, np.nan
 
     def interval_of(self, combination: Array, estimate: float, alpha: float) -> tuple[float, float]:
