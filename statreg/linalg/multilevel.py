@@ -17,6 +17,7 @@ from scipy.linalg import lapack
 from statreg.linalg import Array, PerRow, triangular
 from statreg.linalg.schur import Elimination, by_level
 from statreg.linalg.sparsity import Sparsity
+from statreg.linalg.stage import Stage
 
 
 class GroupedGram:
@@ -29,6 +30,11 @@ class GroupedGram:
     def _stages(self) -> list[tuple[Array, Any, Any]]:
         parts = [(stage, *stage.parts(self.flat)) for stage in self.sparsity.stages]
         return [(A, B := stage.matrix(cells), B.T) for stage, A, cells in parts]
+
+    @cached_property
+    def first_arranged(self) -> Any:
+        """The first stage's B, which no Σ changes, ready for its products."""
+        return self.sparsity.fills[0].arranged(self.sparsity.stages[0].parts(self.flat)[1])
 
     def times(self, values: Array) -> Array:
         sparsity, product = self.sparsity, np.zeros(values.shape)
@@ -59,6 +65,7 @@ class Multilevel:
         self.sparsity = sparsity = gram.sparsity
         self.eliminations: list[Elimination] = []
         self._parts: list[tuple[Array, Array]] = []
+        self._arranged: list[Any] = []
         left = gram.flat.copy() if len(roots) > 1 else gram.flat
         for at, stage in enumerate(sparsity.stages):
             blocks, cells = stage.parts(left)
@@ -66,8 +73,9 @@ class Multilevel:
             if elimination.rank < elimination.size:
                 raise FloatingPointError("the matrix is not positive definite")
             if stage.later:
-                slopes = by_level(elimination.inverse[stage.level], cells)
-                sparsity.fills[at].subtract(cells, slopes, left[stage.cells.stop :])
+                fill, slopes = sparsity.fills[at], _at_cells(elimination.inverse, stage, cells)
+                self._arranged.append(fill.arranged(cells) if at else gram.first_arranged)
+                fill.subtract(self._arranged[at], slopes, left[stage.cells.stop :])
             self.eliminations.append(elimination)
             self._parts.append((blocks, cells))
         # log |H| |Σ|, which is log |V| |W|.
@@ -146,13 +154,13 @@ class Multilevel:
                 flat[stage.blocks] = K.ravel()
                 gradients.insert(0, _summed(left, A))
                 continue
-            sampled = sparsity.fills[at].sampled(cells, flat[stage.cells.stop :])
+            sampled = sparsity.fills[at].sampled(self._arranged[at], flat[stage.cells.stop :])
             # Each level's block of BH⁻¹Bᵀ: what the later terms' uncertainty passes on to it.
             passed = np.empty(A.shape)
             for i, j in np.ndindex(stage.width, stage.width):
                 passed[:, i, j] = np.bincount(stage.level, sampled[:, i] * cells[:, j], len(A))
             flat[stage.blocks] = (K + _product(_product(K, passed), K)).ravel()
-            flat[stage.cells] = -by_level(K[stage.level], sampled).ravel()
+            flat[stage.cells] = -_at_cells(K, stage, sampled).ravel()
             gradients.insert(0, _summed(left, A - _product(left, passed)))
         return Selected(flat, [(each + each.T) / 2 for each in gradients])
 
@@ -177,7 +185,12 @@ class Multilevel:
 
 
 def _product(first: Array, second: Array) -> Array:
-    return first * second if first.shape[1] == 1 else first @ second
+    return by_level(first, second.reshape(-1, second.shape[2])).reshape(second.shape)
+
+
+def _at_cells(blocks: Array, stage: Stage, values: Array) -> Array:
+    """Each cell's k values, times its level's block."""
+    return np.einsum("ijk,ik->ij", blocks[stage.level], values)
 
 
 def _summed(first: Array, second: Array) -> Array:

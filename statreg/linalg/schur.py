@@ -23,6 +23,9 @@ from statreg.linalg import Array, PerRow
 from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.triangular import PIVOT_FLOOR
 
+# Past this many small blocks, a sparse product is quicker than a call of BLAS for each.
+_MANY_BLOCKS = 500
+
 
 @dataclass(frozen=True, eq=False)
 class Elimination:
@@ -95,12 +98,15 @@ def cross_tables(terms: Sequence[GroupedColumns], weights: PerRow) -> tuple[Arra
 def block_diagonal(blocks: Array) -> Any:
     """The CSR matrix with these blocks along its diagonal."""
     count, width = blocks.shape[:2]
-    parts = blocks, np.arange(count), np.arange(count + 1)
-    return sp.bsr_array(parts, shape=(count * width,) * 2).tocsr()
+    columns = np.arange(count * width).reshape(count, width).repeat(width, axis=0)
+    parts = blocks.ravel(), columns.ravel(), np.arange(0, blocks.size + 1, width)
+    return sp.csr_array(parts, shape=(count * width,) * 2)
 
 
 def by_level(blocks: Array, values: Array) -> Array:
     """The block-diagonal matrix times a vector or a matrix."""
+    if blocks.shape[1] > 1 and len(blocks) > _MANY_BLOCKS:
+        return block_diagonal(blocks) @ values
     stacked = values.reshape(*blocks.shape[:2], -1)
     return (blocks * stacked if blocks.shape[1] == 1 else blocks @ stacked).reshape(values.shape)
 

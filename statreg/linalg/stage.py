@@ -99,25 +99,31 @@ class Pairs(NamedTuple):
         firsts = np.append(0, np.cumsum(np.diff(stage.firsts)[stage.level]))
         return cls(partners, places.astype(np.int32), firsts.astype(np.int32), size)
 
-    def _matrices(self, cells: Array) -> Iterator[Any]:
-        for values in cells.T:
-            parts = values.take(self.partners), self.places, self.firsts
-            yield sp.csr_array(parts, (len(cells), self.size))
+    def arranged(self, cells: Array) -> list[Any]:
+        """B as the other methods take it: for each of its k columns, the cells' partners."""
+        shape = len(cells), self.size
+        return [
+            sp.csr_array((values.take(self.partners), self.places, self.firsts), shape)
+            for values in cells.T
+        ]
 
-    def subtract(self, cells: Array, slopes: Array, later: Array) -> None:
+    def subtract(self, matrices: list[Any], slopes: Array, later: Array) -> None:
         """Take BᵀS from the later terms' flat matrix."""
-        for matrix, values in zip(self._matrices(cells), slopes.T, strict=True):
+        for matrix, values in zip(matrices, slopes.T, strict=True):
             later -= matrix.T @ values
 
-    def sampled(self, cells: Array, later: Array) -> Array:
+    def sampled(self, matrices: list[Any], later: Array) -> Array:
         """BH, at B's cells."""
-        return np.column_stack([matrix @ later for matrix in self._matrices(cells)])
+        return np.column_stack([matrix @ later for matrix in matrices])
 
 
 class Slabs(NamedTuple):
     """Runs of levels as dense matrices, for the stage before the core."""
 
     stage: Stage
+
+    def arranged(self, cells: Array) -> Array:
+        return cells
 
     def _slabs(self) -> Iterator[tuple[slice, Array, int]]:
         """Each slab's cells, their places among its rows × k, and its number of rows."""

@@ -26,8 +26,8 @@ from statreg.tuning.mixed.pooled import Pooled
 from statreg.tuning.mixed.search import covariance_root, differences, lowest
 from statreg.tuning.mixed.variances import NO_SD
 
-# In standard errors, the steps over which a gradient is differenced: both ways, and one way.
-_CENTRAL_STEP, _FORWARD_STEP = 1e-3, 1e-4
+# With more random effects than this, four digits of the degrees of freedom will do.
+_MOST_CENTRAL = 1_000
 # Past this many coefficients, their own block of Laplace's Hessian is taken at fixed weights.
 _MOST_DIFFERENCED = 100
 # Below this share of the pooled fit's squares, a mixed model has left no noise.
@@ -158,6 +158,7 @@ class Linear(Mixed):
         point, rows, slopes = self.point, [], []
         if not point.family.learnt and (point.variances.sds == NO_SD).all():
             return None
+        is_small = self.pooled.structure.sparsity.size < _MOST_CENTRAL
         undo = triangular.inverse(point.root) / point.dispersion**0.5
 
         def covariance(other: Any) -> Array:
@@ -165,7 +166,7 @@ class Linear(Mixed):
             return other.dispersion * root @ root.T
 
         with self._threads():
-            for step in differences(point, np.ones(self.parameters, bool), _CENTRAL_STEP, True):
+            for step in differences(point, np.ones(self.parameters, bool), is_small):
                 rows.append(step.row)
                 slopes.append((covariance(step.after) - covariance(step.before)) / step.length)
         spread = covariance_root(np.array(rows), point.units())
@@ -209,7 +210,7 @@ class Laplace(Mixed):
         own, chosen = slice(self.parameters, self.parameters + width), np.ones(len(hessian), bool)
         chosen[own] = width <= _MOST_DIFFERENCED
         with self._threads():
-            rows = np.array([step.row for step in differences(point, chosen, _FORWARD_STEP, False)])
+            rows = np.array([step.row for step in differences(point, chosen, central=False)])
         hessian[:, chosen] = rows.T
         hessian[chosen] = rows
         units = point.units()

@@ -29,6 +29,8 @@ _MOST_CORRECTION = 20.0
 _TOO_SHORT = 0.8
 # A variance below this share of a level's sampling variance is zero.
 _NO_VARIANCE = 1e-9
+# In standard errors, the steps over which a gradient is differenced: both ways, and one way.
+_CENTRAL_STEP, _FORWARD_STEP = 1e-3, 1e-4
 
 
 class Point(ABC):
@@ -180,8 +182,9 @@ class Difference(NamedTuple):
     row: Array
 
 
-def differences(point: Point, chosen: Array, share: float, central: bool) -> Iterator[Difference]:
-    """The exact Hessian's chosen rows, from steps of a `share` of a standard error."""
+def differences(point: Point, chosen: Array, central: bool) -> Iterator[Difference]:
+    """The exact Hessian's chosen rows, from differences of the gradient."""
+    share = _CENTRAL_STEP if central else _FORWARD_STEP
     curvature = point.variances.curvature(point.gradient[0], point.information()).diagonal()
     lengths = share * np.minimum(point.units(), (np.abs(curvature) + TINY) ** -0.5)
     for step in np.diag(lengths)[chosen]:
