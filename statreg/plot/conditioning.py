@@ -45,6 +45,12 @@ class Conditioning:
         self, fit: Fit, x: Any, by: Any, at: Any, data: Any, among: Sequence[str] | None = None
     ) -> None:
         self.fit, (self.rows, self._covariates) = fit, shown_covariates(fit, data)
+        for variable in fit.design.variables:
+            if variable.may_make_gaps:
+                raise InputError(
+                    f"{variable.label} depends on the other rows of its column, so the fit cannot "
+                    "be drawn at other values. Make it a column of the data before fitting."
+                )
         self._among = list(self._covariates if among is None else among)
         # How many of the fit's rows each shown one stands for.
         self.copies: PerRow = 1.0

@@ -132,6 +132,11 @@ def _by_data_row(rows: Rows, values: Array) -> pd.Series:
 
 
 def held_out(fit: Fit, folds: Folds, loss: Loss) -> Scores:
+    if fit.nobs != folds.n:
+        raise InputError(
+            f"it leaves out {counted(folds.n - fit.nobs, 'row')} that it predicts perfectly, so it "
+            "cannot be compared with the others."
+        )
     with blas_threads_for(fit.nobs, len(fit.design.names)):
         scores = leave_one_out(fit, loss) if folds.is_loo else _by_folds(fit, folds, loss)
     if not loss.is_ranking:
@@ -145,7 +150,8 @@ def _by_folds(fit: Fit, folds: Folds, loss: Loss) -> Scores:
     estimate, rows = fit.estimate, fit.estimate.local_rows
     is_fixed = not estimate.is_map and not fit.paths and span_is_fixed(fit.design)
     fixed = partial(estimate.refit, family=fit.spec.family.for_fitting()) if is_fixed else None
-    refitter, labels = Refitter(fit.spec, rows, fixed), factors(rows)
+    refitter = Refitter(replace(fit.spec, drops_singletons=False), rows, fixed)
+    labels = factors(rows)
     predictions, losses, counts = np.zeros((3, rows.n))
     tested, unseen = np.zeros((2, rows.n), bool)
     levels, cause, all_optimal = [], UNDETERMINED, True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,7 +22,7 @@ from statreg.progress import progress
 from statreg.result import Fit
 from statreg.selection.candidates import Candidate, Figures
 from statreg.selection.losses import LOSSES, Loss
-from statreg.selection.refit import Refitter
+from statreg.selection.refit import Refitter, UnfittableError
 from statreg.selection.scores import Scores, Unseen, factors
 
 # Of the rows whose closed form is imprecise, only the worst are refitted, to bound the cost.
@@ -39,12 +40,15 @@ def leave_one_out(fit: Fit, loss: Loss) -> Scores:
         predictions, losses, refits = _in_closed_form(estimate, loss, unseen)
     else:
         (predictions, losses), refits = np.full((2, rows.n), np.nan), np.flatnonzero(~unseen.rows)
-    refitter = Refitter(fit.spec, rows, partial(estimate.refit, warm=True))
+    # The levels of grouped terms, and their variances, cannot be held as a basis can.
+    fixed = None if fit.design.grouped else partial(estimate.refit, warm=True)
+    refitter = Refitter(replace(fit.spec, drops_singletons=False), rows, fixed)
     all_optimal = True
     for row in progress(refits[:, None], "Leaving one out"):
         if len(train := np.delete(np.arange(rows.n), row)):
-            predictions[row], losses[row], is_optimal = refitter.predict(train, row, loss)
-            all_optimal &= is_optimal
+            with suppress(UnfittableError):
+                predictions[row], losses[row], is_optimal = refitter.predict(train, row, loss)
+                all_optimal &= is_optimal
     return replace(_scores(rows, loss, predictions, losses, unseen), all_optimal=all_optimal)
 
 
@@ -88,7 +92,7 @@ def score_nested(fit: Fit, models: Sequence[Candidate], loss: Loss) -> dict[Cand
     leverages are sums of their squares, and its coefficients are β less the other columns' effects.
     """
     estimate, inverse = fit.estimate, fit.estimate.inverse
-    if estimate.is_instrumented:
+    if not _is_plain(fit.design):
         return {}
     if inverse is None or not inverse.kept.all() or inverse.inflation > _MOST_INFLATION:
         return {}
@@ -136,6 +140,10 @@ def score_nested(fit: Fit, models: Sequence[Candidate], loss: Loss) -> dict[Cand
     return done
 
 
+def _is_plain(design: Design) -> bool:
+    return not (design.grouped or design.formula.instruments)
+
+
 def _chain(head: Design, models: Sequence[Candidate]) -> dict[Candidate, Array]:
     """Models that each lie within the one before, with their masks of the head's columns."""
     places = {key: place for place, key in enumerate(column_keys(head))}
@@ -143,11 +151,7 @@ def _chain(head: Design, models: Sequence[Candidate]) -> dict[Candidate, Array]:
     for model in models:
         design = model.rows.design
         same_offsets = [v.label for v in design.offsets] == [v.label for v in head.offsets]
-        if (
-            design.has_intercept != head.has_intercept
-            or not same_offsets
-            or design.formula.instruments
-        ):
+        if design.has_intercept != head.has_intercept or not (same_offsets and _is_plain(design)):
             continue
         keys, mask = column_keys(design), np.zeros(len(last), bool)
         mask[[places[key] for key in keys if key in places]] = True

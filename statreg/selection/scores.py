@@ -22,6 +22,7 @@ from statreg.linalg.blocks import Block, Source, at, total
 from statreg.result import Fit
 from statreg.selection.auc import ranking_losses
 from statreg.selection.losses import Loss
+from statreg.selection.new_groups import marginal_log_density
 
 UNDETERMINED = "the training rows do not determine the prediction"
 _NO_OPTIMUM = (
@@ -138,20 +139,33 @@ def refuse_whole_columns(design: Design) -> None:
 def factors(rows: Rows) -> list[tuple[str, Labels]]:
     """Each factor's name, and its labels in these rows."""
     variables = [v for v in rows.design.variables if v.levels is not None]
-    return [(v.name, v.read(rows.frame)[0][rows.row_mask.rows]) for v in variables]
+    found = [(v.name, v.read(rows.frame)[0][rows.row_mask.rows]) for v in variables]
+    absorbed = rows.design.absorbed_terms
+    return found + [(t.label, Labels(rows.grouped(t).codes, [*t.levels])) for t in absorbed]
 
 
 def predict_and_score(estimate: Estimate, rows: Source, loss: Loss) -> Array:
     """Predictions and losses, as two rows. Both are NaN where the fit does not determine them."""
 
+    effects = estimate.effects if estimate.marginal else None
+
     def both(block: Block) -> list[Array]:
         family, eta = estimate.family, estimate.eta(block)
         with np.errstate(over="ignore"):
             found = np.array([family.mean(eta), loss.of(family, block.y, eta, block.w)])
+            if loss.is_density and effects and len(new := _in_new_groups(block)):
+                some = block.take(new)
+                sd = np.sqrt(estimate.dispersion * effects.variances(some.groups))
+                w = np.broadcast_to(some.w, len(new))
+                found[1, new] = -marginal_log_density(family, some.y, eta[new], w, sd)
         found[:, estimate.undetermined(block.X, block.groups)] = np.nan
         return [found]
 
     return np.hstack(rows.sum(both))
+
+
+def _in_new_groups(block: Block) -> Array:
+    return np.flatnonzero(np.any([Z.codes < 0 for Z in block.groups], axis=0))
 
 
 def training_error(estimate: Estimate, loss: Loss) -> float:
@@ -183,6 +197,13 @@ def on_frame(fit: Fit, frame: Frame, loss: Loss) -> Scores:
     (predictions, losses), shares, tested = np.full((2, n), np.nan), np.ones(n), unseen.rows.copy()
     predictions[places], losses[places] = predict_and_score(fit.estimate, rows, loss)
     shares[places], tested[places] = loss.shares(rows.w), True
+    for term in design.absorbed_terms:
+        labels = term.grouping.variable.node.labels(frame)[rows.row_mask.rows]
+        is_new = rows.grouped(term).codes < 0
+        unseen.rows[places[is_new]] = True
+        unseen.levels.extend(
+            (term.label, labels.levels[c]) for c in np.unique(labels.codes[is_new])
+        )
     y = np.zeros(n)
     y[places] = rows.y
     return Scores(index, predictions, losses, shares, loss, tested, unseen, y=y)

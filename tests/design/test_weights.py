@@ -163,6 +163,29 @@ def test_only_the_ratios_of_sampling_weights_matter(table, family):
     assert_close(ours.params, counted.params, 1e-6)
 
 
+def test_sampling_weights_get_the_sandwich_of_a_survey(table):
+    table = table[table.n > 0]
+    fit = sr.fit("ill ~ x", table, family="binomial", weights=sr.Sampling("n"))
+    X, w, p = np.c_[np.ones(len(table)), table.x], table.n.to_numpy(), fit.fittedvalues.to_numpy()
+    scores = X * (w * (table.ill.to_numpy() - p))[:, None]
+    bread = np.linalg.inv(X.T @ (X * (w * p * (1 - p))[:, None]))
+    assert_close(scores.sum(axis=0), [0, 0], atol=1e-6)
+    assert_close(fit.cov_params(), bread @ scores.T @ scores @ bread * len(w) / (len(w) - 2), 1e-6)
+
+
+def test_sampling_weights_on_dask(table):
+    dd = pytest.importorskip("dask.dataframe")
+    parts = dd.from_pandas(table[["x", "y", "n"]].reset_index(drop=True), npartitions=2)
+    assert_same(*(sr.fit("y ~ x", data, weights=sr.Sampling("n")) for data in (parts, table)))
+    with pytest.raises(sr.InputError, match="Frequency weights are not done on a Dask frame"):
+        sr.fit("y ~ x", parts, weights=sr.Frequency("n"))
+
+
+@pytest.mark.parametrize("formula", ["y ~ x | site", "y ~ x + (1 | site)", "y ~ [x ~ visits]"])
+def test_groups_and_instruments_count_the_repeated_rows(table, formula):
+    assert_same(*both(formula, table.assign(site=np.append([98, 99], table.site[2:]))), rtol=1e-6)
+
+
 def test_sampling_weights_are_refused_where_they_would_act_as_precisions(table):
     with pytest.raises(sr.InputError, match="Sampling weights are not done under Huber"):
         sr.fit("y ~ x", table, family="huber", weights=sr.Sampling("n"))

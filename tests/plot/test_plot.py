@@ -353,3 +353,144 @@ def test_a_partial_effect_that_rests_on_a_single_cluster_has_no_band(data):
 def test_a_partial_plot_refuses_a_lagged_column(data):
     with pytest.raises(sr.InputError, match="depends on the other rows"):
         sr.plot.partial(sr.fit("y ~ x + z.diff()", data), "z")
+
+
+@pytest.fixture(scope="module")
+def panel():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"unit": np.arange(96) // 8, "t": np.arange(96) % 8 - 3})
+    frame["x"], frame["treated"] = rng.normal(size=96), 1 * (frame.unit < 6)
+    frame["y"] = frame.x + rng.normal(size=12)[frame.unit] + rng.normal(size=96) / 2
+    return frame
+
+
+def thin_lines(ax):
+    return [segment.T for segment in ax.collections[-1].get_segments()]
+
+
+def test_counts_with_an_exposure_are_drawn_as_rates(data):
+    fit = sr.fit("count ~ x + offset(log(w))", data, family="poisson")
+    ax = sr.plot.fit(fit)
+    ((x, y),) = curves(ax)
+    assert_close(y, np.exp(fit.params["Intercept"] + fit.params["x"] * x))
+    assert_close(points(ax)[1], data["count"] / data.w)
+    assert ax.get_ylabel() == "count / w"
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + C(unit)", "y ~ x | unit", "y ~ x + (1 | unit)"])
+def test_many_groups_each_get_a_line_about_their_average(panel, formula):
+    fit = sr.fit(formula, panel)
+    ax = sr.plot.fit(fit, points=False)
+    assert len(lines := thin_lines(ax)) == 12
+    for unit, (x, y) in enumerate(lines):
+        assert_close(y, fit.predict(pd.DataFrame({"x": x, "unit": unit})))
+    ((x, y),) = curves(ax)
+    assert_close(y, panel.y.mean() + fit.params["x"] * (x - panel.x.mean()), 1e-6)
+    assert "each unit (12)" in legend(ax)
+    assert "each unit (12)" not in legend(sr.plot.fit(fit, by=False))
+
+
+def test_chosen_groups_are_named_and_crossed_ones_have_no_lines(panel):
+    ax = sr.plot.fit(sr.fit("y ~ x + (1 | unit)", panel), at={"unit": [3, 5]})
+    assert legend(ax)[:2] == ["unit = 3", "unit = 5"]
+    assert legend(sr.plot.fit(sr.fit("y ~ x | unit + t", panel))) == ["95% confidence"]
+
+
+def test_partial_residuals_beside_absorbed_factors_are_those_of_dummies(panel):
+    absorbed, dummies = (sr.plot.partial(sr.fit(f"y ~ x {g}", panel)) for g in ("| t", "+ C(t)"))
+    assert_close(points(absorbed), points(dummies))
+    assert_close(*(band(ax, panel.x.max()) for ax in (absorbed, dummies)))
+
+
+def test_a_frequency_table_is_drawn_with_areas(data):
+    ax = sr.plot.fit(sr.fit("y ~ x", data, weights=sr.Frequency(data.w.to_numpy() * 10**9)))
+    assert_close(points(ax), [data.x, data.y])
+    sizes = ax.collections[0].get_sizes()
+    assert_close(sizes / sizes[0], data.w / data.w.iloc[0])
+
+
+def test_contours_are_level_sets_of_the_fit(data):
+    fit = sr.fit("y ~ x + z", data)
+    filled = sr.plot.contour(fit).collections[0]
+    for low, high, area in zip(filled.levels, filled.levels[1:], filled.get_paths(), strict=False):
+        if len(area.vertices):
+            heights = fit.predict(pd.DataFrame(area.vertices, columns=["x", "z"]))
+            assert heights.between(low - 1e-9, high + 1e-9).all()
+    # The far corner has no row near it.
+    assert not any(area.contains_point((4.95, data.z.min() + 0.02)) for area in filled.get_paths())
+    assert sr.plot.partial(sr.fit("y ~ x:z", data), "x:z").get_ylabel() == "z"
+
+
+def test_quantile_residuals_lie_within_each_counts_own_step(data):
+    fit = sr.fit("count ~ x + offset(log(w))", data, family="poisson", cov="classical")
+    shares, law = (
+        stats.norm.cdf(points(sr.plot.residuals(fit, "fitted"))[1]),
+        stats.poisson(fit.fittedvalues),
+    )
+    within = (shares - law.cdf(data["count"] - 1)) / law.pmf(data["count"])
+    assert 0 < within.min() < 0.1 and 0.9 < within.max() < 1
+
+
+def test_no_coefficient_is_left_out_for_being_small():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(99, 41))).add_prefix("x")
+    fit = sr.fit("x40 ~ .", frame)
+    for most, count in ((None, 40), (5, 5)):
+        ticks = sr.plot.coefficients(fit, most=most).get_yticklabels()
+        assert [tick.get_text() for tick in ticks] == [*frame.columns[:count]]
+
+
+def test_ratios_have_a_log_axis_and_infinite_ones_an_arrow(data):
+    fit = sr.fit("high ~ x", data, family="binomial")
+    ax = sr.plot.coefficients(fit, exponentiate=True)
+    assert_close(ax.collections[0].get_segments()[0][:, 0], np.exp(fit.conf_int().loc["x"]))
+    assert (ax.get_xscale(), ax.get_xlabel()[:10]) == ("log", "Odds ratio")
+    result = pd.DataFrame({"estimate": [1.0], "se": 1.0, "lower": -2.0, "upper": np.inf})
+    ax = sr.plot.coefficients(result)
+    assert (ax.lines[-1].get_marker(), *ax.lines[-1].get_xdata()) == (">", ax.get_xlim()[1])
+
+
+def test_means_with_their_intervals(data):
+    frame = data.assign(h=np.where(data.z > 0, "up", "down"))
+    fit = sr.fit("y ~ g * h", frame)
+    ax = sr.plot.means(fit, "g", by="h")
+    cells = frame.groupby(["h", "g"]).y.mean().unstack()
+    assert_close([line.get_ydata() for line in ax.lines[:2]], cells)
+    ends = sr.means(fit, "g", by="h")[["lower", "upper"]]
+    assert_close([s[:, 1] for bars in ax.collections for s in bars.get_segments()], ends)
+    assert legend(sr.plot.means(sr.means(fit, ["g", "h"]))) == ["h = down", "h = up"]
+
+
+def test_group_effects_are_in_order(panel):
+    fit = sr.fit("y ~ x + (1 | unit)", panel)
+    ax, table = sr.plot.group_effects(fit), fit.group_effects().sort_values("estimate")
+    assert_close(ax.lines[1].get_xdata(), table.estimate)
+    assert [tick.get_text() for tick in ax.get_yticklabels()] == [*table.level.astype(str)]
+    widths = [np.ptp(segment[:, 0]) for segment in ax.collections[0].get_segments()]
+    assert_close(widths, 2 * stats.norm.ppf(0.975) * table.se)
+
+
+def test_an_event_study_runs_in_time_with_the_reference_at_zero(panel):
+    panel = panel.assign(since=panel.t.where(panel.treated == 1, -1000))[::-1]
+    gaps = panel.groupby(["treated", "t"]).y.mean().unstack().diff().iloc[1]
+    for term in ("i(t, treated, ref=-1)", "i(since, ref=[-1, -1000])"):
+        ax = sr.plot.event_study(sr.fit(f"y ~ {term} | unit + t", panel))
+        assert_close(ax.lines[1].get_xydata(), np.c_[range(-3, 5), gaps - gaps[-1]], atol=1e-9)
+    with pytest.raises(sr.InputError, match=r"i\(period"):
+        sr.plot.event_study(sr.fit("y ~ x", panel))
+
+
+def test_quantile_fits_are_drawn_against_tau(data):
+    fits = {tau: sr.fit("y ~ x", data, family=sr.Quantile(tau)) for tau in (0.75, 0.25, 0.5)}
+    line = sr.plot.quantiles(fits).lines[0]
+    assert_close(line.get_xydata(), [[tau, fits[tau].params["x"]] for tau in sorted(fits)])
+    with pytest.raises(sr.InputError, match="different quantiles"):
+        sr.plot.quantiles([fits[0.5], fits[0.5]])
+
+
+def test_a_path_marks_the_one_standard_error_rule(data):
+    least, rule = (sr.fit("y ~ x + z", data, prior=sr.Lasso(by=by)) for by in ("cv", "1se"))
+    *_, across, level = sr.plot.path(least, panel="score").lines
+    best = least.path.loc[least.path.score.idxmin()]
+    assert_close(
+        [across.get_xdata()[0], level.get_ydata()[0]], [rule.prior.lam, best.score + best.se]
+    )

@@ -3,8 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import assert_close, may_warn
+from scipy import stats
 
 import statreg as sr
+from statreg.selection.new_groups import marginal_log_density
 
 TRAITS = " + ".join(f"z{k}" for k in range(30))
 
@@ -122,3 +125,42 @@ def test_a_learning_curve_draws_whole_clusters(firms):
     # The intercept is then the mean of 20 firms' levels, and not of 240 rows.
     assert whole == pytest.approx((firms.y - firms.x).var() / 20, rel=0.4)
     assert whole > 3 * rows
+
+
+def test_random_effects_are_tested_on_new_groups_with_their_variance(firms):
+    data = firms[:120]
+    cv = sr.cross_validate(sr.fit("y ~ x + (1 | firm)", data), 2, loss="log")
+    assert cv.method == "grouped 2-fold (by firm)"
+    fit, test = sr.fit("y ~ x + (1 | firm)", data[cv.folds == 1]), data[cv.folds == 0]
+    means = fit.params["Intercept"] + fit.params["x"] * test.x
+    assert_close(cv.predictions[test.index], means)
+    sd = np.hypot(*fit.variance_components().sd)
+    assert_close(cv.losses[test.index], -stats.norm.logpdf(test.y, means, sd))
+
+
+def test_a_new_groups_effect_is_integrated_out_of_a_count():
+    y, eta, sd = np.array([[0, 3, 2000.0], [1, -1, 6], [0.5, 1, 1.5]])
+    u = np.linspace(-10, 10, 40_001)[:, None]
+    exact = (stats.poisson.pmf(y, np.exp(eta + sd * u)) * stats.norm.pdf(u)).sum(axis=0) / 2000
+    assert_close(marginal_log_density(sr.Poisson(), y, eta, np.ones(3), sd), np.log(exact), 1e-5)
+
+
+@may_warn
+@pytest.mark.parametrize("folds", [3, "loo"])
+def test_absorbed_factors_are_cross_validated_as_their_dummies(firms, folds):
+    pairs = firms[(firms.year < 2) | (firms.firm > 30)].drop(0)
+    found = sr.select(["y ~ x | firm", "y ~ x + C(firm)", "y ~ x + z0"], pairs, folds=folds)
+    absorbed, dummies, pooled = found.table.cv_error
+    assert absorbed == pytest.approx(dummies)
+    assert absorbed < pooled / 2
+    assert found.best.nobs == len(pairs) - 1
+
+
+def test_a_lasso_is_tuned_on_new_clusters(firms):
+    by_rows, by_firms = (
+        sr.fit(f"y ~ x + {TRAITS}", firms, prior="lasso", cov=cov)
+        for cov in (None, sr.Cluster("firm"))
+    )
+    # Nothing predicts a new firm's level, whose variance is about 1.
+    assert by_rows.path.score.min() < 0.8 < by_firms.path.score.min()
+    assert by_firms.edf < by_rows.edf / 2
