@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -155,5 +156,5 @@ class _PartialEffect(NamedTuple):
 
 def _model_matrix(rows: Rows) -> Iterator[Matrix]:
     """The columns as they are: a fit's own blocks have what its groups explain taken out."""
-    grid = PredictionGrid.observed(rows)
+    grid = replace(PredictionGrid.observed(rows), levels=())
     return (grid.block(some)[0] for some in spans(rows.n, _BLOCK_ROWS))

@@ -132,11 +132,6 @@ def _by_data_row(rows: Rows, values: Array) -> pd.Series:
 
 
 def held_out(fit: Fit, folds: Folds, loss: Loss) -> Scores:
-    if fit.nobs != folds.n:
-        raise InputError(
-            f"it leaves out {counted(folds.n - fit.nobs, 'row')} that it predicts perfectly, so it "
-            "cannot be compared with the others."
-        )
     with blas_threads_for(fit.nobs, len(fit.design.names)):
         scores = leave_one_out(fit, loss) if folds.is_loo else _by_folds(fit, folds, loss)
     if not loss.is_ranking:

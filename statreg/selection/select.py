@@ -298,7 +298,6 @@ class _Scorer:
         # The widest go first, since the models nested in one can be scored along with it.
         queue = sorted(standing(found), key=lambda candidate: -candidate.rows.p)
         chained = [c for c in queue if self.criterion == "loo" and c.is_flat and c.has_closed_form]
-        chained = [c for c in chained if not c.rows.design.grouped]
         done: dict[Candidate, Candidate] = {}
         for candidate in progress(queue, "Selecting"):
             if candidate in done:

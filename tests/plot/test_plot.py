@@ -410,6 +410,7 @@ def test_a_frequency_table_is_drawn_with_areas(data):
 
 
 def test_contours_are_level_sets_of_the_fit(data):
+    data = data[(data.x < 3) | (data.z > 0)]
     fit = sr.fit("y ~ x + z", data)
     filled = sr.plot.contour(fit).collections[0]
     for low, high, area in zip(filled.levels, filled.levels[1:], filled.get_paths(), strict=False):
@@ -417,7 +418,9 @@ def test_contours_are_level_sets_of_the_fit(data):
             heights = fit.predict(pd.DataFrame(area.vertices, columns=["x", "z"]))
             assert heights.between(low - 1e-9, high + 1e-9).all()
     # The far corner has no row near it.
-    assert not any(area.contains_point((4.95, data.z.min() + 0.02)) for area in filled.get_paths())
+    x, z = np.concatenate([area.vertices for area in filled.get_paths()]).T
+    assert x.max() == data.x.max() and z.min() == data.z.min()
+    assert not ((x > 4.5) & (z < -1.5)).any()
     assert sr.plot.partial(sr.fit("y ~ x:z", data), "x:z").get_ylabel() == "z"
 
 
