@@ -24,7 +24,7 @@ _FEW_ROWS = 20_000
 # Nor does doubling pay unless it reads this many times fewer rows.
 _LEAST_SAVING = 2
 # What a table and its repeated rows do not share.
-_OF_THE_ROWS = ("positions", "row_mask", "index", "cross_products", "_parts")
+_OF_THE_ROWS = ("positions", "row_mask", "index", "cross_products", "copies", "_parts")
 
 
 class _NotASumError(Exception):

@@ -53,9 +53,7 @@ class Conditioning:
                 )
         self._among = list(self._covariates if among is None else among)
         # How many of the fit's rows each shown one stands for.
-        self.copies: PerRow = 1.0
-        if data is None and self.rows is not None:
-            self.copies = getattr(fit.estimate.rows, "copies", 1.0)
+        self.copies: PerRow = fit.estimate.rows.copies if data is None and self.rows else 1.0
         grouped = {t.label: t.columns for t in fit.design.grouped if among is None}
         grouped = {name: each for name, each in grouped.items() if name not in self._covariates}
         at = dict(as_settings(at))

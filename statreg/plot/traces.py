@@ -63,6 +63,8 @@ def draw(
 def name_axis(ax: Any, x: Covariate) -> None:
     if x.levels is not None:
         canvas.name_places(ax, x.levels)
+    elif x.series.dtype.kind in "iu":
+        ax.xaxis.set_major_locator(canvas.whole_numbers())
     elif x.is_time:
         dates, zone = canvas.matplotlib("dates"), getattr(x.series.iloc[0], "tzinfo", None)
         ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(zone))

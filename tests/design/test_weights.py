@@ -1,6 +1,7 @@
 """Frequency weights against the repeated rows themselves, and sampling weights."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -84,7 +85,13 @@ def test_bases_and_priors_are_learnt_from_the_repeated_rows(table, formula, prio
 def test_analyses_are_those_of_the_repeated_rows(table):
     table = table.assign(x=table.x.mask(table.site == 2))
     ours, truth = both("y ~ x * g", table)
-    for analysis in (sr.anova, sr.effects, sr.Fit.diagnostics, sr.Fit.collinearity):
+    for analysis in (
+        sr.anova,
+        sr.effects,
+        partial(sr.means, factor="g"),
+        sr.Fit.diagnostics,
+        sr.Fit.collinearity,
+    ):
         assert_close(*(analysis(fit).select_dtypes("number") for fit in (ours, truth)), 1e-7, 1e-10)
     for folds in (5, "loo", "site"):
         found, expected = (sr.cross_validate(fit, folds) for fit in (ours, truth))
@@ -112,12 +119,14 @@ def test_select_compares_the_repeated_rows(table):
         assert_close(found.table[["cv_error", "cv_se"]], truth.table[["cv_error", "cv_se"]])
 
 
-def test_a_table_of_billions_costs_no_more_than_its_rows():
+def test_a_table_of_billions_costs_no_more_than_its_rows(tmp_path):
     table = {"dose": [0, 0, 1, 1], "ill": [0, 1, 0, 1], "n": np.array([70, 30, 85, 15]) * 10**8}
     tracemalloc.start()
     fit = sr.fit("ill ~ dose", table, family="binomial", weights=sr.Frequency("n"))
     assert "20,000,000,000" in str(fit.summary())
     robust = fit.with_cov("HC1").bse
+    fit.save(tmp_path / "fit")
+    assert_close(sr.means(fit, "dose").estimate, [0.3, 0.15])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 5e6
