@@ -55,7 +55,7 @@ def _plain(
 def _absorbed(
     spec: FitSpec, family: Family, rows: ModelRows, counts: RowCounts
 ) -> tuple[Tuned, RowCounts]:
-    rows, counts = informative(rows, counts, family.recession)
+    rows, counts = informative(rows, counts, family.recession, spec.drops_singletons)
     rows, groups, flat = _with_priors(spec, family, rows)
     checks.check_size(rows, flat)
     with _threads(rows, groups):
@@ -76,7 +76,7 @@ def _two_stage(
 ) -> tuple[Tuned, RowCounts]:
     two_stage.check_model(rows.design, family, has_prior=spec.prior not in (None, "flat", Flat()))
     if rows.design.absorbed_terms:
-        rows, counts = informative(rows, counts, family.recession)
+        rows, counts = informative(rows, counts, family.recession, spec.drops_singletons)
     for stage in (rows.with_design(rows.design.of_instruments()), rows):
         checks.check_size(stage, flat_columns([], stage.design))
     warnings = two_stage.warnings_on(rows.design)

@@ -41,6 +41,8 @@ class FitSpec:
     sampling: str | None = None
     # What the summary says of the search, if `select` chose this model.
     search: str = ""
+    # A row alone in an absorbed level tells nothing of the slopes, but a fold predicts from it.
+    drops_singletons: bool = True
     reml: bool = True
 
     @property

@@ -45,6 +45,24 @@ def path() -> Figure:
     return figure
 
 
+def groups() -> Figure:
+    figure, (left, right) = panels(2)
+    mixed = sr.fit("log(invest) ~ year + (1 | firm)", sr.datasets.load("grunfeld"))
+    sr.plot.fit(mixed, bands="mean", ax=left).set_title(mixed.formula)
+    sr.plot.group_effects(mixed, ax=right)
+    return figure
+
+
+def means() -> Figure:
+    figure, (left, right) = panels(2)
+    model = sr.fit("body_mass_g ~ species * sex", sr.datasets.load("penguins"))
+    sr.plot.means(model, "species", by="sex", ax=left)
+    engel, families = sr.datasets.load("engel"), map(sr.Quantile, (0.1, 0.25, 0.5, 0.75, 0.9))
+    fits = [sr.fit("foodexp ~ income", engel, family=family) for family in (*families, "gaussian")]
+    sr.plot.quantiles(fits, ax=right)
+    return figure
+
+
 def outliers() -> Figure:
     random = np.random.default_rng(0)
     x = np.linspace(0, 10, 60)
@@ -67,7 +85,7 @@ def residuals() -> Figure:
 if __name__ == "__main__":
     style = {"axes.spines.top": False, "axes.spines.right": False, "axes.titlesize": "medium"}
     plt.rcParams.update({**style, "figure.constrained_layout.use": True})
-    for draw in (fit, selection, path, outliers, residuals):
+    for draw in (fit, groups, means, selection, path, outliers, residuals):
         file = IMAGES / f"{draw.__name__}.png"
         draw().savefig(file, dpi=110)
         # A palette makes the file a third of the size.

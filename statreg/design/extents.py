@@ -52,7 +52,7 @@ class Extents(dict[str, Extent]):
 
     @classmethod
     def _of_part(cls, weighted: bool, rows: Rows) -> Extents:
-        found = cls()
+        found, copies, rows = cls(), rows.copies, rows.distinct
         for variable in (*rows.design.variables, *rows.design.offsets) if rows.n else ():
             is_text = variable.basis and variable.basis.reads_text
             if is_text or (variable.levels is not None and not variable.is_computed):
@@ -60,7 +60,7 @@ class Extents(dict[str, Extent]):
             for name in (name for name in variable.columns if name not in found):
                 values = rows.frame.values(name)
                 if isinstance(values, np.ndarray):
-                    values, w = values[rows.row_mask.rows], rows.w if weighted else 1.0
+                    values, w = values[rows.row_mask.rows], rows.w if weighted else copies
                     # An expression may fill in a column's gaps, or ask where they are.
                     if variable.is_computed and not (known := np.isfinite(values)).all():
                         values, w = values[known], np.broadcast_to(w, len(known))[known]

@@ -27,9 +27,9 @@ Recession = Callable[[Array], Array | None]
 
 
 def informative(
-    rows: ModelRows, counts: RowCounts, recession: Recession
+    rows: ModelRows, counts: RowCounts, recession: Recession, singletons: bool = True
 ) -> tuple[ModelRows, RowCounts]:
-    """The rows without singletons and levels that have no finite effect, and the new counts."""
+    """The rows without `singletons` and levels that have no finite effect, and the new counts."""
     terms = rows.design.absorbed_terms
     if isinstance(rows, PartitionedRows):
         if len(terms) > 1:
@@ -43,7 +43,7 @@ def informative(
         kept = (sizes > 1) & ~endless
         return rows if kept.all() else rows.with_levels(kept), counts
     assert isinstance(rows, Rows)
-    alone, endless = uninformative(rows.groups, recession(rows.y))
+    alone, endless = uninformative(rows.groups, recession(rows.y), singletons)
     counts = _less(counts, rows, len(alone), len(endless))
     return _without(rows, np.concatenate([alone, endless])), counts
 

@@ -70,7 +70,7 @@ def rank_bound(factors: Sequence[GroupedColumns], present: Sequence[Array]) -> i
 
 
 def uninformative(
-    factors: Sequence[GroupedColumns], recession: Array | None
+    factors: Sequence[GroupedColumns], recession: Array | None, singletons: bool = True
 ) -> tuple[Array, Array]:
     """The positions of the singletons, and of the rows of levels that have no finite effect.
 
@@ -87,9 +87,9 @@ def uninformative(
     found: tuple[list[Array], list[Array]] = [np.empty(0, np.intp)], [np.empty(0, np.intp)]
     index = _RowIndex(factors)
     while True:
-        alone = [count == 1 for count in counts]
+        alone = [(count == 1) & singletons for count in counts]
         pairs = zip(counts, pulls, strict=True)
-        infinite = [(np.abs(pull) == count) & (count > 1) for count, pull in pairs]
+        infinite = [(np.abs(pull) == count) & (count > int(singletons)) for count, pull in pairs]
         found[0].append(index.take(alone))
         found[1].append(index.take(infinite))
         rows = np.concatenate([kind[-1] for kind in found])

@@ -71,7 +71,7 @@ class Refitter:
 
     def predict(self, train: Array, test: Array | None, loss: Loss, on_rest: bool = False) -> Refit:
         """Refit, and score the `test` rows, or all if None. `on_rest` if `train` is the rest."""
-        if self.at_fixed_basis is None or self.rows.design.absorbed_terms:
+        if self.at_fixed_basis is None:
             fit = self.fit(train)
             scores = on_frame(fit, self._frame(test), loss)
             estimate, predictions, losses = fit.estimate, scores.predictions, scores.losses

@@ -14,6 +14,7 @@ from instrument_jobs import instruments
 from jobs import JOBS
 from panel_jobs import panels
 from tabulate import tabulate
+from weight_jobs import frequencies
 
 HEADER = ["Job", "statreg", "Peer", "Peer's time", "Ratio", "Target", "Difference"]
 
@@ -21,7 +22,7 @@ HEADER = ["Job", "statreg", "Peer", "Peer's time", "Ratio", "Target", "Differenc
 def main(names):
     warnings.simplefilter("ignore")
     rng, table, agreed = np.random.default_rng(), [], True
-    for make in (*JOBS, *ANSWERS, panels, instruments):
+    for make in (*JOBS, frequencies, *ANSWERS, panels, instruments):
         for job in make(rng) if make.__name__ in names or not names else ():
             rows, same = compare(job)
             print(*(" | ".join(row) for row in rows), sep="\n", file=sys.stderr)

@@ -69,7 +69,7 @@ class Axes:
         estimate, design = fit.estimate, fit.design
         self.fit, self.variables = fit, [*design.variables, *design.offsets]
         in_memory = estimate.has_rows and estimate.rows.in_memory
-        self.rows: Rows | None = estimate.local_rows if in_memory else None
+        self.rows: Rows | None = estimate.rows.distinct if in_memory else None
         self.covariates = covariates_of(fit, self.rows)
 
     def name_of(self, name: str, has_values: bool = False) -> str:
