@@ -26,6 +26,8 @@ _NO_SCORES = 1e-12
 # Scores are products of a column and the noise, so their squares vary more than a normal series'.
 # Twice as much gives tests of about 5% in simulations with 20 to 400 rows and ρ from 0 to 0.7.
 _HEAVY_TAILS = 2.0
+# Fewer df than this only cost power: they come with a variance that is itself overestimated.
+_LEAST_DF = 2.0
 
 
 @dataclass(frozen=True)
@@ -150,12 +152,13 @@ class Prewhitened(Satterthwaite):
         rows = np.linalg.qr(contrasts.T)[0].T
         long, short = (rows @ M @ rows.T for M in (self.long_run, self.short_run))
         mean = np.trace(np.linalg.pinv(short, hermitian=True) @ long) / len(rows)
-        return Denominator.hotelling(float(self._df(mean)), len(contrasts))
+        count = len(contrasts)
+        return Denominator.hotelling(max(float(self._df(mean)), count - 1 + _LEAST_DF), count)
 
     def _df(self, inflation: Array) -> Array:
         window = self.lags + 1
         squared_weights = (2 * window + 1 / window) / 3
-        return np.maximum(self.df_resid / (_HEAVY_TAILS * (squared_weights + 2 * inflation)), 1.0)
+        return np.maximum(self.df_resid / (_HEAVY_TAILS * (squared_weights + 2 * inflation)), _LEAST_DF)
 
 
 def _can_prewhiten(fitted: Estimate) -> bool:
