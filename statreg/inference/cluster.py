@@ -31,7 +31,6 @@ from statreg.inference.sandwich import (
     robust_bread,
     sandwich,
     unseen_variance,
-    why_no_sandwich,
 )
 from statreg.linalg import Array
 from statreg.linalg.blocks import add
@@ -87,8 +86,8 @@ class Cluster(Covariance):
         return f"Cluster({', '.join(names)}{f', kind={self.kind!r}' if self.kind else ''})"
 
     def estimate(self, fitted: Estimate) -> Uncertainty:
-        if why_no_sandwich(fitted):
-            return without_errors(fitted)
+        if found := without_errors(fitted):
+            return found
         bread = robust_bread(fitted, "a clustered covariance")
         meat, counts, unseen = self._meat(fitted, bread)
         by = " and ".join(f"{name} ({n:,})" for name, n in zip(self.columns, counts, strict=False))

@@ -52,15 +52,16 @@ class Clustering:
         """(Σγ)²/Σγ², for the clusters' shares γ of a variance: the least over the coefficients.
 
         It is Carter, Schnepel and Steigerwald's (2017) count, for independent rows. The largest
-        factor's levels are left out.
+        factor's levels are left out, as are penalised coefficients.
         """
         fitted, root = self.fitted, self._inverse.left
-        chosen = self.has_error & ~self._levels.own
+        chosen = self.has_error & fitted.penalty.free & ~self._levels.own
         if not chosen.any():
             return np.inf
         gather = partial(_shares, fitted.with_rows(None), root @ fitted.raw(root.T)[:, chosen])
         shares = fitted.rows.sum_with_clusters(self.column, gather)
-        return float(1 / np.square(shares / shares.sum(axis=1, keepdims=True)).sum(axis=1).max())
+        shares = shares / np.maximum(shares.sum(axis=1, keepdims=True), TINY)
+        return float(1 / max(np.square(shares).sum(axis=1).max(), TINY))
 
     def hat(self, budget: Budget) -> cr2.Hat | None:
         """What CR2 needs of the hat matrix; None if that is past the budget."""

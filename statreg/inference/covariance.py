@@ -243,8 +243,8 @@ def by_rows(
     return Uncertainty(matrix, fitted.test_df, label, notes, (), unseen)
 
 
-def without_errors(fitted: Estimate) -> Uncertainty:
-    """For a fit that has no sandwich. Its declared dependence still sets the folds."""
-    return Uncertainty(
-        None, fitted.test_df, "none", (f"No standard errors: {why_no_sandwich(fitted)}",)
-    )
+def without_errors(fitted: Estimate) -> Uncertainty | None:
+    """For a penalised fit that has no sandwich, whose declared dependence still sets its folds."""
+    if fitted.marginal or (why := why_no_sandwich(fitted)) is None:
+        return None
+    return Uncertainty(None, fitted.test_df, "none", (f"No standard errors: {why}",))

@@ -11,7 +11,7 @@ import numpy as np
 from statreg.errors import InputError, check_choice, check_count, counted
 from statreg.inference.covariance import Covariance, Uncertainty, by_rows, without_errors
 from statreg.inference.estimate import Estimate
-from statreg.inference.sandwich import Meat, dense_root, meat_of, robust_bread, why_no_sandwich
+from statreg.inference.sandwich import Meat, dense_root, meat_of, robust_bread
 from statreg.inference.satterthwaite import Denominator, Satterthwaite
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, add
@@ -65,8 +65,8 @@ class HAC(Covariance):
     def applied(self, fitted: Estimate) -> tuple[Covariance, Uncertainty]:
         if not fitted.rows.in_memory:
             raise InputError("HAC needs the rows in one order, so it is not done on a Dask frame.")
-        if why_no_sandwich(fitted):
-            return self, without_errors(fitted)
+        if found := without_errors(fitted):
+            return self, found
         bread, notes = robust_bread(fitted, "HAC"), []
         prewhiten = self.lags is None if self.prewhiten is None else self.prewhiten
         if prewhiten and not _can_prewhiten(fitted):
@@ -117,14 +117,16 @@ class HAC(Covariance):
         return Prewhitened(root, meat, values[:, :-1].T @ values[:, :-1], lags, fitted.df_resid)
 
     def of_sums(self, fitted: Estimate, terms: Matrix) -> Array:
-        assert self.lags is not None
+        lags = self.lags
+        if lags is None:
+            lags = _automatic_lags(terms.times(np.ones(terms.shape[1])), fitted.nobs, 4)
         if not self.prewhiten:
-            return terms.moving_sums(self.lags + 1).gram() / (self.lags + 1)
+            return terms.moving_sums(int(lags) + 1).gram() / (lags + 1)
         # Each column has its own autoregression, so that its test does not depend on the others.
         values = terms.to_array()
         squares = np.square(values[:-1]).sum(axis=0)
         slopes = (values[1:] * values[:-1]).sum(axis=0) / np.where(squares > 0, squares, 1.0)
-        return _recoloured(values[1:] - values[:-1] * slopes, np.diag(slopes), self.lags)
+        return _recoloured(values[1:] - values[:-1] * slopes, np.diag(slopes), lags)
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,7 +160,9 @@ class Prewhitened(Satterthwaite):
     def _df(self, inflation: Array) -> Array:
         window = self.lags + 1
         squared_weights = (2 * window + 1 / window) / 3
-        return np.maximum(self.df_resid / (_HEAVY_TAILS * (squared_weights + 2 * inflation)), _LEAST_DF)
+        return np.maximum(
+            self.df_resid / (_HEAVY_TAILS * (squared_weights + 2 * inflation)), _LEAST_DF
+        )
 
 
 def _can_prewhiten(fitted: Estimate) -> bool:

@@ -274,7 +274,22 @@ def test_hac_with_too_few_rows_to_prewhiten_says_so():
         fit.with_cov(sr.HAC(prewhiten=True))
 
 
-# Absorbed factors
+# Other kinds of fit
+
+
+@pytest.mark.parametrize("cov", [sr.Cluster("firm"), sr.HAC()])
+def test_random_effects_refuse_a_sandwich_and_a_lasso_goes_without(cov):
+    with pytest.raises(sr.InputError, match="random effects"):
+        sr.fit("y ~ x + (1 | firm)", DATA, cov=cov)
+    assert sr.fit("y ~ x", DATA, prior=sr.Lasso(1.0), cov=cov).bse.isna().all()
+
+
+def test_a_robust_loss_that_downweights_nothing_has_the_cr2_of_least_squares():
+    fits = (
+        sr.fit("y ~ x + treated", DATA, family=f, cov=sr.Cluster("firm"))
+        for f in ("gaussian", sr.Huber(k=50))
+    )
+    assert_close(*(fit.tidy() for fit in fits), 1e-6)
 
 
 @pytest.mark.parametrize("cov", [None, "HC1", "HC3", sr.Cluster("firm")])
