@@ -13,10 +13,8 @@ from statreg.inference.dispersion import Quasi, overdispersion, quasi_likelihood
 from statreg.inference.estimate import Estimate
 from statreg.inference.sandwich import why_no_sandwich
 
-_NO_LAW = (
-    "Standard errors are robust (HC1): the weights are a survey's, or the response is not one "
-    "that the family's law can give, so only its mean is trusted."
-)
+# With this many rows for each absorbed level, a learnt shape makes classical errors 5% too small.
+_SHORT_PANEL = 10
 
 
 @dataclass(frozen=True)
@@ -27,12 +25,10 @@ class Default(Covariance):
     can_fail = False
 
     def applied(self, fitted: Estimate) -> tuple[Covariance, Uncertainty]:
-        # These two have no likelihood, but a classical covariance of their own.
-        has_own = fitted.family.measure == "none" or fitted.is_instrumented
-        is_trusted = fitted.has_likelihood or (has_own and not fitted.rows.is_sampled)
-        if not is_trusted and why_no_sandwich(fitted) is None:
+        if (why := _why_robust(fitted)) and why_no_sandwich(fitted) is None:
             found = HC(1).estimate(fitted)
-            return HC(1), found._replace(notes=(_NO_LAW, *found.notes))
+            reason = f"Standard errors are robust (HC1), since {why}."
+            return HC(1), found._replace(notes=(reason, *found.notes))
         if (test := overdispersion(fitted)) is None:
             found = with_own_tests(fitted, Classical().estimate(fitted))
             return self if found.inversion else Classical(), found
@@ -44,6 +40,19 @@ class Default(Covariance):
             "textbook ones."
         )
         return Quasi(), found._replace(notes=(*found.notes, reason))
+
+
+def _why_robust(fitted: Estimate) -> str | None:
+    family = fitted.family
+    if fitted.rows.is_sampled:
+        return "the weights are a survey's"
+    # MM and two stages have no likelihood, but a classical covariance of their own.
+    if not (fitted.has_likelihood or family.measure == "none" or fitted.is_instrumented):
+        return f"{family.name} noise cannot give these responses and weights"
+    is_short = fitted.absorbs and fitted.nobs <= _SHORT_PANEL * fitted.levels_df
+    if is_short and set(family.learnt) & set(family.shapes):
+        return "so few rows a level make the noise seem smaller than it is"
+    return None
 
 
 _BY_NAME: dict[str, Covariance] = {"classical": Classical(), "quasi": Quasi()}

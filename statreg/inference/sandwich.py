@@ -53,15 +53,16 @@ class Meat(NamedTuple):
         """The diagonal of the large factor's block."""
         return self.factor.diagonal() + sum(size * np.square(U).sum(0) for size, U in self.thin)
 
-    def in_basis(self, whitened: Array, levels: Array) -> Array:
-        """The meat of some combinations of the whitened columns and the large factor's."""
-        cross = levels.T @ self.cross @ whitened
-        own = levels.T @ (self.factor @ levels)
-        own += sum(size * (U @ levels).T @ (U @ levels) for size, U in self.thin)
-        return whitened.T @ self.whitened @ whitened + cross + cross.T + own
+    def in_basis(self, levels: Array) -> Array:
+        """The meat of the whitened columns and a zero one, each plus some of the large factor's."""
+        half = levels.T @ (np.pad(self.cross, ((0, 0), (0, 1))) + self.factor @ levels / 2)
+        thin = sum(size * (U @ levels).T @ (U @ levels) for size, U in self.thin)
+        return np.pad(self.whitened, (0, 1)) + half + half.T + thin
 
 
 def meat_of(scores: Matrix, bread: Factored) -> Meat:
+    if meat := _from_sparse_gram(scores, bread):
+        return meat
     # Whitening before squaring keeps the digits that an ill-conditioned design would lose.
     Z = scores.times(bread.right)
     if bread.base is None:
@@ -73,6 +74,24 @@ def meat_of(scores: Matrix, bread: Factored) -> Meat:
         # A few clusters that each cut across many levels, as years do across firms.
         return Meat(Z.T @ Z, own.inner(Z), sp.csr_array((width, width)), [(1.0, own.to_array())])
     return Meat(Z.T @ Z, own.inner(Z), sp.csr_array(own.gram()), [])
+
+
+def _from_sparse_gram(scores: Matrix, bread: Factored) -> Meat | None:
+    """Sᵀ(XᵀX)S, for many sparse rows and a wide S. None if that saves nothing or loses digits."""
+    root, sparse = bread.right, scores.sparse
+    if sparse is None or not scores.shape[0] > 2 * root.shape[1] > 4 * _FEW_DIRECTIONS:
+        return None
+    if np.diff(sparse.indptr).max() + len(scores.dense) > _FEW_DIRECTIONS:
+        return None
+    gram = sp.csr_array(scores.gram())
+    half = gram @ root
+    whitened, cancelled = root.T @ half, np.einsum("j,jk,jk->k", gram.diagonal(), root, root)
+    if cancelled.max() > WELL_CONDITIONED * whitened.diagonal().mean():
+        return None
+    if bread.base is None:
+        return Meat(whitened, None, None, [])
+    own = bread.base.diagonal() > 0
+    return Meat(whitened, half[own], gram[own][:, own], [])
 
 
 def meat_of_diagonal(diagonal: Array, bread: Factored) -> Meat:
@@ -237,7 +256,7 @@ def unseen_variance(
             total = crossing / np.sqrt((1 / variances[crossing]).sum())
             change = np.column_stack([-basis * crossing[:, None], total])
             basis = np.column_stack([basis, np.zeros(len(basis))]) + change
-            scores = meat.in_basis(np.eye(len(scores), len(scores) + 1), change[levels])
+            scores = meat.in_basis(change[levels])
     basis = _without_scores(basis, scores, fitted.dispersion)
     if basis.size:
         basis = _within_one_cluster(fitted, column, basis)

@@ -44,9 +44,12 @@ def noisy(n, law, *shape):
     return regression(n, lambda rng, eta: eta + getattr(rng, law)(*shape, size=n))
 
 
-def counts(n, size):
+def counts(n, size, slope=1.0):
     return regression(
-        n, lambda rng, eta: rng.negative_binomial(size, special.expit(np.log(size) - 1.5 - eta))
+        n,
+        lambda rng, eta: rng.negative_binomial(
+            size, special.expit(np.log(size) - 1.5 - slope * eta)
+        ),
     )
 
 
@@ -257,7 +260,25 @@ HOLDING = [
 ]
 
 FAILING = [
-    glm("Poisson on negative binomial counts", counts(100, 1), "poisson", "poisson", "poisson"),
+    # Quasi-likelihood takes the variance to be proportional to the mean, and here it grows faster.
+    glm(
+        "Poisson on negative binomial counts",
+        counts(100, 1),
+        "poisson",
+        "poisson",
+        "poisson",
+        bounds=ANY,
+    ),
+    Design(
+        "the same, under HC3",
+        counts(100, 1),
+        {"family": "poisson", "cov": "HC3"},
+        "p(glm(y ~ x + z, poisson, d), vcovHC)",
+        bounds=DISCRETE,
+    ),
+    glm(
+        "the same, with one mean for all rows", counts(100, 1, 0.0), "poisson", "poisson", "poisson"
+    ),
     glm("the same, mildly overdispersed, 25 rows", counts(25, 7), "poisson", "poisson", "poisson"),
     glm("binomial on beta-binomial trials", trials(4), "binomial", "binomial", "logit", True),
     glm(

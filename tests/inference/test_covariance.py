@@ -62,6 +62,15 @@ def test_an_absorbed_factor_changes_nothing(cov, options):
         )
 
 
+def test_two_large_factors_have_the_sandwich_of_the_textbook():
+    data = many_levels(150, 12).assign(h=lambda data: data.index % 110)
+    fit = sr.fit("y ~ z + C(g) + C(h)", data, cov="HC3")
+    X = fit.design_matrix().to_numpy()
+    solver = np.linalg.solve(X.T @ X, X.T)
+    terms = solver * fit.resid.to_numpy() / (1 - (X * solver.T).sum(axis=1))
+    assert_same_matrix(fit.cov_params(), terms @ terms.T)
+
+
 @pytest.mark.parametrize("lags", [0, 3, 70])
 @pytest.mark.parametrize("terms", ["x + z", "x + C(g)"])
 def test_hac_runs_across_blocks(terms, lags):

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from helpers import assert_close, reference
 from inference_cases import PANEL, dense_twin, many_levels
-from scipy import linalg, stats
+from scipy import linalg, signal, stats
 
 import statreg as sr
 from statreg.inference import cluster, cluster_df
@@ -322,3 +322,37 @@ def test_the_summary_shows_the_test_of_unequal_variances(weights, tmp_path):
     assert_close(fit.diagnostics()["statistic"]["heteroscedasticity"], statistic)
     for model in (fit, reloaded(fit, tmp_path)):
         assert re.search(rf"Breusch-Pagan: +{statistic:#.4g}", str(model.summary()))
+
+
+# The size of tests. benchmarks/calibration.py has many more designs and samples.
+
+
+def overdispersed(random):
+    return {"x": random.normal(size=60), "y": random.negative_binomial(1, 0.1, 60)}
+
+
+def three_treated(random):
+    g = np.arange(200) // 4
+    return {"x": (g < 3) * 1.0, "g": g, "y": random.normal(size=50)[g] + random.normal(size=200)}
+
+
+def wandering(random):
+    x, y = signal.lfilter([1], [1, -0.7], random.normal(size=(2, 100)))
+    return {"x": x, "y": y}
+
+
+@pytest.mark.parametrize(
+    ("simulate", "options", "textbook"),
+    [
+        (overdispersed, {"family": "poisson"}, "classical"),
+        (three_treated, {"cov": sr.Cluster("g")}, sr.Cluster("g", kind="CR1")),
+        (wandering, {"cov": sr.HAC()}, sr.HAC(2)),
+    ],
+)
+def test_defaults_hold_their_level_where_the_textbook_does_not(simulate, options, textbook):
+    random = np.random.default_rng(0)
+    fits = [sr.fit("y ~ x", simulate(random), **options) for _ in range(300)]
+    rejected = np.mean(
+        [[f.pvalues["x"] < 0.05 for f in (fit, fit.with_cov(textbook))] for fit in fits], 0
+    )
+    assert rejected[0] < 0.09 < 0.13 < rejected[1]
