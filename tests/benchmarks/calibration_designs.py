@@ -24,7 +24,7 @@ class Design:
     bounds: tuple = (0.02, 0.08)
     # Slow fits, ours or the peers', take a share of the samples.
     share: float = 1.0
-    peers_share: float = 0.4
+    peers_share: float = 0.3
 
 
 DISCRETE, ANY = (0.0, 0.08), (0.0, 1.0)
@@ -207,6 +207,7 @@ HOLDING = [
         "p(glm.nb(y ~ x + z, d))",
         ("negbin",),
         bounds=DISCRETE,
+        share=0.5,
         peers_share=0.2,
     ),
     glm(
@@ -223,6 +224,7 @@ HOLDING = [
         regression(100, lambda rng, eta: rng.beta(*8 * special.expit([eta, -eta]))),
         {"family": "beta"},
         "p(betareg(y ~ x + z, d))",
+        share=0.5,
         peers_share=0.2,
     ),
     Design(
