@@ -61,7 +61,4 @@ def _on_short_panels(fit: FittedModel) -> Iterator[str]:
                 "squares on the 0/1 response has no such bias."
             )
     elif shapes := [name for name in family.learnt if name in family.shapes]:
-        yield (
-            f"With {rows:.3g} rows a level, {listing(shapes)} is too large and classical standard "
-            "errors are too small. Cluster them by the absorbed units."
-        )
+        yield f"With {rows:.3g} rows a level, the estimate of {listing(shapes)} is too large."

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from statreg.design.layout import Design
-from statreg.errors import listing, warn
+from statreg.errors import InputError, listing, warn
 from statreg.fitted import FittedModel
 from statreg.inference.covariance import UNSEEN
 from statreg.inference.hypotheses import Restriction
@@ -105,7 +105,8 @@ class Submodels:
         if not dropped.any():
             return Reduction(0, 0.0, 0.0)
         matrix, is_quadratic = self.uncertainty.matrix, self.fit.family.is_quadratic
-        assert matrix is not None
+        if matrix is None:
+            raise InputError(f"the terms have no tests. {self.uncertainty.notes[0]}")
         df, deviance = 0, np.nan
         if self.estimate.marginal:
             df, statistic = self._wald(dropped, matrix)
