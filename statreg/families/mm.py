@@ -142,3 +142,9 @@ class MM(MEstimator):
 
     def facts(self, goodness: Goodness) -> list[tuple[str, float]]:
         return [("Scale (S-estimate)", self.sigma), ("Rows given no weight", self.rejected)]
+
+    def notes(self, goodness: Goodness) -> list[str]:
+        return [
+            "No density has MM's bounded loss, so there is no likelihood or AIC. "
+            "sr.cross_validate compares it with other fits."
+        ]

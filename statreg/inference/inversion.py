@@ -124,6 +124,10 @@ class _Along(Inversion):
         return self.whole.interval_of(self.combination, self.estimate, alpha)
 
 
+class SavedTest(WaldTest):
+    name = "Saved"
+
+
 @dataclass(eq=False)
 class SavedInversion(Inversion):
     """The tests, and the intervals' `ends` at each of some `alphas`."""
@@ -133,9 +137,16 @@ class SavedInversion(Inversion):
     statistics: Array
     alphas: Array
     ends: Array
+    df: float = np.inf
 
     def test(self, column: int) -> tuple[float, float]:
         return tuple(self.statistics[self.covers[:column].sum()])
+
+    def of_value(self, columns: Array, value: float = 0.0) -> WaldTest | None:
+        if columns.sum() != 1 or not self.covers[columns].all() or value:
+            return None
+        statistic, p = self.test(int(columns.argmax()))
+        return SavedTest(statistic**2, p, 1, self.df)
 
     def interval(self, column: int, alpha: float) -> tuple[float, float]:
         same = np.flatnonzero(np.isclose(self.alphas, alpha, rtol=1e-9, atol=0))

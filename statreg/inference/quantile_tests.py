@@ -47,7 +47,7 @@ def with_rank_inversion(fitted: Estimate, usual: Uncertainty) -> Uncertainty:
     if not needed.any():
         return usual
     densities = _densities(fitted, block, residual)
-    inversion = RankInversion(fitted, _affordable(fitted, needed), densities)
+    inversion = RankInversion(fitted, _affordable(fitted, needed), densities, step > 0)
     cause = "the response has ties" if step else "few rows lie beyond it"
     note = (
         f"The noise's density at this quantile cannot be estimated, as {cause}. So "
@@ -64,7 +64,8 @@ def rank_inversion(fitted: Estimate) -> RankInversion:
     """For every coefficient, whether or not it is needed."""
     block = fitted.rows.whole()
     residual = (block.y - fitted.eta(block)) * block.w
-    return RankInversion(fitted, fitted.active, _densities(fitted, block, residual))
+    has_ties = _step_of_ties(fitted, block, residual) > 0
+    return RankInversion(fitted, fitted.active, _densities(fitted, block, residual), has_ties)
 
 
 def _which(fitted: Estimate, covers: Array) -> str:

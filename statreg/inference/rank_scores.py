@@ -31,6 +31,8 @@ _FAR = 1e3
 _ASIDE, _ZERO = 1e-5, 1e-11
 # The saddlepoint is sought up to this tilt of the largest term, where its toss is all but certain.
 _MOST_TILT = 200.0
+# Rows move alike if their moves agree to this many digits.
+_SAME_DIGITS = 6
 
 
 class RankScoreTest(wald.WaldTest):
@@ -89,6 +91,7 @@ class RankInversion(LinearInversion):
     fitted: Estimate
     covers: Array
     densities: PerRow = 1.0
+    has_ties: bool = False
 
     label = "rank inversion"
 
@@ -133,6 +136,9 @@ class RankInversion(LinearInversion):
         weight = 2 * np.abs(moves).sum() / min(tau, 1 - tau)
         scores = quantile.with_row(programme, towards_zero, rise, weight, way * rise).scores[:-1]
         total, law = max(float(-moves @ (scores / programme.w)) / 2, 0.0), _Tosses(moves, tau)
+        if blur := self._blur(moves):
+            is_past = rise > self._rise(towards_zero, total, blur)
+            total = total + blur if is_past else max(total - blur, 0.0)
         return np.copysign(total / law.sd, estimate), law.p_value(total, self.fitted.df_resid)
 
     def interval_of(self, combination: Array, estimate: float, alpha: float) -> tuple[float, float]:
@@ -146,11 +152,28 @@ class RankInversion(LinearInversion):
         return RankScoreTest(statistic**2, p, 1, self.fitted.df_resid)
 
     def _reach(self, combination: Array, alpha: float) -> float:
-        """How far cᵀβ rises before it is rejected. A row far above the fit tilts the loss."""
-        programme, (way, moves, far) = self._programme, self._along(combination)
-        critical = _Tosses(moves, programme.tau).critical(alpha, self.fitted.df_resid)
-        if np.isinf(critical):
-            return np.inf
-        found = quantile.with_row(programme, combination, far, critical / programme.tau, 0 * way)
+        """How far cᵀβ rises before it is rejected."""
+        moves = self._along(combination)[1]
+        critical = _Tosses(moves, self._programme.tau).critical(alpha, self.fitted.df_resid)
+        return self._rise(combination, critical, self._blur(moves))
+
+    def _blur(self, moves: Array) -> float:
+        """A quarter of the step in which the sum moves, if it only compares groups; else 0.
+
+        No critical value has the right level among such steps. So an end is halfway between those
+        for a little less and a little more, as Hettmansperger and Sheather (1986) interpolate.
+        """
+        steps = np.unique(np.round(moves / np.abs(moves).max(), _SAME_DIGITS))
+        is_stepped = np.count_nonzero(steps) <= 2 and not self.has_ties
+        return float(np.ptp(np.append(moves, 0.0))) / 4 if is_stepped else 0.0
+
+    def _rise(self, combination: Array, total: float, blur: float = 0.0) -> float:
+        """Where the sum reaches this total. A row far above the fit tilts the loss by as much."""
+        if blur:
+            return sum(self._rise(combination, total + side) for side in (-blur, blur)) / 2
+        if not 0 < total < np.inf:
+            return max(total, 0.0)
+        programme, (way, _, far) = self._programme, self._along(combination)
+        found = quantile.with_row(programme, combination, far, total / programme.tau, 0 * way)
         rise = max(float(combination @ found.coef), 0.0)
         return rise if rise < far / 2 + TINY else np.inf

@@ -76,7 +76,7 @@ def rates(make, repeats):
         fit = sr.fit("y ~ .", data, family=sr.Quantile(tau))
         lower, upper = fit.conf_int(method="wald").loc["x"]
         classical = fit.with_cov("classical").pvalues["x"]
-        found.append([fit.pvalues["x"] < 0.05, lower > 0 or upper < 0, classical < 0.05])
+        found.append([fit.test("x = 0").pvalue < 0.05, lower > 0 or upper < 0, classical < 0.05])
     return 100 * np.mean(found, axis=0)
 
 
