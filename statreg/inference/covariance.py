@@ -167,8 +167,9 @@ class Classical(Covariance):
             return Uncertainty(None, df, "none", (note,))
         if fitted.inverse is None:
             return Uncertainty(None, df, "none", (f"No posterior SDs: {why_no_inverse(fitted)}",))
-        if (matrix := of_mm(fitted)) is not None:
-            return Uncertainty(matrix, df, "MM sandwich")
+        if found := of_mm(fitted):
+            matrix, unseen = found
+            return Uncertainty(matrix, df, "MM sandwich", (NO_ERROR,) if unseen else (), (), unseen)
         if fitted.is_map or fitted.family.is_smooth:
             label = "posterior" if fitted.is_map else "classical"
             variation = fitted.marginal and fitted.marginal.variation()

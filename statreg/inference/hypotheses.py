@@ -47,6 +47,9 @@ def test(
     if (aliased := np.abs(matrix).any(axis=0) & fitted.aliased).any():
         which = listing([names[at] for at in np.flatnonzero(aliased)])
         raise InputError(f"the hypothesis uses {which}, which is aliased and has no estimate.")
+    if (infinite := np.abs(matrix).any(axis=0) & np.isinf(fitted.params)).any():
+        which = listing([names[at] for at in np.flatnonzero(infinite)])
+        raise InputError(f"the hypothesis uses {which}, which has no finite estimate.")
     lengths = np.linalg.norm(matrix, axis=1, keepdims=True)
     if not lengths.all():
         raise InputError("a constraint has no coefficient in it, or its coefficients cancel.")

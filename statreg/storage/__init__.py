@@ -149,7 +149,9 @@ def _read_fit(stored: dict[str, Any], reader: Reader) -> FittedModel:
         own_df = SATTERTHWAITE.read(stored["satterthwaite"], reader)
         uncertainty = uncertainty._replace(satterthwaite=own_df)
     if "inversion" in stored:
-        uncertainty = uncertainty._replace(inversion=read_inversion(stored["inversion"], reader))
+        uncertainty = uncertainty._replace(
+            inversion=read_inversion(stored["inversion"], reader), df=uncertainty.df
+        )
     test = LikelihoodRatio if values["likelihood_ratio"] else WaldTest
     variance_test = stored.get("variance_test")
     saved = SavedResults(

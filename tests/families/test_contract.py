@@ -82,6 +82,9 @@ def rho(family, y, eta, fitted):
         return clipped * (np.abs(r) - clipped / 2)
     if family == "t":
         return sigma**2 * (4 + 1) / 2 * np.log1p(r**2 / (4 * sigma**2))
+    if family == "mm":
+        c = 4.685061 * sigma
+        return c**2 / 6 * (1 - np.maximum(1 - (r / c) ** 2, 0) ** 3)
     if family == "binomial":
         return np.logaddexp(0, eta) - y * eta
     if family == "poisson":
@@ -257,3 +260,17 @@ def test_a_prior_on_one_term_leaves_the_others_free(family):
     assert fit.params["x1"] == 0
     expected = run(family, (0, 0), data.drop(columns="x1")).params
     assert_close(fit.params.drop("x1"), expected, rtol=1e-6)
+
+
+def test_mm_keeps_the_contract_with_no_prior_and_refuses_the_others(monkeypatch):
+    monkeypatch.setitem(FAMILIES, "mm", sr.MM())
+    data = simulate("mm")
+    assert_optimal("mm", PENALTIES["flat"], data)
+    fit = run("mm", PENALTIES["flat"], data)
+    for unit in (1e-8, 1e8):
+        test_rescaling_a_column_rescales_its_coefficient("mm", "flat", unit)
+        scaled = run("mm", PENALTIES["flat"], data.assign(y=data.y * unit))
+        assert_close(scaled.tidy()[["estimate", "se"]] / unit, fit.tidy()[["estimate", "se"]], 1e-6)
+    for prior in PENALISED:
+        with pytest.raises(sr.InputError, match="takes no prior"):
+            run("mm", PENALTIES[prior], data)
