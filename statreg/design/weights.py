@@ -102,6 +102,8 @@ def as_tally(table: Dataset, column: str) -> Frame:
             f"in {counted((~is_count).sum(), 'row')} cannot be. For survey weights use "
             "sr.Sampling, and for precisions pass the column itself."
         )
+    if len(whole) and not whole.any():
+        raise InputError("no rows are left to fit: every frequency is zero.")
     if np.nansum(whole) >= _MOST_COUNTED:
         raise InputError(f"the frequencies add up to more than {_MOST_COUNTED:,} rows.")
     # A row with no count is kept as one, to be dropped and counted as incomplete.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -29,8 +30,9 @@ def error_of_choosing(
     if units.max() >= _MOST_BATCHES:
         units = (mixed(units) % np.uint64(_MOST_BATCHES)).astype(np.intp)
     held = np.bincount(units) > 0
-    losses = np.array([np.bincount(units, scores.losses[rows])[held] for scores in rivals])
-    shares = np.bincount(units, np.broadcast_to(rivals[0].shares, len(rows))[rows])[held]
+    chosen: Any = slice(None) if rows.all() else rows
+    losses = np.array([np.bincount(units, scores.losses[chosen])[held] for scores in rivals])
+    shares = np.bincount(units, np.broadcast_to(rivals[0].shares, len(rows))[chosen])[held]
     count, random = len(shares), np.random.default_rng(seed)
     if count < 2:
         return np.nan, np.nan
