@@ -6,7 +6,7 @@ import pytest
 from helpers import assert_close, may_warn
 
 import statreg as sr
-from statreg.selection import select as selecting
+from statreg.selection import scorer as selecting
 
 
 @pytest.fixture
