@@ -11,6 +11,7 @@ from statreg.data.frame import Dataset, Frame
 from statreg.design.build import WEIGHTS, RowCounts, build
 from statreg.design.scan import ResponseCheck
 from statreg.design.source import ModelRows
+from statreg.design.variables import Variable
 from statreg.design.weights import (
     Frequency,
     Sampling,
@@ -63,6 +64,8 @@ class FitSpec:
         """Data that has the user's columns, with its weights as `rows` reads them."""
         if self.frequency:
             return as_tally(table, self.frequency)
+        if self.sampling and table.in_memory:
+            Variable.of_column(self.sampling).read(table)  # so that an error has the user's name
         return table.with_column(WEIGHTS, table.series(self.sampling)) if self.sampling else table
 
     def rows(
