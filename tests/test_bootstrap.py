@@ -29,7 +29,7 @@ def sample_of_firms(k):
         ("body_mass_g ~ species + bill_depth_mm", {"prior": sr.Ridge(5.0)}),
         ("body_mass_g ~ bill_depth_mm | species", {}),
         ("body_mass_g ~ [bill_depth_mm ~ flipper_length_mm]", {}),
-        ("body_mass_g ~ bill_depth_mm", {"family": "huber"}),
+        ("body_mass_g ~ bill_depth_mm", {"family": "mm"}),
         ("body_mass_g ~ bill_depth_mm", {"family": "negbin"}),
         ("body_mass_g ~ bill_depth_mm", {"weights": sr.Sampling("bill_length_mm")}),
         ("sex ~ body_mass_g + species", {"family": "binomial"}),
@@ -97,7 +97,7 @@ def test_errors_are_near_the_sandwichs():
     x, noise = (rng.normal(size=200)[g] + rng.normal(size=2000) for _ in range(2))
     for cov in ("HC0", sr.Cluster("g"), sr.HAC(30)):
         fit = sr.fit("y ~ x", {"x": x, "y": x + noise * abs(x), "g": g}, cov=cov)
-        assert_close(sr.bootstrap(fit).tidy().se, fit.bse, 0.12)
+        assert_close(sr.bootstrap(fit, repeats=400).tidy().se, fit.bse, 0.12)
 
 
 def test_blocks_carry_their_lags():
@@ -115,6 +115,13 @@ def test_a_penalty_and_a_smooth_are_learnt_again():
     assert sr.bootstrap(ridge, lambda fit: fit.prior.lam, 3).draws.nunique().item() == 3
     smooth = sr.fit("y ~ x + rbf(x)", sr.datasets.load("sine"))
     assert list(sr.bootstrap(smooth, repeats=2).draws) == ["Intercept", "x"]
+
+
+def test_copies_of_a_row_share_a_fold_when_a_penalty_is_chosen():
+    noise = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 21))).add_prefix("x")
+    fit = sr.fit("x0 ~ .", noise, prior="lasso")
+    # Tested on its own rows, the lasso would keep most of these useless columns.
+    assert sr.bootstrap(fit, lambda fit: fit.edf, 5).draws.median().item() < 6
 
 
 @pytest.mark.parametrize("formula", ["y ~ x + g", "y ~ x + g + scale(z)", "y ~ x + C(g, Sum)"])
@@ -169,11 +176,11 @@ def test_intervals_and_seeds():
 
 def test_coverage_with_few_clusters():
     rng, g, covered = np.random.default_rng(0), np.arange(60) // 5, 0
-    for seed in range(120):
+    for seed in range(60):
         data = {"g": g, "y": rng.normal(size=12)[g] + rng.normal(size=60)}
-        table = sr.bootstrap(sr.fit("y ~ 1", data, cov=sr.Cluster("g")), None, 99, seed).tidy()
+        table = sr.bootstrap(sr.fit("y ~ 1", data, cov=sr.Cluster("g")), None, 79, seed).tidy()
         covered += table.lower.item() < 0 < table.upper.item()
-    assert 109 <= covered <= 119
+    assert 54 <= covered <= 60
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import numpy as np
 from statreg.analysis.answers import Answers
 from statreg.errors import warn
 from statreg.fitted import FittedModel
+from statreg.inference.estimate import Estimate
 from statreg.inference.inversion import Inversion
 from statreg.linalg import Array
 
@@ -35,17 +36,10 @@ class OwnTests(NamedTuple):
             return found
         wanted = np.flatnonzero(answers.se > 0).tolist()
         affordable = len(wanted) <= min(_MOST_COMBINATIONS, max(_MOST_ROWS // fit.nobs, 3))
-        sizes = np.sqrt(estimate.totals.column_squares / estimate.totals.weight) + np.abs(
-            estimate.shift
-        )
-        lacking = len(wanted) > max(_MOST_COMBINATIONS, len(sizes))
+        lacking = len(wanted) > max(_MOST_COMBINATIONS, len(estimate.coef))
         for row in () if lacking else wanted:
             shifted = gradient(row)
-            raw = shifted + shifted[0] * estimate.shift
-            shares = np.divide(
-                np.abs(raw), sizes, out=np.zeros(len(raw)), where=~estimate.aliased & (sizes > 0)
-            )
-            used = np.flatnonzero(shares > _ROUNDING * shares.max())
+            raw, used = _of_params(estimate, shifted)
             offset = answers.value[row] - shifted @ estimate.coef
             offset *= abs(offset) > _ROUNDING * (np.abs(shifted) @ np.abs(estimate.coef))
             if not inversion.covers[used].any():
@@ -83,6 +77,14 @@ class OwnTests(NamedTuple):
 
     def note(self) -> str:
         return f"Tests and intervals are by {self.tests[0][0].label}." if self.tests else ""
+
+
+def _of_params(estimate: Estimate, shifted: Array) -> tuple[Array, Array]:
+    """A combination as one of the user's coefficients, and the places of those that it uses."""
+    raw, totals = shifted + shifted[0] * estimate.shift, estimate.totals
+    sizes = np.sqrt(totals.column_squares / totals.weight) + np.abs(estimate.shift)
+    shares = np.abs(raw) / np.where(estimate.aliased | (sizes == 0), np.inf, sizes)
+    return raw, np.flatnonzero(shares > _ROUNDING * shares.max())
 
 
 def rests_on_own_tests(fit: FittedModel, gradient: Array, se: Array) -> bool:

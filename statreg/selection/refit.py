@@ -14,6 +14,7 @@ from statreg.design.copies import copy_column
 from statreg.design.layout import Design
 from statreg.design.rows import Rows
 from statreg.errors import InputError
+from statreg.inference.cluster import Cluster
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
 from statreg.model import fit_spec
@@ -23,6 +24,8 @@ from statreg.selection.scores import on_frame, predict_and_score
 from statreg.spec import FitSpec, with_clusters
 from statreg.tuning.dependence import Columns
 from statreg.tuning.folds import training_cross_products
+
+_SOURCE = "source="
 
 
 class UnfittableError(InputError):
@@ -46,12 +49,19 @@ class Refitter:
     # If given, the columns stay as they are, and this fits them to a subset of the rows.
     at_fixed_basis: Callable[[Rows], Estimate] | None = None
 
-    def fit(self, chosen: Array, copies: Mapping[Columns, Array] | None = None) -> Fit:
+    def fit(
+        self,
+        chosen: Array,
+        copies: Mapping[Columns, Array] | None = None,
+        sources: Array | None = None,
+    ) -> Fit:
         """A whole new fit: levels, bases, strengths and noise.
 
-        `copies` tells apart the copies of a group that was chosen more than once, by its grouping.
+        In a sample with replacement, `copies` tells apart the copies of each grouping's groups, and
+        rows with the same `sources` stay in one fold when a strength is cross-validated.
         """
-        frame, cov, copies = self._frame(chosen), self.spec.cov, copies or {}
+        frame: Any = self._frame(chosen)
+        cov, copies = self.spec.cov, copies or {}
         for term in self.rows.design.grouped:
             if term.columns in copies:
                 frame = frame.with_column(copy_column(term.label), copies[term.columns])
@@ -59,11 +69,15 @@ class Refitter:
             # The clusters get columns of their own, since the formula may read the old ones.
             cov = copy(cov)
             cov.columns = tuple(self._new_clusters(name, chosen, copies) for name in cov.columns)
-            cov, frame = with_clusters(cov, frame)  # type: ignore[assignment]
+            cov, frame = with_clusters(cov, frame)
+        tuned_under = cov
+        if sources is not None:
+            tuned_under, frame = Cluster(_SOURCE), frame.with_column(_SOURCE, sources)
         try:
-            return fit_spec(replace(self.spec, cov=cov), frame)
+            fit = fit_spec(replace(self.spec, cov=tuned_under), frame)
         except InputError as error:
             raise UnfittableError(str(error)) from error
+        return fit if sources is None else replace(fit, spec=replace(fit.spec, cov=cov))
 
     def _new_clusters(self, name: str, chosen: Array, copies: Mapping[Columns, Array]) -> Array:
         codes, count = self.rows.clusters((name,))

@@ -152,12 +152,8 @@ def contrasts(
     table = labelled(index, labels, columns | {"df": df})
     warn_of_gaps(fit, table, "Some contrasts")
     on_link = "" if fit.family.is_location else "Differences are on the link scale."
-    notes = [
-        *grid.notes(),
-        f"Each estimate is the {ratio.name}." if ratio else on_link,
-        test,
-        comparisons.note,
-    ]
+    meaning = f"Each estimate is the {ratio.name}." if ratio else on_link
+    notes = [*grid.notes(), meaning, test, comparisons.note]
     more = {"adjust": comparisons.adjust, "exponentiated": exponentiate}
     return described(table, fit, "contrasts", alpha, by, notes, **more)
 

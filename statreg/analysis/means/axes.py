@@ -17,11 +17,6 @@ from statreg.design.variables import Variable
 from statreg.errors import InputError, listing
 from statreg.fitted import FittedModel
 from statreg.linalg import Array
-from statreg.linalg.blocks import spread
-from statreg.tuning.dependence import Units
-
-# Enough rows to show that most pairs of factors are not nested.
-_GLANCE = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +87,7 @@ class Axes:
         return covariate.factor is not None or covariate.type.kind in LABELS
 
     def found(self, shown: Sequence[str], at: Mapping[str, Any]) -> dict[str, Axis]:
-        """Every axis by its name, with each after those that it is nested in."""
+        """Every axis by its name."""
         axes, named = {}, {*shown, *at}
         for place, variable in enumerate(self.variables):
             if self._is_set_directly(variable, named):
@@ -109,7 +104,7 @@ class Axes:
                 axes[name] = axes[name].at(given if pd.api.types.is_list_like(given) else [given])
             elif axes[name].levels is not None:
                 axes[name] = axes[name].at(self.covariates[name].parsed(given))
-        return self._nested(axes)
+        return axes
 
     def _is_set_directly(self, variable: Variable, named: set[str]) -> bool:
         """A factor such as cut(x, 3), whose own levels weigh equally; or a lag, which x is not."""
@@ -159,9 +154,11 @@ class Axes:
     def _codes(self, covariate: Covariate) -> Array | None:
         if self.rows is None:
             return None
-        if covariate.factor is None:
-            return covariate.places.astype(np.intp)
-        return self.rows.inputs_of(covariate.factor)[0]
+        if covariate.factor is not None:
+            return self.rows.inputs_of(covariate.factor)[0]
+        if isinstance(values := covariate.values, np.ndarray):  # two of them
+            return (values > values.min()).view(np.int8)
+        return covariate.places.astype(np.intp)
 
     def _of_number(
         self,
@@ -179,48 +176,9 @@ class Axes:
             if not kind.is_time and (ends % 1 == 0).all() and ends.abs().max() < 2**53:
                 ends = ends.astype(bool if kind.kind == "boolean" else int)
             if -1 not in places_among(levels := ends.tolist(), values):
-                codes = None if self.rows is None else np.asarray(covariate.values) > extent.low
-                return Axis(
-                    name, levels, places, levels, None if codes is None else codes.view(np.int8)
-                )
+                return Axis(name, levels, places, levels, self._codes(covariate))
         if kind.kind == "boolean" and extent.low < extent.high:
             raise InputError(
                 f"{name!r} is true or false, so at= cannot set it to {listing(values)}."
             )
         return Axis(name, values or kind.from_numbers(np.array([extent.mean])).tolist(), places)
-
-    def _nested(self, axes: dict[str, Axis]) -> dict[str, Axis]:
-        """Find each factor's parents, from the data and from the formula, as emmeans does."""
-        factors = [axis for axis in axes.values() if axis.levels is not None]
-        terms = {
-            axis.name: {t.name for t in self.fit.design.terms if axis.places & set(t.variables)}
-            for axis in factors
-        }
-        sample = spread(self.rows.n, _GLANCE) if self.rows else np.zeros(0, int)
-        glance = {axis.name: axis.codes[sample] for axis in factors if axis.codes is not None}
-
-        def in_data(inner: Axis, outer: Axis) -> bool:
-            count = len(outer.levels or ())
-            if inner.codes is None or outer.codes is None or len(inner.levels or ()) < count:
-                return False
-            may_be = Units("", glance[outer.name], count).nest(glance[inner.name])
-            return may_be and Units("", outer.codes, count).nest(inner.codes)
-
-        def in_formula(inner: Axis, outer: Axis) -> bool:
-            return set() < terms[inner.name] < terms[outer.name]
-
-        # Every factor that each one lies within, at any depth. Of two alike, the first is outer.
-        above: dict[str, set[str]] = {name: set() for name in axes}
-        for lies_within in (in_data, in_formula):
-            for outer in factors:
-                for inner in factors:
-                    is_new = inner is not outer and inner.name not in above[outer.name]
-                    if is_new and lies_within(inner, outer):
-                        for name, outers in above.items():
-                            if name == inner.name or inner.name in outers:
-                                outers |= {outer.name, *above[outer.name]}
-        order = sorted(axes, key=lambda name: len(above[name]))
-        return {
-            name: replace(axes[name], parents=tuple(n for n in order if n in above[name]))
-            for name in order
-        }

@@ -53,16 +53,12 @@ class Comparisons:
         edges = np.array([0, *np.flatnonzero(changes) + 1, self.count])
         self._check_size(np.diff(edges), kind)
         if kind == "pairwise":
-            pairs = [
-                start + np.array(np.triu_indices(stop - start, 1))
-                for start, stop in pairwise(edges)
-            ]
+            pairs = [a + np.array(np.triu_indices(b - a, 1)) for a, b in pairwise(edges)]
         else:
             pairs = self._with_reference(edges, reference)
         self.earlier, self.later = np.hstack(pairs)
-        self.families = [
-            slice(*ends) for ends in pairwise(np.cumsum([0, *(p.shape[1] for p in pairs)]))
-        ]
+        ends = np.cumsum([0, *(family.shape[1] for family in pairs)])
+        self.families = [slice(start, stop) for start, stop in pairwise(ends)]
 
     def _check_size(self, sizes: Array, kind: str) -> None:
         count = int((sizes * (sizes - 1) // 2 if kind == "pairwise" else sizes - 1).sum())
@@ -82,9 +78,8 @@ class Comparisons:
 
     def _with_reference(self, edges: Array, reference: Any) -> list[Array]:
         """Each family's cells against its reference; or its first, if it lacks the model's."""
-        given = (
-            [*reference] if isinstance(reference, list | tuple) else [reference] * len(self.factors)
-        )
+        is_list = isinstance(reference, list | tuple)
+        given = [*reference] if is_list else [reference] * len(self.factors)
         if len(given) != len(self.factors):
             raise InputError(f"reference= needs a level for each of {listing(self.factors)}.")
         is_reference = np.ones(self.count, bool)
@@ -93,9 +88,7 @@ class Comparisons:
         pairs = []
         for start, stop in pairwise(edges):
             if reference is not None and not is_reference[start:stop].any():
-                raise InputError(
-                    f"{reference!r} does not occur in each level of {listing(self.grid.shown[1:])}."
-                )
+                raise InputError(f"{reference!r} is not in each level of {listing(self.by)}.")
             first = start + is_reference[start:stop].argmax()
             others = np.setdiff1d(np.arange(start, stop), first)
             pairs.append(np.array([np.full(len(others), first), others]))
@@ -108,13 +101,11 @@ class Comparisons:
                 levels = listing(axis.values, 8, "or")
                 raise InputError(f"reference= must be {levels} for {name!r}, not {level!r}.")
             return place
-        variables = (v for at, v in enumerate(design.variables) if at in axis.places and v.levels)
-        own = [
-            found
-            for v in variables
-            for found in coding.reference_level(design.contrasts(v), v.levels or [])
-        ]
-        return max(places_among(axis.values, own[:1]) + [0])
+        for place, variable in enumerate(design.variables):
+            if place in axis.places and variable.levels:
+                for own in coding.reference_level(design.contrasts(variable), variable.levels):
+                    return max(places_among(axis.values, [own])[0], 0)
+        return 0
 
     def names(self, operator: str) -> list[str]:
         """`b - a`. Nested levels are named with their parents, if need be to tell them apart."""
@@ -144,11 +135,8 @@ class Comparisons:
         def gradient(row: int) -> Array:
             return averages.differences(self.later[[row]], self.earlier[[row]]).to_array()[0]
 
-        own, sizes, levels = (
-            OwnTests.of(fit, answers, gradient),
-            numbers[:, 2].copy(),
-            np.full(len(se), alpha),
-        )
+        own = OwnTests.of(fit, answers, gradient)
+        sizes, levels = numbers[:, 2].copy(), np.full(len(se), alpha)
         # Another test than Wald's is adjusted as the t with its p-value would be.
         numbers[own.rows, 2:4] = own.statistics()
         sizes[own.rows] = special.stdtrit(df[own.rows], numbers[own.rows, 3] / 2)

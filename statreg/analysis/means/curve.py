@@ -41,10 +41,8 @@ class Curves:
     def of(cls, finder: Axes, over: Any, by: Sequence[str], at: Mapping[str, Any]) -> Curves:
         extents = finder.fit.predictor.extents
         numbers = [name for name in extents if finder.covariates[name].factor is None]
-        free = [name for name in numbers if name not in at and extents[name].has_middle]
-        free = [
-            n for n in free if min(finder.covariates[n].readers) < len(finder.fit.design.variables)
-        ]
+        predictors = {name for v in finder.fit.design.variables for name in v.columns} - {*at}
+        free = [name for name in numbers if name in predictors and extents[name].has_middle]
         if over is None and len(free) == 1:
             over = free[0]
         if not isinstance(over, str) or over not in numbers:
@@ -67,14 +65,11 @@ class Curves:
             parts += [np.geomspace(low, high, _ACROSS)[1:-1], low * _TOWARDS_ZERO, np.zeros(1)]
         points = np.unique(np.concatenate(parts))
         # Near neighbours would leave too short a step between them for a slope.
-        points = points[
-            np.diff(points, prepend=-np.inf) > _ROUNDING * np.minimum(np.abs(points), high - low)
-        ]
-        return (
-            points[self.is_inside(points) | (np.abs(points) < _MOST_DAYS)]
-            if self.kind.is_time
-            else points
-        )
+        least_step = _ROUNDING * np.minimum(np.abs(points), high - low)
+        points = points[np.diff(points, prepend=-np.inf) > least_step]
+        if self.kind.is_time:
+            return points[self.is_inside(points) | (np.abs(points) < _MOST_DAYS)]
+        return points
 
     def _search(self, points: Array) -> None:
         self.points, cells = points, np.arange(self.count).repeat(len(points))
@@ -84,10 +79,9 @@ class Curves:
     def at(self, cells: Array, x: Array) -> Answers:
         """η in these cells, each at its own x; NaN outside the formula's domain."""
         picks = {name: each[cells] for name, each in self.grid.cells.items()}
+        values = {self.name: self.kind.from_numbers(x).array}
         with np.errstate(all="ignore"):
-            averages = self.grid.averages(
-                picks, len(x), {self.name: self.kind.from_numbers(x).array}
-            )
+            averages = self.grid.averages(picks, len(x), values)
             return averages.answers(self.grid.fit, self.grid.level)
 
     def is_inside(self, x: Array) -> Array:

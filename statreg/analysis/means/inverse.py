@@ -148,8 +148,13 @@ class _Band(NamedTuple):
             if kind == "mean":
                 half = wald.critical_value(alpha, df) * np.sqrt(se**2 + scale.variance)
                 return eta - half, eta + half
-            bounds = noise_bounds(family, fit.uncertainty, eta, se, df, w or 1.0, alpha)
-            return tuple(np.sort([response.eta(bound) for bound in bounds], axis=0))
+            with np.errstate(all="ignore"):
+                bounds = noise_bounds(family, fit.uncertainty, eta, se, df, w or 1.0, alpha)
+                low, high = (response.eta(bound) for bound in bounds)
+            # Under a log link, a lower bound may be below every mean.
+            return tuple(
+                np.sort([np.where(np.isnan(low) & (bounds[0] < 0), -np.inf, low), high], axis=0)
+            )
 
         return cls(y, _eta_of(y, scale, fit), ends, alpha)
 
@@ -200,7 +205,8 @@ class _Solutions:
 
     def _solve(self, rows: Array, steps: Array) -> None:
         curves, band, cells = self.curves, self.band, self.cells[rows]
-        wanted, left, right = band.eta[self.targets[rows]], *curves.points[[steps, steps + 1],]
+        wanted, points = band.eta[self.targets[rows]], curves.points
+        left, right = points[steps], points[steps + 1]
         roots = bracketed_roots(lambda x, i: curves.at(cells[i], x).value - wanted[i], left, right)
         step, here = _SLOPE_STEP * (right - left), curves.at(cells, roots)
         rise = curves.at(cells, roots + step).value - curves.at(cells, roots - step).value
@@ -220,9 +226,8 @@ class _Solutions:
                 self.notes[row].add("several solutions")
             if not np.isnan(self.se[rows]).all():
                 cell, wanted = self.cells[rows[0]], self.band.eta[self.targets[rows[0]]]
-                brackets += self._brackets(
-                    rows, np.maximum(low[cell] - wanted, wanted - high[cell])
-                )
+                misses = np.maximum(low[cell] - wanted, wanted - high[cell])
+                brackets += self._brackets(rows, misses)
         if brackets:
             sides, rows, inside, outside = map(np.array, zip(*brackets, strict=True))
 

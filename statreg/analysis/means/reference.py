@@ -7,7 +7,7 @@ reads only a few of them, and its average is taken over those alone.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -20,6 +20,7 @@ from statreg import limits
 from statreg.analysis.grid import as_settings, inputs_in, only_runs
 from statreg.analysis.means.averages import AverageLevel, Averages
 from statreg.analysis.means.axes import Axes, Axis
+from statreg.analysis.means.nesting import Combinations, Picks, with_parents
 from statreg.data.frame import Frame
 from statreg.design.variables import numeric_inputs
 from statreg.errors import InputError, listing, warn
@@ -28,13 +29,9 @@ from statreg.linalg import Array
 from statreg.linalg.matrix import Matrix
 from statreg.prediction import far_inputs
 
-_MOST_ROWS = 5_000_000
 _MOST_NAMED = 8
 # Weights that add to less than 1 by more than this have lost a cell.
 _ROUNDING = 1e-9
-
-# Rows of a grid: for each of some axes, every row's place among its values.
-Picks = dict[str, Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +48,7 @@ class ReferenceGrid:
     def of(cls, finder: Axes, shown: Sequence[str], at: Any) -> ReferenceGrid:
         """`shown` has the names that `finder.name_of` gives. A nested one brings its parents."""
         settings = {finder.name_of(str(name), True): v for name, v in as_settings(at).items()}
-        axes = finder.found(shown, settings)
+        axes = with_parents(finder.found(shown, settings), finder.fit.design)
         for name in shown:
             if axes[name].levels is None and name not in settings:
                 raise InputError(
@@ -64,7 +61,7 @@ class ReferenceGrid:
     @cached_property
     def cells(self) -> Picks:
         """The combinations of the shown values, but for those that nesting rules out."""
-        picks = self._expanded({}, 1, self.shown)[0]
+        picks = self._combinations.expanded({}, 1, self.shown)[0]
         order = np.lexsort([picks[name] for name in self.shown]) if self.shown else slice(None)
         return {name: picks[name][order] for name in self.shown}
 
@@ -92,7 +89,7 @@ class ReferenceGrid:
             varies = not names.isdisjoint((*cells, *values))
             size = count if varies else 1
             known = {name: picks for name, picks in cells.items() if name in names}
-            picks, cell, weights = self._expanded(known, size, names - known.keys())
+            picks, cell, weights = self._combinations.expanded(known, size, names - known.keys())
             own = {name: each.take(cell) for name, each in values.items() if name in names}
             used = {part.variable for run in runs for part in run.parts} | set(offsets)
             inputs = self._inputs(used, picks, own, len(cell))
@@ -125,74 +122,15 @@ class ReferenceGrid:
                 setters[place] |= {axis.name, *axis.parents}
         pieces: dict[frozenset[str], tuple[list[Any], list[int]]] = defaultdict(lambda: ([], []))
         for run in design.runs:
-            pieces[frozenset(n for part in run.parts for n in setters[part.variable])][0].append(
-                run
-            )
+            names = frozenset(name for part in run.parts for name in setters[part.variable])
+            pieces[names][0].append(run)
         for place in range(len(design.variables), len(design.variables) + len(design.offsets)):
             pieces[frozenset(setters[place])][1].append(place)
         return dict(pieces)
 
-    def _expanded(
-        self, picks: Picks, count: int, names: Iterable[str]
-    ) -> tuple[Picks, Array, Array]:
-        """Rows crossed with more axes; each new row's old one; and its share of that one."""
-        cell, weights, names = np.arange(count), np.ones(count), set(names)
-        for axis in (axis for axis in self.axes.values() if axis.name in names):
-            if axis.name in self._observed:
-                starts, stops, children = self._children(axis, picks)
-            else:
-                children = self._kept(axis)
-                starts, stops = np.zeros(len(cell), int), np.full(len(cell), len(children))
-            sizes = stops - starts
-            if sizes.sum() > _MOST_ROWS:
-                raise InputError(
-                    f"{listing([*picks, axis.name])} make {sizes.sum():,} combinations, and the "
-                    f"limit is {_MOST_ROWS:,}. Choose some of their levels with at=."
-                )
-            old = np.repeat(np.arange(len(cell)), sizes)
-            within = np.arange(len(old)) - (np.cumsum(sizes) - sizes)[old]
-            picks = {name: each[old] for name, each in picks.items()}
-            picks[axis.name] = children[starts[old] + within]
-            cell, weights = cell[old], weights[old] / sizes[old]
-        return picks, cell, weights
-
     @cached_property
-    def _observed(self) -> dict[str, pd.DataFrame]:
-        """For each nested axis, the combinations with its parents that the data has."""
-        found = {}
-        for axis in self.axes.values():
-            if axis.parents and axis.codes is not None:
-                names = [*axis.parents, axis.name]
-                picks = [self.axes[name].picks() for name in names]
-                sizes = [len(self.axes[name].values) + 1 for name in names]
-                keys = np.sort(pd.unique(np.ravel_multi_index([p + 1 for p in picks], sizes)))
-                table = pd.DataFrame(np.transpose(np.unravel_index(keys, sizes)) - 1, columns=names)
-                found[axis.name] = table[(table >= 0).all(axis=1)]
-                if found[axis.name].empty:
-                    raise InputError(f"the levels of {listing(names)} in at= never occur together.")
-        return found
-
-    def _kept(self, axis: Axis) -> Array:
-        """An axis's values, but for those in which at= leaves no level of a nested factor."""
-        kept = np.arange(len(axis.values))
-        for table in self._observed.values():
-            kept = np.intersect1d(kept, table[axis.name]) if axis.name in table else kept
-        return kept
-
-    def _children(self, axis: Axis, picks: Picks) -> tuple[Array, Array, Array]:
-        """The levels of a nested axis, and where those of each row start and stop among them."""
-        table = self._observed[axis.name]
-        table = table[table[axis.name].isin(self._kept(axis))]
-        sizes = [len(self.axes[name].values) for name in axis.parents]
-        keys, wanted = (
-            np.ravel_multi_index([np.asarray(rows[name]) for name in axis.parents], sizes)
-            for rows in (table, picks)
-        )
-        return (
-            keys.searchsorted(wanted),
-            keys.searchsorted(wanted, "right"),
-            table[axis.name].to_numpy(),
-        )
+    def _combinations(self) -> Combinations:
+        return Combinations(self.axes)
 
     def _inputs(self, places: set[int], picks: Picks, own: dict[str, Any], count: int) -> Any:
         """Some variables' inputs in rows of the grid, by their places."""
@@ -216,7 +154,7 @@ class ReferenceGrid:
             places = sorted(place for place in axis.places if place < len(design.variables))
             names = {a.name for a in self.axes.values() if a.places.intersection(places)}
             names |= {parent for name in names for parent in self.axes[name].parents}
-            picks, cell, _ = self._expanded({}, 1, names)
+            picks, cell, _ = self._combinations.expanded({}, 1, names)
             inputs = self._inputs(set(places), picks, {}, len(cell))
             variables = [design.variables[place] for place in places]
             found = numeric_inputs(variables, [inputs[place] for place in places], slice(None))
@@ -235,9 +173,9 @@ class ReferenceGrid:
         more = f", and {len(held) - _MOST_NAMED:,} more" if len(held) > _MOST_NAMED else ""
         nested = [axis for axis in self.axes.values() if axis.parents][:_MOST_NAMED]
         return [
-            f"Averaged over {listing(averaged, _MOST_NAMED)}, with equal weights." * bool(averaged),
-            f"Held at {', '.join(held[:_MOST_NAMED])}{more}." * bool(held),
-            "Random effects are at zero." * bool(self.fit.design.random),
+            f"Averaged equally over {listing(averaged, _MOST_NAMED)}." if averaged else "",
+            f"Held at {', '.join(held[:_MOST_NAMED])}{more}." if held else "",
+            "Random effects are at zero." if self.fit.design.random else "",
             *(f"{axis.name!r} is nested in {listing(axis.parents)}." for axis in nested),
         ]
 

@@ -23,6 +23,8 @@ from statreg.selection.refit import Refitter, UnfittableError
 _MOST_WHITENED_CELLS = 50_000_000
 # A draw whose cross-products, which average to I, have a pivot below this may have lost a column.
 _LEAST_PIVOT = 1e-3
+# Sources are merged into this many, so that leaving out one at a time stays quick.
+_MOST_SOURCES = 50
 # A null vector's share in the intercept, below which it is rounding.
 _ROUNDING = 1e-8
 
@@ -64,7 +66,10 @@ class Redrawer:
     def _fitted(self, draw: Draw) -> Fit:
         if self.whole_column:
             return self._with_same_columns(draw)
-        return self._checked(self.refitter.fit(*draw))
+        # A row that is tested on its own copy would make every penalty seem too strong.
+        is_cross_validated = any(path.by != "evidence" for path in self.fit.paths.values())
+        sources = self.resampling.sources(draw) % _MOST_SOURCES if is_cross_validated else None
+        return self._checked(self.refitter.fit(*draw, sources))
 
     def _with_same_columns(self, draw: Draw) -> Fit:
         fit, rows = self.fit, self.refitter.rows.subset(draw.places)
@@ -83,16 +88,12 @@ class Redrawer:
     @cached_property
     def _whitened(self) -> Array | None:
         """√W [XS, r] for least squares, where SSᵀ = (XᵀWX)⁻¹; a row for each column."""
-        estimate = self.fit.estimate
-        if not (self.keeps_columns and estimate.family.is_quadratic and estimate.inverse):
+        estimate, rows = self.fit.estimate, self.refitter.rows
+        is_plain = self.keeps_columns and not (estimate.effects or estimate.is_instrumented)
+        if not (is_plain and estimate.family.is_quadratic and estimate.inverse):
             return None
-        inverse, rows = estimate.inverse.matrix, self.refitter.rows
-        if (
-            self.fit.design.grouped
-            or estimate.is_instrumented
-            or inverse.base is not None
-            or rows.n * rows.p > _MOST_WHITENED_CELLS
-        ):
+        inverse = estimate.inverse.matrix
+        if inverse.base is not None or rows.n * rows.p > _MOST_WHITENED_CELLS:
             return None
 
         def columns(block: Block) -> Array:

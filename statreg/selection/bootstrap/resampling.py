@@ -43,6 +43,10 @@ class Resampling:
     def draw(self, random: np.random.Generator) -> Draw:
         return Draw(random.integers(self.n, size=self.n), {})
 
+    def sources(self, draw: Draw) -> Array:
+        """The unit of the data that each of a draw's rows is from."""
+        return draw.places
+
     def counts(self, random: np.random.Generator) -> Array:
         """How often each row is in the draw that the same generator gives."""
         return np.bincount(self.draw(random).places, minlength=self.n)
@@ -60,6 +64,9 @@ class Blocks(Resampling):
 
     def describe(self) -> str:
         return f"blocks of {self.length:,} among {counted(self.n, 'row')}"
+
+    def sources(self, draw: Draw) -> Array:
+        return draw.places // self.length
 
     def draw(self, random: np.random.Generator) -> Draw:
         starts = random.integers(self.n, size=-(-self.n // self.length))
@@ -80,6 +87,9 @@ class Groups(Resampling):
 
     def describe(self) -> str:
         return " and ".join(f"{units.count:,} groups of {units.name!r}" for units in self.drawn)
+
+    def sources(self, draw: Draw) -> Array:
+        return self.drawn[0].codes[draw.places]
 
     def _times(self, random: np.random.Generator) -> list[Array]:
         """For each grouping, how often each row's group is drawn."""
