@@ -22,7 +22,8 @@ def load(name: str) -> pd.DataFrame:
     Parameters
     ----------
     name
-        `"engel"`, `"grunfeld"`, `"longley"`, `"penguins"`, `"sine"` or `"stackloss"`.
+        `"castle"`, `"co2"`, `"engel"`, `"fries"`, `"grunfeld"`, `"indomethacin"`, `"longley"`,
+        `"motorcycle"`, `"nitrofen"`, `"penguins"`, `"poisons"`, `"sine"` or `"stackloss"`.
 
     Examples
     --------
