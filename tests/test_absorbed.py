@@ -253,7 +253,7 @@ def test_large_factors_refuse_what_needs_their_errors(monkeypatch, tmp_path):
     [
         ("y ~ x | unit", {"family": "huber"}, "cannot be absorbed under Huber"),
         ("y ~ rbf(x) | unit", {}, r"rbf\(x\) cannot be fitted beside"),
-        ("count ~ x | unit", {"family": "poisson", "prior": "lasso"}, "cannot be learnt"),
+        ("count ~ x | unit", {"family": "poisson", "prior": "lasso"}, "cannot be tuned"),
         ("y ~ x | unit:year", {}, "no rows are left.*alone in a level"),
         ("I(x > 0) ~ x | unit", {"family": "binomial"}, "no rows are left.*predicted perfectly"),
     ],

@@ -115,7 +115,7 @@ def fit(
     if notes[0] and cloud is not None:
         notes.insert(1, "Points are as observed.")
     if not fit.family.is_smooth:
-        notes.insert(0, f"Noise: {typeset(fit.family.describe())}.")
+        notes.insert(0, f"Family: {typeset(fit.family.describe())}.")
     lines = group_lines.of(plan, lambda frame: fit.predict(frame).to_numpy() / divisor(frame))
     ax = canvas.axes(ax)
     notes += draw(ax, plan, traces, cloud, title_of(fit, rates), alpha, lines.entries)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # More grey paths than this only make a blot, and a slow one.
 _MOST_PATHS = 300
-_SCORES = {"evidence": "Log evidence", "loo": "Leave-one-out error"}
+_SCORES = {"evidence": "Marginal log-likelihood", "loo": "Leave-one-out error"}
 
 
 def path(
@@ -55,7 +55,7 @@ def path(
     named = check_count("named", named, 0)
     if not fit.paths:
         raise InputError(
-            "this fit learnt no strength, so it has no path. "
+            "this fit tuned no penalty, so it has no path. "
             "Use a prior with lam left out, such as prior='lasso'."
         )
     term = next(iter(fit.paths)) if term is None else term

@@ -144,7 +144,7 @@ def _by_likelihood(fit: Fit, criterion: str) -> float:
     is_empty = len(fit.design.names) == fit.design.has_intercept and fit.spec.prior
     evidence = fit.estimate.laplace_evidence() if is_empty else fit.estimate.log_evidence
     if np.isnan(evidence):
-        raise InputError("the evidence needs a Gaussian prior. Use prior='ridge'.")
+        raise InputError("the marginal likelihood needs a Gaussian prior. Use prior='ridge'.")
     return evidence
 
 

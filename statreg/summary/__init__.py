@@ -21,7 +21,7 @@ _METHODS = {
     "loo": "by leave-one-out",
     "cv": "by 10-fold cross-validation",
     "1se": "by the one-standard-error rule",
-    "evidence": "by the evidence",
+    "evidence": "by marginal likelihood",
 }
 # Residuals round more coarsely than a solver's own sums.
 _WORST_ACCEPTABLE_GAP = 1e-6
@@ -60,7 +60,7 @@ def _model(fit: FittedModel) -> Table:
         "Formula": " ".join(fit.formula.split()),
         "Absorbed": absorbed.described(fit),
         "Instruments": instruments.described(fit),
-        "Noise": fit.family.describe(),
+        "Family": fit.family.describe(),
         "Prior": _priors(fit),
         "Covariance": fit.cov_type,
         "Intervals": inversion.label if (inversion := fit.uncertainty.inversion) else None,
@@ -91,8 +91,11 @@ def _likelihoods(fit: FittedModel) -> dict[str, str]:
     pairs = {"Log-likelihood": _number(fit.llf, 6)}
     if fit.estimate.is_map:
         pairs["Log posterior"] = _number(fit.log_posterior, 6)
-    if not np.isnan(fit.log_evidence):
-        pairs["Log evidence"] = _number(fit.log_evidence, 6)
+    if not np.isnan(fit.log_evidence) and fit.log_evidence != fit.llf:
+        by_reml = fit.kind == "REML"
+        pairs["REML log-likelihood" if by_reml else "Marginal log-likelihood"] = _number(
+            fit.log_evidence, 6
+        )
     return pairs | {"AIC": _number(fit.aic, 6), "BIC": _number(fit.bic, 6)}
 
 
@@ -185,7 +188,7 @@ def _on_rows(fit: FittedModel) -> Iterator[str]:
         yield notation("The response is constant, so R² and the tests are undefined.")
     elif estimate.is_exact:
         yield "The fit is exact to rounding, so standard errors and tests mean nothing."
-    elif (rows := _rows_a_parameter(fit)) < 10:
+    elif not (fit.paths or fit.smooths) and (rows := _rows_a_parameter(fit)) < 10:
         yield (
             f"Fewer than ten rows a parameter ({rows:.2g}): the fit may be "
             "overfitted. sr.cross_validate shows how well it predicts."

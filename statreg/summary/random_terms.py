@@ -49,7 +49,7 @@ def notes(fit: FittedModel) -> Iterator[str]:
             "is poorly known. A fixed factor may serve better."
         )
     if fit.kind == "REML":
-        yield "The log-likelihood, AIC and BIC are by maximum likelihood; the evidence is REML's."
+        yield "The log-likelihood, AIC and BIC are those of the maximum-likelihood fit."
 
 
 def _on_the_boundary(written: str, names: list[str], sds: np.ndarray) -> str:

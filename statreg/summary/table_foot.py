@@ -25,7 +25,7 @@ _STATISTICS: dict[str, tuple[str, int | None]] = {
     "aic": ("AIC", 1),
     "bic": ("BIC", 1),
     "llf": ("Log-likelihood", 1),
-    "log_evidence": ("Log evidence", 1),
+    "log_evidence": ("Marginal log-likelihood", 1),
     "edf": ("Effective df", 1),
     "df_resid": ("Residual df", 1),
     "fvalue": ("F", 2),
@@ -164,7 +164,7 @@ def _methods(fits: list[FittedModel | None]) -> list[Row]:
     """How each fit was made. Noise and prior are left unsaid if all are least squares."""
     present = [*filter(None, fits)]
     methods = (
-        ("Noise", _noise, not all(fit.family.is_quadratic for fit in present)),
+        ("Family", _noise, not all(fit.family.is_quadratic for fit in present)),
         ("Prior", _prior, any(_prior(fit) != "flat" for fit in present)),
         ("Method", _method, any(fit.kind not in _PLAIN_KINDS for fit in present)),
         ("Std. errors", _errors, bool(present)),

@@ -86,7 +86,7 @@ def _check(rows: ModelRows, family: Family, groups: list[Group]) -> None:
         by_folds = group.prior.by in (None, "cv", "1se") and not group.prior.given_scale
         if not (by_folds and family.is_quadratic and len(learnt) == 1):
             raise InputError(
-                f"the strength of the prior on {group.name} cannot be learnt: beside absorbed "
+                f"the penalty on {group.name} cannot be tuned: beside absorbed "
                 "factors, only one can be, by cross-validation under Gaussian noise. Give it as "
                 f"lam=. Or: {_DUMMIES}"
             )

@@ -128,7 +128,7 @@ def test_unlike_fits_say_how_they_differ(data):
         ]
     )
     assert report.tables[0].subheaders == (("", "y", "high", "y"),)
-    assert cells(report)["Noise"] == ["Gaussian", "Binomial", "tau = 0.9"]
+    assert cells(report)["Family"] == ["Gaussian", "Binomial", "tau = 0.9"]
     assert cells(report)["N"] == ["294", "300", "300"]
     assert "In (2), (3): R-squared is a pseudo-R-squared, from the deviance." in report.notes
 

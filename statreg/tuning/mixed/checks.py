@@ -61,7 +61,7 @@ def _check_prior(group: Group) -> None:
     if prior.l1_ratio or prior.given_scale or prior.by not in (None, "evidence"):
         raise InputError(
             f"the {prior.name} prior on {group.name} cannot be fitted beside random effects. They "
-            "take a ridge that the evidence learns, prior='ridge', or one with lam= given."
+            "take a ridge that REML tunes, prior='ridge', or one with lam= given."
         )
 
 
