@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from statreg.inference.satterthwaite import Denominator, Satterthwaite
-from statreg.linalg import Array
+from statreg.linalg import Array, PerRow
 from statreg.linalg.factored import Factored
 from statreg.solvers.marginal import Marginal
 
@@ -38,3 +38,15 @@ def with_more_noise(covariance: Factored, marginal: Marginal, dispersion: float)
     if dispersion >= 1:
         return Factored(left, left)
     return Factored(left, np.hstack([covariance.left, -left[:, -noise.shape[1] :]]))
+
+
+def prediction_df(
+    total: Array, fixed: Array, fixed_df: PerRow, unseen: Array, levels: list[int], noise_df: float
+) -> Array:
+    """Welch and Satterthwaite's df for a prediction's `total` variance, from those of its parts.
+
+    They are the coefficients', each term's for an `unseen` level, and the fitted levels' own.
+    """
+    spread = fixed**2 / fixed_df + np.square(total - fixed - unseen.sum(axis=0)) / noise_df
+    spread += (1 / (np.array(levels) - 1)) @ unseen**2
+    return np.divide(total**2, spread, out=np.full(len(total), noise_df), where=spread > 0)

@@ -36,6 +36,10 @@ class GroupedGram:
         """The first stage's B, which no Σ changes, ready for its products."""
         return self.sparsity.fills[0].arranged(self.sparsity.stages[0].parts(self.flat)[1])
 
+    def diagonal(self) -> Array:
+        blocks = (self.flat[places] for places in self.sparsity.own_places)
+        return np.concatenate([each.diagonal(axis1=1, axis2=2).ravel() for each in blocks])
+
     def times(self, values: Array) -> Array:
         sparsity, product = self.sparsity, np.zeros(values.shape)
         for (A, B, transposed), start in zip(self._stages, sparsity.starts, strict=False):
@@ -178,10 +182,6 @@ class Multilevel:
             gradients.append(undo.T @ own @ undo)
         inverse[:] = self._on_both_sides(inverse)
         return gradients
-
-    def level_variances(self) -> list[Array]:
-        """For each term, its levels' blocks of H⁻¹."""
-        return [self.selected.flat[places] for places in self.sparsity.own_places]
 
 
 def _product(first: Array, second: Array) -> Array:

@@ -100,11 +100,16 @@ class RandomEffects(LevelEffects):
         return Matrix((X.to_array() - self._rows(groups, self.terms) @ self.regressions).T)
 
     def variances(self, groups: Sequence[GroupedColumns]) -> Array:
-        total = self.inverse.quadratic(self._rows(groups, self.terms))
-        for Z, term in zip(groups, self.terms, strict=True):
+        seen = self.inverse.quadratic(self._rows(groups, self.terms))
+        return seen + self.unseen_variances(groups).sum(axis=0)
+
+    def unseen_variances(self, groups: Sequence[GroupedColumns]) -> Array:
+        """For each term and row, the prior's variance if the row's level was not fitted."""
+        found = np.zeros((len(groups), len(groups[0].codes)))
+        for own, Z, term in zip(found, groups, self.terms, strict=True):
             unseen = Z.codes < 0
-            total[unseen] += np.square(Z.entries[:, unseen].T @ term.change @ term.root).sum(axis=1)
-        return total
+            own[unseen] = np.square(Z.entries[:, unseen].T @ term.change @ term.root).sum(axis=1)
+        return found
 
     @cached_property
     def level_variances(self) -> list[Array]:

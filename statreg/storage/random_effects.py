@@ -43,9 +43,7 @@ def read_random(
     own = _RANDOM.read(stored, reader)
     terms = tuple(RandomTerm(**_TERM.read(term, reader)) for term in stored["terms"])
     places, later = np.concatenate([term.places.ravel() for term in terms]), len(own["regressions"])
-    if [t.places.shape for t in terms] != shapes or not np.array_equal(
-        np.sort(places), range(later)
-    ):
+    if [t.places.shape for t in terms] != shapes or places.min() < 0 or places.max() >= later:
         raise ValueError("the random effects do not have the shape of their terms")
     blocks, core = _INVERSE.read(stored["inverse"], reader).values()
     crosses = []

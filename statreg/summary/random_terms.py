@@ -15,6 +15,15 @@ from statreg.report import Table, format_number
 _FEW_LEVELS = 5
 
 
+def noise_facts(fit: FittedModel) -> list[tuple[str, float]]:
+    """The family's rows of the summary. Additive noise is in the table of variances instead."""
+    family, goodness = fit.family, fit.estimate.goodness
+    if family.is_location:
+        return []
+    # A dispersion has allowed for the effects already.
+    return family.facts(goodness._replace(df_resid=fit.nobs) if family.has_dispersion else goodness)
+
+
 def tables(fit: FittedModel) -> list[Table]:
     """Each effect's SD, and its correlations with the earlier effects of its term."""
     if not isinstance(effects := fit.estimate.effects, RandomEffects):

@@ -62,8 +62,8 @@ def test_everything_is_as_with_dense_matrices(design, method, least, monkeypatch
     assert sparsity.quadratic(found.selected.flat) == pytest.approx((Z @ inverse * Z).sum(axis=1))
     places = sparsity.split(np.arange(sparsity.size))
     for own, gradient, variances in zip(
-        places, found.selected.gradients, found.level_variances(), strict=True
+        places, found.selected.gradients, sparsity.own_places, strict=True
     ):
         blocks = own[:, :, None], own[:, None, :]
         assert gradient == pytest.approx(marginal[blocks].sum(axis=0))
-        assert variances == pytest.approx(inverse[blocks], abs=1e-10)
+        assert found.selected.flat[variances] == pytest.approx(inverse[blocks], abs=1e-10)

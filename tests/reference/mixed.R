@@ -106,3 +106,12 @@ store(list(
   by_tmb("grunfeld", "I(invest / (invest + value)) ~ log(capital) + (1 | firm)", "beta", beta_family()),
   by_tmb("penguins", "I(body_mass_g / 1000) ~ sex + (1 | species:year)", "log", gaussian("log"))
 ), "mixed_families", digits = 8)
+
+# A smooth beside random intercepts. mgcv's basis differs from statreg's, so the fits are only near.
+chicks <- transform(read("datasets/ChickWeight"), Chick = factor(Chick))
+fit <- mgcv::gam(log(weight) ~ factor(Diet) + s(Time) + s(Chick, bs = "re"), data = chicks,
+                 method = "REML")
+store(list(list(
+  coef = values(coef(fit)[2:4]), se = values(sqrt(diag(vcov(fit)))[2:4]),
+  sd = values(sqrt(fit$sig2 * c(fit$smooth[[2]]$S.scale / fit$sp[2], 1))), fitted = values(head(fitted(fit), 12))
+)), "mixed_smooths", digits = 6)

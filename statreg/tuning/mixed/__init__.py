@@ -10,7 +10,7 @@ from statreg.linalg.threads import blas_threads_for
 from statreg.tuning import Tuned
 from statreg.tuning.groups import Group
 from statreg.tuning.mixed.checks import supported
-from statreg.tuning.mixed.priors import with_priors
+from statreg.tuning.mixed.priors import Settings, with_priors
 from statreg.tuning.mixed.structure import Structure
 
 _NOT_CONVERGED = (
@@ -19,12 +19,14 @@ _NOT_CONVERGED = (
 )
 
 
-def tune_mixed(rows: ModelRows, family: Family, groups: list[Group], reml: bool) -> Tuned:
+def tune_mixed(
+    rows: ModelRows, family: Family, groups: list[Group], reml: bool, jeffreys: bool | None
+) -> Tuned:
     """As `tune`, for a design with random terms. The rows come back with their effects."""
     rows = supported(rows, family, groups)
     structure = Structure(rows.design.random, rows.groups)
     with blas_threads_for(rows.n, max(rows.p + 2, structure.sparsity.core_width)):
-        learnt = with_priors(rows, structure, family, groups, reml)
+        learnt = with_priors(rows, groups, Settings(structure, family, reml, jeffreys))
         found = learnt.found
         solution = replace(found.solution(), sensitivity=learnt.sensitivity)
         fitted = learnt.rows.with_effects(found.effects())

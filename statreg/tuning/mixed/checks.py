@@ -90,8 +90,9 @@ def check_identified(pooled: Pooled) -> None:
     structure, X, root = pooled.structure, pooled.block.X, pooled.root
     sparsity, count, random = structure.sparsity, len(structure.entries), np.random.default_rng(0)
     products, sizes = np.zeros((count + 1, count + 1)), np.zeros(count + 1)
-    fewest = min(term.levels for term in sparsity.terms)
-    for _ in range(1 + _PROBED_LEVELS * count // fewest):
+    # The order of each matrix's squared length, if X spanned none of it.
+    typical = (structure.levels * pooled.level_information**2)[structure.entries.places[0]]
+    for _ in range(1 + _PROBED_LEVELS * count // structure.levels.min()):
         noise = random.random(X.shape[0]) - 0.5
         weighted = noise * np.sqrt(pooled.weights)
         fitted = X.inner(weighted) @ root
@@ -100,9 +101,7 @@ def check_identified(pooled: Pooled) -> None:
         whole, fixed = directions.T @ pooled.gram.times(directions), pooled.cross.T @ directions
         products[:-1, :-1] += whole - fixed.T @ fixed
         products[-1] += np.append(scores @ directions, noise @ noise - fitted @ fitted)
-        # Before the fit on X, the scores' mean square is about ZᵀWZ's diagonal.
-        sizes += np.append(whole.diagonal(), noise @ noise)
-        sizes[:-1] += _least_sizes(pooled) * np.mean(noise**2)
+        sizes += np.append(whole.diagonal() + typical * np.mean(noise**2), noise @ noise)
     family = pooled.solution.family
     among = slice(count + bool(family.is_quadratic and family.learnt))
     lengths = np.sqrt(sizes[among] + TINY)
@@ -111,19 +110,12 @@ def check_identified(pooled: Pooled) -> None:
         raise InputError(_why_dependent(pooled, np.abs(vectors[:, 0]) > _INVOLVED))
 
 
-def _least_sizes(pooled: Pooled) -> Array:
-    """For each entry of Σ, the order of its matrix's squared length, if X spanned none of it."""
-    structure = pooled.structure
-    levels = np.concatenate([[term.levels] * term.width for term in structure.sparsity.terms])
-    return (levels * pooled.level_information**2)[structure.entries.places[0]]
-
-
 def _why_dependent(pooled: Pooled, involved: Array) -> str:
     structure = pooled.structure
     rows, count = structure.entries.places[0], len(structure.entries)
     terms = [
         term
-        for term, block in zip(structure.terms, structure.blocks, strict=True)
+        for term, block in zip(structure.terms, structure.entries.blocks, strict=True)
         if involved[:count][(block.start <= rows) & (rows < block.stop)].any()
     ]
     names = listing([term.written for term in terms])
@@ -135,7 +127,7 @@ def _why_dependent(pooled: Pooled, involved: Array) -> str:
     if len(terms) > 1:
         return (
             f"the variances of {names} cannot be told apart, as they give the same groups the "
-            "same effects. Leave one of them out."
+            "same effects. Leave one out, or write them as one term."
         )
     if len(terms[0].names) == 1:
         return (

@@ -4,7 +4,9 @@ With b̂ the effects' conditional mode, W the expected information there and φ 
 
     deviance = −2 log p(y | β, b̂) + (b̂ᵀΣ⁻¹b̂ + βᵀPβ)/φ + log |I + ΣZᵀWZ|.
 
-It is minimised over Σ, β and the logarithms of the family's learnt parameters together.
+Where the data separate, Jeffreys' prior for the model with no random effects adds −log |XᵀWX|
+(Sterzinger and Kosmidis 2023). The sum is minimised over Σ, β and the logarithms of the family's
+learnt parameters together.
 """
 
 from __future__ import annotations
@@ -18,7 +20,7 @@ from scipy import linalg
 
 from statreg.families import Family
 from statreg.linalg import EPSILON, Array, PerRow, triangular
-from statreg.linalg.matrix import Matrix
+from statreg.linalg.factored import Factored
 from statreg.linalg.multilevel import GroupedGram, Multilevel
 from statreg.tuning.mixed.pooled import Pooled
 from statreg.tuning.mixed.search import Point
@@ -77,7 +79,7 @@ class LaplacePoint(Point):
         self.family, self.step = model.family_at(others), others[: model.width]
         self.coef, block = model.pooled.coef(self.step), model.pooled.block
         self._y, self._w, self._sparsity = block.y, block.w, model.structure.sparsity
-        self._roots, self._fixed = model.structure.roots(variances), block.eta(self.coef)
+        self._roots, self._fixed = model.structure.spread(variances.root), block.eta(self.coef)
         self._find_mode(near)
         self.weights = self.family.information(self._y, self.eta, self._w)
         self.factor = self._factorised(self.weights)
@@ -85,6 +87,7 @@ class LaplacePoint(Point):
         self._penalty = float(self.scores @ self.effects)
         self.coef_penalty = 2 * model.pooled.solution.penalty.value(self.coef)
         self.deviance = self._conditional(self.family) + self.factor.log_determinant
+        self.deviance += self.jeffreys[0]
         self.rounding = 1e3 * EPSILON * (abs(self.deviance) + float(np.sum(self.weights)))
 
     def at(self, variances: Variances, others: Array) -> LaplacePoint:
@@ -101,6 +104,19 @@ class LaplacePoint(Point):
         """The deviance but for its determinant."""
         density = float(family.log_density(self._y, self.eta, self._w).sum())
         return (self._penalty + self.coef_penalty) / family.loss_scale - 2 * density
+
+    @cached_property
+    def jeffreys(self) -> tuple[float, Array | float]:
+        """What that prior adds to the deviance, if the fit has it, and its gradient in β."""
+        pooled, family = self.pooled, self.pooled.solution.family
+        if not pooled.solution.penalty.jeffreys:
+            return 0.0, 0.0
+        X, weights = pooled.block.X, family.information(self._y, self._fixed, self._w)
+        if (factor := triangular.cholesky(pooled.gram_of(weights))) is None:
+            raise FloatingPointError("Jeffreys' prior vanishes")
+        root = pooled.root @ triangular.inverse(factor)
+        by_eta = Factored(root, root).quadratic(X) * self._by_eta(family.information, self._fixed)
+        return -2 * float(np.log(factor.diagonal()).sum()), -X.inner(by_eta)
 
     # The conditional mode
 
@@ -158,10 +174,10 @@ class LaplacePoint(Point):
 
     # Derivatives
 
-    def _by_eta(self, function: Callable[[Array, Array, PerRow], PerRow]) -> PerRow:
+    def _by_eta(self, function: Callable[[Array, Array, PerRow], PerRow], eta: Array) -> PerRow:
         """The derivative in η of one of the family's functions of the rows."""
-        step = self.family.difference_step(self.eta)
-        below, above = (function(self._y, self.eta + h, self._w) for h in (-step, step))
+        step = self.family.difference_step(eta)
+        below, above = (function(self._y, eta + h, self._w) for h in (-step, step))
         return (above - below) / (2 * step)
 
     @cached_property
@@ -169,16 +185,16 @@ class LaplacePoint(Point):
         """The rows' own curvatures, and H with those: they say how the mode moves."""
         if getattr(self.family, "is_canonical", False):
             return self.weights, self.factor
-        curvature = -self._by_eta(lambda *rows: self.family.derivatives(*rows)[0])
+        curvature = -self._by_eta(lambda *rows: self.family.derivatives(*rows)[0], self.eta)
         return curvature, self._factorised(curvature)
 
     @cached_property
     def _determinant(self) -> Determinant:
-        """The mode's own movement matters only to the determinant, through W (Skaug 2002)."""
+        """The mode's own movement matters only to the determinant, through W."""
         sparsity = self._sparsity
         # ∂ log det / ∂W is each row's zᵀH⁻¹z.
         spreads = sparsity.quadratic(self.factor.selected.flat)
-        by_eta = spreads * self._by_eta(self.family.information)
+        by_eta = spreads * self._by_eta(self.family.information, self.eta)
         curvature, observed = self.observed
         adjoint, adjoint_scores = observed.solved(sparsity.inner(by_eta))
         by_score = sparsity.times(adjoint)
@@ -187,8 +203,8 @@ class LaplacePoint(Point):
 
     @property
     def pull(self) -> Array:
-        """What the determinant adds to the optimum's Xᵀψ."""
-        return self._determinant.by_coef * self.dispersion / 2
+        """What the determinant and Jeffreys' prior add to the optimum's Xᵀψ."""
+        return (self._determinant.by_coef + self.jeffreys[1]) * self.dispersion / 2
 
     @cached_property
     def gradient(self) -> tuple[Array, Array]:
@@ -223,15 +239,8 @@ class LaplacePoint(Point):
     @cached_property
     def _precision(self) -> Array:
         """XᵀV⁻¹X + P, for γ."""
-        pooled, root = self.pooled, self.pooled.root
-        cross = self.cross @ root
-        solved, X = self.factor.solve(cross), pooled.block.X
-        if X.sparse is None:
-            # The columns are turned before they are squared, which keeps their digits.
-            gram = Matrix(root.T @ X.dense).gram(self.weights)
-        else:
-            gram = root.T @ (X.gram(self.weights) @ root)
-        return gram + (root.T * pooled.solution.penalty.l2) @ root - cross.T @ solved
+        cross = self.cross @ self.pooled.root
+        return self.pooled.gram_of(self.weights) - cross.T @ self.factor.solve(cross)
 
     @cached_property
     def root(self) -> Array:

@@ -65,7 +65,7 @@ class LinearPoint(Point):
         self.model, self.variances, self.others = model, variances, np.zeros(0)
         self.pooled = pooled = model.pooled
         self.weights, self.cross = pooled.weights, pooled.raw_cross
-        self.factor = Multilevel(pooled.gram, model.structure.roots(variances))
+        self.factor = Multilevel(pooled.gram, model.structure.spread(variances.root))
         self._solved = self.factor.solve(model.right)
         # What the random effects take from [X, r]ᵀW[X, r], which is diag(I, total).
         taken = model.right.T @ self._solved

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -62,14 +63,15 @@ class Mixed(Marginal):
     def solution(self) -> Solution:
         point, pooled = self.point, self.pooled
         coef, inverse = pooled.coef(point.step), pooled.inverse_of(point.root)
-        penalty, aliasing = pooled.solution.penalty, pooled.solution.aliasing
-        return Solution(coef, point.family, penalty, aliasing, inverse=inverse, marginal=self)
+        first = pooled.solution
+        found = Solution(coef, point.family, first.penalty, first.aliasing, inverse=inverse)
+        return replace(found, separation_direction=first.separation_direction, marginal=self)
 
     def effects(self) -> RandomEffects:
         point, structure = self.point, self.pooled.structure
         factor, variances, terms, values = point.factor, point.variances, [], []
-        places = structure.by_term(np.arange(structure.sparsity.size))
-        for block, change, own in zip(structure.blocks, structure.changes, places, strict=True):
+        parts = structure.entries.blocks, structure.changes, structure.places
+        for block, change, own in zip(*parts, strict=True):
             root = variances.root[block, block][:, variances.sds[block] > NO_SD]
             terms.append(RandomTerm(change, root, own))
             values.append(point.effects[own] @ change.T if root.size else np.zeros(own.shape))
@@ -116,7 +118,8 @@ class Mixed(Marginal):
     def recoded(self, rows: Rows) -> tuple[Rows, Solution]:
         old, rows = self.pooled, rows.with_effects(None)
         with self._threads():
-            pooled = Pooled(rows, old.structure, old.asked, Penalty.none(rows.p))
+            penalty = Penalty.none(rows.p)._replace(jeffreys=old.solution.penalty.jeffreys)
+            pooled = Pooled(rows, old.structure, old.asked, penalty)
             found = optimum(pooled, self.by_reml, self)
             return rows.with_effects(found.effects()), found.solution()
 
@@ -196,7 +199,7 @@ class Laplace(Mixed):
 
     def __init__(self, point: LaplacePoint, converged: bool) -> None:
         super().__init__(point, converged)
-        self.llf = (point.coef_penalty / point.dispersion - point.deviance) / 2
+        self.llf = (point.coef_penalty / point.dispersion + point.jeffreys[0] - point.deviance) / 2
         self.pull = point.pull
 
     def covariance(self) -> Factored:

@@ -6,9 +6,10 @@ import numpy as np
 
 from statreg.errors import InputError
 from statreg.families import Family
-from statreg.linalg import TINY, Array
+from statreg.linalg import TINY, Array, PerRow
 from statreg.linalg.blocks import Block, Source, total
 from statreg.linalg.factored import Factored
+from statreg.linalg.matrix import Matrix
 from statreg.linalg.multilevel import GroupedGram
 from statreg.priors import Penalty
 from statreg.solvers import solve
@@ -30,17 +31,17 @@ class Pooled:
     ) -> None:
         self.structure, self.block, self.asked = structure, rows.whole(), family
         self.solution = solution = solve(rows, family, penalty)
-        if solution.separation_direction is not None:
+        if solution.separation_direction is not None and not solution.penalty.jeffreys:
             raise InputError(
-                "the data separate: the terms predict some rows perfectly, so a coefficient has no "
-                "finite estimate. Give the terms a prior, such as prior='ridge', or merge levels."
+                "the terms predict some rows perfectly, so a coefficient has no finite estimate. "
+                "Give the terms a prior, such as prior='ridge', or merge levels."
             )
         self.inverse: Inverse = solution.inverse or self._inverse(rows)
         self.root, base = self.inverse.matrix.left, self.inverse.matrix.base
         if base is not None:
             sizes = np.sqrt(base.diagonal())
             self.root = np.hstack([self.root, np.diag(sizes)[:, sizes > 0]])
-        block, terms = self.block, structure.sparsity.terms
+        block = self.block
         self.eta = block.eta(solution.coef)
         self.weights = solution.family.information(block.y, self.eta, block.w)
         # ZᵀWZ and ZᵀWX; and the latter for γ.
@@ -49,9 +50,7 @@ class Pooled:
         self.cross = self.raw_cross @ self.root
         self.total_weight = total(self.weights, rows.n)
         # For each row of Σ, the information that a typical level has on its effect.
-        self.level_information = np.array(
-            [self.total_weight / term.levels for term in terms for _ in range(term.width)]
-        )
+        self.level_information = self.total_weight / structure.levels
 
     def _inverse(self, rows: Source) -> Inverse:
         solution = self.solution
@@ -71,6 +70,15 @@ class Pooled:
     def coef(self, step: Array) -> Array:
         return self.solution.coef + self.root @ step
 
+    def gram_of(self, weights: PerRow) -> Array:
+        """XᵀWX + P for γ, at other weights."""
+        X, root = self.block.X, self.root
+        prior = (root.T * self.solution.penalty.l2) @ root
+        if X.sparse is not None:
+            return root.T @ (X.gram(weights) @ root) + prior
+        # The columns are turned before they are squared, which keeps their digits.
+        return Matrix(root.T @ X.dense).gram(weights) + prior
+
     def inverse_of(self, root: Array) -> Inverse:
         """(XᵀV⁻¹X + P)⁻¹, from a triangular root of it for γ."""
         whole, change = self.root @ root, -2 * float(np.log(root.diagonal()).sum())
@@ -83,9 +91,9 @@ class Pooled:
         `scores` is ZᵀWr, for residuals r of variance 1/W. If that `is_shared` between the groups
         and the noise, Σ is over the noise's part. Otherwise it is on a link's scale, and at most 1.
         """
-        sparsity, found = self.structure.sparsity, []
-        for places, sums in zip(sparsity.own_places, sparsity.split(scores), strict=True):
-            sizes = self.gram.flat[places].diagonal(axis1=1, axis2=2)
+        diagonal, found = self.gram.diagonal(), []
+        for places in self.structure.places:
+            sizes, sums = diagonal[places], scores[places]
             # A level's sum has the variance a (1 + a v).
             excess = np.square(sums) / (sizes + TINY) - (sizes > 0)
             found.append(excess.sum(axis=0) / (sizes.sum(axis=0) + TINY))

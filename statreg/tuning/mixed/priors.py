@@ -14,6 +14,7 @@ from statreg.design.layout import Design
 from statreg.design.rows import Rows
 from statreg.families import Family
 from statreg.linalg import TINY, Array
+from statreg.linalg.blocks import Source
 from statreg.linalg.hessian import CrossProducts, ExplicitHessian
 from statreg.linalg.matrix import Matrix, as_array
 from statreg.priors import Penalty
@@ -42,18 +43,28 @@ class Learnt(NamedTuple):
     converged: bool = True
 
 
-def with_priors(
-    rows: Rows, structure: Structure, family: Family, groups: list[Group], reml: bool
-) -> Learnt:
+class Settings(NamedTuple):
+    """What every fit of a search shares. `jeffreys` is as in `Penalty`."""
+
+    structure: Structure
+    family: Family
+    reml: bool
+    jeffreys: bool | None
+
+    def fitted(self, rows: Source, penalty: Penalty, near: Mixed | None = None) -> Mixed:
+        penalty = penalty._replace(jeffreys=self.jeffreys)
+        return optimum(Pooled(rows, self.structure, self.family, penalty), self.reml, near)
+
+
+def with_priors(rows: Rows, groups: list[Group], settings: Settings) -> Learnt:
     """The fit, under the bases and strengths that the evidence chooses."""
     rows, groups = with_smooths(rows, groups)
     groups = [g.with_prior(by="evidence") if g.prior.is_learnt else g for g in groups]
     groups = standardised(groups, rows)
     if not any(group.prior.is_learnt for group in groups) and not unsettled(rows.design):
-        pooled = Pooled(rows, structure, family, penalty_of(groups, rows.design))
-        return Learnt(rows, optimum(pooled, reml), groups, {})
+        return Learnt(rows, settings.fitted(rows, penalty_of(groups, rows.design)), groups, {})
     flat = rows.columns(flat_columns(groups, rows.design))
-    found = optimum(Pooled(flat, structure, family, Penalty.none(flat.p)), reml)
+    found = settings.fitted(flat, Penalty.none(flat.p))
     rows = _with_best_bases(rows, groups, _Working(found, rows))
     everything, problem, theta = np.ones(rows.p, bool), None, None
     X = rows.whole().X
@@ -66,11 +77,8 @@ def with_priors(
         theta, plain = point.theta, np.ones(len(point.l2))
         # Smooths are centred on the rows themselves, as they are with no random effects.
         settled = problem.settled(plain_sums, Maximum(evidence, point, plain, point.objective, 0.0))
-        final, penalty = (
-            rows.with_design(settled.design),
-            penalty_of(settled.groups, settled.design),
-        )
-        found = optimum(Pooled(final, structure, family, penalty), reml, found)
+        final = rows.with_design(settled.design)
+        found = settings.fitted(final, penalty_of(settled.groups, final.design), found)
         if steady := count > 0 and point.gain < _ROUND_TOLERANCE:
             break
     reduced = final.centred(working.centre).with_cross_products(settled.sums(sums))
