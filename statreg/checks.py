@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from statreg import limits
+from statreg.design.layout import Design
 from statreg.design.source import ModelRows
 from statreg.design.variables import Variable
 from statreg.errors import InputError, TooFewRowsError, counted, listing
@@ -61,13 +62,13 @@ def check_response(response: Variable, family: Family) -> None:
     )
 
 
-def check_priors(setting: Any, groups: list[Group], family: Family, is_grouped: bool) -> None:
+def check_priors(setting: Any, groups: list[Group], family: Family, design: Design) -> None:
     has_no_density = family.measure == "none"
-    if is_grouped and (has_no_density or asks_for_jeffreys(setting)):
+    if design.absorbed_terms and (has_no_density or asks_for_jeffreys(setting)):
         what = family.name if has_no_density else "Jeffreys' prior"
         raise InputError(
-            f"{what} is not supported with absorbed factors or random effects. Write the factor "
-            "as an ordinary term: + C(g)."
+            f"{what} is not supported with absorbed factors. Write the factor as an "
+            "ordinary term: + C(g)."
         )
     if isinstance(setting, Mapping) and any(isinstance(g.prior, Jeffreys) for g in groups):
         raise InputError("Jeffreys' prior covers the whole model. Write prior='jeffreys'.")

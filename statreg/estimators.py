@@ -68,7 +68,8 @@ def _mixed(
     rows, groups, flat = _with_priors(spec, family, rows)
     checks.check_size(rows, flat)
     with _threads(rows, groups):
-        return tune_mixed(rows.with_learnt_shift(), family, groups, spec.reml), counts
+        rows, jeffreys = rows.with_learnt_shift(), asks_for_jeffreys(spec.prior)
+        return tune_mixed(rows, family, groups, spec.reml, jeffreys), counts
 
 
 def _two_stage(
@@ -89,7 +90,7 @@ def _with_priors(
 ) -> tuple[ModelRows, list[Group], Array]:
     """The rows as coded for the priors, the priors' groups, and the mask of the flat columns."""
     groups = assign(rows.design, spec.prior)
-    checks.check_priors(spec.prior, groups, family, bool(rows.design.grouped))
+    checks.check_priors(spec.prior, groups, family, rows.design)
     rows = coded_for(groups, rows)
     return rows, groups, flat_columns(groups, rows.design)
 

@@ -25,6 +25,7 @@ from statreg.families import Family
 from statreg.inference import wald
 from statreg.inference.covariance import Uncertainty, unless_unseen
 from statreg.inference.estimate import Estimate
+from statreg.inference.mixed import prediction_df
 from statreg.inference.residual_bounds import residual_bounds
 from statreg.inference.scales import SCALES, OriginalScale, ResponseScale, Scale, Smearing, logged
 from statreg.linalg import Array, PerRow
@@ -287,10 +288,13 @@ def _bounds(
     known = se
     if uncertainty.unseen is not None:
         known = np.sqrt(unless_unseen(se**2, uncertainty.unseen.quadratic(block.X)))
+    df, fixed = uncertainty.df_of(X), se**2
     if effects is not None:
         own = effects.variances(block.groups)
         se, known = np.sqrt(se**2 + assumed * own), np.sqrt(known**2 + trusted * own)
-    df = uncertainty.df_of(block.X)
+    if isinstance(effects, RandomEffects) and uncertainty.satterthwaite:
+        unseen = assumed * effects.unseen_variances(block.groups)
+        df = prediction_df(se**2, fixed, df, unseen, [*map(len, effects.values)], uncertainty.df)
     columns = scale.columns(eta, known, wald.critical_value(alpha, df))
     if isinstance(effects, RandomEffects):
         columns[:, 0] = scale.averaged(assumed * own).mean(eta)

@@ -71,6 +71,11 @@ def as_covariance(value: Any) -> Covariance:
 
 def uncertainty_under(cov: Covariance, fitted: Estimate) -> tuple[Covariance, Uncertainty]:
     """The covariance that `cov` comes to for this fit, and its estimate."""
+    if cov.is_robust and fitted.marginal:
+        raise InputError(
+            "a robust covariance cannot be computed for a fit with random effects, which model the "
+            "dependence themselves. Leave out cov= or the random terms."
+        )
     chosen, found = cov.applied(fitted)
     if fitted.is_instrumented and not isinstance(cov, Classical):
         found = allowing_for_weakness(fitted, cov if cov.is_robust else chosen, found)

@@ -22,7 +22,7 @@ def with_own_tests(fitted: Estimate, usual: Uncertainty) -> Uncertainty:
     """A model-based uncertainty, with another test than Wald's where that is known to fail."""
     if fitted.is_map or usual.matrix is None:
         return usual
-    if fitted.penalty.jeffreys:
+    if fitted.penalty.jeffreys and not fitted.marginal:
         return _with_profile(fitted, usual)
     return usual if fitted.family.is_smooth else with_rank_inversion(fitted, usual)
 

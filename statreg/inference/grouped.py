@@ -140,6 +140,10 @@ class MixedEstimate(GroupedEstimate):
         return Estimate.solved(self.rows.with_effects(None), plain).null_deviance
 
     @cached_property
+    def within_deviance(self) -> float:
+        return self.null_deviance
+
+    @cached_property
     def log_evidence(self) -> float:
         return self.laplace_evidence()
 

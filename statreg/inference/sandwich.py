@@ -146,8 +146,6 @@ def why_no_inverse(fitted: Estimate) -> str:
 
 def why_no_sandwich(fitted: Estimate) -> str | None:
     """The end of a message, for a fit that has no bread."""
-    if fitted.marginal:
-        return "the fit has random effects, which model the dependence. Leave out one or the other."
     if fitted.has_l1:
         return "an L1 prior chose the columns by looking at the response."
     if fitted.inverse is None:

@@ -55,7 +55,7 @@ def _p(value: float) -> str:
 
 def _model(fit: FittedModel) -> Table:
     is_map = fit.estimate.is_map
-    shrinks = is_map or fit.estimate.marginal is not None
+    shrinks, goodness = is_map or fit.design.random, fit.estimate.goodness
     wide = {
         "Formula": " ".join(fit.formula.split()),
         "Absorbed": absorbed.described(fit),
@@ -67,9 +67,7 @@ def _model(fit: FittedModel) -> Table:
         "Weights": fit.spec.describe_weights(),
     }
     r_squared = notation("R²" if fit.family.is_quadratic else "Pseudo-R²")
-    # A mixed model's residual SD is in the table of its variances.
-    in_table = fit.estimate.marginal and fit.family.is_quadratic
-    noise = [] if in_table else fit.family.facts(fit.estimate.goodness)
+    noise = random_terms.noise_facts(fit) if fit.design.random else fit.family.facts(goodness)
     pairs = {
         "Rows used": f"{fit.nobs:,}",
         "Rows dropped": f"{fit.row_counts.given - fit.nobs:,}",
@@ -253,8 +251,8 @@ def _on_the_optimum(fit: FittedModel) -> Iterator[str]:
     if estimate.separation_direction is not None and not estimate.separates:
         yield (
             f"{separation_text(estimate, fit.design.names)}. These are Firth's estimates, under "
-            "Jeffreys' prior, which are finite. prior='flat' gives maximum likelihood."
-        )
+            "Jeffreys' prior, which are finite."
+        ) + ("" if fit.design.random else " prior='flat' gives maximum likelihood.")
     if fit.smooths and fit.has_tests:
         yield (
             "Each smooth is centred, and is tested as a whole against no effect, less any straight "
