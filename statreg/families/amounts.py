@@ -17,6 +17,9 @@ from statreg.families.ranges import refuse_values
 from statreg.linalg import TINY, Array, PerRow
 from statreg.linalg.blocks import at
 
+# The error of a held-out row whose mean is not positive: vast, but with a finite square.
+_OUT_OF_RANGE = 1e100
+
 
 class _Amounts(PearsonDispersion):
     """Tests take Pearson's φ. The law itself takes `density_phi`, which suits its likelihood."""
@@ -70,6 +73,9 @@ class Gamma(_Amounts):
         with np.errstate(all="ignore"):
             ratio = y / mean
             return np.where((ratio > 0) & (ratio < np.inf), 2 * (ratio - 1 - np.log(ratio)), np.inf)
+
+    def error(self, y: Array, eta: Array, w: PerRow) -> Array:
+        return np.minimum(self.deviance(y, eta, w), _OUT_OF_RANGE)
 
     def derivatives(self, y: Array, eta: Array, w: PerRow) -> tuple[Array, PerRow]:
         mean = self.mean(eta)

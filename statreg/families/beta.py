@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from statreg.errors import InputError, check_number
-from statreg.families.base import Family, Goodness
+from statreg.families.base import Family, Goodness, unbiasing
 from statreg.families.gamma_functions import (
     digamma_excess,
     log_ratio,
@@ -154,6 +154,12 @@ class Beta(Family):
                 "Use fewer columns, or give it with sr.Beta(precision=...)."
             )
         return self.with_values(precision=precision)
+
+    def for_prediction(self, nobs: int, edf: float) -> Self:
+        # Maximum likelihood's precision is too high by about the share of rows that the fit uses.
+        if not self.learnt:
+            return self
+        return self.with_values(precision=self.precision / unbiasing(nobs, edf))
 
     def quantile(self, share: float, eta: Array, w: PerRow) -> Array:
         mean, rest = self._means(eta)
