@@ -125,10 +125,8 @@ def _between_fits(rows: Source, family: Family, penalty: Penalty, start: Array |
 
 def _first_guess(rows: Source, family: Family, penalty: Penalty) -> Array:
     guess, zero = first_guess_squares(rows, family), np.zeros(rows.p)
-    rough = _GUESS_GAP * guess.total**0.5
-    return minimise(guess.hessian, guess.gradient, penalty, zero, rough, rows.largest_factor, True)[
-        0
-    ]
+    rough, factor = _GUESS_GAP * guess.total**0.5, rows.largest_factor
+    return minimise(guess.hessian, guess.gradient, penalty, zero, rough, factor, True)[0]
 
 
 def _within_range(rows: Source, family: Family, start: Array) -> NewtonState:
