@@ -51,7 +51,8 @@ def fit(
         A pandas, polars or Dask frame, an Arrow table, or a dict of columns.
     family
         The noise model, which sets ρ: `"gaussian"`, `"laplace"`, `"huber"`, `"t"`,
-        `"binomial"`, `"poisson"`, or a `Family` such as `Quantile(0.9)`.
+        `"binomial"`, `"probit"`, `"poisson"`, `"negbin"`, `"gamma"`, `"tweedie"`, `"beta"`, or a
+        `Family` such as `Quantile(0.9)`, `Binomial(link="cloglog")` or `Gaussian(link="log")`.
     prior
         `None` is flat, but for `rbf` and `words` terms, which each get a Gaussian prior.
         `"flat"` is pure maximum likelihood. `"ridge"`, `"lasso"`, `"elasticnet"` or a prior

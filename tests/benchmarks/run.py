@@ -10,6 +10,7 @@ import warnings
 import numpy as np
 from answer_jobs import JOBS as ANSWERS
 from covariance_jobs import cr2
+from family_jobs import correlated_logistic, negative_binomial, tweedie
 from harness import compare
 from instrument_jobs import instruments
 from jobs import JOBS
@@ -23,7 +24,17 @@ HEADER = ["Job", "statreg", "Peer", "Peer's time", "Ratio", "Target", "Differenc
 def main(names):
     warnings.simplefilter("ignore")
     rng, table, agreed = np.random.default_rng(), [], True
-    for make in (*JOBS, frequencies, *ANSWERS, panels, instruments, cr2):
+    for make in (
+        *JOBS,
+        negative_binomial,
+        tweedie,
+        correlated_logistic,
+        frequencies,
+        *ANSWERS,
+        panels,
+        instruments,
+        cr2,
+    ):
         for job in make(rng) if make.__name__ in names or not names else ():
             rows, same = compare(job)
             print(*(" | ".join(row) for row in rows), sep="\n", file=sys.stderr)
