@@ -119,9 +119,9 @@ def check_rank(nobs: int, flat: Array, aliased: Array) -> None:
         )
 
 
-def solver_warnings(estimate: Estimate, names: list[str]) -> list[str]:
+def solver_warnings(estimate: Estimate, design: Design) -> list[str]:
     if estimate.separates and not estimate.family.can_separate:
-        infinite = listing([names[at] for at in np.flatnonzero(estimate.divergence)])
+        infinite = listing([design.names[at] for at in np.flatnonzero(estimate.divergence)])
         return [
             "Some rows' responses average zero or less, which a log link cannot reach, so there "
             f"is no finite estimate of {infinite}. Use the identity link, or a prior."
@@ -130,16 +130,27 @@ def solver_warnings(estimate: Estimate, names: list[str]) -> list[str]:
         cure = "Leave out prior=, or use 'jeffreys', for Firth's finite estimate."
         if estimate.penalty.jeffreys is None or estimate.effects:
             cure = "Give those terms a prior, such as prior='ridge'."
-        return [f"{separation_text(estimate, names)}, with no standard error. {cure}"]
+        return [f"{separation_text(estimate, design)}, with no standard error. {cure}"]
     if estimate.converged:
         return []
     gap = estimate.optimality_gap
     return [f"The solver did not converge: it stopped at an optimality gap of {gap:.1e}."]
 
 
-def separation_text(estimate: Estimate, names: list[str]) -> str:
-    infinite = [names[at] for at in np.flatnonzero(estimate.divergence)]
+def separation_text(estimate: Estimate, design: Design) -> str:
+    ways, references = estimate.divergence, design.references()
+    infinite = [design.names[at] for at in np.flatnonzero(ways)]
+    # If a reference level's rows run off, so does the intercept, and every other level comes back.
+    causes = [
+        f"{name} = {references[name]}"
+        for term in design.terms
+        if design.has_intercept and ways[0] and len(term.variables) == 1
+        if (name := design.variables[term.variables[0]].name) in references
+        if (ways[term.columns] == -ways[0]).all()
+        if len(infinite) == 1 + len(design.names[term.columns])
+    ]
+    rows = f"the rows of the reference level {causes[0]}" if len(causes) == 1 else "some rows"
     return (
-        "The data separate: some rows can be predicted perfectly, so maximum likelihood gives "
+        f"The data separate: {rows} can be predicted perfectly, so maximum likelihood gives "
         f"{listing(infinite)} an infinite estimate"
     )

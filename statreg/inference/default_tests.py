@@ -16,6 +16,10 @@ from statreg.inference.rank_scores import RankInversion
 _MOST_WORK = 2e9
 # What a pass costs besides its cross-products: for each row, for each call, and on Dask.
 _A_ROW, _A_PASS, _A_DASK_PASS = 400, 1e6, 4e8
+_ROOTS = (
+    "A profiled coefficient's statistic is the signed root of its penalised likelihood ratio, and "
+    "not its estimate over its standard error."
+)
 
 
 def with_own_tests(fitted: Estimate, usual: Uncertainty) -> Uncertainty:
@@ -41,7 +45,9 @@ def _with_profile(fitted: Estimate, usual: Uncertainty) -> Uncertainty:
         )
         usual = usual._replace(notes=(*usual.notes, note))
     profile = Profile(fitted, covers, _dispersion(usual), usual.df)
-    return usual._replace(inversion=profile) if covers.any() else usual
+    return (
+        usual._replace(inversion=profile, notes=(*usual.notes, _ROOTS)) if covers.any() else usual
+    )
 
 
 def _dispersion(uncertainty: Uncertainty) -> float:

@@ -70,8 +70,8 @@ def rank_inversion(fitted: Estimate) -> RankInversion:
 
 def _which(fitted: Estimate, covers: Array) -> str:
     if covers.sum() == fitted.active.sum():
-        return "the p-values and intervals come"
-    return f"the p-values and intervals of {covers.sum():,} of the coefficients come"
+        return "the statistics, p-values and intervals come"
+    return f"the tests and intervals of {covers.sum():,} of the coefficients come"
 
 
 def _step_of_ties(fitted: Estimate, block: Block, residual: Array) -> float:

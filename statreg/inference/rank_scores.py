@@ -146,7 +146,7 @@ class RankInversion(LinearInversion):
         below, above = (self._reach(side * combination, alpha) for side in (-1, 1))
         # An end that ties put on zero must not exclude it by rounding.
         ends = np.array([estimate - below, estimate + above])
-        return tuple(ends * (np.abs(ends) > _ZERO * self._along(combination)[2]))
+        return tuple(np.where(np.abs(ends) > _ZERO * self._along(combination)[2], ends, 0.0))
 
     def as_joint(self, statistic: float, p: float) -> wald.WaldTest:
         return RankScoreTest(statistic**2, p, 1, self.fitted.df_resid)

@@ -13,7 +13,7 @@ from statreg.linalg.hessian import ExplicitHessian
 from statreg.linalg.matrix import Matrix
 from statreg.priors import Penalty
 from statreg.solvers.interior import Optimum, Programme, interior_point
-from statreg.solvers.inverse import can_invert, invert
+from statreg.solvers.inverse import Inverse, can_invert, invert
 from statreg.solvers.quadratic import LEAST_ADDED, NEAR_BOUND
 from statreg.solvers.solution import ACCEPTABLE_GAP, Solution
 
@@ -118,10 +118,12 @@ def _by_rows(programme: Programme, guess: Array | None, watch_last: bool = False
         return interior_point(programme, guess)
     sample = programme.rows(spread(count, size))
     sample = sample._replace(penalty=programme.penalty.times(size / count))
-    if guess is None:
+    gram = ExplicitHessian(sample.X.gram())
+    inverse = invert(gram, np.zeros(width), None)
+    if guess is None or not (watch_last or _is_near(programme, guess, inverse, size)):
         guess = interior_point(sample, None, _SAMPLE_GAP).coef
     residual = programme.y - programme.X.times(guess)
-    margin = _margins(programme, sample, residual)
+    margin = _margins(programme.X, gram, inverse, residual)
     unsure, band = np.zeros(count, bool), size * 3 // 2
     unsure[-1] = watch_last
     while 2 * band < count:
@@ -138,10 +140,21 @@ def _by_rows(programme: Programme, guess: Array | None, watch_last: bool = False
     return interior_point(programme, guess)
 
 
-def _margins(programme: Programme, sample: Programme, residual: Array) -> Array:
+def _is_near(programme: Programme, guess: Array, inverse: Inverse, size: int) -> bool:
+    """Whether a guess balances the scores about as well as a fit to a sample of this size would.
+
+    The band is only as wide as that fit needs. `inverse` is of the sample's XᵀX.
+    """
+    X, y, w, tau, penalty, *_ = programme
+    inner = X.inner(programme.slopes(y - X.times(guess)))
+    imbalance = (inner - penalty.subgradient(guess, inner)) * size / len(y)
+    # For the sample's own fit, the expectation is p times a score's variance.
+    expected = X.shape[1] * 4 * tau * (1 - tau) * np.mean(w**2)
+    return bool(imbalance @ inverse.matrix.times(imbalance) < expected)
+
+
+def _margins(X: Matrix, gram: ExplicitHessian, inverse: Inverse, residual: Array) -> Array:
     """Each residual's size, over how far a fit to the sample may be off in that row."""
-    X, gram = programme.X, ExplicitHessian(sample.X.gram())
-    inverse = invert(gram, np.zeros(X.shape[1]), None)
     margin = np.abs(residual) / np.sqrt(inverse.matrix.quadratic(X) + TINY)
     if not inverse.kept.all():
         # The sample missed a rare level, so it says nothing of that level's rows.

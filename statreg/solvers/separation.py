@@ -15,7 +15,7 @@ from scipy import optimize
 from scipy import sparse as sp
 
 from statreg.families import Family
-from statreg.linalg import TINY, Array
+from statreg.linalg import EPSILON, TINY, Array
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.matrix import Matrix
 from statreg.solvers.rank import Aliasing, free_span
@@ -30,13 +30,14 @@ _MOVING, _NO_SCORE = 1e-3, 1e-7
 _ROUNDING = 1e-10
 
 
-def is_ruled_out(decrement: float, least_curvature: float) -> bool:
+def is_ruled_out(decrement: float, least_curvature: float, total_curvature: float) -> bool:
     """A certificate from one Newton step d, which costs no pass over the rows.
 
     The scores that the step foresees, u = ψ − WXd, have Xᵀu = 0. If each has the sign of its ψ,
     no direction separates (Stiemke's lemma). And (xᵀd)² ≤ dᵀHd / W bounds the change in each.
     """
-    return decrement < _CERTAIN * least_curvature
+    is_resolved = least_curvature > EPSILON * total_curvature
+    return is_resolved and decrement < _CERTAIN * least_curvature
 
 
 def direction(rows: Source, family: Family, free: Array, coef: Array, step: Array) -> Array | None:

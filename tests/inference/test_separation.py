@@ -217,3 +217,16 @@ def test_an_ordinary_fit_needs_no_search(monkeypatch):
     monkeypatch.delattr(separation, "direction")
     for formula, family in [("event ~ a + g", "binomial"), ("count ~ a + g", "poisson")]:
         assert np.isfinite(sr.fit(formula, DATA, family=family).params).all()
+
+
+def test_columns_with_no_prior_separate_beside_those_with_one():
+    ridge = sr.fit("rare ~ a + g", DATA, family="binomial", prior={"a": sr.Ridge(1e9)})
+    assert_close(ridge.params.drop("a"), sr.fit("rare ~ g", DATA, family="binomial").params, 1e-6)
+    with pytest.warns(sr.StatregWarning, match="separate"):
+        lasso = sr.fit("rare ~ a + b + g", DATA, family="binomial", prior={"a + b": "lasso"})
+    assert lasso.params["g[T.r]"] == -np.inf
+
+
+def test_a_reference_level_that_separates_is_named():
+    fit = sr.fit("rare ~ a + C(g, ref='r')", DATA, family="binomial")
+    assert "the reference level g = r can be predicted" in " ".join(fit.notes)
