@@ -50,11 +50,12 @@ def fit(
     data
         A pandas, polars or Dask frame, an Arrow table, or a dict of columns.
     family
-        The noise model, which sets ρ: `"gaussian"`, `"laplace"`, `"huber"`, `"t"`,
+        The noise model, which sets ρ: `"gaussian"`, `"laplace"`, `"huber"`, `"t"`, `"mm"`,
         `"binomial"`, `"probit"`, `"poisson"`, `"negbin"`, `"gamma"`, `"tweedie"`, `"beta"`, or a
         `Family` such as `Quantile(0.9)`, `Binomial(link="cloglog")` or `Gaussian(link="log")`.
     prior
         `None` is flat, but for `rbf` and `words` terms, which each get a Gaussian prior.
+        Data that separate get `"jeffreys"`, which is Firth's estimate, with profile intervals.
         `"flat"` is pure maximum likelihood. `"ridge"`, `"lasso"`, `"elasticnet"` or a prior
         object covers every term but the intercept. A dict gives priors term by term.
         A penalised factor has a column for every level, unless `C()` gives it contrasts.
@@ -136,9 +137,7 @@ def fit_spec(spec: FitSpec, table: Dataset, required: Sequence[str] = ()) -> Fit
     checks.check_rank(rows.n, solution.penalty.free, solution.aliasing.aliased)
     estimate = estimate_class(design).solved(rows, solution)
     estimate = estimate if design.random else factors_first(estimate, design)
-    row_counts = row_counts.with_warnings(
-        *warnings, *checks.solver_warnings(estimate, design.names)
-    )
+    row_counts = row_counts.with_warnings(*warnings, *checks.solver_warnings(estimate, design))
     spec = replace(spec, scope=design.learnt.scope)
     return Fit(spec, design, estimate, row_counts, groups, paths, fitter=fit_spec)
 

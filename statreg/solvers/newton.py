@@ -272,7 +272,9 @@ def _if_separated(
     rows: Source, family: Family, penalty: Penalty, here: NewtonState, step: Array, decrement: float
 ) -> Solution | None:
     """The point that has been reached, if the likelihood rises from it for ever."""
-    if separation.is_ruled_out(decrement + here.rounding() ** 2, 1 / here.flatness):
+    # An L1 step and a wide one are solved only to a tolerance, which may hide the drift.
+    is_exact = not (rows.wide or penalty.l1.any())
+    if is_exact and separation.is_ruled_out(decrement, 1 / here.flatness, here.curvature):
         return None
     way = separation.direction(rows, family, penalty.free, here.coef, step)
     return None if way is None else Solution(here.coef, family, penalty, separation_direction=way)

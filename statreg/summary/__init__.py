@@ -250,7 +250,7 @@ def _on_the_optimum(fit: FittedModel) -> Iterator[str]:
     estimate = fit.estimate
     if estimate.separation_direction is not None and not estimate.separates:
         yield (
-            f"{separation_text(estimate, fit.design.names)}. These are Firth's estimates, under "
+            f"{separation_text(estimate, fit.design)}. These are Firth's estimates, under "
             "Jeffreys' prior, which are finite."
         ) + ("" if fit.design.random else " prior='flat' gives maximum likelihood.")
     if fit.smooths and fit.has_tests:

@@ -15,6 +15,7 @@ from harness import compare
 from instrument_jobs import instruments
 from jobs import JOBS
 from panel_jobs import panels
+from robust_jobs import JOBS as ROBUST
 from tabulate import tabulate
 from weight_jobs import frequencies
 
@@ -31,6 +32,7 @@ def main(names):
         correlated_logistic,
         frequencies,
         *ANSWERS,
+        *ROBUST,
         panels,
         instruments,
         cr2,
