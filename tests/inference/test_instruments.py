@@ -179,7 +179,7 @@ def test_multiples_of_a_weak_coefficient_get_its_test(weak):
     assert_close(sr.effects(fit).loc["x", ["p", "lower", "upper"]], expected, 1e-6)
     flipped = sr.estimate(fit, "-100 * x").iloc[0]
     assert_close(flipped[["p", "upper", "lower"]], expected * [1, -100, -100])
-    with pytest.warns(sr.StatregWarning, match="instruments are weak"):
+    with pytest.warns(sr.StatregWarning, match="by Anderson-Rubin, but"):
         sr.estimate(fit, "exp(x)")
     for call in (lambda: fit.conf_int(method="profile"), lambda: fit.orthogonality(against="v")):
         with pytest.raises(sr.InputError, match="two stages|instruments"):
