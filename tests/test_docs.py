@@ -19,10 +19,6 @@ def words(text):
     return re.sub(r"(Orthogonality gap|Mean residual): +\S+", "", text).split()
 
 
-def without_code(page):
-    return re.sub(r"`+[^`]*`+", "", page.read_text(encoding="utf-8"))
-
-
 @pytest.fixture
 def headless(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -34,15 +30,17 @@ def headless(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_examples_run(page, headless):
     present = SCRIPT["run"](page)
-    if page in SCRIPT["STUDIES"]:
+    if page in SCRIPT["WITH_OUTPUT"]:
         shown = page.read_text(encoding="utf-8")
         assert words(present) == words(shown), "run python docs/examples/studies.py"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_links_exist(page):
-    links = re.findall(r"\]\((?!http|#)([^)#\s]+)", without_code(page))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    text = re.sub(r"`+[^`]*`+", "", page.read_text(encoding="utf-8"))
+    for file, _ in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", text):
+        target = page.parent / file if file else page
+        assert target.exists()
 
 
 def test_the_quickstart_prints_the_readmes_summary(capsys):

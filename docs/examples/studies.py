@@ -1,4 +1,4 @@
-"""Write the output and the pictures of the README and the worked studies.
+"""Write the output and the pictures of the README, the tutorial and the worked studies.
 
 Run it as `python docs/examples/studies.py`, and then check each page's words against its diff.
 """
@@ -14,6 +14,7 @@ from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[2]
 STUDIES = [ROOT / "README.md", *sorted((ROOT / "docs" / "studies").glob("*.md"))]
+WITH_OUTPUT = [*STUDIES, ROOT / "docs" / "tutorial.md"]
 
 # A block of Python, and the block of text right below it, which is what it prints.
 EXAMPLE = re.compile(
@@ -47,14 +48,15 @@ def save_pictures(page: Path, text: str) -> None:
         plt.figure(number).savefig(file, dpi=100)
         # A palette makes the file a third of the size.
         Image.open(file).convert("RGB").quantize(256, dither=Image.Dither.NONE).save(file)
-    plt.close("all")
 
 
 if __name__ == "__main__":
     style = {"axes.spines.top": False, "axes.spines.right": False}
     plt.rcParams.update({**style, "figure.constrained_layout.use": True})
-    for page in STUDIES:
+    for page in WITH_OUTPUT:
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             text = run(page)
         page.write_text(text, encoding="utf-8")
-        save_pictures(page, text)
+        if page in STUDIES:
+            save_pictures(page, text)
+        plt.close("all")
