@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from statreg.inference import wald
-from statreg.inference.covariance import Uncertainty
+from statreg.inference.covariance import Classical, Uncertainty
 from statreg.inference.estimate import Estimate
 from statreg.inference.rank_scores import RankInversion
 from statreg.inference.sandwich import meat_of, rows_beyond, sandwich_product
@@ -58,6 +58,22 @@ def with_rank_inversion(fitted: Estimate, usual: Uncertainty) -> Uncertainty:
     matrix = _matched(fitted, block, inversion, step)
     note += ", and the standard errors are scaled to match."
     return Uncertainty(matrix, usual.df, "from rank inversion", (note,), inversion=inversion)
+
+
+def widened_for_ties(fitted: Estimate, robust: Uncertainty) -> Uncertainty:
+    """A sandwich, whose bread is the density too, widened by as much as the classical errors are."""
+    if fitted.family.is_smooth or fitted.is_map or robust.matrix is None:
+        return robust
+    block = fitted.rows.whole()
+    if not _step_of_ties(fitted, block, (block.y - fitted.eta(block)) * block.w):
+        return robust
+    usual = Classical().estimate(fitted)
+    matched = with_rank_inversion(fitted, usual)
+    factor = np.mean(matched.variances(block.X)) / np.mean(usual.variances(block.X))
+    if not factor > 1:
+        return robust
+    note = "The response has ties, so the standard errors are widened to match rank inversion's."
+    return robust._replace(matrix=robust.matrix.scaled(factor), notes=(*robust.notes, note))
 
 
 def rank_inversion(fitted: Estimate) -> RankInversion:

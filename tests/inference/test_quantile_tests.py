@@ -51,6 +51,8 @@ def test_medians_of_ratings_that_differ_by_chance_are_not_significant():
     # Mood's median test: 52 of 100 against 48 of 100.
     assert_close(fit.tvalues["g"], 2 / np.sqrt(0.25 * 50))
     assert fit.conf_int().loc["g", 0] <= 0 and fit.conf_int(method="wald").loc["g", 0] < 0
+    clusters = np.random.default_rng(0).permutation(200) % 50
+    assert fit.with_cov(sr.Cluster(clusters)).pvalues["g"] > 0.05
     shifted = sr.fit("I(y + 2 * g) ~ g", data, family="laplace")
     assert shifted.pvalues["g"] < 1e-6
 
