@@ -94,7 +94,7 @@ class FittedModel:
 
     @property
     def family(self) -> Family:
-        """The noise model, with its learnt values filled in."""
+        """The response's distribution, with its estimated parameters filled in."""
         return self.estimate.family
 
     @property
@@ -108,9 +108,9 @@ class FittedModel:
 
     @property
     def path(self) -> pd.DataFrame | None:
-        """The strengths tried: `term`, `lam`, `score`, its `se`, and the coefficients.
+        """Each λ that was tried: `term`, `lam`, `score`, its `se`, and the coefficients.
 
-        The score is the held-out error, or the log evidence. None if no strength was learnt.
+        The score is the held-out error, or the log marginal likelihood. None if no λ was chosen.
         """
         own = ("term", "lam", "score", "se")
         names = [backticked(name) if name in own else name for name in self.design.names]
@@ -360,7 +360,7 @@ class FittedModel:
 
     @property
     def aic(self) -> float:
-        """−2 llf + 2k, where k counts `edf` and the learnt noise parameters, as in R."""
+        """−2 llf + 2k, where k counts `edf` and the family's estimated parameters, as in R."""
         return -2 * self.llf + 2 * self.estimate.parameters
 
     @property
@@ -503,7 +503,7 @@ class FittedModel:
         Parameters
         ----------
         kind
-            `"prediction"` bounds a new response, by the family's own law; `"mean"` its mean.
+            `"prediction"` bounds a new response, by the family's distribution; `"mean"` its mean.
         alpha
             One minus the coverage.
         weights

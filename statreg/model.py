@@ -64,7 +64,7 @@ def fit(
         `Frequency(column)` counts identical rows, and `Sampling(column)` holds survey weights.
     cov
         `None` is classical, unless the data rule that out: overdispersed counts get
-        quasi-likelihood, and a response outside the family's law gets HC1. Or `"classical"`,
+        quasi-likelihood, and a response outside the family's support gets HC1. Or `"classical"`,
         `"quasi"`, `"HC0"` to `"HC3"`, `Cluster(column)` or `HAC()`.
     missing
         `"drop"` leaves out incomplete rows and counts them; `"raise"` refuses them.

@@ -76,7 +76,7 @@ class Prior(Settings):
     def _check(self, scale_name: str | None = None) -> None:
         given = [n for n in ("lam", scale_name, "by") if n and getattr(self, n) is not None]
         if len(given) > 1:
-            raise InputError(f"{' and '.join(given)} each set the prior's strength: give only one.")
+            raise InputError(f"{' and '.join(given)} each set the penalty's size: give only one.")
         if self.lam is not None:
             check_number("lam", self.lam, closed=True)
         if scale_name in given:
@@ -126,13 +126,13 @@ class Ridge(Prior):
     Parameters
     ----------
     lam
-        λ. Left out, it is learnt.
+        λ. Left out, it is chosen from the data.
     sd
         Instead of `lam`: β ~ N(0, sd²) on the raw coefficients, so that λ = σ²/sd².
     standardize
         Penalise the coefficients of columns scaled to unit standard deviation.
     by
-        How λ is learnt: `"loo"`, `"cv"`, `"1se"` or `"evidence"`. The default is exact
+        How λ is chosen: `"loo"`, `"cv"`, `"1se"` or `"evidence"`. The default is exact
         leave-one-out where it has a closed form, and else 10-fold cross-validation.
 
     Examples
@@ -167,13 +167,13 @@ class Lasso(Prior):
     Parameters
     ----------
     lam
-        λ, which is glmnet's times the number of rows. Left out, it is learnt.
+        λ, which is glmnet's times the number of rows. Left out, it is chosen from the data.
     scale
         Instead of `lam`: β ~ Laplace(0, scale) on the raw coefficients, so that λ = σ²/scale.
     standardize
         Penalise the coefficients of columns scaled to unit standard deviation.
     by
-        How λ is learnt: `"cv"` (10-fold, the default), `"1se"` or `"loo"`.
+        How λ is chosen: `"cv"` (10-fold, the default), `"1se"` or `"loo"`.
 
     Examples
     --------
@@ -241,12 +241,12 @@ class Smoothing(Prior):
 
 
 class TermPriors(dict[str, Prior]):
-    """Fitted priors by term. With only one, `lam` is its strength."""
+    """Fitted priors by term. With only one, `lam` is its λ."""
 
     @property
     def lam(self) -> float | None:
         if len(self) != 1:
-            raise AttributeError(f"each term has its own strength: use prior[{[*self][0]!r}].lam")
+            raise AttributeError(f"each term has its own lambda: use prior[{[*self][0]!r}].lam")
         return next(iter(self.values())).lam
 
 

@@ -307,7 +307,7 @@ class StudentT(MEstimator):
         return float(self.loss_scale * unbiasing(nobs, edf) * kappa**2)
 
     def describe(self) -> str:
-        return f"Student t, df {'learnt' if 'df' in self.learnt else 'given'}"
+        return f"Student t, df {'estimated' if 'df' in self.learnt else 'given'}"
 
     def facts(self, goodness: Goodness) -> list[tuple[str, float]]:
         return [(notation("Scale σ̂"), self.sigma), ("Noise df", self.df)]

@@ -71,7 +71,7 @@ def path(
     chosen = f"chosen λ = {canvas.value_text(tried.lam)}"
     marks = [(mark, chosen), *_one_standard_error(ax, tried, panel == "score")]
     canvas.legend(ax, [*entries, *marks], outside=bool(entries))
-    canvas.name_axes(ax, "Strength λ" if term == "all terms" else f"Strength λ on {term}", title)
+    canvas.name_axes(ax, "Penalty λ" if term == "all terms" else f"Penalty λ on {term}", title)
     others = [name for name in fit.paths if name != term]
     canvas.caption(ax, [note, f"Other paths: {listing(others)}." if others else ""])
     return ax

@@ -104,7 +104,7 @@ class Scorer:
         alive = standing(found)
         if odd := [c for c in alive if c.free != alive[0].free]:
             raise InputError(
-                "the evidence cannot compare models whose unpenalised columns differ, as these do "
+                "REML cannot compare models whose unpenalised columns differ, as these do "
                 f"in {listing(sorted(odd[0].free ^ alive[0].free))}. Give those terms a Gaussian "
                 "prior, as prior='ridge' does, or use criterion='bic'."
             )

@@ -114,7 +114,7 @@ def _held_out_sums(residual: Array, one_minus_h: Array, block: Block, limit: Arr
 def _mean_and_error(sums: Array, count: int) -> Array:
     weight, first, second = sums.T
     if not np.all(weight):
-        raise InputError("the unpenalised terms fit every row exactly, so lambda cannot be learnt.")
+        raise InputError("the unpenalised terms fit every row exactly, so lambda cannot be chosen.")
     spread = np.sqrt(np.maximum(second - first**2 / count, 0))
     return np.array([first, spread]).T / weight[..., None]
 
