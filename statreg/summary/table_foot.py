@@ -33,9 +33,9 @@ _STATISTICS: dict[str, tuple[str, int | None]] = {
     "deviance": ("Deviance", None),
 }
 _PSEUDO = {
-    "rsquared": "Pseudo-R²",
-    "rsquared_adj": "Adjusted pseudo-R²",
-    "rsquared_within": "Within pseudo-R²",
+    "rsquared": notation("Pseudo-R²"),
+    "rsquared_adj": notation("Adjusted pseudo-R²"),
+    "rsquared_within": notation("Within pseudo-R²"),
 }
 # The rows of noise and prior say all that these kinds of estimate would.
 _PLAIN_KINDS = ("MLE", "MAP", "Firth", "robust")
@@ -124,7 +124,7 @@ def _statistic(fits: list[FittedModel | None], name: str, digits: int) -> Row:
     check_choice("each of statistics", name, _STATISTICS)
     title, decimals = _STATISTICS[name]
     if name in _PSEUDO and not any(fit and fit.family.is_quadratic for fit in fits):
-        title = notation(_PSEUDO[name])
+        title = _PSEUDO[name]
 
     def cell(value: float) -> str:
         if np.isnan(value):

@@ -184,7 +184,7 @@ def test_format_1_is_upgraded_to_the_keys_that_are_written_now(tmp_path):
 
     make.fitted("gaussian")[0].save(tmp_path / "fit")
     old, new = upgraded(read(make.HERE / "gaussian.statreg")), read(tmp_path / "fit")
-    del new["extents"]  # optional, and only the rows could give it
+    del new["extents"], new["variance_test"]  # optional, and only the rows could give them
     assert (old.keys(), old["design"].keys()) == (new.keys(), new["design"].keys())
     assert (old["format"], old["design"]["grammar"]) == (archive.FORMAT, 1)
     assert upgraded(new) == new
