@@ -61,7 +61,7 @@ def with_rank_inversion(fitted: Estimate, usual: Uncertainty) -> Uncertainty:
 
 
 def widened_for_ties(fitted: Estimate, robust: Uncertainty) -> Uncertainty:
-    """A sandwich, whose bread is the density too, widened by as much as the classical errors are."""
+    """A sandwich's bread is the density too, so it is widened as the classical errors are."""
     if fitted.family.is_smooth or fitted.is_map or robust.matrix is None:
         return robust
     block = fitted.rows.whole()
@@ -69,7 +69,7 @@ def widened_for_ties(fitted: Estimate, robust: Uncertainty) -> Uncertainty:
         return robust
     usual = Classical().estimate(fitted)
     matched = with_rank_inversion(fitted, usual)
-    factor = np.mean(matched.variances(block.X)) / np.mean(usual.variances(block.X))
+    factor = float(matched.variances(block.X).sum() / usual.variances(block.X).sum())
     if not factor > 1:
         return robust
     note = "The response has ties, so the standard errors are widened to match rank inversion's."
