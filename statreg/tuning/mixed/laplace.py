@@ -35,6 +35,8 @@ _SAFE, _STALLED = 1e-3, 1e-11
 _STILL_QUICK = 0.02
 # The step in a noise parameter's logarithm, which is differenced twice.
 _NOISE_STEP = 1e-4
+# Past this many coefficients, their own block of Laplace's Hessian is taken at fixed weights.
+_MOST_DIFFERENCED = 100
 
 
 class LaplaceModel:
@@ -262,6 +264,11 @@ class LaplacePoint(Point):
             power = np.log(b.loss_scale / a.loss_scale) / (2 * _NOISE_STEP)
             information[at, :count] = information[:count, at] = power * by_dispersion
         return information
+
+    def differenced(self) -> Array:
+        chosen, width = super().differenced(), self.model.width
+        chosen[len(self.variances.entries) :][:width] = width <= _MOST_DIFFERENCED
+        return chosen
 
     def other_units(self) -> Array:
         # A unit of γ moves η by 1/√ΣW, in root mean square.

@@ -24,13 +24,11 @@ from statreg.tuning.mixed.checks import check_identified
 from statreg.tuning.mixed.laplace import LaplaceModel, LaplacePoint
 from statreg.tuning.mixed.linear import NO_NOISE_LEFT, LinearModel, LinearPoint
 from statreg.tuning.mixed.pooled import Pooled
-from statreg.tuning.mixed.search import covariance_root, differences, lowest
+from statreg.tuning.mixed.search import covariance_root, differences, exact_curvature, lowest
 from statreg.tuning.mixed.variances import NO_SD
 
 # With more random effects than this, four digits of the degrees of freedom will do.
 _MOST_CENTRAL = 1_000
-# Past this many coefficients, their own block of Laplace's Hessian is taken at fixed weights.
-_MOST_DIFFERENCED = 100
 # Below this share of the pooled fit's squares, a mixed model has left no noise.
 _NO_NOISE = 1e-12
 # Past this, a shape is tried at infinity.
@@ -169,7 +167,7 @@ class Linear(Mixed):
             return other.dispersion * root @ root.T
 
         with self._threads():
-            for step in differences(point, np.ones(self.parameters, bool), is_small):
+            for step in differences(point, central=is_small):
                 rows.append(step.row)
                 slopes.append((covariance(step.after) - covariance(step.before)) / step.length)
         spread = covariance_root(np.array(rows), point.units())
@@ -208,14 +206,9 @@ class Laplace(Mixed):
     @cached_property
     def _covariance(self) -> Factored:
         """From the Hessian in all the parameters, so that it allows for the variances' errors."""
-        point, width = self.point, self.point.model.width
-        hessian = point.variances.curvature(point.gradient[0], point.information())
-        own, chosen = slice(self.parameters, self.parameters + width), np.ones(len(hessian), bool)
-        chosen[own] = width <= _MOST_DIFFERENCED
+        point, own = self.point, slice(self.parameters, self.parameters + self.point.model.width)
         with self._threads():
-            rows = np.array([step.row for step in differences(point, chosen, central=False)])
-        hessian[:, chosen] = rows.T
-        hessian[chosen] = rows
+            hessian = exact_curvature(point)
         units = point.units()
         units[own] = hessian.diagonal()[own].clip(TINY) ** -0.5
         root = self.pooled.root @ covariance_root(hessian, units)[own] / point.dispersion**0.5

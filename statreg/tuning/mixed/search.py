@@ -13,7 +13,7 @@ from statreg.linalg.multilevel import Multilevel
 from statreg.tuning.mixed.pooled import Pooled
 from statreg.tuning.mixed.variances import NO_SD, Variances
 
-_MOST_STEPS, _MOST_HALVINGS, _MOST_DOUBLINGS = 300, 20, 20
+_QUASI_NEWTON_STEPS, _NEWTON_STEPS, _MOST_HALVINGS, _MOST_DOUBLINGS = 25, 200, 20, 20
 # The search ends when a step promises less deviance than this. If rounding stops it first, it has
 # still converged below the second figure.
 _TOLERANCE, _ACCEPTABLE = 1e-10, 1e-4
@@ -61,6 +61,10 @@ class Point(ABC):
         """A long step in each of the others."""
         return self.others
 
+    def differenced(self) -> Array:
+        """The mask of the coordinates in which `information` is worth replacing."""
+        return np.ones(len(self.variances.entries) + len(self.others), bool)
+
     def moved(self, step: Array) -> Self:
         count = len(self.variances.entries)
         return self.at(self.variances.moved(step[:count]), self.others + step[count:])
@@ -69,6 +73,10 @@ class Point(ABC):
         """The gradient at a step from here, in this point's coordinates."""
         (matrix, others), count = moved.gradient, len(self.variances.entries)
         return np.concatenate([self.variances.slopes(matrix, step[:count]), others])
+
+    def curvature(self, hessian: Array) -> Array:
+        """A Hessian in this point's coordinates, from one like `information`."""
+        return self.variances.curvature(self.gradient[0], hessian)
 
     def units(self) -> Array:
         """A long step in each coordinate."""
@@ -79,38 +87,37 @@ class Point(ABC):
 P = TypeVar("P", bound=Point)
 
 
-def lowest(start: P) -> tuple[P, bool]:
-    """The lowest minimum that is found, and whether the search converged."""
-    return _minimum(start)
-
-
-def _minimum(point: P) -> tuple[P, bool]:
+def lowest(point: P) -> tuple[P, bool]:
     """The minimum that is reached from a point, and whether the search converged.
 
     The Hessian is the average information (Gilmour, Thompson and Cullis 1995) while the steps are
-    long. Near the minimum it is corrected by the BFGS update.
+    long, and is then corrected by the BFGS update. With few groups that can be far from the truth,
+    so a search that is slow or stuck goes on with the exact Hessian.
     """
-    hessian, is_fresh = point.information(), True
-    for _ in range(_MOST_STEPS):
-        step, promised = _step(point, hessian)
+    hessian = point.information()
+    for _ in range(_QUASI_NEWTON_STEPS):
+        step, promised = _step(point, point.curvature(hessian))
         if promised < _TOLERANCE:
             return _with_zeros(point), True
-        trial = _along(point, step, promised)
-        if trial is None and is_fresh:
+        if (trial := _along(point, step, promised)) is None:
+            break
+        is_near = point.deviance - trial.deviance < _NEAR
+        point, hessian = trial, _updated(hessian, point, trial) if is_near else trial.information()
+    for _ in range(_NEWTON_STEPS):
+        try:
+            step, promised = _step(point, exact_curvature(point))
+        except FloatingPointError:  # at the edge of what can be computed
+            break
+        if promised < _TOLERANCE or (trial := _along(point, step, promised)) is None:
             return _with_zeros(point), promised < max(_ACCEPTABLE, point.rounding)
-        if is_fresh := trial is None or point.deviance - trial.deviance > _NEAR:
-            hessian = (trial or point).information()
-        else:
-            hessian = _updated(hessian, point, trial)
-        point = trial or point
+        point = trial
     return point, False
 
 
-def _step(point: Point, hessian: Array) -> tuple[Array, float]:
+def _step(point: Point, curvature: Array) -> tuple[Array, float]:
     """Newton's step with Levenberg's damping, and the fall that the slope promises along it."""
     units = point.units()
-    curvature = point.variances.curvature(point.gradient[0], hessian) * np.outer(units, units)
-    values, vectors = np.linalg.eigh(curvature)
+    values, vectors = np.linalg.eigh(curvature * np.outer(units, units))
     slopes = (point.slopes(point, 0 * units) * units) @ vectors
     sizes, damping = np.maximum(np.abs(values), _FLAT), 0.0
     while np.abs(vectors @ (step := -slopes / (sizes + damping))).max() > _LONGEST_STEP:
@@ -182,17 +189,25 @@ class Difference(NamedTuple):
     row: Array
 
 
-def differences(point: Point, chosen: Array, central: bool) -> Iterator[Difference]:
-    """The exact Hessian's chosen rows, from differences of the gradient."""
+def differences(point: Point, central: bool) -> Iterator[Difference]:
+    """The exact Hessian's rows, from differences of the gradient."""
     share = _CENTRAL_STEP if central else _FORWARD_STEP
-    curvature = point.variances.curvature(point.gradient[0], point.information()).diagonal()
+    curvature = point.curvature(point.information()).diagonal()
     lengths = share * np.minimum(point.units(), (np.abs(curvature) + TINY) ** -0.5)
-    for step in np.diag(lengths)[chosen]:
+    for step in np.diag(lengths)[point.differenced()]:
         back = -step * central
         before, after = point.moved(back) if central else point, point.moved(step)
         length = float((step - back).sum())
         change = point.slopes(after, step) - point.slopes(before, back)
         yield Difference(before, after, length, change / length)
+
+
+def exact_curvature(point: Point) -> Array:
+    hessian, chosen = point.curvature(point.information()), point.differenced()
+    rows = np.array([step.row for step in differences(point, central=False)])
+    hessian[:, chosen] = rows.T
+    hessian[chosen] = rows
+    return (hessian + hessian.T) / 2
 
 
 def covariance_root(hessian: Array, units: Array) -> Array:
