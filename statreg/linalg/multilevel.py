@@ -9,15 +9,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
 from statreg.linalg import Array, PerRow, triangular
-from statreg.linalg.schur import Elimination, by_level
+from statreg.linalg.schur import Elimination, by_level, turned
 from statreg.linalg.sparsity import Sparsity
 from statreg.linalg.stage import Stage
+
+# A variance is large past this many times a typical level's sampling variance.
+_LARGE = 1e3
 
 
 class GroupedGram:
@@ -39,6 +43,11 @@ class GroupedGram:
     def diagonal(self) -> Array:
         blocks = (self.flat[places] for places in self.sparsity.own_places)
         return np.concatenate([each.diagonal(axis1=1, axis2=2).ravel() for each in blocks])
+
+    @cached_property
+    def typical(self) -> list[float]:
+        """For each term, the mean of its diagonal."""
+        return [float(part.mean()) for part in self.sparsity.split(self.diagonal())]
 
     def times(self, values: Array) -> Array:
         sparsity, product = self.sparsity, np.zeros(values.shape)
@@ -112,9 +121,7 @@ class Multilevel:
         """Λ values or Λᵀ values, in the core."""
         product = np.empty(values.shape)
         for span, root in self._core_terms:
-            stacked = values[span].reshape((span.stop - span.start) // len(root), len(root), -1)
-            turned = (root.T if transposed else root) @ stacked
-            product[span] = turned.reshape(values[span].shape)
+            product[span] = _each_level(root.T if transposed else root, values[span])
         return product
 
     def _on_both_sides(self, square: Array, transposed: bool = False) -> Array:
@@ -138,7 +145,32 @@ class Multilevel:
     def solved(self, right: Array) -> tuple[Array, Array]:
         """The effects b = H⁻¹ right, and Σ⁻¹b. With right = ZᵀWv, the second is ZᵀV⁻¹v."""
         effects = self.solve(right)
-        return effects, right - self.gram.times(effects)
+        return effects, self.pulls(right, effects)
+
+    def pulls(self, right: Array, effects: Array) -> Array:
+        """Σ⁻¹b, for b = H⁻¹ right. It is also right − ZᵀWZb.
+
+        The first loses its digits along a small variance, and the second along a large one.
+        """
+        pulls = right - self.gram.times(effects)
+        for (start, stop), (undo, kept) in zip(
+            pairwise(self.sparsity.starts), self._large, strict=True
+        ):
+            if undo is not None:
+                own = pulls[start:stop]
+                own[:] = _each_level(undo, effects[start:stop]) + _each_level(kept, own)
+        return pulls
+
+    @cached_property
+    def _large(self) -> list[tuple[Array | None, Array]]:
+        """For each term, Σ⁻¹ along its large variances if any, and the projection on the rest."""
+        found = []
+        for root, information in zip(self.roots, self.gram.typical, strict=True):
+            sds = np.linalg.norm(root, axis=0)
+            is_large = sds**2 * information > _LARGE
+            undo, rest = _inverse(root)[is_large], (root / sds)[:, ~is_large]
+            found.append((undo.T @ undo if is_large.any() else None, rest @ rest.T))
+        return found
 
     def marginal(self, directions: Array) -> Array:
         """DᵀZᵀV⁻¹ZD."""
@@ -153,7 +185,10 @@ class Multilevel:
             gradients = self._invert_core(flat[sparsity.core].reshape(sparsity.core_width, -1))
         for at, stage in reversed([*enumerate(sparsity.stages)]):
             (A, cells), K = self._parts[at], self.eliminations[at].inverse
-            left = np.eye(stage.width) - _product(A, K)
+            # I − AK, as Λ⁻ᵀ(ΛᵀAΛ + I)⁻¹Λᵀ, which does not cancel where Σ is large.
+            shrinkage, root = self.eliminations[at].shrinkage, self.roots[at]
+            assert shrinkage is not None
+            left = turned(shrinkage, _inverse(root), root.T)
             if not stage.later:
                 flat[stage.blocks] = K.ravel()
                 gradients.insert(0, _summed(left, A))
@@ -177,11 +212,22 @@ class Multilevel:
         gradients = []
         for span, root in self._core_terms:
             # Λᵀ(ZᵀV⁻¹Z)Λ = N(N + I)⁻¹ for N = ΛᵀSΛ, which keeps its digits however small Λ is.
-            shape, undo = (-1, len(root), len(inverse)), root.T / np.square(root).sum(0)[:, None]
+            shape, undo = (-1, len(root), len(inverse)), _inverse(root)
             own = _summed(self._scaled[span].reshape(shape), inverse[span].reshape(shape))
             gradients.append(undo.T @ own @ undo)
         inverse[:] = self._on_both_sides(inverse)
         return gradients
+
+
+def _inverse(root: Array) -> Array:
+    return root.T / np.square(root).sum(axis=0)[:, None]
+
+
+def _each_level(matrix: Array, values: Array) -> Array:
+    """One k × k matrix times each level's rows."""
+    return (matrix @ values.reshape(len(values) // len(matrix), len(matrix), -1)).reshape(
+        values.shape
+    )
 
 
 def _product(first: Array, second: Array) -> Array:

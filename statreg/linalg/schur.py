@@ -39,6 +39,8 @@ class Elimination:
     log_determinant: float
     # The columns that the term spends: under a flat prior, those that have data.
     rank: int
+    # Under a prior, (ΛᵀAΛ + I)⁻¹.
+    shrinkage: Array | None = None
 
     @classmethod
     def of(cls, blocks: Array, cross: Any, root: Array | None = None) -> Elimination:
@@ -48,7 +50,7 @@ class Elimination:
             return cls(inverse, cross, log_determinant, rank)
         # K = Λ(ΛᵀAΛ + I)⁻¹Λᵀ needs no Σ⁻¹ (Bates and others 2015).
         inverse, log_determinant, rank = inverted(turned(blocks, root) + np.eye(len(root)), 0.0)
-        return cls(turned(inverse, root.T), cross, log_determinant, rank)
+        return cls(turned(inverse, root.T), cross, log_determinant, rank, inverse)
 
     @property
     def size(self) -> int:
@@ -111,10 +113,10 @@ def by_level(blocks: Array, values: Array) -> Array:
     return (blocks * stacked if blocks.shape[1] == 1 else blocks @ stacked).reshape(values.shape)
 
 
-def turned(blocks: Array, change: Array) -> Array:
-    """TᵀAT for each block A, as one product with T ⊗ T."""
-    count, (old, new) = len(blocks), change.shape
-    both = (change[:, None, :, None] * change[None, :, None, :]).reshape(old * old, new * new)
+def turned(blocks: Array, change: Array, other: Array | None = None) -> Array:
+    """TᵀAT, or TᵀAU, for each block A, as one product with T ⊗ U."""
+    count, (old, new), other = len(blocks), change.shape, change if other is None else other
+    both = (change[:, None, :, None] * other[None, :, None, :]).reshape(old * old, new * new)
     return np.dot(blocks.reshape(count, -1), both).reshape(count, new, new)
 
 

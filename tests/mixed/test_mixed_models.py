@@ -160,6 +160,12 @@ def test_counts_with_no_overdispersion_have_an_infinite_theta():
     assert_close(fit.tidy(), poisson.tidy(), 1e-3)
 
 
+def test_huge_counts_in_tiny_groups_keep_their_digits():
+    rng = np.random.default_rng(0)
+    d = D.assign(g=rng.integers(50, size=len(D)), count=np.round(rng.lognormal(12, 2, len(D))))
+    assert sr.fit("count ~ x + (x | g)", d, family="poisson").orthogonality().gap.max() < 1e-8
+
+
 def test_overdispersion_widens_the_errors_within_groups_most():
     rng = np.random.default_rng(0)
     d = D.assign(count=rng.poisson(rng.gamma(3, 10 * np.exp(rng.normal(size=12)[D.g]))))
@@ -248,6 +254,8 @@ def test_a_fit_is_saved_whole(formula, family, tmp_path):
         ("y ~ x + (C(row % 8) | g)", {}, "too few rows"),
         ("y ~ x + (I(0 * x + 2) | g)", {}, "constant"),
         ("I(g^2) ~ x + (1 | g)", {}, "no noise"),
+        ("I(g > 5) ~ x + (1 | g)", {"family": "binomial"}, "one value for each level"),
+        ("I(g^2 + item) ~ x + (1 | g) + (1 | item)", {}, "no noise"),
         ("y ~ x + (1 | g) | item", {}, "absorbed"),
         ("y ~ x + (1 | g)", {"family": "huber"}, "Huber"),
         ("y ~ x + (1 | g)", {"prior": "lasso"}, "lasso"),

@@ -71,13 +71,21 @@ def _check_levels(term: GroupedTerm, rows: Rows, family: Family) -> None:
             f"{term.label} has only one level in the rows used, so there is no variance between "
             "its levels. Leave out its random term."
         )
-    if len(term.levels) < rows.n or "Intercept" not in term.names:
-        return
     is_binary = family.takes_two_levels and bool(np.all(rows.w == 1))
-    if is_binary or (family.learnt and family.measure != "probability"):
+    is_continuous = family.learnt and family.measure != "probability"
+    if "Intercept" not in term.names or not (is_binary or is_continuous):
+        return
+    if len(term.levels) == rows.n:
         raise InputError(
             f"{term.label} has one row for each level, so its variance cannot be told from the "
             "noise. Leave out its random term, or group by a column whose values repeat."
+        )
+    codes, firsts = rows.grouped(term).codes, np.empty(len(term.levels))
+    firsts[codes] = rows.y
+    if not rows.design.offsets and (firsts[codes] == rows.y).all():
+        raise InputError(
+            f"the response has one value for each level of {term.label}, so its random effects fit "
+            "it exactly and leave no noise. Keep one row a level, and leave out its random term."
         )
 
 

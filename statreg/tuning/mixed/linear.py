@@ -24,10 +24,7 @@ from statreg.tuning.reml import LEAST_RSS, Dispersion
 
 # Residuals below this share of the response are rounding.
 _ROUNDING = 1e-14
-NO_NOISE_LEFT = (
-    "the terms and the groups fit the response exactly, which leaves no noise. If it has one value "
-    "for each group, keep one row a group and leave out the random term"
-)
+NO_NOISE_LEFT = "the terms and the groups fit the response exactly, which leaves no noise"
 
 
 class LinearModel:
@@ -101,7 +98,7 @@ class LinearPoint(Point):
     @cached_property
     def _scores(self) -> tuple[Array, Array]:
         """ZᵀV⁻¹X `root`, and ZᵀV⁻¹ times the residual."""
-        both = self.model.right - self.pooled.gram.times(self._solved)
+        both = self.factor.pulls(self.model.right, self._solved)
         return both[:, :-1] @ self.root, both @ np.append(-self.step, 1.0)
 
     @cached_property

@@ -29,7 +29,7 @@ from statreg.tuning.mixed.variances import NO_SD
 
 # With more random effects than this, four digits of the degrees of freedom will do.
 _MOST_CENTRAL = 1_000
-# Below this share of the pooled fit's squares, a mixed model has left no noise.
+# Below this share of the pooled fit's dispersion, a mixed model has left no noise.
 _NO_NOISE = 1e-12
 # Past this, a shape is tried at infinity.
 _LARGE_SHAPE = 1e4
@@ -42,9 +42,14 @@ def optimum(pooled: Pooled, reml: bool, near: Mixed | None = None) -> Mixed:
         check_identified(pooled)
     try:
         if family.is_quadratic:
-            return Linear.of(LinearModel(pooled, reml).start(variances))
-        model = LaplaceModel(pooled, near.point.family if near else family)
-        return Laplace.of(model.start(variances))
+            found: Mixed = Linear(*lowest(LinearModel(pooled, reml).start(variances)))
+        else:
+            found = Laplace.of(
+                LaplaceModel(pooled, near.point.family if near else family).start(variances)
+            )
+        if found.point.dispersion < _NO_NOISE * family.loss_scale:
+            raise FloatingPointError(NO_NOISE_LEFT)
+        return found
     except FloatingPointError as error:
         raise InputError(f"the mixed model cannot be fitted: {error}.") from None
 
@@ -74,9 +79,8 @@ class Mixed(Marginal):
             terms.append(RandomTerm(change, root, own))
             values.append(point.effects[own] @ change.T if root.size else np.zeros(own.shape))
         stages = factor.eliminations
-        core = factor.selected.flat[structure.sparsity.core].reshape(
-            2 * [stages[-1].cross.shape[1]]
-        )
+        width = structure.sparsity.core_width
+        core = factor.selected.flat[structure.sparsity.core].reshape(width, width)
         blocks, crosses = zip(*((stage.inverse, stage.cross) for stage in stages), strict=True)
         inverse, regressions = EliminatedInverse(blocks, crosses, core), self._regressions
         return RandomEffects(tuple(values), None, self._edf(), tuple(terms), inverse, regressions)
@@ -124,13 +128,6 @@ class Mixed(Marginal):
 
 class Linear(Mixed):
     point: LinearPoint
-
-    @classmethod
-    def of(cls, start: LinearPoint) -> Linear:
-        point, converged = lowest(start)
-        if point.family.learnt and point.squares < _NO_NOISE * point.model.total:
-            raise FloatingPointError(NO_NOISE_LEFT)
-        return cls(point, converged)
 
     def __init__(self, point: LinearPoint, converged: bool) -> None:
         super().__init__(point, converged)

@@ -18,7 +18,7 @@ from statreg.linalg.blocks import Source
 from statreg.linalg.hessian import CrossProducts, ExplicitHessian
 from statreg.linalg.matrix import Matrix, as_array
 from statreg.priors import Penalty
-from statreg.tuning.evidence.choose_bases import with_smooths
+from statreg.tuning.evidence.choose_bases import has_curve, with_smooths
 from statreg.tuning.evidence.problem import Maximum, Problem
 from statreg.tuning.evidence.search import best_variant, evidence_paths, unsettled
 from statreg.tuning.evidence.working import SMOOTH_TOLERANCE, tolerance_for
@@ -101,6 +101,9 @@ class _Working:
         self._residual = response - self.centre
         is_free = family.is_quadratic and family.learnt
         self.bounds = Dispersion() if is_free else Dispersion(*[family.loss_scale] * 2)
+        if has_curve(rows.design) and not family.noise and family.shows_dispersion(block.y):
+            # As with no random effects, a curve must not chase overdispersed counts.
+            self.bounds = Dispersion(1.0)
 
     def sums(self, X: Matrix) -> tuple[CrossProducts, CrossProducts]:
         """The sums of these columns under V⁻¹, and under W."""

@@ -98,6 +98,10 @@ def lowest(point: P) -> tuple[P, bool]:
     for _ in range(_QUASI_NEWTON_STEPS):
         step, promised = _step(point, point.curvature(hessian))
         if promised < _TOLERANCE:
+            # Coefficients that are searched for take the last step too, for their orthogonality.
+            last = _attempt(point, step) if point.others.size else None
+            if last is not None and last.deviance < point.deviance + point.rounding:
+                point = last
             return _with_zeros(point), True
         if (trial := _along(point, step, promised)) is None:
             break
