@@ -16,19 +16,20 @@ import numpy as np
 from scipy.linalg import lapack
 
 from statreg.linalg import Array, PerRow, triangular
+from statreg.linalg.matrix import Matrix
 from statreg.linalg.schur import Elimination, by_level, turned
 from statreg.linalg.sparsity import Sparsity
 from statreg.linalg.stage import Stage
 
-# A variance is large past this many times a typical level's sampling variance.
-_LARGE = 1e3
+# A variance is large, or vast, past this many times a typical level's sampling variance.
+_LARGE, _VAST = 1e3, 1e5
 
 
 class GroupedGram:
     """ZᵀWZ."""
 
     def __init__(self, sparsity: Sparsity, weights: PerRow) -> None:
-        self.sparsity, self.flat = sparsity, sparsity.tabulated(weights)
+        self.sparsity, self.weights, self.flat = sparsity, weights, sparsity.tabulated(weights)
 
     @cached_property
     def _stages(self) -> list[tuple[Array, Any, Any]]:
@@ -171,6 +172,25 @@ class Multilevel:
             undo, rest = _inverse(root)[is_large], (root / sds)[:, ~is_large]
             found.append((undo.T @ undo if is_large.any() else None, rest @ rest.T))
         return found
+
+    @property
+    def cancels(self) -> bool:
+        """Whether XᵀV⁻¹X, as a difference of cross-products, could lose half its digits."""
+        pairs = zip(self.roots, self.gram.typical, strict=True)
+        return max(np.square(root).sum() * information for root, information in pairs) > _VAST
+
+    def explained(self, columns: Array) -> tuple[Array, Array]:
+        """For n × m columns C and their effects Π = H⁻¹ZᵀWC: ZΠ, and ΠᵀΣ⁻¹Π."""
+        sparsity, weights = self.sparsity, self.gram.weights
+        effects, pulls = self.solved(
+            np.column_stack([sparsity.inner(c * weights) for c in columns.T])
+        )
+        return np.column_stack([*map(sparsity.times, effects.T)]), effects.T @ pulls
+
+    def by_rows(self, columns: Array) -> Array:
+        """CᵀV⁻¹C as (C − ZΠ)ᵀW(C − ZΠ) + ΠᵀΣ⁻¹Π, which takes a pass but does not cancel."""
+        fitted, prior = self.explained(columns)
+        return Matrix((columns - fitted).T).gram(self.gram.weights) + (prior + prior.T) / 2
 
     def marginal(self, directions: Array) -> Array:
         """DᵀZᵀV⁻¹ZD."""

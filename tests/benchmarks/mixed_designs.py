@@ -48,6 +48,7 @@ fitted <- function(formula, d) {
 }
 one <- function(at) tryCatch({
   doubted <- FALSE
+  setTimeLimit(cpu = 4, transient = TRUE); on.exit(setTimeLimit())
   fit <- withCallingHandlers(
     suppressMessages(fitted(as.formula(formulas[at]), all[all$case == at - 1, ])),
     warning = function(w) {
@@ -114,7 +115,7 @@ def in_r(cases, family):
 
 def outcomes(formula, data, truth, theirs, family):
     """Counts of what happened to one data set."""
-    found = Counter({"data sets": 1, "lme4: no fit": not theirs})
+    found = Counter({"data sets": 1, "lme4: no fit in 4 s": not theirs})
     try:
         fit = sr.fit(formula, data, family=family, cov="classical")
     except sr.InputError as error:

@@ -30,11 +30,13 @@ def dummies(column):
     return pd.get_dummies(column).to_numpy(float)
 
 
-def test_a_balanced_design_has_the_analysis_of_variances_estimates_and_tests():
-    fit, table = sr.fit("y ~ treated + (1 | g)", D), sr.anova(sr.fit("y ~ C(g)", D))
+@pytest.mark.parametrize("between", [0, 1e4])
+def test_a_balanced_design_has_the_analysis_of_variances_estimates_and_tests(between):
+    d = D.assign(y=D.y + between * D.g)
+    fit, table = sr.fit("y ~ treated + (1 | g)", d), sr.anova(sr.fit("y ~ C(g)", d))
     within, means = (
         table.sum_sq.iloc[1] / table.df.iloc[1],
-        sr.fit("y ~ treated", D.groupby("g").mean()),
+        sr.fit("y ~ treated", d.groupby("g").mean()),
     )
     assert_close(fit.tidy(), means.tidy(), 1e-5)
     assert_close(fit.df_tests, [10, 10], 1e-5)

@@ -241,8 +241,11 @@ class LaplacePoint(Point):
     @cached_property
     def _precision(self) -> Array:
         """XᵀV⁻¹X + P, for γ."""
-        cross = self.cross @ self.pooled.root
-        return self.pooled.gram_of(self.weights) - cross.T @ self.factor.solve(cross)
+        pooled = self.pooled
+        if self.factor.cancels:
+            return self.factor.by_rows(pooled.block.X.times(pooled.root)) + pooled.prior
+        cross = self.cross @ pooled.root
+        return pooled.gram_of(self.weights) - cross.T @ self.factor.solve(cross)
 
     @cached_property
     def root(self) -> Array:

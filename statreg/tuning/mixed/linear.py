@@ -1,4 +1,4 @@
-"""The linear mixed model's deviance, by REML or maximum likelihood, from cross-products alone.
+"""The linear mixed model's deviance, by REML or maximum likelihood, from cross-products.
 
 β and the noise variance φ are profiled out. With Q the penalised sum of squares, as in `reml.py`,
 
@@ -20,10 +20,12 @@ from statreg.linalg.multilevel import Multilevel
 from statreg.tuning.mixed.pooled import Pooled
 from statreg.tuning.mixed.search import Point
 from statreg.tuning.mixed.variances import Variances
-from statreg.tuning.reml import LEAST_RSS, Dispersion
+from statreg.tuning.reml import Dispersion
 
 # Residuals below this share of the response are rounding.
 _ROUNDING = 1e-14
+# The search goes no further than this share of the pooled fit's squares.
+_LEAST_SQUARES = 1e-16
 NO_NOISE_LEFT = "the terms and the groups fit the response exactly, which leaves no noise"
 
 
@@ -64,24 +66,37 @@ class LinearPoint(Point):
         self.weights, self.cross = pooled.weights, pooled.raw_cross
         self.factor = Multilevel(pooled.gram, model.structure.spread(variances.root))
         self._solved = self.factor.solve(model.right)
-        # What the random effects take from [X, r]ᵀW[X, r], which is diag(I, total).
-        taken = model.right.T @ self._solved
-        factor = triangular.cholesky(np.eye(len(taken) - 1) - taken[:-1, :-1])
+        sums = self._sums()
+        factor = triangular.cholesky(sums[:-1, :-1])
         if factor is None:
             raise FloatingPointError("the random effects leave nothing of some column")
         # A root of (XᵀV⁻¹X + P)⁻¹, and the coefficients' step from the pooled fit.
         self.root = triangular.inverse(factor)
-        explained = -taken[-1, :-1] @ self.root
+        explained = sums[-1, :-1] @ self.root
         self.step = self.root @ explained
-        self.squares = model.total - float(taken[-1, -1] + explained @ explained)
-        if not (model.bounds.low or self.squares > LEAST_RSS * model.total):
+        self.squares = float(sums[-1, -1] - explained @ explained)
+        if not (model.bounds.low or self.squares > _LEAST_SQUARES * model.total):
             raise FloatingPointError(NO_NOISE_LEFT)
         log_ratio = self.factor.log_determinant + model.constant
         if model.reml:
             log_ratio += 2 * float(np.log(factor.diagonal()).sum())
         self.dispersion = float(model.bounds.best(self.squares, model.df))
         self.deviance = -2 * float(model.bounds.log_evidence(self.squares, log_ratio, model.df))
-        self.rounding = 100 * EPSILON * (model.total / self.dispersion + abs(self.deviance))
+        # A pass over the rows cancels the residuals, and not their squares.
+        cancelled = (model.total / model.df / self.dispersion) ** (
+            0.5 if self.factor.cancels else 1
+        )
+        self.rounding = 100 * EPSILON * (abs(self.deviance) + model.df * cancelled)
+
+    def _sums(self) -> Array:
+        """[X, r]ᵀV⁻¹[X, r] and the prior's part, for γ. With no random effects it is diagonal."""
+        model, pooled = self.model, self.pooled
+        if not self.factor.cancels:
+            whole = np.append(np.ones(pooled.root.shape[1]), model.total)
+            return np.diag(whole) - model.right.T @ self._solved
+        columns = np.column_stack([pooled.block.X.times(pooled.root), pooled.block.y - pooled.eta])
+        coef = np.column_stack([pooled.root, -pooled.solution.coef])
+        return self.factor.by_rows(columns) + (coef.T * pooled.solution.penalty.l2) @ coef
 
     def at(self, variances: Variances, others: Array) -> LinearPoint:
         return LinearPoint(self.model, variances)

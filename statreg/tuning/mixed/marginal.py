@@ -30,7 +30,7 @@ from statreg.tuning.mixed.variances import NO_SD
 # With more random effects than this, four digits of the degrees of freedom will do.
 _MOST_CENTRAL = 1_000
 # Below this share of the pooled fit's dispersion, a mixed model has left no noise.
-_NO_NOISE = 1e-12
+_NO_NOISE = 1e-14
 # Past this, a shape is tried at infinity.
 _LARGE_SHAPE = 1e4
 
@@ -101,6 +101,8 @@ class Mixed(Marginal):
         return self.pooled.root @ self.point.root
 
     def hessian(self) -> ExplicitHessian:
+        if self.point.factor.cancels:
+            return ExplicitHessian(self.point.factor.by_rows(self.pooled.block.X.to_array()))
         gram = as_array(self.pooled.block.X.gram(self.point.weights))
         return ExplicitHessian(gram - self.point.cross.T @ self._regressions)
 
@@ -113,9 +115,7 @@ class Mixed(Marginal):
         return Factored(root, root)
 
     def explained(self, columns: Array) -> Array:
-        sparsity, point = self.pooled.structure.sparsity, self.point
-        right = np.column_stack([sparsity.inner(column * point.weights) for column in columns.T])
-        return np.column_stack([*map(sparsity.times, point.factor.solve(right).T)])
+        return self.point.factor.explained(columns)[0]
 
     def recoded(self, rows: Rows) -> tuple[Rows, Solution]:
         old, rows = self.pooled, rows.with_effects(None)

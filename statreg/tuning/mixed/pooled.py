@@ -70,10 +70,14 @@ class Pooled:
     def coef(self, step: Array) -> Array:
         return self.solution.coef + self.root @ step
 
+    @property
+    def prior(self) -> Array:
+        """P, for γ."""
+        return (self.root.T * self.solution.penalty.l2) @ self.root
+
     def gram_of(self, weights: PerRow) -> Array:
         """XᵀWX + P for γ, at other weights."""
-        X, root = self.block.X, self.root
-        prior = (root.T * self.solution.penalty.l2) @ root
+        X, root, prior = self.block.X, self.root, self.prior
         if X.sparse is not None:
             return root.T @ (X.gram(weights) @ root) + prior
         # The columns are turned before they are squared, which keeps their digits.
