@@ -66,6 +66,7 @@ class Fit(FittedModel):
     def group_effects(self) -> pd.DataFrame:
         """Each random or absorbed effect: `group`, `level`, `term`, `estimate` and `se`.
 
+        A random effect is its conditional mode, with its SD given the coefficients, as in lme4.
         Absorbed effects are the coefficients that dummies would have. If the factors form several
         connected sets, a column `set` says which levels can be compared.
         """

@@ -62,8 +62,9 @@ class GLM(Family):
 
     def difference_step(self, eta: Array) -> Array:
         # Under an identity or an inverse link, η has the response's units.
-        relative = DIFFERENCE_STEP * np.abs(self.mean(eta) / self.mean_slope(eta))
-        return np.fmin(relative, super().difference_step(eta))
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            relative = DIFFERENCE_STEP * np.abs(self.mean(eta) / self.mean_slope(eta))
+        return np.minimum(np.where(relative > 0, relative, np.inf), super().difference_step(eta))
 
     def newton_terms(self, y: Array, eta: Array, w: PerRow) -> tuple[float, Array, PerRow]:
         loss, score, expected = super().newton_terms(y, eta, w)

@@ -137,7 +137,10 @@ def worst_levels(rows: Source, solution: Solution, sums: Totals) -> Array:
     worst = []
     for at, (inner, weights) in enumerate(factors):
         expected = rows.effects.expected(at, inner)
-        gaps = np.abs(inner - expected) / np.maximum(np.sqrt(weights) * length, TINY)
+        # A slope's column may be all zeros in some level.
+        gaps = (
+            np.abs(inner - expected) * (weights > 0) / np.maximum(np.sqrt(weights) * length, TINY)
+        )
         worst.append([values.flat[gaps.argmax()] for values in (inner, expected, gaps)])
     return np.array(worst)
 

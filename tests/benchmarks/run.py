@@ -14,6 +14,7 @@ from family_jobs import correlated_logistic, negative_binomial, tweedie
 from harness import compare
 from instrument_jobs import instruments
 from jobs import JOBS
+from mixed_jobs import JOBS as MIXED
 from panel_jobs import panels
 from robust_jobs import JOBS as ROBUST
 from tabulate import tabulate
@@ -33,6 +34,7 @@ def main(names):
         frequencies,
         *ANSWERS,
         *ROBUST,
+        *MIXED,
         panels,
         instruments,
         cr2,
