@@ -31,6 +31,7 @@ from statreg.inference.sandwich import (
     robust_bread,
     sandwich,
     unseen_variance,
+    with_dependent_prior,
 )
 from statreg.linalg import Array
 from statreg.linalg.blocks import add
@@ -202,7 +203,7 @@ def _with_cautions(found: Uncertainty, ways: int) -> Uncertainty:
 def _of_adjusted(fitted: Estimate, bread: Factored, root: Array, sums: Array) -> Factored:
     """The sandwich of the clusters' `sums`, which are in the whitened columns X `root`."""
     assert fitted.inverse is not None
-    meat = sums.T @ sums
+    meat = with_dependent_prior(fitted, root, sums.T @ sums)
     if bread is not fitted.inverse.matrix:
         # A robust loss has its observed curvature for a bread. For S = `root`, (XᵀWX + P)S takes
         # the sums back to the columns of X.

@@ -18,7 +18,9 @@ _CANCELLED = 1e-12
 def tests_every_column(fitted: Estimate) -> bool:
     """Whether the squared residuals are regressed on all the columns, or on the fitted values."""
     rows = fitted.rows
-    few = rows.p <= fitted.nobs / 10 or (rows.p <= _MANY and not fitted.is_map)
+    # A prior lets the columns come close to the rows in number, where the test means nothing.
+    most = min(_MANY, fitted.nobs / 2) if fitted.is_map else _MANY
+    few = rows.p <= max(most, fitted.nobs / 10)
     # With instruments, the fitted values are of the first stages, which the noise has no part in.
     return (
         rows.has_intercept and few and not (rows.wide or fitted.is_instrumented or fitted.effects)

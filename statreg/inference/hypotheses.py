@@ -221,7 +221,8 @@ def smooth_test(
     # F = I − H⁻¹P, so the trace of F − F² is that of H⁻¹P H⁻¹XᵀWX.
     df = fitted.column_edf[columns].sum() + np.square(pulled).sum()
     count = int(np.clip(np.round(df), 1, max((values > _ZERO_EIGENVALUE).sum(), 1)))
-    rows = directions[:, :count].T @ root
+    rows = _affordable(directions[:, :count].T @ root, uncertainty)
+    count = len(rows)
     choices, tested = [matrix], rows @ fitted.coef
     if design_effect > 1:
         choices.append(fitted.widened(inverse.matrix.scaled(fitted.dispersion * design_effect)))
@@ -233,3 +234,16 @@ def smooth_test(
         fall = fitted.submodel(~columns)[1] - fitted.deviance
         statistic = max(statistic, fall / (fitted.dispersion * design_effect))
     return uncertainty.f_test(statistic, count, lambda side: rows @ side)
+
+
+def _affordable(rows: Array, uncertainty: Uncertainty) -> Array:
+    """The leading constraints: no more than half the df of a noisy covariance, as of few clusters.
+
+    Hotelling's test of more than that loses nearly all its power.
+    """
+    while len(rows) > 1 and uncertainty.satterthwaite is not None:
+        law = uncertainty.satterthwaite.of_all(rows @ uncertainty.satterthwaite.basis)
+        if law.df > len(rows):
+            break
+        rows = rows[: 3 * len(rows) // 4]
+    return rows

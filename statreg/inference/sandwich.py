@@ -134,6 +134,21 @@ def sandwich(fitted: Estimate, bread: Factored, meat: Meat, factor: float = 1.0)
     return fitted.widened(sandwich_product(bread, meat))
 
 
+def with_dependent_prior(fitted: Estimate, root: Array, meat: Array) -> Array:
+    """A meat in the whitened columns X `root`, plus what dependent rows add to the prior's part.
+
+    A penalty that suits rows whose scores vary D times as much as independent ones' stands for a
+    prior with D times the variance, so the bias that it leaves has D φP for a meat and not φP.
+    """
+    if not fitted.is_map:
+        return meat
+    prior = (root.T * fitted.penalty.l2) @ root
+    # XᵀWX is I − P in these columns, and D is measured in the directions that the prior shrinks.
+    independent = fitted.dispersion * (np.trace(prior) - np.vdot(prior, prior))
+    effect = np.vdot(meat, prior) / independent if independent > 0 else 1.0
+    return meat + max(effect - 1, 0) * fitted.dispersion * prior
+
+
 def why_no_inverse(fitted: Estimate) -> str:
     """The end of a message, for a fit whose `inverse` is None."""
     if fitted.interpolates:

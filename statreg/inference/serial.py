@@ -11,7 +11,7 @@ import numpy as np
 from statreg.errors import InputError, check_choice, check_count, counted
 from statreg.inference.covariance import Covariance, Uncertainty, by_rows, without_errors
 from statreg.inference.estimate import Estimate
-from statreg.inference.sandwich import Meat, dense_root, meat_of, robust_bread
+from statreg.inference.sandwich import Meat, dense_root, meat_of, robust_bread, with_dependent_prior
 from statreg.inference.satterthwaite import Denominator, Satterthwaite
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, add
@@ -80,7 +80,8 @@ class HAC(Covariance):
         with blas_threads_for(fitted.nobs, fitted.rows.p):
             if prewhiten:
                 df = self._prewhitened(fitted, dense_root(bread))
-                lags, meat = df.lags, Meat(df.long_run, None, None, [])
+                whitened = with_dependent_prior(fitted, df.basis, df.long_run)
+                lags, meat = df.lags, Meat(whitened, None, None, [])
                 bread = Factored(df.basis, df.basis)
             else:
                 df, (lags, meat) = None, self._plain(fitted, bread)

@@ -324,6 +324,20 @@ def test_the_summary_shows_the_test_of_unequal_variances(weights, tmp_path):
         assert re.search(rf"Breusch-Pagan: +{statistic:#.4g}", str(model.summary()))
 
 
+def test_unequal_variances_are_sought_along_a_smooths_own_columns():
+    fit = sr.fit("acceleration ~ poly(time, 5) + rbf(time)", sr.datasets.load("motorcycle"))
+    assert fit.diagnostics()["p"]["heteroscedasticity"] < 0.05
+
+
+def test_a_wiggly_smooth_keeps_its_power_under_hac():
+    t, noise = np.linspace(0, 1, 300), wandering(np.random.default_rng(0), 300)["y"]
+    fit = sr.fit(
+        "y ~ rbf(t)", {"t": t, "y": 20 * np.sin(9 * t) + 9 * np.sin(70 * t) + noise}, cov=sr.HAC()
+    )
+    assert fit.edf > 30
+    assert sr.anova(fit)["p"].iloc[0] < 1e-6
+
+
 # The size of tests. benchmarks/calibration.py has many more designs and samples.
 
 
@@ -336,8 +350,8 @@ def three_treated(random):
     return {"x": (g < 3) * 1.0, "g": g, "y": random.normal(size=50)[g] + random.normal(size=200)}
 
 
-def wandering(random):
-    x, y = signal.lfilter([1], [1, -0.7], random.normal(size=(2, 100)))
+def wandering(random, rows=100):
+    x, y = signal.lfilter([1], [1, -0.7], random.normal(size=(2, rows)))
     return {"x": x, "y": y}
 
 
