@@ -96,7 +96,9 @@ def test_sandwiches_equal_those_of_dummies(cov):
 def test_other_families(family):
     data = panel().assign(share=lambda d: 1 / (1 + np.exp(-d["y"])))
     response = {"gamma": "share", "beta": "share", "probit": "hit"}.get(family, "count")
-    ours, theirs = both(f"{response} ~ x + z", ["unit", "year"], data, family=family)
+    ours, theirs = both(
+        f"{response} ~ x + z", ["unit", "year"], data, family=family, cov="classical"
+    )
     assert_allclose(ours.tidy(), theirs.tidy().loc[SLOPES], rtol=1e-6)
 
 
