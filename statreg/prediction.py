@@ -133,8 +133,7 @@ class Predictor:
         if kind == "prediction" and self.needs_held_out_noise(uncertainty):
             noise = self.held_out_noise
         else:
-            family = family.for_prediction(estimate.nobs, 0 if estimate.marginal else estimate.edf)
-            family = family.with_dispersion(uncertainty.dispersion or 1.0)
+            family = estimate.family_for_prediction().with_dispersion(uncertainty.dispersion or 1.0)
         assumed = uncertainty.dispersion or estimate.dispersion
         assumed = estimate.dispersion if estimate.marginal else assumed
         levels = estimate.effects, assumed, self.level_dispersion

@@ -12,7 +12,6 @@ from statreg.errors import InputError, counted, listing
 from statreg.families.base import unbiasing
 from statreg.inference.estimate import Estimate
 from statreg.inference.inversion import Inversion
-from statreg.inference.mixed import OfVariances
 from statreg.inference.mm_covariance import of_mm
 from statreg.inference.sandwich import (
     TOO_EXTREME,
@@ -172,8 +171,7 @@ class Classical(Covariance):
             return Uncertainty(matrix, df, "MM sandwich", (NO_ERROR,) if unseen else (), (), unseen)
         if fitted.is_map or fitted.family.is_smooth:
             label = "posterior" if fitted.is_map else "classical"
-            variation = fitted.marginal and fitted.marginal.variation()
-            own_df = OfVariances(*variation) if variation else None
+            own_df = fitted.satterthwaite()
             return Uncertainty(fitted.scaled_inverse(), df, label, satterthwaite=own_df)
         return _of_quantile(fitted, df)
 
@@ -246,6 +244,6 @@ def by_rows(
 
 def without_errors(fitted: Estimate) -> Uncertainty | None:
     """For a penalised fit that has no sandwich, whose declared dependence still sets its folds."""
-    if fitted.marginal or (why := why_no_sandwich(fitted)) is None:
+    if (why := why_no_sandwich(fitted)) is None:
         return None
     return Uncertainty(None, fitted.test_df, "none", (f"No standard errors: {why}",))

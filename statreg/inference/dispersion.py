@@ -12,7 +12,6 @@ from statreg.design.rows import Rows
 from statreg.errors import InputError
 from statreg.inference.covariance import Classical, Covariance, Uncertainty
 from statreg.inference.estimate import Estimate
-from statreg.inference.mixed import with_more_noise
 from statreg.linalg.blocks import Block
 
 # The dispersion test's level. On few df it misses so much that, at 5%, the tests which follow it
@@ -90,7 +89,5 @@ def quasi_likelihood(fitted: Estimate, test: PearsonTest) -> Uncertainty:
     found = Classical().estimate(fitted)._replace(dispersion=test.dispersion)
     if found.matrix is None:
         return found
-    matrix = found.matrix.scaled(test.dispersion / fitted.dispersion)
-    if fitted.marginal:
-        matrix = with_more_noise(found.matrix, fitted.marginal, test.dispersion)
+    matrix = fitted.overdispersed(found.matrix, test.dispersion)
     return found._replace(matrix=matrix, df=test.df, label="quasi-likelihood")

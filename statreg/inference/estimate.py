@@ -14,6 +14,7 @@ from statreg.errors import InputError
 from statreg.families.base import Family, Goodness
 from statreg.inference import residuals, shapes
 from statreg.inference.bad_leverage import bad_leverage
+from statreg.inference.satterthwaite import Satterthwaite
 from statreg.inference.two_stage import solve_two_stage
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, Source
@@ -560,3 +561,14 @@ class Estimate:
         if self.inverse is None:
             return None
         return self.widened(self.inverse.matrix.scaled(self.dispersion))
+
+    def satterthwaite(self) -> Satterthwaite | None:
+        """The df of each test under `scaled_inverse`, if they are not all `test_df`."""
+        return None
+
+    def overdispersed(self, covariance: Factored, dispersion: float) -> Factored:
+        """That covariance, if the rows' noise has this dispersion instead."""
+        return covariance.scaled(dispersion / self.dispersion)
+
+    def family_for_prediction(self) -> Family:
+        return self.family.for_prediction(self.nobs, self.edf)

@@ -17,6 +17,7 @@ from statreg.errors import InputError
 from statreg.families import Family
 from statreg.inference import residuals
 from statreg.inference.estimate import Estimate
+from statreg.inference.mixed import OfVariances, with_more_noise
 from statreg.linalg import Array
 from statreg.linalg.absorbed_effects import Dummies
 from statreg.linalg.blocks import Block, Source
@@ -152,6 +153,16 @@ class MixedEstimate(GroupedEstimate):
 
     def scaled_inverse(self) -> Factored | None:
         return None if self.inverse is None else self.widened(self.marginal.covariance())
+
+    def satterthwaite(self) -> OfVariances | None:
+        variation = self.marginal.variation()
+        return None if variation is None else OfVariances(*variation)
+
+    def overdispersed(self, covariance: Factored, dispersion: float) -> Factored:
+        return with_more_noise(covariance, self.marginal, dispersion)
+
+    def family_for_prediction(self) -> Family:
+        return self.family.for_prediction(self.nobs, 0)
 
 
 def estimate_class(design: Design) -> type[Estimate]:

@@ -137,7 +137,7 @@ class _Band(NamedTuple):
     def of(cls, fit: FittedModel, y: Array, kind: str, w: Any, name: str, alpha: float) -> _Band:
         check_choice("kind", kind, ["mean", "prediction"])
         scale, response = population_scale(fit, name), fit.predictor.scale("response")
-        family = fit.family.for_prediction(fit.nobs, fit.edf)
+        family = fit.estimate.family_for_prediction()
         if kind == "prediction":
             _check_prediction(fit, w)
             scale = scale.without_smearing()
