@@ -43,7 +43,17 @@ class Adjustment:
         return wald.critical_value(alpha, df)
 
 
-class Holm(Adjustment):
+class Bonferroni(Adjustment):
+    """Each of m tests at the level α/m."""
+
+    def p_values(self, statistic: Array, df: Array) -> Array:
+        return np.minimum(wald.p_value(statistic, df) * len(df), 1.0)
+
+    def critical_values(self, alpha: float, df: Array) -> Array:
+        return wald.critical_value(alpha / len(df), df)
+
+
+class Holm(Bonferroni):
     """Holm's (1979) step-down p-values. It has no intervals of its own, so takes Bonferroni's."""
 
     def p_values(self, statistic: Array, df: Array) -> Array:
@@ -51,9 +61,6 @@ class Holm(Adjustment):
         order = np.argsort(p)
         p[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
         return np.minimum(p, 1.0)
-
-    def critical_values(self, alpha: float, df: Array) -> Array:
-        return wald.critical_value(alpha / len(df), df)
 
 
 @dataclass(frozen=True, eq=False)

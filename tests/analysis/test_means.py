@@ -60,6 +60,14 @@ def test_labels_order_and_notes():
     assert both.index[1] == ("Chinstrap", "female")
 
 
+def test_bonferroni():
+    plain, table = (
+        sr.contrasts(FIT, "species", adjust="none", alpha=0.05 / 3),
+        sr.contrasts(FIT, "species", adjust="bonferroni"),
+    )
+    assert_close(table, plain.assign(p=np.minimum(3 * plain.p, 1)))
+
+
 def test_the_reference_level():
     fit = sr.fit("body_mass_g ~ C(species, ref='Gentoo')", BIRDS)
     table = sr.contrasts(fit, "species", kind="reference", adjust="none")
@@ -267,6 +275,7 @@ def test_a_penalised_fit_has_no_p_values():
         ({"factor": "island"}, "does not use"),
         ({"factor": "bill_depth_mm"}, "is a number"),
         ({"factor": None}, "needs a factor"),
+        ({"factor": "species:sex"}, "pass .'species', 'sex'."),
         ({"factor": 3}, "column's name"),
         ({"by": "species"}, "both"),
         ({"at": {"sex": "other"}}, "no level 'other'"),

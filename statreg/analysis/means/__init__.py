@@ -105,6 +105,8 @@ def contrasts(
 ) -> pd.DataFrame:
     """Differences between adjusted means on the link scale, corrected for multiple comparisons.
 
+    For differences on the response's scale, such as a risk difference, use `effects`.
+
     Parameters
     ----------
     factor, by, at
@@ -114,7 +116,7 @@ def contrasts(
         minus the reference level.
     adjust
         `"tukey"`, the default for pairs; `"dunnett"`, the default against a reference; `"holm"`,
-        whose intervals are Bonferroni's; or `"none"`.
+        whose intervals are Bonferroni's; `"bonferroni"`; or `"none"`.
     reference
         The level to compare with, if it is not the model's own reference level.
     exponentiate

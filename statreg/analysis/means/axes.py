@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -79,8 +80,11 @@ class Axes:
             if variable.levels and "".join(variable.label.split()) == "".join(name.split()):
                 return variable.label if variable.is_computed else variable.columns[0]
         refuse_groupings(self.fit, [name])
+        parts = [part.strip() for part in re.split("[:*]", name)]
+        advice = f" For their combinations, pass {parts}." if {*parts} <= {*self.covariates} else ""
         raise InputError(
             f"the model does not use a column {name!r}, only {listing(self.covariates, 12)}."
+            + advice
         )
 
     def _is_labels(self, covariate: Covariate) -> bool:

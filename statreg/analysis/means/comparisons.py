@@ -22,6 +22,7 @@ _NOTES = {
     "tukey": "by Tukey's method",
     "dunnett": "by Dunnett's method",
     "holm": "by Holm's and by Bonferroni's method",
+    "bonferroni": "by Bonferroni's method",
 }
 _MOST_CONTRASTS = 1_000_000
 # Dunnett's method forms a family's correlations.
@@ -43,7 +44,8 @@ class Comparisons:
         check_choice("kind", kind, _DEFAULTS)
         self.grid, self.factors, self.by = grid, factors, by
         self.adjust = _DEFAULTS[kind] if adjust is None else adjust
-        check_choice(f"for kind={kind!r}, adjust", self.adjust, [_DEFAULTS[kind], "holm", "none"])
+        valid = [_DEFAULTS[kind], "holm", "bonferroni", "none"]
+        check_choice(f"for kind={kind!r}, adjust", self.adjust, valid)
         if reference is not None and kind != "reference":
             raise InputError("reference= goes with kind='reference'.")
         self.count = len(grid.cells[factors[0]])
@@ -160,8 +162,8 @@ class Comparisons:
     def _adjustment(self, averages: Averages, tested: Array) -> multiplicity.Adjustment:
         if self.adjust == "tukey":
             return multiplicity.tukey(len(tested))
-        if self.adjust == "holm":
-            return multiplicity.Holm()
+        if self.adjust != "dunnett":
+            return multiplicity.Holm() if self.adjust == "holm" else multiplicity.Bonferroni()
         matrix = self.grid.fit.uncertainty.matrix
         assert matrix is not None
         X = averages.differences(self.later[tested], self.earlier[tested])

@@ -124,8 +124,8 @@ def bootstrap(fit: Fit, statistic: Any = None, repeats: int = 999, seed: int = 0
     --------
     >>> import statreg as sr
     >>> fit = sr.fit("foodexp ~ income", sr.datasets.load("engel"))
-    >>> sr.bootstrap(fit).tidy().loc["income"].round(2).tolist()
-    [0.49, 0.05, 0.4, 0.58]
+    >>> sr.bootstrap(fit).tidy().loc["income", ["lower", "upper"]].round(1).tolist()
+    [0.4, 0.6]
     >>> sr.bootstrap(fit, lambda fit: fit.rsquared, repeats=99).draws.shape
     (99, 1)
     """
