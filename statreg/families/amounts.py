@@ -10,6 +10,7 @@ from scipy import special
 
 from statreg.errors import InputError, check_number
 from statreg.families import compound_poisson
+from statreg.families.base import unbiasing
 from statreg.families.gamma_functions import stirling_error
 from statreg.families.glm import PearsonDispersion, positive_guess
 from statreg.families.links import LARGEST_ETA, Log, as_link
@@ -31,6 +32,12 @@ class _Amounts(PearsonDispersion):
     def _phi(self) -> float:
         """The law's φ, kept above zero for a perfect fit."""
         return max(self.phi if self.density_phi is None else self.density_phi, TINY**0.5)
+
+    def for_prediction(self, nobs: int, edf: float) -> Self:
+        if not self.learnt:
+            return self
+        factor = unbiasing(nobs, edf)
+        return self.with_values(phi=self.phi * factor, density_phi=self._phi * factor)
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,8 @@ class NoiseEstimation(Settings):
     overdispersion = 1.0
     # Those of `noise` that are not a dispersion, as a negative binomial's θ is not.
     shapes: tuple[str, ...] = ()
+    # The df of the penalised coefficients that were integrated out to learn a shape, as by REML.
+    integrated_df = 0.0
 
     def for_fitting(self) -> Self:
         """The family, ready to learn the noise parameters that were left out."""
@@ -117,6 +119,12 @@ class NoiseEstimation(Settings):
     def dispersion(self, nobs: int, edf: float) -> float:
         """φ in cov(β) = φ (XᵀWX + P)⁻¹."""
         return 1.0
+
+    def shape_unbiasing(self, nobs: int, edf: float) -> float:
+        """The factor by which a learnt shape's noise is too small, for the df that it ignored."""
+        if not self.learnt or not self.integrated_df < edf < nobs:
+            return 1.0
+        return (nobs - self.integrated_df) / (nobs - edf)
 
     def shows_dispersion(self, y: Array) -> bool:
         """Whether these responses could vary more than the law allows, and be seen to."""
@@ -269,6 +277,11 @@ class Family(NoiseEstimation):
         """What a weight multiplies the size of the noise by."""
         return w**-0.5
 
+    @property
+    def penalty_unit(self) -> float:
+        """What the best λ is proportional to, among this family's noise parameters."""
+        return self.for_tuning().loss_scale
+
     def for_tuning(self) -> Family:
         """A smooth family with fixed noise, to stand in for this fitted one along a path."""
         return self.fixed()
@@ -315,6 +328,10 @@ class Family(NoiseEstimation):
     def facts(self, goodness: Goodness) -> list[tuple[str, float]]:
         """The family's own rows of the summary."""
         return []
+
+    def label_of(self, shape: str) -> str:
+        """A shape's name in the summary, with how it was found."""
+        return shape + (" (given)" if not self.learnt else " (REML)" if self.integrated_df else "")
 
     def notes(self, goodness: Goodness) -> list[str]:
         return []

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import special
 
 from statreg.errors import InputError, check_number
-from statreg.families.base import Family, Goodness, unbiasing
+from statreg.families.base import Family, Goodness
 from statreg.families.gamma_functions import (
     digamma_excess,
     log_ratio,
@@ -31,6 +31,17 @@ _MOST_PRECISION = 1e24
 _SHRINKAGE = 0.1
 
 
+class PrecisionSums(NamedTuple):
+    """The log-likelihood's slope in log φ, and its expected curvature."""
+
+    score: float
+    curvature: float
+
+    def less(self, slope: float) -> PrecisionSums:
+        """With a term of this slope taken from the log-likelihood."""
+        return self._replace(score=self.score - slope)
+
+
 @dataclass(frozen=True)
 class Beta(Family):
     """Shares with the variance μ(1 − μ)/(1 + φ) and a logit link, as in R's `betareg`.
@@ -40,7 +51,8 @@ class Beta(Family):
     Parameters
     ----------
     precision
-        φ. If left out, it is learnt by maximum likelihood.
+        φ. If left out, it is learnt by maximum likelihood, or beside many penalised columns
+        by REML.
 
     Examples
     --------
@@ -55,6 +67,8 @@ class Beta(Family):
     link = Logit()
     noise = shapes = ("precision",)
     measure = "density"
+    # The standard error of a precision that is learnt by maximum likelihood.
+    precision_se = np.nan
 
     def __post_init__(self) -> None:
         if self.precision is not None:
@@ -134,10 +148,9 @@ class Beta(Family):
         mean, rest = self._means(eta)
         if self.precision is None:
             return np.array([np.sum(w * mean * rest), np.sum(w * np.square(y - mean))])
-        # The score in log φ, and its expected curvature.
         above, below = self._surprises(y, mean, rest)
         score = self.precision * (mean * above + rest * below + digamma_excess(self.precision))
-        return np.array([np.sum(w * score), self.shape_information(eta, w)[1].sum()])
+        return PrecisionSums(np.sum(w * score), self.shape_information(eta, w)[1].sum())
 
     def updated(self, statistics: Any) -> Self:
         first, second = map(float, statistics)
@@ -155,11 +168,12 @@ class Beta(Family):
             )
         return self.with_values(precision=precision)
 
+    @property
+    def penalty_unit(self) -> float:
+        return 1 + self.precision
+
     def for_prediction(self, nobs: int, edf: float) -> Self:
-        # Maximum likelihood's precision is too high by about the share of rows that the fit uses.
-        if not self.learnt:
-            return self
-        return self.with_values(precision=self.precision / unbiasing(nobs, edf))
+        return self.with_values(precision=self.precision / self.shape_unbiasing(nobs, edf))
 
     def quantile(self, share: float, eta: Array, w: PerRow) -> Array:
         mean, rest = self._means(eta)
@@ -174,7 +188,9 @@ class Beta(Family):
         return "Beta, logit link"
 
     def facts(self, goodness: Goodness) -> list[tuple[str, float]]:
-        return [("Precision" if self.learnt else "Precision (given)", self.precision)]
+        facts = [(self.label_of("Precision"), self.precision)]
+        has_se = np.isfinite(self.precision_se)
+        return [*facts, ("SE of precision", self.precision_se)] if has_se else facts
 
 
 def _log_ratios(y: Array, mean: Array, rest: Array) -> tuple[Array, Array]:

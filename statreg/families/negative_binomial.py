@@ -27,6 +27,8 @@ _VAST_THETA = 1e100
 _LONGEST_STEP = 4.0
 # In standard errors of 1/θ: a step that is only rounding, and a value that is all but zero.
 _NO_STEP, _NEAR_POISSON = 1e-9, 0.1
+# A larger θ than this is taken to leave the rows' information, and so the best λ, as it is.
+_NEARLY_POISSON_THETA = 100.0
 # With a mean squared residual below this, the fit passes through every count.
 _EXACT = 1e-6
 
@@ -41,6 +43,10 @@ class ThetaSums(NamedTuple):
     mean_squares: float
     residual_squares: float
     total_count: float
+
+    def less(self, slope: float) -> ThetaSums:
+        """With a term of this slope taken from the log-likelihood: one that falls as 1/θ does."""
+        return self._replace(score=self.score - slope, curvature=self.curvature - slope)
 
 
 @dataclass(frozen=True)
@@ -159,11 +165,18 @@ class NegativeBinomial(Counts):
             return self.with_values(theta_se=np.nan) if self.learnt else self
         return self.with_values(theta_se=float(self.theta / statistics.curvature**0.5))
 
+    @property
+    def penalty_unit(self) -> float:
+        return min(self._theta, _NEARLY_POISSON_THETA)
+
+    def for_prediction(self, nobs: int, edf: float) -> Self:
+        return self.with_values(theta=self.theta / self.shape_unbiasing(nobs, edf))
+
     def describe(self) -> str:
         return "negative binomial, log link"
 
     def facts(self, goodness: Goodness) -> list[tuple[str, float]]:
-        own = [("Theta" if self.learnt else "Theta (given)", self.theta)]
+        own = [(self.label_of("Theta"), self.theta)]
         if np.isfinite(self.theta_se):
             own.append(("SE of theta", self.theta_se))
         return [*super().facts(goodness), *own]

@@ -14,7 +14,7 @@ from statreg.linalg import EPSILON, SUM_ROUNDING, TINY, Array
 from statreg.linalg.blocks import Block, Source, total
 from statreg.linalg.hessian import CrossProducts, hessian_of
 from statreg.priors import Penalty
-from statreg.solvers import noise, separation, vanishing
+from statreg.solvers import noise, restricted, separation, vanishing
 from statreg.solvers.quadratic import minimise
 from statreg.solvers.solution import ACCEPTABLE_GAP, TOLERANCE, Solution
 
@@ -92,6 +92,8 @@ def expand(
 
 def solve(rows: Source, family: Family, penalty: Penalty, start: Array | None = None) -> Solution:
     """Minimise the loss plus the penalty, and learn the noise parameters along the way."""
+    if restricted.applies(rows, family, penalty):
+        return _by_reml(rows.held(), family, penalty, start)
     if family.for_descent().learnt != family.learnt:
         return _between_fits(rows.held(), family, penalty, start)
     solution, last = _from_start(rows.held(), family, penalty, start, TOLERANCE)
@@ -118,9 +120,26 @@ def _between_fits(rows: Source, family: Family, penalty: Penalty, start: Array |
             return replace(found, separation_direction=vanishing.direction(rows, found))
         return found
     start = _first_guess(rows, family, penalty) if start is None else start
-    if any(getattr(family, name) is None for name in family.learnt):
-        family = family.updated(noise.statistics(rows, family, start))
-    return noise.fixed_point(fit, family, start)
+    found = noise.fixed_point(fit, noise.started(rows, family, start), start)
+    return replace(found, family=noise.with_precision_se(rows, found))
+
+
+def _by_reml(rows: Source, family: Family, penalty: Penalty, start: Array | None) -> Solution:
+    def fit(family: Family, start: Array) -> Solution:
+        return _from_start(rows, family, penalty, start, TOLERANCE)[0]
+
+    # The search starts from the noise about the mean, and so finds the maximum with most noise.
+    family = family.with_values(**dict.fromkeys(family.learnt))
+    family = noise.started(rows, family, _intercept_alone(rows, family))
+    start = _first_guess(rows, family, penalty) if start is None else start
+    return restricted.solve(rows, fit, family, start)
+
+
+def _intercept_alone(rows: Source, family: Family) -> Array:
+    guess, flat = first_guess_squares(rows, family), np.zeros(rows.p)
+    if rows.has_intercept:
+        flat[0] = guess.gradient[0] / guess.hessian.diagonal[0]
+    return flat
 
 
 def _first_guess(rows: Source, family: Family, penalty: Penalty) -> Array:
@@ -134,9 +153,7 @@ def _within_range(rows: Source, family: Family, start: Array) -> NewtonState:
 
     A line through the first guesses can leave the range of a link such as the inverse.
     """
-    guess, flat = first_guess_squares(rows, family), np.zeros(rows.p)
-    if rows.has_intercept:
-        flat[0] = guess.gradient[0] / guess.hessian.diagonal[0]
+    flat = _intercept_alone(rows, family)
     for share in _SHARES_OF_A_START:
         if np.isfinite((here := expand(rows, family, flat + share * (start - flat))).loss):
             return here
@@ -151,8 +168,7 @@ def _from_start(
         start, family, hessian = _from_sample(rows, family, penalty) or (None, family, None)
     if start is None:
         start = _first_guess(rows, family, penalty)
-    if any(getattr(family, name) is None for name in family.learnt):
-        family = family.updated(noise.statistics(rows, family, start))
+    family = noise.started(rows, family, start)
     here = expand(rows, family, start, hessian=hessian)._replace(age=int(hessian is not None))
     if family.learnt:
         diagonal, in_play = here.hessian.diagonal, (start != 0) | (penalty.l1 == 0)

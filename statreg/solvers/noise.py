@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from statreg.families import Family, Gaussian
+from statreg.families import Beta, Family, Gaussian
 from statreg.families.robust import MEstimator, zero_scale
 from statreg.linalg import EPSILON, Array
 from statreg.linalg.blocks import Block, Source
+from statreg.linalg.hessian import hessian_of
 from statreg.priors import Penalty
 from statreg.solvers import least_squares
+from statreg.solvers.inverse import invert
 from statreg.solvers.solution import ACCEPTABLE_GAP, Solution
 
 # Noise parameters roughly suit a fit once a step moves them by less than this share.
@@ -28,6 +30,12 @@ _SHARES, _LONGEST_STEP = (0.01, 2.0), 2.0
 
 def statistics(rows: Source, family: Family, coef: Array) -> Any:
     return rows.sum(lambda block: family.statistics(block.y, block.eta(coef), block.w))
+
+
+def started(rows: Source, family: Family, coef: Array) -> Family:
+    """The family with a first value for each parameter that has none."""
+    is_unset = any(getattr(family, name) is None for name in family.learnt)
+    return family.updated(statistics(rows, family, coef)) if is_unset else family
 
 
 def following(family: Family, sums: Any, damped: bool) -> Family:
@@ -63,6 +71,28 @@ def fixed_point(fit: Callable[[Family, Array], Solution], family: Family, start:
         step = float(np.clip(step / np.clip(share, *_SHARES), -_LONGEST_STEP, _LONGEST_STEP))
         family = family.with_values(**{name: value * float(np.exp(step))})
     return replace(solution, converged=abs(step) < ACCEPTABLE_GAP, gap=abs(step))
+
+
+def with_precision_se(rows: Source, found: Solution) -> Family:
+    """The fitted family, with the standard error of a precision that no prior has had a say in.
+
+    With the joint information [[H, c], [cᵀ, d]], the variance of log φ is 1 / (d − cᵀH⁻¹c).
+    """
+    family, coef, penalty = found.family, found.coef, found.penalty
+    if not isinstance(family, Beta):
+        return family
+    if rows.effects or rows.wide or not penalty.free.all():
+        return family.with_values(precision_se=np.nan)
+
+    def sums(block: Block) -> tuple[Any, Array, float]:
+        eta = block.eta(coef)
+        cross, own = family.shape_information(eta, block.w)
+        hessian = hessian_of(block.X, family.information(block.y, eta, block.w), False)
+        return hessian, block.X.inner(cross), float(own.sum())
+
+    hessian, cross, own = rows.sum(sums)
+    left = own - cross @ invert(hessian, penalty.l2, rows.largest_factor).matrix.times(cross)
+    return family.with_values(precision_se=family.precision / left**0.5 if left > 0 else np.nan)
 
 
 def refuse_zero_scale(rows: Source, family: Family, coef: Array) -> None:
