@@ -24,6 +24,7 @@ from statreg.errors import InputError, check_choice, check_number, counted, list
 from statreg.families import Family
 from statreg.inference import wald
 from statreg.inference.covariance import Uncertainty, unless_unseen
+from statreg.inference.dispersion import overdispersion
 from statreg.inference.estimate import Estimate
 from statreg.inference.mixed import prediction_df
 from statreg.inference.residual_bounds import residual_bounds
@@ -34,12 +35,14 @@ from statreg.linalg.level_effects import LevelEffects
 from statreg.linalg.matrix import Matrix
 from statreg.linalg.random_effects import RandomEffects
 from statreg.tuning.dependence import Dependence
-from statreg.tuning.fold_paths import out_of_fold_residuals
+from statreg.tuning.fold_paths import out_of_fold_error, out_of_fold_residuals
 from statreg.tuning.folds import Splitting
 
 # Held-out residuals are thinned to this many quantiles, which keeps a saved fit small.
 _STORED_QUANTILES = 2_000
 _INPUTS_NAMED = 3
+# With more rows than this for each df, the error of a new row's η is lost in its noise.
+_ROWS_A_DF = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +85,10 @@ class Predictor:
 
     @cached_property
     def held_out_noise(self) -> Array:
-        """Sorted out-of-fold residuals, which stand in for a posterior that is not to be had."""
+        """Sorted out-of-fold residuals, which stand in for a posterior that is not to be had.
+
+        Under a link it is one number: the standard error of η that those residuals show.
+        """
         if self.saved_noise is not None:
             return self.saved_noise
         estimate, family = self.estimate, self.estimate.family.for_tuning()
@@ -90,9 +96,18 @@ class Predictor:
             raise InputError("beside absorbed factors, an L1 prior gives no prediction intervals.")
         rows = estimate.rows
         folds = Splitting.of([(rows, self.dependence)]).for_tuning()
-        residuals = out_of_fold_residuals(rows, family, estimate.penalty, estimate.coef, folds)
+        path = rows, family, estimate.penalty, estimate.coef, folds
+        if not family.is_location:
+            return np.array([out_of_fold_error(*path, self._own_dispersion)])
+        residuals = out_of_fold_residuals(*path)
         ranks = np.linspace(0, len(residuals) - 1, min(len(residuals), _STORED_QUANTILES))
         return residuals[ranks.round().astype(int)]
+
+    @property
+    def _own_dispersion(self) -> float:
+        """The φ that the family's law has for new rows."""
+        test = overdispersion(self.estimate)
+        return test.dispersion if test else self.estimate.dispersion
 
     def needs_held_out_noise(self, uncertainty: Uncertainty) -> bool:
         """With no posterior; or where a robust scale rests on residuals that are mostly fitted."""
@@ -100,8 +115,14 @@ class Predictor:
         if not family.models_noise and estimate.df_resid:
             # An early file has no residuals, and keeps the bounds of its family's law.
             return estimate.has_rows or self.saved_noise is not None
+        if not family.is_location:
+            if not estimate.has_rows:
+                return self.saved_noise is not None
+            matters = _ROWS_A_DF * estimate.edf > estimate.nobs and not estimate.is_binary
+            can_refit = estimate.rows.in_memory and not estimate.effects and family.has_quantiles
+            return uncertainty.matrix is None and estimate.is_map and matters and can_refit
         overfitted = family.is_robust and estimate.is_map and 2 * estimate.edf > estimate.nobs
-        return family.is_location and (uncertainty.matrix is None or overfitted)
+        return uncertainty.matrix is None or overfitted
 
     def means(self, new: Any, scale: str) -> Any:
         estimate = self.estimate
@@ -132,7 +153,7 @@ class Predictor:
             )
         if kind == "prediction" and self.needs_held_out_noise(uncertainty):
             noise = self.held_out_noise
-        else:
+        if noise is None or not family.is_location:
             family = estimate.family_for_prediction().with_dispersion(uncertainty.dispersion or 1.0)
         assumed = uncertainty.dispersion or estimate.dispersion
         assumed = estimate.dispersion if estimate.marginal else assumed
@@ -300,7 +321,8 @@ def _bounds(
     columns[:, 1] *= np.nan if matrix is None else 1.0
     if kind == "mean":
         return columns
-    if noise is None:
+    if noise is None or not family.is_location:
+        se = se if noise is None else se + noise[0]
         ends = noise_bounds(family, uncertainty, eta, se, df, block.w, alpha)
     else:
         # Where the residuals stand in for a posterior, they hold the mean's error already.

@@ -30,11 +30,9 @@ from statreg.solvers.inverse import Inverse, can_invert
 from statreg.solvers.jeffreys import PseudoData
 from statreg.solvers.marginal import Marginal
 from statreg.solvers.nearby import without_columns
-from statreg.solvers.quadratic import conjugate_gradients
+from statreg.solvers.quadratic import stochastic_edf
 from statreg.solvers.rank import Aliasing, reliable_inverse
 
-# Hutchinson's estimate of a trace: its random vectors, and how closely each system is solved.
-_TRACE_PROBES, _PROBE_TOLERANCE = 8, 1e-2
 # Past this many columns, a dense factorisation is too slow for a figure in the summary.
 _MOST_FACTORISED = 1500
 # Residuals below this share of the response's spread are rounding.
@@ -366,14 +364,8 @@ class Estimate:
         if self.inverse is not None:
             # The diagonal of (XᵀWX + P)⁻¹XᵀWX = I − (XᵀWX + P)⁻¹P.
             return np.where(self.inverse.kept, 1 - l2 * self.inverse.matrix.diagonal(), 0.0)
-        # Hutchinson's estimate of the diagonal of P^½ (XᵀWX + P)⁻¹ P^½, from random signs.
-        hessian, root = self.hessian.among(active), np.sqrt(l2[active])
-        probes = np.random.default_rng(0).choice([-1.0, 1.0], (_TRACE_PROBES, len(root))) * root
-        solved = [
-            conjugate_gradients(hessian, root**2, probe, _PROBE_TOLERANCE)[0] for probe in probes
-        ]
         edf = np.zeros(len(l2))
-        edf[active] = 1 - (probes * solved).mean(axis=0)
+        edf[active] = stochastic_edf(self.hessian.among(active), l2[active])
         return edf
 
     @cached_property

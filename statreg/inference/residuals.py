@@ -66,7 +66,7 @@ def totals(rows: ModelRows, solution: Solution) -> Totals:
     intercept = coef[0] if rows.has_intercept else 0.0
 
     def sums(block: Block) -> tuple[Totals, list[float]]:
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
             y, w, eta = block.y, block.w, block.eta(coef)
             residual, score = y - family.mean(eta), scores(solution, block, eta)
             e = family.pearson_residuals(y, eta, w)

@@ -25,6 +25,8 @@ _MOST_PROFILED = 10
 NEAR_BOUND, LEAST_ADDED = 0.9, 20
 # Added to the diagonal of unit columns, so that a direction with no curvature has a finite step.
 _JITTER = 1e-13
+# Hutchinson's estimate of a trace: its random vectors, and how closely each system is solved.
+_TRACE_PROBES, _PROBE_TOLERANCE = 8, 1e-2
 
 
 def minimise(
@@ -262,3 +264,11 @@ def _proximal(
         ahead, slope_ahead = new + carry * (new - point), new_slope + carry * (new_slope - slope)
         point, slope = new, new_slope
     return point, False
+
+
+def stochastic_edf(hessian: Hessian, l2: Array) -> Array:
+    """Each column's df, 1 − diag P^½ (XᵀWX + P)⁻¹ P^½, by Hutchinson's random signs."""
+    root = np.sqrt(l2)
+    probes = np.random.default_rng(0).choice([-1.0, 1.0], (_TRACE_PROBES, len(root))) * root
+    solved = [conjugate_gradients(hessian, l2, probe, _PROBE_TOLERANCE)[0] for probe in probes]
+    return 1 - (probes * solved).mean(axis=0)

@@ -136,7 +136,11 @@ FAMILIES = Kinds(
         ),
         families.Poisson: Record("poisson", **_COUNTS),
         families.NegativeBinomial: Record(
-            "negbin", theta=POSITIVE.or_null(), theta_se=_FOUND, **_COUNTS
+            "negbin",
+            theta=POSITIVE.or_null(),
+            theta_se=_FOUND,
+            integrated_df=NUMBER.or_absent(),
+            **_COUNTS,
         ),
         families.Gamma: Record(
             "gamma", link=instance("a link for an amount", Log, Inverse, Identity), **_AMOUNTS
@@ -144,7 +148,13 @@ FAMILIES = Kinds(
         families.Tweedie: Record(
             "tweedie", power=NUMBER.where("between 1 and 2", lambda p: 1 < p < 2), **_AMOUNTS
         ),
-        families.Beta: Record("beta", learnt=_LEARNT, precision=POSITIVE.or_null()),
+        families.Beta: Record(
+            "beta",
+            learnt=_LEARNT,
+            precision=POSITIVE.or_null(),
+            precision_se=_FOUND,
+            integrated_df=NUMBER.or_absent(),
+        ),
         families.LogLinkGaussian: Record("gaussian_log", learnt=_LEARNT, phi=_SCALE),
     },
 )

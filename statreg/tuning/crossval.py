@@ -83,7 +83,7 @@ def _with_scale(
     fitted = noise.estimate_noise(rows, family, pilot)
     for _ in range(_MOST_SCALE_ROUNDS):
         path = search(fitted.for_tuning())
-        scale = fitted.for_tuning().loss_scale
+        scale = fitted.penalty_unit
         if family.is_smooth:
             penalty = combined([others, unit.times(path.lam)], rows.p)
             fitted = solve(rows, family, penalty, path.coefs[path.chosen]).family
@@ -91,7 +91,7 @@ def _with_scale(
             break  # these residuals would be too small to round the kink over
         else:
             fitted = noise.estimate_noise(rows, family, path.coefs[path.chosen])
-        if scale / _SCALE_FACTOR <= fitted.for_tuning().loss_scale <= scale * _SCALE_FACTOR:
+        if scale / _SCALE_FACTOR <= fitted.penalty_unit <= scale * _SCALE_FACTOR:
             break
     return path
 

@@ -182,16 +182,33 @@ def out_of_fold_residuals(
     rows: Source, family: Family, penalty: Penalty, start: Array, folds: Folds
 ) -> Array:
     """A sorted sample of the residuals, at weight 1, of rows that their fit did not see."""
+    y, eta, w = _out_of_fold(rows, family, penalty, start, folds)
+    return np.sort((y - eta) / family.noise_factor(w))
+
+
+def out_of_fold_error(
+    rows: Source, family: Family, penalty: Penalty, start: Array, folds: Folds, dispersion: float
+) -> float:
+    """The typical error of a new row's η: what Pearson's χ² shows beyond the family's own noise."""
+    y, eta, w = _out_of_fold(rows, family, penalty, start, folds)
+    excess = np.square(family.pearson_residuals(y, eta, w)).sum() - len(y) * dispersion
+    return float(np.sqrt(max(excess, 0) / total(family.information(y, eta, w), len(y))))
+
+
+def _out_of_fold(
+    rows: Source, family: Family, penalty: Penalty, start: Array, folds: Folds
+) -> Array:
+    """y, η and w for a sample of the rows, each from the fit that did not see it."""
     fits = FoldPaths(rows, family, folds, start)
     fits.advance(penalty)
     coefs = np.array([path.coef for path in fits.paths]).T
     stride = np.uint64(max(1, rows.n // _RESIDUALS))
 
-    def residuals(block: Block) -> list[Array]:
+    def held_out(block: Block) -> list[Array]:
         places = np.arange(len(block.y))
         chosen = places[mixed(places + block.start) % stride == 0]
         fold, some = folds.of(block.span)[chosen], block.take(chosen)
         eta = some.X.times(coefs)[np.arange(len(chosen)), fold] + some.offset
-        return [(some.y - eta) / family.noise_factor(some.w)]
+        return [np.array(np.broadcast_arrays(some.y, eta, some.w))]
 
-    return np.sort(np.concatenate(rows.sum(residuals)))
+    return np.hstack(rows.sum(held_out))
