@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import optimize
 
 import statreg as sr
 
@@ -279,3 +280,51 @@ def test_a_response_that_the_factors_span():
     assert fit.notes == (
         "The fit is exact to rounding, so standard errors and tests mean nothing.",
     )
+
+
+def separable(seed, slope):
+    """A small 0/1 panel, and the rows that a linear programme on the dummies cannot separate."""
+    random = np.random.default_rng(seed)
+    n = random.integers(30, 120)
+    a, b = random.integers(n // 5, size=n), random.integers(random.integers(2, 12), size=n)
+    x, u = random.normal(size=n), 1.0 * (random.random(n) < 0.07)
+    y = 1.0 * (random.logistic(size=n) < slope * x - 0.5)
+    Z = np.c_[x, u, pd.get_dummies(a), pd.get_dummies(b)] * (2 * y - 1)[:, None]
+    p = Z.shape[1]
+    cost, bounds = np.repeat([0, -1], [p, n]), [(None, None)] * p + [(0, 1)] * n
+    kept = optimize.linprog(cost, np.c_[-Z, np.eye(n)], np.zeros(n), bounds=bounds).x[p:] < 0.5
+    return pd.DataFrame({"a": a, "b": b, "x": x, "u": u, "y": y}), np.flatnonzero(kept)
+
+
+@pytest.mark.filterwarnings("ignore:The data separate")
+@pytest.mark.parametrize(
+    ("link", "seed", "slope"), [("cloglog", 330, 1.5), ("cloglog", 462, 1.5), ("probit", 1069, 3)]
+)
+def test_rows_whose_weight_vanishes_are_dropped_just_if_they_separate(link, seed, slope):
+    data, kept = separable(seed, slope)
+    fit = sr.fit("y ~ x + u | a + b", data, family=sr.Binomial(link))
+    assert fit.resid.index.tolist() == kept.tolist()
+    assert fit.estimate.converged
+
+
+def test_a_first_guess_outside_the_links_range_is_drawn_back():
+    data = panel().assign(cost=lambda d: np.exp(d.y))
+    ours, theirs = both("cost ~ x", ["unit", "year"], data, family=sr.Gamma("inverse"))
+    assert_allclose(ours.params["x"], theirs.params["x"], rtol=1e-7)
+
+
+def test_newtons_steps_iterate_on_a_second_factor_of_many_levels():
+    data = panel(units=130, periods=8, firms=110)
+    ours, theirs = both("count ~ x", ["unit", "firm", "year"], data, family="poisson", cov="HC1")
+    assert_allclose(ours.tidy(), theirs.tidy().loc[["x"]], rtol=1e-6)
+    assert ours.df_resid == theirs.df_resid
+
+
+def test_ivregs_spelling_is_not_taken_for_absorbed_factors():
+    data = panel().assign(quarter=lambda d: 2000 + d.year / 4)
+    with pytest.raises(sr.InputError, match=r"write y ~ w \+ \[x ~ year\]\."):
+        sr.fit("y ~ x + w | year + w", data)
+    with pytest.raises(sr.InputError, match=r"write y ~ \[x ~ z\]\."):
+        sr.fit("y ~ x | z", data)
+    assert_allclose(sr.fit("y ~ x | C(quarter)", data).bse, sr.fit("y ~ x | year", data).bse)
+    assert "ivreg" in str(sr.fit("y ~ x + w | w", data).summary())

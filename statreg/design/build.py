@@ -18,6 +18,7 @@ from statreg.data.frame import Dataset, Frame
 from statreg.data.hints import level_warning
 from statreg.data.partitions import Partitions
 from statreg.design import coding
+from statreg.design.bar import check_absorbed
 from statreg.design.grouping import GroupedTerm, Grouping, GroupKey
 from statreg.design.layout import Design
 from statreg.design.partitioned import PartitionedRows
@@ -53,14 +54,16 @@ def build(
     weights: str | None = None,
     required: Sequence[str] = (),
     drop_missing: bool = True,
+    unlisted: str | None = None,
 ) -> tuple[ModelRows, RowCounts]:
     """The model's rows, as a source of blocks with its `design`, and their counts.
 
     Rows must also have a value in the `required` columns, such as those that name clusters.
+    The `unlisted` column is no part of the formula's `.`.
     """
     binder = Binder(data, scope)
     own_i = isinstance(formula, str) and calls_i(formula) and binder.names.is_own("i", called=True)
-    parsed = parse(formula, (*data.names, *_index_levels_in(formula, data)), own_i=own_i)
+    parsed = parse(formula, _known_columns(formula, data, unlisted), own_i=own_i)
     if isinstance(data, Frame) and (unreadable := data.nested.intersection(parsed.removed)):
         parsed = parsed.without_removed(unreadable)
     data.select([*parsed.columns, *([weights] if weights else []), *required])
@@ -98,7 +101,9 @@ def build(
         own, y = len(parsed.factors), _failure_first(y)
         design = Design(parsed, y, xs[:own], offsets, binder.learnt, counts.used)
         design.instruments = xs[own:]
-        return _with_groups(design, keys, [seen.levels for seen in scan.groups]), counts
+        design = _with_groups(design, keys, [seen.levels for seen in scan.groups])
+        check_absorbed(design)
+        return design, counts
 
     rows: ModelRows
     if isinstance(data, Partitions):
@@ -125,13 +130,16 @@ def build(
     return rows, counts
 
 
-def _index_levels_in(formula: Any, data: Dataset) -> list[str]:
-    """The index levels that a formula names. The others are no part of its `.`."""
-    return [
-        name
-        for name in dict.fromkeys(data.index_names)
-        if re.search(rf"(?<![\w.]){re.escape(name)}(?![\w(])", str(formula))
-    ]
+def _known_columns(formula: Any, data: Dataset, unlisted: str | None) -> tuple[str, ...]:
+    """What `.` stands for. Index levels and the `unlisted` column are in it only if named."""
+
+    def is_named(name: str) -> bool:
+        return bool(re.search(rf"(?<![\w.]){re.escape(name)}(?![\w(])", str(formula)))
+
+    names = data.names
+    if unlisted is not None and not is_named(unlisted):
+        names = tuple(name for name in names if name != unlisted)
+    return *names, *filter(is_named, dict.fromkeys(data.index_names))
 
 
 def rebuild(

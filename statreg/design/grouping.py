@@ -15,7 +15,7 @@ from statreg.data.frame import Frame
 from statreg.design.copies import copy_column, told_apart
 from statreg.design.variables import Variable
 from statreg.errors import InputError
-from statreg.formula.nodes import Node, group_labels
+from statreg.formula.nodes import Categories, Node, descendants, group_labels
 from statreg.linalg import Array
 from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.matrix import Matrix
@@ -132,6 +132,12 @@ class GroupedTerm:
     @property
     def levels(self) -> pd.Index:
         return self.grouping.levels
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether its groups are the values of a number that the formula does not call a factor."""
+        is_factor = any(isinstance(n, Categories) for n in descendants(self.grouping.variable.node))
+        return self.levels.dtype.kind in "iuf" and not is_factor
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -79,7 +79,7 @@ def _less(counts: RowCounts, rows: ModelRows, alone: int, endless: int) -> RowCo
         "predicted perfectly, as where a level's response never varies": counts.separated,
     }
     why = "; ".join(f"{counted(count, 'row')} {cause}" for cause, count in causes.items() if count)
-    raise TooFewRowsError(f"no rows are left once {factors} is absorbed: {why}.")
+    raise TooFewRowsError(f"no rows are left after absorbing {factors}: {why}.")
 
 
 def _without(rows: Rows, positions: Array) -> Rows:

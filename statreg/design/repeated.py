@@ -14,7 +14,7 @@ from statreg.design.rows import Rows
 from statreg.design.variables import RowCounts, RowMask
 from statreg.errors import InputError
 from statreg.linalg import Array
-from statreg.linalg.blocks import Block, Source, add
+from statreg.linalg.blocks import Block, Source, add, at
 from statreg.linalg.matrix import Matrix
 
 T = TypeVar("T")
@@ -134,6 +134,14 @@ class RepeatedRows(Rows):
 
     def held(self) -> Source:
         return self if self._takes_short_cut else super().held()
+
+    def pooled(self) -> Source:
+        if not self._takes_short_cut:
+            return self
+        table = self.distinct
+        table._w, table._single = np.zeros(len(self.frame)), None
+        table._w[self._in_table] = at(self._w, self._in_table) * self.copies
+        return table
 
     def sample(self, count: int) -> Any:
         return None if self._takes_short_cut else super().sample(count)

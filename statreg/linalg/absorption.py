@@ -27,6 +27,8 @@ from statreg.linalg.schur import Elimination, block_diagonal, cross_tables
 
 # With no more levels than this besides the largest factor's, all are factorised densely.
 DIRECT_LEVELS = 500
+# With no more than this, that is also the quickest way.
+_QUICKLY_DIRECT = 100
 # A cross-table is dense if it has at most this many cells for each row of data.
 _DENSE_CELLS = 4
 # The complement is formed if that takes at most this many products for each cell of the table.
@@ -62,6 +64,12 @@ class Tiers:
         # Whether iterating has proved slower than a factorisation, and so is not tried again.
         self.slow = False
 
+    def for_steps(self) -> Tiers:
+        """The tiers for many rough solves, which need no rank: then iterating pays sooner."""
+        if self.middle or not self.small or self.small[0].levels <= _QUICKLY_DIRECT:
+            return self
+        return Tiers(self.factors, sum(Z.levels for Z in self.small) - 1)
+
     @cached_property
     def _patterns(self) -> list[CrossTable]:
         return [CrossTable.of(self.first, Z) for Z in self.middle]
@@ -80,25 +88,34 @@ class Absorption:
     def __init__(self, tiers: Tiers, weights: PerRow) -> None:
         self.tiers, first, middle, small = tiers, tiers.first, tiers.middle, tiers.small
         self._each = partial(side_by_side, len(first.codes))
-        cross, self.small_cross, between, blocks = self._each(
+        cross, self.small_cross, between = self._each(
             partial(tiers.cross, weights),
             partial(tables, [first], small, weights),
             partial(tables, middle, small, weights),
-            partial(first.blocks, weights),
         )
-        self.largest = Elimination.of(blocks, cross)
+        # A table's margins are its factors' totals, which saves a pass over the rows for each.
+        own_totals = _margin(self.small_cross, small) if small else first.blocks(weights).ravel()
+        self.largest = Elimination.of(own_totals[:, None, None], cross)
         self.small_slopes = _scaled(self.small_cross, self.largest.inverse[:, 0, 0])
         through_middle, through_small, own, self._middle = self._each(
             lambda: as_array(cross.T @ self.small_slopes),
             lambda: as_array(self.small_cross.T @ self.small_slopes),
-            lambda: as_array(tables(small, small, weights)),
-            partial(_among, middle, weights),
+            lambda: (
+                np.diag(self.small_cross.sum(axis=0))
+                if len(small) == 1
+                else as_array(tables(small, small, weights))
+            ),
+            lambda: (
+                block_diagonal(_margin(between, small)[:, None, None])
+                if small and len(middle) == 1
+                else _among(middle, weights)
+            ),
         )
         # R and G, with RRᵀ a generalised inverse of the small tier's complement S₃₃, and G = S₂₃R.
         self.root = singular_root(own - through_small, own.diagonal())
         self._coupling = (as_array(between) - through_middle) @ self.root
         # Each factor's total weight in each level.
-        totals = [blocks.ravel(), self._middle.diagonal(), own.diagonal()]
+        totals = [own_totals, self._middle.diagonal(), own.diagonal()]
         self.totals = self._by_factor(np.concatenate(totals))
 
     def _by_factor(self, stacked: Array) -> list[Array]:
@@ -261,6 +278,11 @@ def tables(rows: list[GroupedColumns], columns: list[GroupedColumns], weights: P
     return parts[0][0] if len(rows) == len(columns) == 1 else np.block(parts)
 
 
+def _margin(table: Any, factors: list[GroupedColumns]) -> Array:
+    """Each row's total in a table whose columns are these factors' levels."""
+    return table @ (np.arange(table.shape[1]) < factors[0].levels).astype(float)
+
+
 def _among(factors: list[GroupedColumns], weights: PerRow) -> Any:
     """DᵀWD, as a sparse matrix."""
     if not factors:
@@ -271,7 +293,10 @@ def _among(factors: list[GroupedColumns], weights: PerRow) -> Any:
 
 
 def _scaled(table: Any, by_row: Array) -> Any:
-    return sp.diags_array(by_row) @ table if sp.issparse(table) else table * by_row[:, None]
+    if not sp.issparse(table):
+        return table * by_row[:, None]
+    cells = table.data * by_row.repeat(np.diff(table.indptr))
+    return sp.csr_array((cells, table.indices, table.indptr), table.shape)
 
 
 def singular_root(complement: Array, totals: Array) -> Array:

@@ -93,17 +93,39 @@ def _least_ritz_value(lengths: Array, ratios: Array) -> float:
 
 
 def factorisation_cost(matrix: Any) -> tuple[float, float]:
-    """The cells and products of a sparse Cholesky factor, from the envelope of a banded order.
+    """Bounds on the cells and products of a sparse Cholesky factor, by the better of two orders.
 
-    A graph that is slow to iterate on, such as a chain or a map, has a narrow band. One that is
-    well mixed would fill in completely.
+    A graph that is slow to iterate on has a narrow band, as a chain or a map does, or else narrow
+    branches, as a tree of cliques does. One that is well mixed would fill in completely.
     """
+    matrix = sp.csr_array(matrix + sp.eye_array(matrix.shape[0]))
+    widths = min(_band_widths(matrix), _branch_widths(matrix), key=lambda each: each @ each)
+    return float(widths.sum()), float(widths @ widths)
+
+
+def _band_widths(graph: Any) -> Array:
+    """The envelope in the reverse Cuthill-McKee order."""
     from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-    matrix = sp.csr_array(matrix + sp.eye_array(matrix.shape[0]))
-    places = np.argsort(reverse_cuthill_mckee(matrix, symmetric_mode=True))
-    widths = 1.0 + places - np.minimum.reduceat(places[matrix.indices], matrix.indptr[:-1])
-    return float(widths.sum()), float(widths @ widths)
+    places = np.argsort(reverse_cuthill_mckee(graph, symmetric_mode=True))
+    return 1.0 + places - np.minimum.reduceat(places[graph.indices], graph.indptr[:-1])
+
+
+def _branch_widths(graph: Any) -> Array:
+    """The edges that leave each branch of a depth-first tree, which is eliminated leaves first."""
+    from scipy.sparse.csgraph import connected_components, depth_first_order
+
+    # One search reaches every connected set once their first nodes are chained.
+    firsts = np.unique(connected_components(graph, directed=False)[1], return_index=True)[1]
+    chain = sp.csr_array((np.ones(len(firsts) - 1), (firsts[:-1], firsts[1:])), graph.shape)
+    order, parents = depth_first_order(abs(graph) + chain, 0)
+    places, starts = np.argsort(order), graph.indptr[:-1]
+    # Each edge joins a node to an ancestor, and is open from the one up to the other.
+    is_upward = np.sign(places.repeat(np.diff(graph.indptr)) - places[graph.indices])
+    leaving, parent_of = np.add.reduceat(is_upward, starts).tolist(), parents.tolist()
+    for node in order[:0:-1].tolist():
+        leaving[parent_of[node]] += leaving[node]
+    return 1.0 + np.array(leaving)
 
 
 def factorised(matrix: Any, totals: Array) -> Operator:

@@ -181,6 +181,7 @@ def intervals(ax: Any, places: Array, numbers: Array, upright: bool = True) -> l
     An arrow at the edge stands for what is infinite, and a hollow mark has no interval.
     """
     seen, marks = within_view(ax.yaxis if upright else ax.xaxis, numbers), []
+    has_some = not np.isnan(numbers[..., 1:]).all()
     size = float(np.interp(np.log10(places.shape[1]), [1.6, 3], [1, 0.25]))
     for at, colour in enumerate(colours(len(places))):
         estimate, *ends = seen[at].T
@@ -188,7 +189,7 @@ def intervals(ax: Any, places: Array, numbers: Array, upright: bool = True) -> l
         turn = slice(None, None, 1 if upright else -1)
         marks += ax.plot(*(places[at], estimate)[turn], "o", color=colour, markersize=5 * size)
         # Among intervals, a mark with none would pass for a very precise one.
-        if (is_bare := np.isnan(ends[0]) & ~np.isnan(estimate)).any() and not np.isnan(ends).all():
+        if (is_bare := np.isnan(ends[0]) & ~np.isnan(estimate)).any() and has_some:
             marks[-1].set_markevery((~is_bare).tolist())
             bare = (places[at][is_bare], estimate[is_bare])[turn]
             ax.plot(*bare, "o", color=colour, markersize=5 * size, fillstyle="none")
@@ -205,8 +206,8 @@ def intervals(ax: Any, places: Array, numbers: Array, upright: bool = True) -> l
 def hollow_note(numbers: Array) -> str:
     """What to say of the marks that `intervals` draws hollow."""
     is_bare = np.isnan(numbers[..., 1]) & np.isfinite(numbers[..., 0])
-    has_some = ~np.isnan(numbers[..., 1]).all(axis=1, keepdims=True)
-    return "Hollow marks have no interval." * bool((is_bare & has_some).any())
+    has_some = not np.isnan(numbers[..., 1:]).all()
+    return "Hollow marks have no interval." * bool(has_some and is_bare.any())
 
 
 def thinned(x: Array, y: Array) -> Array:

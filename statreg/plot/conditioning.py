@@ -69,7 +69,9 @@ class Conditioning:
         if isinstance(by, str) and by in grouped | many:
             self.lined, by = (grouped | many)[by], None
         elif by is not False:
-            self.lined = self.lined or _finest(self.rows, [*(grouped | many).values()])
+            # A group that is named by x has a single value of it, and so no line.
+            along = [each for each in (grouped | many).values() if self.x.name not in each]
+            self.lined = self.lined or _finest(self.rows, along)
         if self.chosen_groups and self.rows is None:
             raise InputError("a group's line needs its rows. Pass some as data=.")
         # The factors over whose levels a curve is the mean. Random effects have the mean 0.

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from statreg.analysis.grid import inputs_in
-from statreg.analysis.means import means
+from statreg.analysis.means import adjusted_means
 from statreg.arguments import check_fit
 from statreg.data.frame import Frame
 from statreg.errors import InputError, check_choice, check_number
@@ -96,7 +96,7 @@ def fit(
         size = canvas.value_text(weight)
         size = f"{size} trials" if fit.design.response.has_trials else f"a weight of {size}"
         notes.append(f"Prediction band for {size}.")
-    if random := " and ".join(dict.fromkeys(term.label for term in fit.design.random)):
+    if random := " and ".join(_outer_groupings(fit)):
         new = ", and predictions for a new one" * ("prediction" in kinds)
         notes.append(f"The fit is for a typical {random}{new}.")
 
@@ -112,6 +112,9 @@ def fit(
             f"{plan.held_note()} Choose other values with at=, or drop the aliased terms."
         )
     cloud = _points(plan, rates) if points else None
+    if "mean" in kinds and plan.averaged and np.isnan(fit.level_dispersion):
+        traces = [trace._replace(mean=None) for trace in traces]
+        notes.append("This covariance gives the level no band; plot.partial has the slope's.")
     if notes[0] and cloud is not None:
         notes.insert(1, "Points are as observed.")
     if not fit.family.is_smooth:
@@ -121,6 +124,12 @@ def fit(
     notes += draw(ax, plan, traces, cloud, title_of(fit, rates), alpha, lines.entries)
     canvas.caption(ax, [*notes, lines.draw(ax, plan)])
     return ax
+
+
+def _outer_groupings(fit: Fit) -> list[str]:
+    """The random groupings, less those such as a:b that divide another."""
+    columns = {term.label: set(term.columns) for term in fit.design.random}
+    return [name for name, own in columns.items() if not any(c < own for c in columns.values())]
 
 
 def title_of(fit: Fit, rates: bool = False) -> str:
@@ -174,7 +183,7 @@ def averaged(
 ) -> pd.DataFrame:
     """The mean over the many groups, in rows that cross some columns, the first fastest."""
     at = {name: [*column.unique()] for name, column in new.items() if name not in plan.averaged}
-    return means(plan.fit, along, at=at, alpha=alpha)
+    return adjusted_means(plan.fit, along, None, at, "response", alpha)
 
 
 def _trace(

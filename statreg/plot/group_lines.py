@@ -79,7 +79,10 @@ def of(plan: Conditioning, predict: Callable[[pd.DataFrame], Array]) -> GroupLin
         entries = [(line([], [], color=c), label) for c, label in zip(colours, labels, strict=True)]
         return GroupLines(lines, colours, {"linewidths": 1.4}, entries)
     palette = [*canvas.colours(curves), canvas.GREY] if plan.by else [canvas.GREY]
-    membership = plan.membership[_middle_rows(units, plan.membership)[groups[starts]]]
+    # A group takes a curve's colour only if all its rows are that curve's.
+    membership = plan.membership[_middle_rows(units, plan.membership)]
+    membership[units.codes[membership[units.codes] != plan.membership]] = -1
+    membership = membership[groups[starts]]
     style = {"linewidths": 0.7, "alpha": np.interp(np.log10(len(lines)), [1, 3], [0.6, 0.12])}
     entry = line([], [], color=canvas.GREY, linewidth=0.7), f"each {name} ({len(lines):,})"
     return GroupLines(lines, [palette[at] for at in membership], style, [entry])

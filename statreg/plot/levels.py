@@ -13,7 +13,7 @@ from statreg.errors import InputError, check_choice, check_number
 from statreg.inference import wald
 from statreg.plot import canvas
 from statreg.result import Fit
-from statreg.summary.alignment import is_result
+from statreg.summary.alignment import is_result, on_its_scale
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -75,8 +75,8 @@ def means(
             ax.plot(own, heights, color=mark.get_color(), linewidth=0.8, alpha=0.6)
     canvas.name_places(ax, [*map(canvas.value_text, levels)])
     canvas.legend(ax, [*zip(marks, titles, strict=True)] if others.shape[1] else [])
-    scale = {"link": " (link scale)", "original": " (log undone)"}.get(about.get("scale"), "")
-    canvas.name_axes(ax, str(along.name), f"Mean {about.get('response', '')}{scale}")
+    response = on_its_scale(about.get("response", ""), about.get("scale"))
+    canvas.name_axes(ax, str(along.name), f"Mean {response}")
     coverage = f"{100 * (1 - about['alpha']):g}% intervals." if "alpha" in about else ""
     canvas.caption(ax, [coverage * bool(table["lower"].notna().any()), *about.get("notes", ())])
     return ax

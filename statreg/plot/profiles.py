@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_PANELS = 16
+# A dash is a minus sign unless it follows a digit, as in a date.
+_NUMBER = re.compile(r"((?<!\d)-?\d+)")
 
 
 def event_study(
@@ -54,7 +57,7 @@ def event_study(
     found, null = alignment.estimates(models, alpha, bool(exponentiate)), float(exponentiate)
     series: list[tuple[str, ByLevel, pd.DataFrame]] = []
     for model, title, each in zip(models, titles, found, strict=True):
-        own = _series(model, term)
+        own = [_with_implied_references(model, one) for one in _series(model, term)]
         table = each.table[["estimate", "lower", "upper"]].to_numpy()
         table = np.vstack([table, [null, np.nan, np.nan]])
         for one in own:
@@ -104,11 +107,27 @@ def _series(fit: Any, term: str | None) -> list[ByLevel]:
     raise InputError(f"term= names {name!r}, but must be {listing(valid, 12, 'or')}.")
 
 
+def _with_implied_references(fit: Any, one: ByLevel) -> ByLevel:
+    """A period that is aliased with the others is held at zero, so they are measured from it."""
+    aliasing = fit.estimate.aliasing
+    is_implied = aliasing.aliased & ~aliasing.empty
+    return one._replace(columns=[None if c is None or is_implied[c] else c for c in one.columns])
+
+
+def _natural(text: Any) -> list[Any]:
+    """A key that puts "t2" before "t10", and "-10" before "-2"."""
+    return [int(part) if at % 2 else part for at, part in enumerate(_NUMBER.split(str(text)))]
+
+
 def _periods(series: list[tuple[str, ByLevel, pd.DataFrame]]) -> pd.Index:
     """The periods that have an estimate, in order, and the references among or beside them."""
     levels = pd.Index(dict.fromkeys(level for *_, table in series for level in table.index))
+    own = series[0][1].levels
+    # Text comes in the order of its spelling, unless a categorical gave it another.
+    if all(isinstance(level, str) for level in own) and own == sorted(own):
+        return pd.Index(sorted(levels, key=_natural))
     if levels.dtype.kind not in "iuf":
-        return levels
+        return levels.sort_values() if levels.dtype.kind in "mM" else levels
     levels = levels.sort_values()
     estimated = pd.Index([v for *_, table in series for v in table.index[table[1].notna()]])
     if len(estimated) < 2:

@@ -83,6 +83,8 @@ def _measures(fit: Fit) -> pd.DataFrame:
     if no_leverage:
         measures["standardized"] = measures["residual"].to_numpy() / fit.scale**0.5
         measures["leverage"] = measures["cooks_distance"] = np.nan
+    if fit.spec.is_sampled:  # A survey's weight says nothing of how noisy its row is.
+        measures[["residual", "standardized"]] /= np.sqrt(rows.w)[:, None]
     if (found := _quantile_residuals(fit, measures["fitted"].to_numpy())) is not None:
         measures["quantile"], measures["surprise"] = found
     # Of the copies that frequency weights make of a row, only the first may be labelled.
@@ -149,7 +151,7 @@ def _cloud(panel: str, fit: Fit, measures: pd.DataFrame) -> Cloud:
         kind, y = "Quantile residual", measures["quantile"].to_numpy()
         interest = np.abs(measures["surprise"].to_numpy())
     elif panel == "fitted":
-        kind = "Weighted residual" if fit.spec.weights else "Residual"
+        kind = "Weighted residual" if fit.spec.precisions else "Residual"
         kind, y, interest = kind if additive else "Pearson residual", residual, np.abs(residual)
     if panel == "fitted":
         return Cloud(fitted, y, interest, ("Residuals", along, kind))
@@ -172,7 +174,8 @@ def _cook_contours(ax: Any, fit: Fit, colour: Any) -> None:
     right, (low, high) = min(ax.get_xlim()[1], 1.02), ax.get_ylim()
     ax.set(xlim=(0, right), ylim=(low, high))
     leverage, entries = np.linspace(0, min(right, 1), 100)[1:], []
-    for distance, style in ((0.5, ":"), (1, "--")) if fit.family.is_quadratic else ():
+    applies = fit.family.is_quadratic and not fit.spec.is_sampled
+    for distance, style in ((0.5, ":"), (1, "--")) if applies else ():
         bound = np.sqrt(distance * fit.edf * (1 - leverage) / leverage)
         if bound[-1] < max(-low, high):
             lines = ax.plot(leverage, np.c_[bound, -bound], style, color=colour, linewidth=1)

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from statreg.errors import InputError, counted
+from statreg.errors import InputError
 from statreg.families import Family, Gaussian
 from statreg.families.glm import GLM
 from statreg.linalg import SUM_ROUNDING, TINY, Array
 from statreg.linalg.absorbed_effects import AbsorbedEffects
 from statreg.linalg.absorption import Absorption, Tiers
-from statreg.linalg.blocks import Block, Source, total
+from statreg.linalg.blocks import Block, Held, Source, total
 from statreg.linalg.hessian import ExplicitHessian
 from statreg.linalg.level_effects import LevelEffects
 from statreg.linalg.matrix import Matrix
@@ -22,11 +23,13 @@ from statreg.priors import Penalty
 from statreg.solvers import noise, solve
 from statreg.solvers.quadratic import minimise
 from statreg.solvers.rank import Aliasing, Reparametrisation, free_span
+from statreg.solvers.separated_rows import SeparationError, check_separation
 from statreg.solvers.solution import ACCEPTABLE_GAP, TOLERANCE, Solution
 from statreg.solvers.within import LevelSums, partialled
 
 S = TypeVar("S", bound=Source)
 
+_KEPT_CELLS = 8_000_000
 _MOST_STEPS, _MOST_HALVINGS, _UNDAMPED_STEPS = 200, 40, 50
 # A step is solved to this share of the gap that it should leave (inexact Newton).
 _FORCING = 1e-2
@@ -38,18 +41,16 @@ _LEAST_WEIGHT = 1e-150
 _NEAR, _USUAL_STEPS = 1e-4, 8
 # It has settled if no η moves by more than this.
 _SETTLED = 1e-4
+# Rows whose weight has underflowed may never settle, and are not waited for past this step.
+_SETTLING_STEPS = 60
 # The gap that the last step leaves is at most this, and about its square once steps are exact.
 _LAST_GAP = 1e-9
 # A row runs off if its η keeps moving by this much, while those that may not move by this share.
 _RUNNING, _STILL = 0.1, 1e-5
-
-
-class SeparationError(InputError):
-    """The likelihood rises for ever as these rows' η run off, so they have no finite fit."""
-
-    def __init__(self, positions: Array) -> None:
-        super().__init__(f"the data separate: {counted(len(positions), 'row')} have no finite fit.")
-        self.positions = positions
+# A row with less than this share of the mean curvature may have run off unseen.
+_VANISHING = 1e-8
+# The shares of a start that are tried, on the way to a constant, until its loss is finite.
+_SHARES_OF_A_START = (1.0, 0.5, 0.1, 0.0)
 
 
 class _Point(NamedTuple):
@@ -82,6 +83,8 @@ class _Expansion(NamedTuple):
     gram: Array
     levels: LevelSums
     curvature: float
+    # Each block's least curvature.
+    least: list[float]
     statistics: Any
 
 
@@ -97,22 +100,23 @@ def solve_absorbed(rows: S, family: Family, penalty: Penalty) -> tuple[S, Soluti
         return within, replace(solution, converged=solution.converged and within.effects.converged)
     rows = rows.with_effects(None)
     tiers = Tiers(factors) if len(factors := rows.groups) > 1 else None
-    guess = partialled(rows.mapped(partial(_first_guess, family)), tiers)
+    guess = partialled(_kept(rows.mapped(partial(_first_guess, family))), tiers)
     first: AbsorbedEffects = guess.effects
     aliasing, change = free_span(guess, penalty.free)
     kept, change = ~aliasing.aliased, change or Reparametrisation.none(rows.p)
     sums, coef = change.rows(guess).columns(kept).cross_products, np.zeros(rows.p)
     start = _minimum(sums.hessian.matrix, sums.gradient, penalty.among(kept), coef[kept], 0.0)
 
-    held = rows.with_effects(first).held()
+    held, tiers = rows.with_effects(first).held(), tiers and tiers.for_steps()
     newton = _Newton(change.rows(held).columns(kept), penalty.among(kept), tiers)
-    point, found = newton.descend(family, _Point(start, tuple(0 * v for v in first.values)))
+    point = _Point(start, tuple(0 * values for values in first.values))
+    point, found = newton.descend(family, point, partial(_constant, guess, len(start)))
     coef[kept] = point.coef
     point = point._replace(coef=change.apply(coef))
 
     # Covariances need the columns partialled out under the information at the optimum.
-    informed = held.mapped(partial(_informed, found.family, point))
-    last: AbsorbedEffects = partialled(informed, tiers).effects
+    informed = _kept(held.mapped(partial(_informed, found.family, point)))
+    last: AbsorbedEffects = partialled(informed, tiers, first.df).effects
     assert first.slopes is not None and last.slopes is not None
     parts = zip(first.values, point.values, last.slopes, strict=True)
     effects = replace(
@@ -134,6 +138,12 @@ def deviance_of_a_constant(rows: Source, family: Family) -> float:
     return ones.sum(lambda block: float(family.deviance(block.y, block.eta(coef), block.w).sum()))
 
 
+def _kept(rows: Source) -> Source:
+    """Rows whose response and weights are slow to make, made once if there is room."""
+    has_room = rows.in_memory and rows.n * (rows.p + 2) <= _KEPT_CELLS
+    return Held(rows, rows.sum(lambda block: [block])) if has_room else rows
+
+
 def _with_ones(block: Block) -> Block:
     ones = np.ones((1, len(block.y)))
     return block._replace(X=Matrix(ones), exact=(ones, 0 * ones))
@@ -150,6 +160,21 @@ def _informed(family: Family, point: _Point, block: Block) -> Block:
     w = np.maximum(family.information(block.y, point.eta(block), block.w), _LEAST_WEIGHT)
     zeros = np.zeros(len(block.y))
     return block._replace(y=zeros, w=w + zeros, offset=0.0)
+
+
+def _vanished(family: Family, point: _Point, floor: float, block: Block) -> Array:
+    """The recession of the rows whose curvature is below the floor, and zero for the others."""
+    with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+        curvature = family.newton_terms(block.y, point.eta(block), block.w)[2]
+    ways: Any = family.recession(block.y)
+    return ways * (curvature < floor)
+
+
+def _constant(guess: Source, width: int) -> _Point:
+    """The point that takes the first guess's effects away again, and leaves its mean."""
+    weight, weighted = guess.sum(lambda b: (total(b.w, len(b.y)), float(np.sum(b.w * b.y))))
+    first, *others = (-values for values in guess.effects.values)
+    return _Point(np.zeros(width), (first + weighted / weight, *others))
 
 
 def _minimum(gram: Array, gradient: Array, penalty: Penalty, coef: Array, error: float) -> Array:
@@ -171,6 +196,7 @@ def _expand(family: Family, before: Family, point: _Point, block: Block) -> _Exp
             gram,
             LevelSums.of(block, [*weighted, score], squares, curvature),
             total(curvature, len(y)),
+            [float(np.min(curvature, initial=np.inf))],
             family.statistics(y, eta, w) if family.learnt else None,
         )
 
@@ -181,14 +207,12 @@ class _Newton:
     def __init__(self, rows: Source, penalty: Penalty, tiers: Tiers | None) -> None:
         self.rows, self.penalty, self.tiers = rows, penalty, tiers
 
-    def descend(self, family: Family, point: _Point) -> tuple[_Point, Solution]:
+    def descend(
+        self, family: Family, start: _Point, constant: Callable[[], _Point]
+    ) -> tuple[_Point, Solution]:
         """The gap is the cosine between the scores and the span of the columns and dummies."""
         rows, gap = self.rows, 1.0
-        if any(getattr(family, name) is None for name in family.learnt):
-            family = family.updated(self._statistics(family, point))
-        here = rows.sum(partial(_expand, family, family, point))
-        if not np.isfinite(here.loss):
-            raise InputError(f"the {family.name} loss is not finite at the starting point.")
+        family, point, here = self._within_range(family, start, constant)
         for count in range(_MOST_STEPS):
             size = (here.levels.squares[-1] * rows.n / max(here.curvature, TINY)) ** 0.5
             size = max(size, _SETTLED * here.curvature**0.5)  # a perfect fit has no scores
@@ -198,17 +222,36 @@ class _Newton:
             left = max(gap * min(gap / before, 1.0), noise.change(family, following))
             gap = max(gap, TOLERANCE)
             is_late = gap < _NEAR or count >= _USUAL_STEPS
-            if is_late and self._has_settled(family, step) and left <= _LAST_GAP:
+            has_settled = is_late and self._has_settled(family, step)
+            if left <= _LAST_GAP and (has_settled or count >= _SETTLING_STEPS):
                 point = point.moved(step)
                 break
             there = self._line_search(family, following, here, point, step)
             if there is None:
                 break
             (point, here), family = there, following
+        floor = _VANISHING * here.curvature / rows.n
+        if min(here.least) < floor and family.recession(np.ones(1)) is not None:
+            sizes = [len(values) for values in point.values]
+            check_separation(rows, self.tiers, sizes, partial(_vanished, family, point, floor))
         if family.noise:
             family = family.finished(self._statistics(family, point))
         converged = left < ACCEPTABLE_GAP and count < _MOST_STEPS - 1
         return point, Solution(point.coef, family, self.penalty, converged=converged, gap=left)
+
+    def _within_range(
+        self, family: Family, start: _Point, constant: Callable[[], _Point]
+    ) -> tuple[Family, _Point, _Expansion]:
+        """A start with a finite loss, which a link such as the inverse may deny the first guess."""
+        for share in _SHARES_OF_A_START:
+            point, own = start, family
+            if share < 1:
+                point = (flat := constant()).moved(start.moved(flat, -1.0), share)
+            if any(getattr(family, name) is None for name in family.learnt):
+                own = family.updated(self._statistics(family, point))
+            if np.isfinite((here := self.rows.sum(partial(_expand, own, own, point))).loss):
+                return own, point, here
+        raise InputError(f"the {family.name} loss is not finite at the starting point.")
 
     def _statistics(self, family: Family, point: _Point) -> Any:
         return self.rows.sum(lambda block: family.statistics(block.y, point.eta(block), block.w))

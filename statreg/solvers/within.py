@@ -61,20 +61,20 @@ def _level_sums(block: Block) -> LevelSums:
         return LevelSums.of(block, weighted, np.array([*map(np.dot, columns, weighted)]), block.w)
 
 
-def partialled(rows: S, tiers: Tiers | None = None) -> S:
+def partialled(rows: S, tiers: Tiers | None = None, rank: float | None = None) -> S:
     """The rows with their absorbed factors regressed out of the columns and into the offset.
 
     Any linear estimator gives on them the coefficients and residuals that it would with dummies.
     Each round solves for what the last left in the actual rows (iterative refinement). A second is
-    needed only if columns are nearly spanned, by the factors or by each other. `tiers` are those of
-    the rows' factors, if they are at hand.
+    needed only if columns are nearly spanned, by the factors or by each other. `tiers` and `rank`
+    are those of the rows' factors, if they are at hand.
     """
     rows = rows.with_effects(None)
     found = rows.sum(_level_sums)
     check_squares(found.squares.sum())
-    dummies = found.dummies(rows.groups)
+    dummies = found.dummies(tiers.factors if tiers else rows.groups)
     system = Absorption(tiers or Tiers(dummies.factors), dummies.weights)
-    effects = _no_effects(dummies, system, rows.p)
+    effects = _no_effects(dummies, rank or _rank(dummies, system), rows.p)
     lengths, (spreads, inside) = np.sqrt(found.squares), _spreads(found, system)
     noise = max(rows.rounding, _ROUNDING) * lengths
     least = np.maximum(noise, np.append(_SPANNED * spreads[:-1], 0.0))
@@ -101,11 +101,15 @@ def partialled(rows: S, tiers: Tiers | None = None) -> S:
     return rows.with_effects(replace(effects, floors=floors, rounding=float(rounding)))
 
 
-def _no_effects(dummies: Dummies, system: Absorption, width: int) -> AbsorbedEffects:
-    factors = dummies.factors
+def _rank(dummies: Dummies, system: Absorption) -> int:
     # With two factors the graph gives the rank, which no weights can blur.
-    by_pivots = not system.tiers.middle and len(factors) != 2
-    rank = system.rank if by_pivots else rank_bound(factors, [each > 0 for each in system.totals])
+    if not system.tiers.middle and len(dummies.factors) != 2:
+        return system.rank
+    return rank_bound(dummies.factors, [each > 0 for each in system.totals])
+
+
+def _no_effects(dummies: Dummies, rank: float, width: int) -> AbsorbedEffects:
+    factors = dummies.factors
     values = tuple(np.zeros((Z.levels, 1)) for Z in factors)
     slopes = tuple(np.zeros((width, Z.levels, 1)) for Z in factors)
     return AbsorbedEffects(values, slopes, rank, dummies, np.zeros(width))

@@ -36,8 +36,11 @@ def notes(fit: FittedModel) -> Iterator[str]:
             f"{counted(counts.separated, 'row')} dropped for having no finite effect: they are "
             "predicted perfectly, as where a level's responses are all zero."
         )
-    if names := [design.names[at] for at in np.flatnonzero(spanned(fit))]:
+    # With no other term, the intercept is there only to hold a place.
+    if any(design.formula.terms) and (names := np.array(design.names)[spanned(fit)].tolist()):
         yield f"Spanned by the absorbed factors, and so not estimated: {listing(names, 10)}."
+    if {term.name for term in design.terms} & {term.label for term in design.absorbed_terms}:
+        yield "A bar absorbs factors. For instruments, as after ivreg's bar, write w + [x ~ z]."
     if sets := int(effects.dummies.sets[0].max()):
         first, second = (term.label for term in design.absorbed_terms[:2])
         yield (

@@ -47,6 +47,14 @@ def is_result(value: Any) -> bool:
     return isinstance(value, pd.DataFrame) and {"estimate", "se", "lower", "upper"} <= {*value}
 
 
+def on_its_scale(response: str, scale: str | None) -> str:
+    """The name of what a result's numbers measure: "hours", once log(hours) has been undone."""
+    if scale == "original":
+        logged = re.fullmatch(r"[\w.]+\(\s*`?([\w.]+|(?<=`)[^`]+)`?\s*\)", response)
+        return logged[1] if logged else f"{response} (log undone)"
+    return f"{response} (link scale)" if scale == "link" else response
+
+
 def named_fits(fits: Any, names: Iterable[Any] | None) -> tuple[list[Any], list[str]]:
     """The fits or results and their names, from one, a sequence, or a dict by name."""
     if isinstance(fits, Mapping):
@@ -55,12 +63,13 @@ def named_fits(fits: Any, names: Iterable[Any] | None) -> tuple[list[Any], list[
         fits, names = fits.values(), fits.keys()
     several = isinstance(fits, Iterable) and not isinstance(fits, pd.DataFrame)
     fits = list(fits) if several else [fits]
+    fits = [each.tidy() if hasattr(each, "draws") else each for each in fits]  # a bootstrap
     others = [type(f).__name__ for f in fits if not (isinstance(f, FittedModel) or is_result(f))]
     if others or not fits:
         found = others[0] if others else "none"
         raise InputError(
-            "this needs a result of sr.fit, sr.effects, sr.means or sr.contrasts, or a list or "
-            f"dict of them, not {found}."
+            "this needs a result of sr.fit, sr.effects, sr.means, sr.contrasts, sr.estimate or "
+            f"sr.bootstrap, or a list or dict of them, not {found}."
         )
     numbers = [f"({place})" for place in range(1, len(fits) + 1)]
     numbers = ["Estimate"] if len(fits) == 1 and is_result(fits[0]) else numbers

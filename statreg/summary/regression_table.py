@@ -15,6 +15,7 @@ from statreg.summary.alignment import Estimates, Line
 
 # Past these, an estimate reads better with an exponent.
 _MOST_DECIMALS, _LARGEST_ESTIMATE = 7, 1e9
+_SMALLEST_PLAIN = 1e-5
 _STARS = (0.05, 0.01, 0.001)
 
 
@@ -135,7 +136,8 @@ def _star_levels(stars: Any) -> list[float]:
 
 def _response(model: Any, labels: Mapping[str, str]) -> str:
     if alignment.is_result(model):
-        return labels.get(name := model.attrs.get("response", ""), name)
+        name = alignment.on_its_scale(model.attrs.get("response", ""), model.attrs.get("scale"))
+        return labels.get(name, name)
     response = model.design.response
     label = labels.get(response.label, response.name)
     return f"{label} = {response.levels[1]}" if response.levels else label
@@ -210,7 +212,11 @@ def _with_common_decimals(values: list[float], size: float, digits: int) -> list
     if 0 < size < np.inf:
         decimals = max(digits - 1 - int(f"{size:.{digits - 1}e}".partition("e")[2]), 0)
     largest = max((abs(value) for value in values if np.isfinite(value)), default=0.0)
-    plain = decimals <= max(_MOST_DECIMALS, digits + 4) and largest < _LARGEST_ESTIMATE
+    # Two more decimals for a value that shows in fewer, so that its error does not decide its form.
+    most = max(_MOST_DECIMALS, digits + 4) + 2 * (
+        _SMALLEST_PLAIN <= largest < 100 * _SMALLEST_PLAIN
+    )
+    plain = decimals <= most and largest < _LARGEST_ESTIMATE
 
     def text(value: float) -> str:
         if np.isnan(value):

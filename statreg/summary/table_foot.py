@@ -55,7 +55,9 @@ def parts(
     figures = [_statistic(fits, name, digits) for name in names]
     figures = [row for row in figures if statistics is not None or any(row[1:])]
     contents = _matched(fits, lambda fit: _groups(fit, labels))
-    contents += _matched(fits, lambda fit: _deviations(fit, labels, digits))
+    deviations = _matched(fits, lambda fit: _deviations(fit, labels, digits))
+    residual = f"SD: {labels.get('Residual', 'Residual')}"
+    contents += sorted(deviations, key=lambda row: row[0] == residual)
     contents += _own(models, own, digits)
     return [contents, figures + _matched(fits, lambda f: _instruments(f, labels)) + _methods(fits)]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,6 +14,8 @@ from statreg.summary import alignment
 from statreg.summary.alignment import Estimates, Line
 from statreg.summary.table_foot import WIDEST_WORDS
 
+# A sentence such as "cov='classical' gives the textbook ones." is for the analyst, not for a paper.
+_ADVICE = re.compile(r" \w+='\w+' gives [^.]*\.")
 _KINDS = {
     "effects": "Average effects on the prediction.",
     "means": "Adjusted means.",
@@ -94,17 +97,21 @@ def _on_fit(
     fit: FittedModel, labels: Mapping[str, str], listed: list[str], mixed: bool
 ) -> Iterator[str]:
     """`listed` names the table's rows; `mixed` says that only some of its fits are Gaussian."""
-    if len(fit.cov_type) > WIDEST_WORDS:
+    notes = () if fit.estimate.has_l1 else fit.uncertainty.notes  # The legend speaks for L1.
+    if len(fit.cov_type) > WIDEST_WORDS and not any(fit.cov_type in note for note in notes):
         yield f"Standard errors: {fit.cov_type}."
-    if not fit.estimate.has_l1:  # The legend speaks for those.
-        yield from fit.uncertainty.notes
+    yield from (_ADVICE.sub("", note) for note in notes)
+    if fit.estimate.penalty.jeffreys:
+        because = ", since the data separate" * (fit.estimate.separation_direction is not None)
+        yield f"Estimates are Firth's{because}."
     if inversion := fit.uncertainty.inversion:
         yield f"Tests and intervals: {inversion.label}."
     if dropped := fit.row_counts.singletons + fit.row_counts.separated:
         yield f"{counted(dropped, 'row')} that the absorbed factors fit perfectly left out."
     if weights := fit.spec.describe_weights():
         yield f"Weights: {weights}."
-    yield from (f"Offset: {offset.label}." for offset in fit.design.offsets)
+    for offset in fit.design.offsets:
+        yield f"Offset: {offset.label.removeprefix('offset(').removesuffix(')')}."
     if mixed and not fit.family.is_quadratic:
         yield notation("R² is a pseudo-R², from the deviance.")
     if fit.estimate.is_exact:

@@ -10,7 +10,8 @@ from statreg.design.source import ModelRows
 from statreg.design.variables import RowCounts
 from statreg.errors import InputError, counted, listing
 from statreg.families import Family
-from statreg.solvers.absorbed import SeparationError, solve_absorbed
+from statreg.solvers.absorbed import solve_absorbed
+from statreg.solvers.separated_rows import SeparationError
 from statreg.solvers.within import partialled
 from statreg.tuning import Tuned
 from statreg.tuning.crossval import by_cross_validation

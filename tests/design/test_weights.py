@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import assert_close, may_warn
+from scipy import stats
 
 import statreg as sr
 from statreg.design import repeated
@@ -198,3 +199,19 @@ def test_groups_and_instruments_count_the_repeated_rows(table, formula):
 def test_sampling_weights_are_refused_where_they_would_act_as_precisions(table):
     with pytest.raises(sr.InputError, match="Sampling weights are not done under Huber"):
         sr.fit("y ~ x", table, family="huber", weights=sr.Sampling("n"))
+
+
+@pytest.mark.parametrize("kind", [sr.Frequency, sr.Sampling])
+def test_a_dot_leaves_out_the_counts_or_chances(table, kind, tmp_path):
+    data = table[["y", "x", "n"]]
+    fit = sr.fit("y ~ .", data, weights=kind("n"))
+    assert_close(fit.params, sr.fit("y ~ x", data, weights=kind("n")).params)
+    fit.save(tmp_path / "fit")
+    assert_close(sr.load(tmp_path / "fit").predict(data[["x"]]), fit.predict(data))
+    assert "n" in sr.fit("y ~ . + n", data, weights=kind("n")).params
+
+
+def test_a_surveys_weights_do_not_make_its_noise_look_abnormal(table):
+    fit = sr.fit("y ~ x", table, weights=sr.Sampling("cost"))
+    found = fit.diagnostics().loc["normality", "statistic"]
+    assert_close(found, stats.jarque_bera(fit.resid).statistic)

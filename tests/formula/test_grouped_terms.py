@@ -105,7 +105,7 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_any_type_names_groups(d, kind):
     d = d.assign(a=KINDS[kind](d.a))
-    rows = rows_of("y ~ x | a + a:b", d)
+    rows = rows_of("y ~ x | C(a) + a:b", d)
     loaded = reloaded(rows.design)
     new = Rows.of(loaded, as_table(d.iloc[::-7]))
     for at, count in enumerate([d.a.nunique(), len(d[["a", "b"]].drop_duplicates())]):

@@ -9,6 +9,7 @@ from statreg.linalg.absorbed_effects import AbsorbedEffects, Dummies
 from statreg.linalg.absorption import Absorption, Tiers
 from statreg.linalg.connected import connected_sets, rank_bound, uninformative
 from statreg.linalg.grouped import GroupedColumns
+from statreg.linalg.iterative import factorisation_cost
 
 
 def factor(codes):
@@ -113,3 +114,14 @@ def test_the_errors_and_the_estimable_rows_are_those_of_a_pseudo_inverse():
         new = [GroupedColumns(random.permutation(Z.codes), Z.levels) for Z in factors]
         outside = dense(new) - dense(new) @ np.linalg.pinv(D, 1e-10) @ D
         assert np.array_equal(effects.undetermined(new), np.abs(outside).max(axis=1) > 1e-8)
+
+
+def test_a_tree_of_cliques_is_seen_to_factorise_cheaply():
+    random, count = np.random.default_rng(0), 2000
+    parents = (random.random(count) * (3 * np.arange(count) + 1)).astype(int)
+    members = np.c_[parents, 1 + np.arange(3 * count).reshape(count, 3)]
+    table = factor(np.arange(count).repeat(4)).cross(factor(members.ravel()))
+    graph = table.T @ table
+    assert factorisation_cost(graph)[0] < 2 * graph.nnz
+    mixed = factor(np.arange(count).repeat(4)).cross(factor(random.integers(500, size=4 * count)))
+    assert factorisation_cost(mixed.T @ mixed)[0] > 500**2 / 4

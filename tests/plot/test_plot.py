@@ -497,3 +497,31 @@ def test_a_path_marks_the_one_standard_error_rule(data):
     assert_close(
         [across.get_xdata()[0], level.get_ydata()[0]], [rule.prior.lam, best.score + best.se]
     )
+
+
+def test_periods_in_text_run_in_time_and_an_aliased_one_is_the_reference(panel):
+    panel = panel.assign(since=panel.t.astype(str), wave="t" + (panel.t + 7).astype(str))
+    gaps = panel.groupby(["treated", "t"]).y.mean().unstack().diff().iloc[1]
+    for term in ("i(since, treated, ref='-3')", "i(wave, treated, ref='t4')", "i(t, treated)"):
+        ax = sr.plot.event_study(sr.fit(f"y ~ {term} | unit + t", panel))
+        assert_close(ax.lines[1].get_ydata(), gaps - gaps[-3], atol=1e-9)
+
+
+def test_a_band_that_clusters_cannot_give_is_not_in_the_legend(panel):
+    ax = sr.plot.fit(sr.fit("y ~ x | unit", panel, cov=sr.Cluster("unit")))
+    assert legend(ax) == ["each unit (12)"]
+
+
+def test_a_groups_line_is_grey_unless_the_group_has_one_curve(panel):
+    panel = panel.assign(arm=np.resize(["a", "b"], 96), half=panel.treated.astype(str) + "h")
+    for by, count in (("arm", 1), ("half", 2)):
+        ax = sr.plot.fit(sr.fit(f"y ~ x + {by} + (1 | unit)", panel), points=False)
+        colours = ax.collections[-1].get_colors()[:, :3]
+        assert len(np.unique(colours, axis=0)) == count
+        assert (np.ptp(colours, axis=1) == 0).all() == (by == "arm")
+
+
+def test_a_surveys_residuals_and_means_on_the_original_scale(data):
+    fit = sr.fit("log(x) ~ z + g", data, weights=sr.Sampling("w"))
+    assert_close(points(sr.plot.residuals(fit, "fitted"))[1], fit.resid)
+    assert sr.plot.means(fit, "g", scale="original").get_ylabel() == "Mean x"

@@ -250,3 +250,19 @@ def test_effects_means_and_contrasts_make_columns(data):
     assert [cells(means)[level] for level in "abc"] == [[f"{mean:.3f}"] for mean in groups]
     assert "*" not in str(means)
     assert "Tukey" in " ".join(sr.table(sr.contrasts(fit, "g")).notes)
+
+
+def test_notes_name_the_method_once_and_give_no_advice(data):
+    data = data.assign(n=np.exp(data.y / 2).round(), sure=data.high | (data.g == "c"))
+    counts = sr.fit("n ~ z + offset(log(abs(x) + 1))", data, family="poisson")
+    text = " ".join(str(sr.table([counts, sr.fit("sure ~ g", data, family="binomial")])).split())
+    assert text.count("quasi-likelihood") == 1
+    assert "cov=" not in text
+    assert "Offset: log(abs(x) + 1)." in text
+    assert "Estimates are Firth's, since the data separate." in text
+
+
+def test_one_small_estimate_is_written_one_way(data):
+    fit = sr.fit("y ~ big", data.assign(big=data.x * 1e5))
+    others = fit.with_cov("classical"), sr.bootstrap(fit, repeats=20)
+    assert not any("e" in cell for cell in cells(sr.table([fit, *others]))["big"])
