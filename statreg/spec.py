@@ -82,6 +82,7 @@ class FitSpec:
                 weights=self.weights,
                 required=(*self.cov.columns, *counts, *required),
                 drop_missing=self.missing == "drop",
+                unlisted=self.frequency or self.sampling,
             )
 
         if (column := self.frequency) and isinstance(table, Frame) and table.copies is not None:

@@ -131,7 +131,9 @@ def is_float32(dtype: Any) -> bool:
 
 
 def as_list(values: Any) -> list[Any]:
-    """A pandas array's values. Its own `tolist` takes Arrow text the long way round."""
+    """A pandas array's values. Its own `tolist` takes Arrow text and integers one by one."""
+    if isinstance(values, pd.arrays.NumpyExtensionArray) and values.dtype.kind in "iu":
+        return values.to_numpy().tolist()
     from_arrow = isinstance(values, pd.arrays.ArrowStringArray)
     return values.__arrow_array__().to_pylist() if from_arrow else values.tolist()
 

@@ -64,12 +64,13 @@ def scores(solution: Solution, block: Block, eta: Array | None = None) -> Array:
 def totals(rows: ModelRows, solution: Solution) -> Totals:
     family, coef = solution.family, solution.coef
     intercept = coef[0] if rows.has_intercept else 0.0
+    is_sampled = rows.is_sampled  # A survey's weight says nothing of how noisy its row is.
 
     def sums(block: Block) -> tuple[Totals, list[float]]:
         with np.errstate(over="ignore", invalid="ignore"):
             y, w, eta = block.y, block.w, block.eta(coef)
             residual, score = y - family.mean(eta), scores(solution, block, eta)
-            e = family.pearson_residuals(y, eta, w)
+            e = family.pearson_residuals(y, eta, 1.0 if is_sampled else w)
             squared, varying = e * e, eta - block.offset - intercept
             inner, columns = block.X.inner(squared), block.X.inner(np.ones(len(y)))
             found = Totals(

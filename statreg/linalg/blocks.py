@@ -122,6 +122,10 @@ class Source(ABC):
         """The same rows, ready for many passes."""
         return self
 
+    def pooled(self) -> Source:
+        """The rows with a row's copies merged and their weights added, for sums linear in those."""
+        return self
+
     def sample(self, count: int) -> Source | None:
         """About `count` evenly spread rows, if they can be had cheaply."""
         return None

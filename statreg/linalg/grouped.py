@@ -40,7 +40,7 @@ class GroupedColumns:
     def times(self, effects: Array) -> Array:
         """Zb."""
         if self.values is None:
-            return effects[:, 0][self.codes]
+            return effects[:, 0].take(self.codes, mode="wrap")  # which is quicker than indexing
         return np.einsum("ik,ki->i", effects.take(self.codes, axis=0), self.values)
 
     def inner(self, vector: Array) -> Array:

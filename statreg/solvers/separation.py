@@ -105,7 +105,7 @@ def _separating(Z: Any, guesses: list[Array]) -> Array | None:
     for guess in guesses:
         if (Z @ (guess * norms) > _ROUNDING * (abs(Z) @ np.abs(guess * norms))).all():
             return _in_general_position(Z, guess * norms) / norms
-    found, separated = _by_linear_programme(Z)
+    found, separated = by_linear_programme(Z)
     if not separated.any():
         return None
     # The programme holds the other rows still only to its tolerance, and a projection exactly.
@@ -119,7 +119,7 @@ def _separating(Z: Any, guesses: list[Array]) -> Array | None:
     return found * (np.abs(found) > _ROUNDING * np.abs(found).max()) / norms
 
 
-def _by_linear_programme(Z: Any) -> tuple[Array, Array]:
+def by_linear_programme(Z: Any) -> tuple[Array, Array]:
     """Maximise Σt subject to Zγ ≥ t and 0 ≤ t ≤ 1. Then t is 1 in each row that can be separated.
 
     It is solved as its dual, which has a constraint for each column and not for each row: find

@@ -75,6 +75,16 @@ def means(
     Chinstrap    3733.1  37.5  3659.3  3806.9  327.0
     Gentoo       5082.3  28.4  5026.5  5138.1  327.0
     """
+    table = adjusted_means(fit, factor, by, at, scale, alpha)
+    warn_of_gaps(fit, table, "Some means of")
+    warn_if_levels_unseen(fit, "The means have")
+    return table
+
+
+def adjusted_means(
+    fit: FittedModel, factor: Any, by: Any, at: Any, scale: str, alpha: float
+) -> pd.DataFrame:
+    """`means`, for a caller that says in its own way what is NaN."""
     grid, _, by = _grid(fit, "means()", factor, by, at, alpha)
     chosen, cells = population_scale(fit, scale), grid.cells
     averages = grid.averages(cells, len(cells[grid.shown[0]]))
@@ -86,8 +96,6 @@ def means(
     index = pd.DataFrame(levels).set_index([*levels]).index
     labels = {name: grid.values(name, cells[name]) for name in by}
     table = labelled(index, labels, dict(zip(UNTESTED, numbers.T, strict=True)) | {"df": df})
-    warn_of_gaps(fit, table, "Some means of")
-    warn_if_levels_unseen(fit, "The means have")
     return described(table, fit, "means", alpha, by, [*grid.notes(), own.note()], scale=scale)
 
 
