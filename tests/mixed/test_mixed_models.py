@@ -257,6 +257,7 @@ def test_a_fit_is_saved_whole(formula, family, tmp_path):
         ("y ~ x + (I(0 * x + 2) | g)", {}, "constant"),
         ("I(g^2) ~ x + (1 | g)", {}, "no noise"),
         ("I(g > 5) ~ x + (1 | g)", {"family": "binomial"}, "one value for each level"),
+        ("I(g + 1) ~ x + (x | g)", {"family": "tweedie"}, "one value for each level"),
         ("I(g^2 + item) ~ x + (1 | g) + (1 | item)", {}, "no noise"),
         ("y ~ x + (1 | g) | item", {}, "absorbed"),
         ("y ~ x + (1 | g)", {"family": "huber"}, "Huber"),

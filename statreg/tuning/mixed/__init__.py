@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from statreg.design.source import ModelRows
 from statreg.families import Family
-from statreg.linalg.threads import blas_threads_for
 from statreg.tuning import Tuned
 from statreg.tuning.groups import Group
 from statreg.tuning.mixed.checks import supported
+from statreg.tuning.mixed.marginal import computing
 from statreg.tuning.mixed.priors import Settings, with_priors
 from statreg.tuning.mixed.structure import Structure
 
@@ -25,7 +25,7 @@ def tune_mixed(
     """As `tune`, for a design with random terms. The rows come back with their effects."""
     rows = supported(rows, family, groups)
     structure = Structure(rows.design.random, rows.groups)
-    with blas_threads_for(rows.n, max(rows.p + 2, structure.sparsity.core_width)):
+    with computing(rows.n, max(rows.p + 2, structure.sparsity.core_width)):
         learnt = with_priors(rows, groups, Settings(structure, family, reml, jeffreys))
         found = learnt.found
         solution = replace(found.solution(), sensitivity=learnt.sensitivity)

@@ -148,7 +148,7 @@ class LaplacePoint(Point):
                 return
             if not self._descend(*steps, is_safe=last < _SAFE * scale):
                 break
-        raise FloatingPointError("the random effects have no mode")
+        raise FloatingPointError("the likelihood has no maximum in the random effects")
 
     def _first_guess(self, near: LaplacePoint | None) -> Multilevel | None:
         """Start from a nearby point's linear approximation, unless no effects are better."""

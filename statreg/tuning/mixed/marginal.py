@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -40,16 +41,22 @@ def optimum(pooled: Pooled, reml: bool, near: Mixed | None = None) -> Mixed:
     variances, family = near.point.variances if near else None, pooled.solution.family
     if near is None:
         check_identified(pooled)
+    if family.is_quadratic:
+        found: Mixed = Linear(*lowest(LinearModel(pooled, reml).start(variances)))
+    else:
+        model = LaplaceModel(pooled, near.point.family if near else family)
+        found = Laplace.of(model.start(variances))
+    if found.point.dispersion < _NO_NOISE * family.loss_scale:
+        raise FloatingPointError(NO_NOISE_LEFT)
+    return found
+
+
+@contextmanager
+def computing(nobs: int, width: int) -> Iterator[None]:
+    """Set BLAS's threads, and turn a breakdown of the arithmetic into a refusal."""
     try:
-        if family.is_quadratic:
-            found: Mixed = Linear(*lowest(LinearModel(pooled, reml).start(variances)))
-        else:
-            found = Laplace.of(
-                LaplaceModel(pooled, near.point.family if near else family).start(variances)
-            )
-        if found.point.dispersion < _NO_NOISE * family.loss_scale:
-            raise FloatingPointError(NO_NOISE_LEFT)
-        return found
+        with blas_threads_for(nobs, width):
+            yield
     except FloatingPointError as error:
         raise InputError(f"the mixed model cannot be fitted: {error}.") from None
 
@@ -60,8 +67,8 @@ class Mixed(Marginal):
         self.pooled: Pooled = point.pooled
         self.parameters = len(point.variances.entries)
 
-    def _threads(self) -> Any:
-        return blas_threads_for(len(self.pooled.block.y), self.pooled.dense_width)
+    def _computing(self) -> AbstractContextManager[None]:
+        return computing(len(self.pooled.block.y), self.pooled.dense_width)
 
     def solution(self) -> Solution:
         point, pooled = self.point, self.pooled
@@ -119,7 +126,7 @@ class Mixed(Marginal):
 
     def recoded(self, rows: Rows) -> tuple[Rows, Solution]:
         old, rows = self.pooled, rows.with_effects(None)
-        with self._threads():
+        with self._computing():
             penalty = Penalty.none(rows.p)._replace(jeffreys=old.solution.penalty.jeffreys)
             pooled = Pooled(rows, old.structure, old.asked, penalty)
             found = optimum(pooled, self.by_reml, self)
@@ -146,7 +153,7 @@ class Linear(Mixed):
     def _optimum(self, reml: bool) -> LinearPoint:
         if reml == self.by_reml:
             return self.point
-        with self._threads():
+        with self._computing():
             return lowest(LinearModel(self.pooled, reml).start(self.point.variances))[0]
 
     def covariance(self) -> Factored:
@@ -163,7 +170,7 @@ class Linear(Mixed):
             root = undo @ other.root
             return other.dispersion * root @ root.T
 
-        with self._threads():
+        with self._computing():
             for step in differences(point, central=is_small):
                 rows.append(step.row)
                 slopes.append((covariance(step.after) - covariance(step.before)) / step.length)
@@ -204,7 +211,7 @@ class Laplace(Mixed):
     def _covariance(self) -> Factored:
         """From the Hessian in all the parameters, so that it allows for the variances' errors."""
         point, own = self.point, slice(self.parameters, self.parameters + self.point.model.width)
-        with self._threads():
+        with self._computing():
             hessian = exact_curvature(point)
         units = point.units()
         units[own] = hessian.diagonal()[own].clip(TINY) ** -0.5
