@@ -10,6 +10,7 @@ import argparse
 import sys
 from collections import Counter
 
+import matplotlib
 import sweep_r
 from harness import RSCRIPT
 from sweep_calls import run, why_refused
@@ -19,7 +20,7 @@ from tqdm import tqdm
 
 FAILURES = ["raw exception", "difference"]
 KINDS = [
-    *FAILURES, "raw warning", "refused fit", "refused call", "NaN", "not converged", "slow fit",
+    *FAILURES, "raw warning", "refused fit", "refused call", "NaN", "not converged", "slow call",
     "held-out error", "refusal by R",
 ]  # fmt: skip
 
@@ -66,14 +67,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data-sets", type=int, default=250, help="how many to draw")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--case", nargs="+", help="only these, named as the report names them")
+    parser.add_argument("--case", nargs="+", help="only these, with every call")
+    parser.add_argument("--skip", type=int, default=0, help="leave out this many of the first")
     options = parser.parse_args()
+    matplotlib.use("Agg")
     if options.case:
         names = dict.fromkeys(name.partition(":")[0] for name in options.case)
     else:
-        names = data_sets(options.data_sets, options.seed)
+        names = data_sets(options.data_sets, options.seed)[options.skip :]
     outcomes = [
-        run(case)
+        run(case, every_call=bool(options.case))
         for name in tqdm(names, disable=None, leave=False)
         for case in cases(name, options.seed)
         if not options.case or case.name in options.case or name in options.case

@@ -1,22 +1,28 @@
 """Fits one case of the sweep, calls what a user would, and records what goes wrong."""
 
+import signal
 import tempfile
-import time
 import traceback
 import warnings
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from sweep_cases import Case
+from sweep_cases import FOLDS, PLAIN, Case
 
 import statreg as sr
 
-SLOW_SECONDS = 1.0
+SLOW_SECONDS = 2.0
+# A call that takes this much CPU time is stopped, as a hang.
+HANG_SECONDS = 30
 # Held-out RMSE, over that of the intercept alone.
 FAR_ABOVE = 3.0
+# Refusals that the docs state, by a part of their message.
+LIMITS = {"needs the errors of the absorbed effects": "a robust covariance has none for a level"}
 
 
 class Finding(NamedTuple):
@@ -42,15 +48,23 @@ class Outcome:
         """Run `call(self)`. Anything raised or warned of that is not statreg's own is a fault."""
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
+            signal.signal(signal.SIGPROF, _stop)
+            signal.setitimer(signal.ITIMER_PROF, HANG_SECONDS)
             try:
                 call(self)
             except sr.StatregError as error:
                 if self.fit is None:
                     self.refusal = str(error)
                 else:
-                    self.add("refused call", f"{call.__name__}: {error}")
-            except Exception:
-                self.add("raw exception", f"{call.__name__}: {traceback.format_exc(-2)}")
+                    limit = next((why for text, why in LIMITS.items() if text in str(error)), "")
+                    self.add("refused call", f"{call.__name__}: {error}", limit)
+            except Exception as error:
+                place = traceback.extract_tb(error.__traceback__)[-1]
+                where = f"{Path(place.filename).name}:{place.lineno}"
+                self.add("raw exception", f"{call.__name__}: {error!r} ({where})")
+            seconds = HANG_SECONDS - signal.setitimer(signal.ITIMER_PROF, 0)[0]
+        if seconds > SLOW_SECONDS:
+            self.add("slow call", f"{call.__name__}: {seconds:.1f} s")
         for one in caught:
             if not issubclass(one.category, sr.StatregWarning):
                 self.add("raw warning", f"{one.message} ({Path(one.filename).name}:{one.lineno})")
@@ -62,6 +76,10 @@ class Outcome:
     @property
     def rows(self):
         return self.case.data.loc[self.fit.fittedvalues.index]
+
+
+def _stop(*_):
+    raise TimeoutError(f"no answer in {HANG_SECONDS} s")
 
 
 def _why_undefined(fit):
@@ -90,10 +108,7 @@ def why_refused(outcome):
 
 
 def fitting(outcome):
-    case, start = outcome.case, time.process_time()
-    outcome.fit = sr.fit(case.formula, case.data, family=case.noise.family, prior=case.prior)
-    if (seconds := time.process_time() - start) > SLOW_SECONDS:
-        outcome.add("slow fit", f"{seconds:.1f} s")
+    outcome.fit = outcome.case.fit()
     estimate = outcome.fit.estimate
     if estimate.separates:
         outcome.add("not converged", "no finite optimum", "the data separate, and the fit warns")
@@ -107,7 +122,9 @@ def summary(outcome):
     report.as_text(), report.as_html(), report.as_latex(), report.as_markdown()
     estimated = ~fit.estimate.aliased
     outcome.check_numbers("coefficients", fit.params[estimated])
-    outcome.check_numbers("fit statistics", [fit.llf, fit.aic, fit.rsquared, fit.edf])
+    outcome.check_numbers("fit statistics", [fit.rsquared, fit.edf])
+    if outcome.case.has_likelihood:
+        outcome.check_numbers("likelihood", [fit.llf, fit.aic])
     if not fit.estimate.has_l1:
         outcome.check_numbers("standard errors", fit.conf_int()[estimated])
 
@@ -138,6 +155,9 @@ def cross_validation(outcome):
     case, rows = outcome.case, outcome.rows
     folds = pd.Series(case.folds, case.data.index)
     y = case.response[rows.index]
+    if case.option or "|" in case.template:  # Let the fit's own dependence set the folds.
+        sr.cross_validate(outcome.fit, FOLDS)
+        return
     errors = sr.cross_validate(outcome.fit, folds).predictions - y
     alone = sr.fit("y ~ 1", y.to_frame("y"), family=_baseline_family(case))
     baseline = (sr.cross_validate(alone, folds[rows.index]).predictions - y)[errors.notna()]
@@ -158,15 +178,115 @@ def saving(outcome):
     predictions = fit.predict(rows)
     if not predictions.equals(loaded.predict(rows)) or str(fit.summary()) != str(loaded.summary()):
         outcome.add("difference", "the loaded fit is not the saved one")
+    if not _answers(fit, outcome.case).equals(_answers(loaded, outcome.case)):
+        outcome.add("difference", "the loaded fit gives other intervals or means")
+    if "lag(" in outcome.case.template:  # The rows used lack the first row of each group.
+        return
     gap = np.abs(predictions - fit.fittedvalues).max(skipna=False)
     if not gap <= 1e-7 * outcome.case.response.abs().max():
         outcome.add("difference", f"predictions are {gap:.2g} from the fitted values")
 
 
-def run(case):
+def _answers(fit, case):
+    """What a saved fit must give again, without its data."""
+    frames = [fit.tidy()]
+    if case.has_factor:  # Profile and rank intervals need the data, so the ends may differ.
+        frames.append(sr.means(fit, case.roles["g"])[["estimate", "se"]])
+    return pd.concat([frame.reset_index(drop=True) for frame in frames]).round(9)
+
+
+def comparisons(outcome):
+    fit, roles = outcome.fit, outcome.case.roles
+    if outcome.case.has_factor:
+        means = sr.means(fit, roles["g"])
+        pairs = sr.contrasts(fit, roles["g"], by=roles.get("h"))
+        sr.contrasts(fit, roles["g"], kind="reference")
+        sr.table({"means": means, "pairs": pairs}).as_latex()
+        if not fit.estimate.aliased.any():
+            outcome.check_numbers("means", means.estimate)
+
+
+def functions(outcome):
+    """The delta method must give a coefficient's own standard error back."""
+    fit = outcome.fit
+    name = fit.params.index[-1]
+    if fit.has_tests and "rbf" not in name and np.isfinite(fit.bse[name]):
+        se = sr.estimate(fit, f"2 * `{name.replace('`', '')}`").se.iloc[0]
+        if not np.isclose(se, 2 * fit.bse[name], rtol=1e-5):
+            outcome.add("difference", f"sr.estimate has an error of {se} for {2 * fit.bse[name]}")
+
+
+def inversion(outcome):
+    if "x" in outcome.case.roles and "lag(" not in outcome.case.template:
+        sr.invert(outcome.fit, outcome.fit.fittedvalues.median(), over=outcome.case.roles["x"])
+
+
+def resampling(outcome):
+    sr.bootstrap(outcome.fit, lambda fit: fit.rsquared, repeats=3).tidy()
+
+
+def profiles(outcome):
+    case = outcome.case
+    is_plain = case.template.partition(" ~ ")[2] in PLAIN and not (case.prior or case.option)
+    if is_plain and case.noise.response != "number":
+        outcome.fit.conf_int(method="profile")
+
+
+def scales(outcome):
+    outcome.fit.predict(outcome.rows, scale="link")
+    if outcome.case.noise.response != "number" and outcome.case.family != "probit":
+        outcome.fit.tidy(exponentiate=True)
+        sr.table(outcome.fit, exponentiate=True).as_html()
+    str(sr.table(outcome.fit))
+
+
+def checks(outcome):
+    outcome.fit.diagnostics(), outcome.fit.orthogonality(), outcome.fit.collinearity()
+    outcome.fit.influence()
+
+
+def groups(outcome):
+    fit, template = outcome.fit, outcome.case.template
+    if "[" in template:
+        fit.first_stage().summary()
+    if "(1 " in template or "||" in template:
+        outcome.check_numbers("variance components", fit.variance_components().sd)
+    if "|" in template:
+        sr.plot.group_effects(fit)
+
+
+def fit_plot(outcome):
+    if "lag(" not in outcome.case.template:
+        sr.plot.fit(outcome.fit)
+
+
+def other_plots(outcome):
+    fit, case = outcome.fit, outcome.case
+    if "i(" in case.template:
+        sr.plot.event_study(fit)
+    elif "rbf({x}, {z})" in case.template or "{x} * {z}" in case.template:
+        sr.plot.contour(fit)
+    elif case.folds[0] == 0:
+        sr.plot.residuals(fit, "qq")
+    elif case.folds[0] == 1 and "x" in case.roles:
+        sr.plot.partial(fit, case.roles["x"])
+    elif case.has_factor:
+        sr.plot.means(fit, case.roles["g"])
+    elif "rbf" not in case.template:
+        sr.plot.coefficients(fit)
+
+
+EVERY_CASE = [summary, intervals, anova, effects, saving, comparisons, functions, scales, checks]
+# These refit or draw, and would take most of the time. Each case makes two of them.
+COSTLY = [cross_validation, inversion, resampling, profiles, groups, fit_plot, other_plots]
+
+
+def run(case, every_call=False):
     outcome = Outcome(case)
     outcome.attempt(fitting)
     if outcome.fit is not None:
-        for call in (summary, intervals, anova, effects, cross_validation, saving):
+        drawn = np.random.default_rng(zlib.crc32(case.name.encode())).permutation(COSTLY)
+        for call in [*EVERY_CASE, *(COSTLY if every_call else drawn[:2])]:
             outcome.attempt(call)
+    plt.close("all")
     return outcome

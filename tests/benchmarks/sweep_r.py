@@ -20,7 +20,11 @@ GLMNET_TOLERANCE = 1e-4
 def request(outcome):
     """What sweep.R needs, or None if R has no such model."""
     case, fit = outcome.case, outcome.fit
-    if not case.noise.in_r or "rbf" in case.template:
+    if (
+        not case.noise.in_r
+        or case.option
+        or any(sign in case.template for sign in ("rbf", "|", "["))
+    ):
         return None
     data = case.data[list(case.roles.values())].set_axis(list(case.roles), axis=1)
     data = data.assign(y=case.response, fold=case.folds)
@@ -59,15 +63,18 @@ def answers(jobs):
 
 def compare(outcome, job, answer):
     """Add a finding for each way in which statreg's fit is not R's."""
-    fit = outcome.fit
-    tolerance = GLMNET_TOLERANCE if outcome.case.prior else TOLERANCE
-    for what, gap in _gaps(outcome, job, answer):
+    case = outcome.case
+    # R has neither Firth's estimate nor quasi-likelihood by default.
+    with warnings.catch_warnings(action="ignore", category=sr.StatregWarning):
+        fit = outcome.fit if case.prior else case.fit(prior="flat", cov="classical")
+    tolerance = GLMNET_TOLERANCE if case.prior else TOLERANCE
+    for what, gap in _gaps(outcome, fit, job, answer):
         if not gap <= tolerance:
             outcome.add("difference", f"{what}: {gap:.2g}", _why_different(what, fit, answer))
 
 
-def _gaps(outcome, job, answer):
-    fit, y = outcome.fit, outcome.case.response[outcome.rows.index].to_numpy()
+def _gaps(outcome, fit, job, answer):
+    y = outcome.case.response[outcome.rows.index].to_numpy()
     theirs = np.array(answer["fitted"], float)
     if len(theirs) != fit.nobs:
         yield "rows used", abs(len(theirs) - fit.nobs)
