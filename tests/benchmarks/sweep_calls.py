@@ -180,8 +180,6 @@ def saving(outcome):
         outcome.add("difference", "the loaded fit is not the saved one")
     if not _answers(fit, outcome.case).equals(_answers(loaded, outcome.case)):
         outcome.add("difference", "the loaded fit gives other intervals or means")
-    if "lag(" in outcome.case.template:  # The rows used lack the first row of each group.
-        return
     gap = np.abs(predictions - fit.fittedvalues).max(skipna=False)
     if not gap <= 1e-7 * outcome.case.response.abs().max():
         outcome.add("difference", f"predictions are {gap:.2g} from the fitted values")
@@ -211,13 +209,13 @@ def functions(outcome):
     fit = outcome.fit
     name = fit.params.index[-1]
     if fit.has_tests and "rbf" not in name and np.isfinite(fit.bse[name]):
-        se = sr.estimate(fit, f"2 * `{name.replace('`', '')}`").se.iloc[0]
+        se = sr.estimate(fit, f"2 * {name}").se.iloc[0]
         if not np.isclose(se, 2 * fit.bse[name], rtol=1e-5):
             outcome.add("difference", f"sr.estimate has an error of {se} for {2 * fit.bse[name]}")
 
 
 def inversion(outcome):
-    if "x" in outcome.case.roles and "lag(" not in outcome.case.template:
+    if "x" in outcome.case.roles:
         sr.invert(outcome.fit, outcome.fit.fittedvalues.median(), over=outcome.case.roles["x"])
 
 
@@ -256,8 +254,7 @@ def groups(outcome):
 
 
 def fit_plot(outcome):
-    if "lag(" not in outcome.case.template:
-        sr.plot.fit(outcome.fit)
+    sr.plot.fit(outcome.fit)
 
 
 def other_plots(outcome):

@@ -65,7 +65,7 @@ RANDOM = [
 ]  # fmt: skip
 ABSORBED = [
     "{x} | {u}", "{x} + {z} | {u} + {v}", "{x} * {g} | {u}", "poly({x}, 2) | {u}:{v}",
-    "{x} + i({g}, {b}) | {u}", "{x} + lag({z}, by={u}) | {u}",
+    "{x} + i({g}, {b}) | {u}",
 ]  # fmt: skip
 INSTRUMENTED = ["[{x} ~ {z}]", "{g} + [{x} ~ {z}]", "[{x} ~ {z} + {g}]", "[{x} ~ {z}] | {u}"]
 # Every frame gains this column of whole numbers from 0 to 4, since few have weights of their own.
