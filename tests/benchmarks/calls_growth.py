@@ -6,6 +6,7 @@ It prints each fit's time, and the calls that grow faster than their rows or cos
 """
 
 import argparse
+import sys
 import tempfile
 import time
 import warnings
@@ -138,6 +139,7 @@ def main():
     frames = [panel(n) for n in sizes]
     measure("least squares", frames[0])  # The first calls import what they need.
     for kind in options.kinds:
+        print(kind, file=sys.stderr)
         with threadpool_limits(1):  # Idle threads spin, and that counts as CPU time.
             small, large = (measure(kind, df) for df in frames)
         fits = [seconds(times["fit"][0]) for times in (small, large)]

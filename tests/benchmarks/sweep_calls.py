@@ -139,7 +139,10 @@ def intervals(outcome):
 def anova(outcome):
     if outcome.fit.has_tests:
         table = sr.anova(outcome.fit).drop(index="Residuals", errors="ignore")
-        outcome.check_numbers("ANOVA", table.p[table.df > 0])
+        if table.p.isna().any() and outcome.case.option in ("Cluster", "HAC"):
+            outcome.add("NaN", "ANOVA", "too few clusters or rows for a joint test, which warns")
+        else:
+            outcome.check_numbers("ANOVA", table.p[table.df > 0])
 
 
 def effects(outcome):
