@@ -52,6 +52,10 @@ class Block(NamedTuple):
     def cross_products(self, centre: float, wide: bool) -> CrossProducts:
         return CrossProducts(hessian_of(self.X, self.w, wide), *self.residual_sums(centre))
 
+    def columns(self, chosen: Array) -> Block:
+        exact = self.exact and tuple(part[chosen] for part in self.exact)
+        return self._replace(X=self.X.columns(chosen), exact=exact)
+
     def take(self, positions: Array) -> Block:
         w, offset = at(self.w, positions), at(self.offset, positions)
         groups = tuple(
@@ -158,7 +162,7 @@ class Source(ABC):
         """These rows with only the columns that a mask chooses."""
         if chosen.all():
             return self
-        other = self.mapped(lambda block: block._replace(X=block.X.columns(chosen)))
+        other = self.mapped(lambda block: block.columns(chosen))
         other.shift, other.is_sparse = self.shift[chosen], self.is_sparse[chosen]
         keeps_factor = self.largest_factor is not None and self.largest_factor[chosen].any()
         other.largest_factor = self.largest_factor[chosen] if keeps_factor else None  # type: ignore[index]
