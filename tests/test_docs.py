@@ -19,6 +19,12 @@ def words(text):
     return re.sub(r"(Orthogonality gap|Mean residual): +\S+", "", text).split()
 
 
+def anchors(page):
+    """Name a page's headings as GitHub does."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 @pytest.fixture
 def headless(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -38,9 +44,10 @@ def test_a_pages_examples_run(page, headless):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_links_exist(page):
     text = re.sub(r"`+[^`]*`+", "", page.read_text(encoding="utf-8"))
-    for file, _ in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", text):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", text):
         target = page.parent / file if file else page
         assert target.exists()
+        assert not anchor or anchor in anchors(target)
 
 
 def test_the_quickstart_prints_the_readmes_summary(capsys):
