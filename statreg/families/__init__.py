@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from statreg.errors import InputError
 from statreg.families.amounts import Gamma, Tweedie
 from statreg.families.base import Family
 from statreg.families.beta import Beta
@@ -35,6 +36,17 @@ FAMILIES: dict[str, Callable[[], Family]] = {
     "beta": Beta,
 }
 
+# What other packages call a family, and how it is written here.
+_OTHER_NAMES = {
+    "logistic": "family='binomial'",
+    "logit": "family='binomial'",
+    "cloglog": "family=sr.Binomial(link='cloglog')",
+    "quasibinomial": "family='binomial' with cov='quasi'",
+    "quasipoisson": "family='poisson' with cov='quasi'",
+}
+
 
 def as_family(value: Any) -> Family:
+    if isinstance(value, str) and value in _OTHER_NAMES:
+        raise InputError(f"there is no family {value!r}. Use {_OTHER_NAMES[value]}.")
     return resolve("family", value, Family, FAMILIES)

@@ -9,6 +9,8 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
+from statreg.errors import InputError
+from statreg.families.continuous import amount_quantile, share_quantile
 from statreg.families.glm import GLM
 from statreg.families.links import Log, Logit, as_link
 from statreg.families.ranges import are_whole, refuse_values
@@ -33,12 +35,20 @@ class Counts(GLM):
     """A discrete law with no dispersion of its own, which the data may exceed."""
 
     measure = "probability"
+    # Whether new responses are amounts or shares, of which the law gives only the variance.
+    is_continuous = False
+    # How much of the weighted response counts as one event, for Jeffreys' prior.
+    event = 1.0
+
+    @property
+    def loss_scale(self) -> float:
+        return self.event
 
     def recession(self, y: Array) -> Array | None:
         return -1.0 * (y == 0)
 
     def with_dispersion(self, dispersion: float) -> Self:
-        return self.with_values(overdispersion=dispersion) if dispersion > 1 else self
+        return self.with_values(overdispersion=dispersion) if 0 < dispersion != 1 else self
 
     def dispersion(self, nobs: int, edf: float) -> float:
         return self.overdispersion
@@ -92,6 +102,11 @@ class Binomial(Counts):
     takes_two_levels = True
 
     def __post_init__(self) -> None:
+        if isinstance(self.link, str) and self.link == "log":
+            raise InputError(
+                "link must be 'logit', 'probit' or 'cloglog', not 'log'. For risk ratios, fit the "
+                "0/1 response with family='poisson' and cov='HC1'."
+            )
         vars(self)["link"] = as_link(self.link, "logit", "probit", "cloglog")
 
     @property
@@ -169,6 +184,11 @@ class Binomial(Counts):
         perfect = w * (special.entr(y) + special.entr(1 - y)) if self.shows_dispersion(y) else 0.0
         return 2 * (self.loss(y, eta, w) - perfect)
 
+    def quantile(self, share: float, eta: Array, w: PerRow) -> Array:
+        if not self.is_continuous:
+            return super().quantile(share, eta, w)
+        return share_quantile(share, self.mean(eta), self.overdispersion / w)
+
     def trials(self, w: PerRow) -> PerRow:
         return np.maximum(np.round(w), 1)
 
@@ -237,6 +257,13 @@ class Poisson(Counts):
 
     def deviance(self, y: Array, eta: Array, w: PerRow) -> Array:
         return 2 * w * (y * (np.log(y + (y == 0)) - eta) - (y - self.mean(eta)))
+
+    def quantile(self, share: float, eta: Array, w: PerRow) -> Array:
+        if not self.is_continuous:
+            return super().quantile(share, eta, w)
+        unit = self.overdispersion / w
+        events = Poisson().quantile(share, eta - np.log(unit), 1.0)
+        return amount_quantile(share, self.mean(eta), unit, events)
 
     def cdf(self, count: Array, eta: Array, w: PerRow) -> Array:
         rate, excess = self.mean(eta), self.overdispersion - 1

@@ -92,7 +92,7 @@ class GLM(Family):
         facts = [("Deviance", goodness.deviance), ("Null deviance", goodness.null_deviance)]
         if goodness.pearson is not None and goodness.df_resid > 0:
             facts.append((notation("Pearson χ²/df"), goodness.pearson / goodness.df_resid))
-        if self.overdispersion > 1:
+        if self.overdispersion != 1:
             facts.append(("Dispersion (estimated)", self.overdispersion))
         return facts
 

@@ -5,7 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from statreg.design.rows import Rows
 from statreg.errors import InputError, check_choice
+from statreg.families import Poisson
 from statreg.inference.anderson_rubin import allowing_for_weakness
 from statreg.inference.covariance import HC, Classical, Covariance, Uncertainty
 from statreg.inference.default_tests import with_own_tests
@@ -13,9 +17,12 @@ from statreg.inference.dispersion import Quasi, overdispersion, quasi_likelihood
 from statreg.inference.estimate import Estimate
 from statreg.inference.quantile_tests import widened_for_ties
 from statreg.inference.sandwich import why_no_sandwich
+from statreg.linalg.blocks import Block
 
 # With this many rows for each absorbed level, a learnt shape makes classical errors 5% too small.
 _SHORT_PANEL = 10
+# Rows of 0 and 1 are not Poisson's counts if those would stay below 2 with less than this chance.
+_NO_CHANCE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -50,10 +57,32 @@ def _why_robust(fitted: Estimate) -> str | None:
     # MM and two stages have no likelihood, but a classical covariance of their own.
     if not (fitted.has_likelihood or family.measure == "none" or fitted.is_instrumented):
         return f"{family.name} noise cannot give these responses and weights"
+    if _is_risk_model(fitted):
+        return "the response is only 0 or 1, and varies less than Poisson's counts"
     is_short = fitted.absorbs and fitted.nobs <= _SHORT_PANEL * fitted.levels_df
     if is_short and set(family.learnt) & set(family.shapes):
         return "so few rows a level make the noise seem smaller than it is"
     return None
+
+
+def _is_risk_model(fitted: Estimate) -> bool:
+    """Whether a Poisson fit is of a yes or no, for its risk ratios (Zou 2004).
+
+    With an offset such rows are events over a time at risk, for which the classical errors hold.
+    """
+    rows = fitted.rows
+    if not isinstance(fitted.family, Poisson) or rows.design.offsets or fitted.is_map:
+        return False
+    if isinstance(rows, Rows) and rows.distinct.y.max() > 1:
+        return False  # which needs no pass
+    portable = fitted.with_rows(None)
+
+    def sums(block: Block) -> tuple[int, float]:
+        mean = portable.mean(block)
+        return int((block.y > 1).any()), float(np.sum(block.w * (np.log1p(mean) - mean)))
+
+    has_more, log_chance = rows.sum(sums)
+    return not has_more and log_chance < np.log(_NO_CHANCE)
 
 
 _BY_NAME: dict[str, Covariance] = {"classical": Classical(), "quasi": Quasi()}

@@ -59,15 +59,24 @@ class PearsonTest(NamedTuple):
 
 
 def overdispersion(fitted: Estimate) -> PearsonTest | None:
-    """The dispersion test, if it rejects a law that has no parameter to take up the excess."""
+    """The dispersion test, if the data reject a law that has no parameter to take up the excess."""
     family = fitted.family
     # Beside a smooth, the evidence has learnt the dispersion already.
-    if family.noise or family.is_location or family.overdispersion > 1:
+    if family.noise or family.is_location or family.overdispersion != 1:
         return None
     if isinstance(rows := fitted.rows, Rows) and not family.shows_dispersion(rows.distinct.y):
         return None  # 0/1 rows, which need no pass
     test = PearsonTest.of(fitted)
-    return test if test.rejects else None
+    return test if test.rejects or (test.dispersion > 0 and is_continuous(fitted)) else None
+
+
+def is_continuous(fitted: Estimate) -> bool:
+    """Whether counts or successes are not whole, so that they have a dispersion of any size."""
+    family, rows = fitted.family, fitted.rows
+    if fitted.has_likelihood or fitted.marginal or family.measure != "probability":
+        return False
+    # A survey's weights say nothing of the responses.
+    return bool(rows.sum(lambda block: int(not family.has_likelihood(block.y, 1.0))))
 
 
 @dataclass(frozen=True)

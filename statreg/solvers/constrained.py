@@ -20,7 +20,7 @@ from statreg.linalg.hessian import ExplicitHessian
 from statreg.priors import Penalty
 from statreg.solvers import newton, noise
 from statreg.solvers.conditioned import Conditioned
-from statreg.solvers.jeffreys import PseudoData
+from statreg.solvers.jeffreys import PseudoData, with_event_size
 from statreg.solvers.quadratic import Factorisation, solve_ridge
 from statreg.solvers.rank import free_span
 from statreg.solvers.solution import Solution
@@ -197,7 +197,7 @@ def under_jeffreys(rows: Source, plain: Solution) -> Solution:
         return plain  # these have solvers of their own, and the fit warns that the data separate
     penalty = penalty._replace(jeffreys=True)
     objective = Objective(rows, penalty, kept)
-    start = objective.start(plain.family)
+    start = objective.start(with_event_size(rows, plain.family, plain.coef))
     # A dispersion sets the prior's weight, and would shrink with it if it were learnt again.
     mode = objective.with_noise(start) if plain.family.shapes else objective.minimum(start)
     if is_needed and not mode.decrement < NEAR_MODE:

@@ -25,6 +25,8 @@ _UNDAMPED_STEPS = 50
 _COSTLY_CELLS = 200_000
 # A start comes from one row in this many, if that leaves this many, and this many a column.
 _SAMPLE_SHARE, _LEAST_SAMPLE, _SAMPLE_ROWS_A_COLUMN = 16, 2000, 100
+# A sample misleads if the rows have this many times the curvature that it foretells.
+_UNLIKE_THE_SAMPLE = 10
 # The gaps that are close enough for a first guess, and for a sample's fit.
 _GUESS_GAP, _SAMPLE_GAP = 1e-4, 1e-3
 # How much of a start to keep, in turn, if its loss is not finite.
@@ -163,13 +165,13 @@ def _within_range(rows: Source, family: Family, start: Array) -> NewtonState:
 def _from_start(
     rows: Source, family: Family, penalty: Penalty, start: Array | None, tolerance: float
 ) -> tuple[Solution, NewtonState]:
-    hessian = None
-    if start is None:
-        start, family, hessian = _from_sample(rows, family, penalty) or (None, family, None)
-    if start is None:
-        start = _first_guess(rows, family, penalty)
-    family = noise.started(rows, family, start)
-    here = expand(rows, family, start, hessian=hessian)._replace(age=int(hessian is not None))
+    if start is None and (found := _from_sample(rows, family, penalty)):
+        family, here = found
+        start = here.coef
+    else:
+        start = _first_guess(rows, family, penalty) if start is None else start
+        family = noise.started(rows, family, start)
+        here = expand(rows, family, start)
     if family.learnt:
         diagonal, in_play = here.hessian.diagonal, (start != 0) | (penalty.l1 == 0)
         columns = (diagonal / np.maximum(diagonal + penalty.l2, TINY)) @ in_play
@@ -181,8 +183,10 @@ def _from_start(
     return descend(rows, family, penalty, here, tolerance)
 
 
-def _from_sample(rows: Source, family: Family, penalty: Penalty) -> tuple[Any, ...] | None:
-    """The coefficients, noise and Hessian that a sample of many rows suggests."""
+def _from_sample(
+    rows: Source, family: Family, penalty: Penalty
+) -> tuple[Family, NewtonState] | None:
+    """The noise that a sample of many rows suggests, and all the rows' loss about its fit."""
     count = rows.n // _SAMPLE_SHARE
     worthwhile = count > max(_LEAST_SAMPLE, _SAMPLE_ROWS_A_COLUMN * rows.p) and not rows.wide
     sample = rows.sample(count) if worthwhile else None
@@ -200,7 +204,11 @@ def _from_sample(rows: Source, family: Family, penalty: Penalty) -> tuple[Any, .
         return None
     if last.age:  # its Hessian may be that of a smaller sample still
         last = expand(sample, found.family, found.coef)
-    return found.coef, found.family, last.hessian.scaled(rows.n / count)
+    factor = rows.n / count
+    here = expand(rows, found.family, found.coef, hessian=last.hessian.scaled(factor))
+    # A far row that the sample lacks can have a vast curvature there, as exp η has.
+    is_typical = here.curvature < _UNLIKE_THE_SAMPLE * factor * last.curvature
+    return (found.family, here._replace(age=1)) if is_typical else None
 
 
 def _has_rare_columns(sample: Source) -> bool:
@@ -272,6 +280,8 @@ def descend(
         was_fresh = not here.age
         keep &= not (shares_hessian and was_fresh and gap**2 < _SAME_HESSIAN)
         there = _line_search(rows, family, following, penalty, here, target, keep)
+        if there is None and here.age:  # the old Hessian may be to blame
+            there, following = expand(rows, family, here.coef), family
         if there is None:
             break
         here, family = there, following

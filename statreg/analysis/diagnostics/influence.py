@@ -28,7 +28,7 @@ def influence(fit: FittedModel) -> pd.DataFrame:
     A robust fit also has each row's `robust_distance` from the bulk of the predictors.
     """
     rows, estimate = rows_in_memory(fit, "influence()"), fit.estimate
-    family, dispersion = fit.family, estimate.dispersion
+    family, dispersion = fit.family, fit.uncertainty.dispersion or estimate.dispersion
     if estimate.inverse is None:
         raise InputError(f"influence() has no leverages: {why_no_inverse(estimate)}")
     parts = rows.sum(lambda block: [_row_measures(estimate, block)])
