@@ -109,6 +109,13 @@ class Predictor:
         test = overdispersion(self.estimate)
         return test.dispersion if test else self.estimate.dispersion
 
+    def _is_continuous(self, family: Family) -> bool:
+        """Whether counts or successes are not whole, from what a saved fit knows too."""
+        estimate, dispersion = self.estimate, family.overdispersion
+        if dispersion == 1 or estimate.has_likelihood or estimate.is_binary:
+            return False
+        return dispersion < 1 or not self.is_sampled
+
     def needs_held_out_noise(self, uncertainty: Uncertainty) -> bool:
         """With no posterior; or where a robust scale rests on residuals that are mostly fitted."""
         estimate, family = self.estimate, self.estimate.family
@@ -155,6 +162,8 @@ class Predictor:
             noise = self.held_out_noise
         if noise is None or not family.is_location:
             family = estimate.family_for_prediction().with_dispersion(uncertainty.dispersion or 1.0)
+            if self._is_continuous(family):
+                family = family.with_values(is_continuous=True)
         assumed = uncertainty.dispersion or estimate.dispersion
         assumed = estimate.dispersion if estimate.marginal else assumed
         levels = estimate.effects, assumed, self.level_dispersion

@@ -89,6 +89,7 @@ def described(
     """The frame, with `attrs` that tell a reader, `sr.table` and the plots what it holds."""
     response = fit.design.response.label
     table.attrs = {"kind": kind, "response": response, "alpha": alpha, "by": [*by], **more}
+    table.attrs["covariance"] = fit.cov_type
     table.attrs["notes"] = tuple(filter(None, notes))
     return table
 

@@ -101,7 +101,7 @@ _QUANTILE = {
     "smoothing": _FOUND,
     "exact_rows": COUNT.or_absent(),
 }
-_COUNTS = {"learnt": _LEARNT, "overdispersion": POSITIVE.or_absent()}
+_COUNTS = {"learnt": _LEARNT, "overdispersion": POSITIVE.or_absent(), "event": POSITIVE.or_absent()}
 _AMOUNTS = {"learnt": _LEARNT, "phi": _SCALE, "density_phi": _FOUND}
 FAMILIES = Kinds(
     families.Family,

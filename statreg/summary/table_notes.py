@@ -79,6 +79,8 @@ def remarks(
     for at, model in enumerate(models):
         if alignment.is_result(model):
             own = [_KINDS.get(model.attrs.get("kind"), ""), *model.attrs.get("notes", ())]
+            if (covariance := model.attrs.get("covariance", "classical")) != "classical":
+                own.append(f"Standard errors: {covariance}.")
         else:
             own = [f"Estimates are {numbers[at].ratio}s." * bool(numbers[at].ratio)]
             own += _on_fit(model, labels, listed, mixed)

@@ -86,6 +86,11 @@ def _test(small: FittedModel, large: FittedModel, largest: Submodels) -> Row:
             f"{small.formula!r} and {large.formula!r} have the same columns, so there is nothing "
             "to test. diagnostics() tests least squares against two stages."
         )
+    if largest.by_deviance and df and large.estimate.penalty.jeffreys:
+        # The penalised likelihood ratio, as for a term of one fit, if columns are only dropped.
+        dropped, spared = _embedding(*pair)
+        if not (spared.size or moved.any()):
+            deviance = large.estimate.submodel(~dropped)[1] - large.deviance
     if largest.by_deviance or not df:
         return largest.row(largest.of_deviance(df, deviance))
     first, second = ({term.label for term in fit.design.absorbed_terms} for fit in pair)

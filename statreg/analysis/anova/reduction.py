@@ -50,6 +50,7 @@ class Submodels:
         if self.uncertainty.satterthwaite is None:
             del table["df_den"]
         table.attrs["test"] = "F" if self.by_deviance else f"Wald, {self.uncertainty.label}"
+        table.attrs["covariance"] = self.uncertainty.label
         if self.by_deviance and self.uncertainty.dispersion is not None:
             table.attrs["test"] = f"F, {self.uncertainty.label}"
         if self.by_deviance and np.isinf(self.uncertainty.df):

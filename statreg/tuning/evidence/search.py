@@ -92,6 +92,9 @@ class Search:
             return Dispersion()
         shows = partial(_shows_dispersion, family, self.cov.is_robust)
         shown = has_curve(rows.design) and rows.sum(shows)
+        # Responses that are not whole have no law to keep to, and may be in any unit.
+        if shown and rows.sum(lambda block: int(not family.has_likelihood(block.y, block.w))):
+            return Dispersion()
         return Dispersion(1.0, np.inf if shown else 1.0)
 
     def _working(self, rows: ModelRows, found: Converged | None) -> ModelRows:
