@@ -90,6 +90,10 @@ def _why_undefined(fit):
         return "the data separate, and the fit warns"
     if any("density there is unknown" in note for note in fit.notes):
         return "too few rows lie beyond the quantile, and the notes say so"
+    if any("rests on a single cluster" in note for note in fit.notes):
+        return "a coefficient rests on one cluster or row, and the notes say so"
+    if np.isinf(fit.conf_int()).any(axis=None):
+        return "the rows cannot bound a coefficient"
     return ""
 
 

@@ -70,7 +70,7 @@ def compare(outcome, job, answer):
     tolerance = GLMNET_TOLERANCE if case.prior else TOLERANCE
     for what, gap in _gaps(outcome, fit, job, answer):
         if not gap <= tolerance:
-            outcome.add("difference", f"{what}: {gap:.2g}", _why_different(what, fit, answer))
+            outcome.add("difference", f"{what}: {gap:.2g}", _why_different(what, gap, fit, answer))
 
 
 def _gaps(outcome, fit, job, answer):
@@ -105,11 +105,14 @@ def _gap(ours, theirs, scale):
     return np.abs(ours - theirs).max() / (scale or 1) if ours.shape == theirs.shape else np.inf
 
 
-def _why_different(what, fit, answer):
+def _why_different(what, gap, fit, answer):
     """Where either solver has no optimum, statreg's likelihood must still be as high as R's."""
     is_worse = fit.llf < float(answer.get("llf", -np.inf)) - TOLERANCE * (1 + abs(fit.llf))
     if is_worse or what == "rows used":
         return ""
     if fit.estimate.separates:
         return "the data separate, so there is no optimum"
+    is_extreme = isinstance(fit.family, sr.Binomial) and fit.fittedvalues.min() < 1e-15
+    if what == "standard errors" and is_extreme and gap < 10 * TOLERANCE:
+        return "the data all but separate, which leaves the errors five digits"
     return "" if answer["converged"] else "R did not converge"
