@@ -184,6 +184,9 @@ class Tweedie(_Amounts):
         observed, expected = self._parts(y, eta, w)
         return observed - expected, expected
 
+    def information(self, y: Array, eta: Array, w: PerRow) -> PerRow:
+        return w * np.exp((2 - self.power) * np.clip(eta, -LARGEST_ETA, LARGEST_ETA))
+
     def newton_terms(self, y: Array, eta: Array, w: PerRow) -> tuple[float, Array, PerRow]:
         (observed, expected), p = self._parts(y, eta, w), self.power
         loss = float(observed.sum() / (p - 1) + expected.sum() / (2 - p))

@@ -22,7 +22,7 @@ from statreg.linalg.blocks import Block
 # With this many rows for each absorbed level, a learnt shape makes classical errors 5% too small.
 _SHORT_PANEL = 10
 # Rows of 0 and 1 are not Poisson's counts if those would stay below 2 with less than this chance.
-_NO_CHANCE = 1e-3
+_NO_CHANCE = 0.05
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from statreg.families import Family, LogLinkGaussian
 from statreg.families.glm import GLM
 from statreg.linalg import EPSILON, SUM_ROUNDING, TINY, Array
 from statreg.linalg.blocks import Block, Source, total
-from statreg.linalg.hessian import CrossProducts, hessian_of
+from statreg.linalg.hessian import CrossProducts, Hessian, hessian_of
 from statreg.priors import Penalty
 from statreg.solvers import noise, restricted, separation, vanishing
 from statreg.solvers.quadratic import minimise
@@ -116,14 +116,30 @@ def _between_fits(rows: Source, family: Family, penalty: Penalty, start: Array |
         found, _ = _from_start(rows, family.for_descent(), penalty, start, TOLERANCE)
         return replace(found, family=family.updated(noise.statistics(rows, family, found.coef)))
 
-    if not family.shapes:
-        found = fit(family, start)  # the loss does not depend on a dispersion
+    if not family.shapes:  # the loss does not depend on a dispersion
+        found, _ = _from_start(rows, family.for_descent(), penalty, start, TOLERANCE)
+        found = _with_dispersion(rows, family, found)
         if isinstance(family, LogLinkGaussian):
             return replace(found, separation_direction=vanishing.direction(rows, found))
         return found
     start = _first_guess(rows, family, penalty) if start is None else start
     found = noise.fixed_point(fit, noise.started(rows, family, start), start)
     return replace(found, family=noise.with_precision_se(rows, found))
+
+
+def _with_dispersion(rows: Source, family: Family, found: Solution) -> Solution:
+    """The dispersion; and from the same pass, XᵀWX for the standard errors of a large plain fit."""
+    coef = found.coef
+    if rows.n * rows.p <= _COSTLY_CELLS or rows.wide or not found.penalty.free.all():
+        return replace(found, family=family.updated(noise.statistics(rows, family, coef)))
+
+    def sums(block: Block) -> tuple[Any, Hessian]:
+        y, eta, w = block.y, block.eta(coef), block.w
+        weights = family.information(y, eta, w)
+        return family.statistics(y, eta, w), hessian_of(block.X, weights, False)
+
+    statistics, hessian = rows.sum(sums)
+    return replace(found, family=family.updated(statistics), information=(coef, hessian))
 
 
 def _by_reml(rows: Source, family: Family, penalty: Penalty, start: Array | None) -> Solution:
@@ -240,8 +256,9 @@ def descend(
     """
     rough, gap, may_separate = tolerance > _ROUGH_GAP, np.inf, family.can_separate
     costly = rows.n * rows.p > _COSTLY_CELLS and not rows.wide
+    is_newtons = costly and not rough and isinstance(family, GLM) and not family.learnt
     # Under a canonical link the last Hessian is the information too, which saves its own pass.
-    shares_hessian = costly and not rough and isinstance(family, GLM) and family.is_canonical
+    shares_hessian = is_newtons and isinstance(family, GLM) and family.is_canonical
     was_fresh = False
     for count in range(_MOST_STEPS):
         size = here.size(rows.n)
@@ -265,7 +282,7 @@ def descend(
         following = noise.following(family, here.statistics, damped=count > _UNDAMPED_STEPS)
         # This step leaves about `rate` of itself undone, unless the noise is moving too.
         left = gap if family.learnt or rows.wide else gap * rate
-        if shares_hessian and was_fresh and not here.age:
+        if is_newtons and was_fresh and not here.age:
             left *= min(_QUADRATIC_MARGIN * rate, 1.0)  # whole Newton steps square the rate
         left = max(left, noise.change(family, following) / 100)
         if is_done := left <= enough and accuracy <= enough:

@@ -1,7 +1,7 @@
 """Designs in which the coefficient of `x` is truly zero, each with the call that tests it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import signal, special
@@ -263,13 +263,11 @@ HOLDING = [
 
 FAILING = [
     # Quasi-likelihood takes the variance to be proportional to the mean, and here it grows faster.
-    glm(
-        "Poisson on negative binomial counts",
-        counts(100, 1),
-        "poisson",
-        "poisson",
-        "poisson",
-        bounds=ANY,
+    # Its size is about 8%, so it takes more samples, and has a bound of its own.
+    replace(
+        glm("Poisson on negative binomial counts", counts(100, 1), "poisson", "poisson", "poisson"),
+        bounds=(0.0, 0.09),
+        share=4.0,
     ),
     Design(
         "the same, under HC3",
