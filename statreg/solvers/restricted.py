@@ -52,15 +52,14 @@ def solve(
     def at(value: float) -> Solution:
         shaped = family.with_values(**{name: value})
         found = fit(shaped.fixed(), starts[-1])
-        starts.append(found.coef)
+        if found.separation_direction is None:  # else each fit would go further out
+            starts.append(found.coef)
         return replace(found, family=shaped)
 
     @cache
     def visit(log_shape: float) -> tuple[float, Solution]:
         """The step that the shape would take from here, and the fit."""
         found = at(float(np.exp(log_shape)))
-        if found.separation_direction is not None:
-            return 0.0, found
         slope, df = _determinant_slope(rows, found, name)
         sums = noise.statistics(rows, found.family, found.coef).less(slope)
         found = replace(found, family=found.family.with_values(integrated_df=df))

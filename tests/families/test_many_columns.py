@@ -78,3 +78,13 @@ def test_the_precision_has_the_standard_error_of_the_joint_information():
         information += jacobian.T @ own @ jacobian
     assert fit.family.precision_se == pytest.approx(np.linalg.inv(information)[2, 2] ** 0.5)
     assert "SE of precision" in str(fit.summary())
+
+
+def test_rows_that_separate_leave_theta_to_the_others():
+    data = simulated("negbin", 10, rows=60).assign(none=np.arange(60) < 10)
+    data["y"] *= ~data.none
+    with pytest.warns(sr.StatregWarning, match="separate"):
+        fit = sr.fit("y ~ none + x0", data, family="negbin", prior={"x0": sr.Lasso(1e6)})
+    assert fit.family.theta == pytest.approx(
+        sr.fit("y ~ 1", data[10:], family="negbin").family.theta, rel=1e-4
+    )

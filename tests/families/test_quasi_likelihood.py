@@ -46,9 +46,12 @@ def test_responses_that_are_not_whole_get_intervals_in_their_units(
     pd.testing.assert_frame_equal(sr.load(tmp_path / "fit").predict_interval(NEW), bounds)
 
 
-def test_a_smooth_of_amounts_does_not_depend_on_their_unit():
+@pytest.mark.parametrize(("x", "prior"), [("rbf(x)", None), ("x", sr.Ridge(by="evidence"))])
+def test_a_learnt_prior_does_not_depend_on_the_unit_of_amounts(x, prior):
     small, large = (
-        sr.fit("wave ~ rbf(x) + z", TRAIN.assign(wave=TRAIN.wave * unit), family="poisson")
+        sr.fit(
+            f"wave ~ {x} + z", TRAIN.assign(wave=TRAIN.wave * unit), family="poisson", prior=prior
+        )
         for unit in (1e-3, 1e3)
     )
     assert small.bse["z"] == pytest.approx(large.bse["z"], rel=0.01)
