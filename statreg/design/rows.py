@@ -241,10 +241,11 @@ class Rows(ModelRows):
     def _is_one_block(self) -> bool:
         return self.wide or self.n <= self._block_rows
 
-    def _spans(self, size: int) -> list[slice]:
+    def _spans(self, size: int, n: int | None = None) -> list[slice]:
         """Equal blocks, and an even number of them, so that threads finish together."""
-        count = 2 * -(-self.n // (2 * size)) if self.n > size else 1
-        return [*spans(self.n, max(-(-self.n // count), 1))]
+        n = self.n if n is None else n
+        count = 2 * -(-n // (2 * size)) if n > size else 1
+        return [*spans(n, max(-(-n // count), 1))]
 
     def blocks(self) -> Iterator[Block]:
         if self._is_one_block:
@@ -285,8 +286,9 @@ class Rows(ModelRows):
         return self if self._is_one_block else Held(self, self.sum(lambda block: [block]))
 
     def sample(self, count: int) -> Source:
-        chosen = spread(self.n, count)
-        return Held(self, [self._block(chosen[rows]) for rows in spans(count, self._block_rows)])
+        chosen, parts = spread(self.n, count), self._spans(self._block_rows, count)
+        blocks = added(lambda rows: [self._block(chosen[rows])], parts, self._stored_densely)
+        return Held(self, blocks)
 
     def unshifted(self) -> Array:
         if self.n * self.p > limits.CELLS:

@@ -90,11 +90,11 @@ class Search:
             return Dispersion(family.variance, family.variance)
         if family.has_dispersion:
             return Dispersion()
+        # Counts that are not whole have no law to keep to, and may be in any unit.
+        if family.measure == "probability" and rows.sum(partial(_is_not_whole, family)):
+            return Dispersion()
         shows = partial(_shows_dispersion, family, self.cov.is_robust)
         shown = has_curve(rows.design) and rows.sum(shows)
-        # Responses that are not whole have no law to keep to, and may be in any unit.
-        if shown and rows.sum(lambda block: int(not family.has_likelihood(block.y, block.w))):
-            return Dispersion()
         return Dispersion(1.0, np.inf if shown else 1.0)
 
     def _working(self, rows: ModelRows, found: Converged | None) -> ModelRows:
@@ -194,6 +194,10 @@ def evidence_paths(
             path = ridge.evidence_path(working, unit, l2 * (unit == 0), lam, bounds, few)
             paths[group.name] = path._replace(coefs=widened(path.coefs, included))
     return paths
+
+
+def _is_not_whole(family: Family, block: Block) -> int:
+    return int(not family.has_likelihood(block.y, block.w))
 
 
 def _shows_dispersion(family: Family, is_robust: bool, block: Block) -> int:
