@@ -106,11 +106,3 @@ def warn_of_gaps(fit: FittedModel, table: pd.DataFrame, subject: str, or_else: s
     if fit.uncertainty.unseen and unseen.any():
         which = listing(table.index[unseen].unique())
         warn(f"{subject} {which} have no standard error: they rest on {UNSEEN}")
-
-
-def warn_if_levels_unseen(fit: FittedModel, subject: str) -> None:
-    if np.isnan(fit.level_dispersion):
-        warn(
-            f"{subject} no standard errors: those need the errors of the absorbed effects, which "
-            f"this covariance ({fit.cov_type}) does not give. Contrasts do not need them."
-        )

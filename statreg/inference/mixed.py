@@ -1,4 +1,4 @@
-"""A mixed model's tests: Satterthwaite's degrees of freedom, and overdispersed counts."""
+"""Satterthwaite's degrees of freedom for a mixed model's tests and predictions."""
 
 from __future__ import annotations
 
@@ -8,8 +8,6 @@ import numpy as np
 
 from statreg.inference.satterthwaite import Denominator, Satterthwaite
 from statreg.linalg import Array, PerRow
-from statreg.linalg.factored import Factored
-from statreg.solvers.marginal import Marginal
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,15 +29,6 @@ class OfVariances(Satterthwaite):
         return Denominator(float(2 + 1 / np.mean(1 / (df - 2))))
 
 
-def with_more_noise(covariance: Factored, marginal: Marginal, dispersion: float) -> Factored:
-    """The covariance if each row's noise has φ times the variance. The groups' part stays."""
-    noise = marginal.from_noise().left
-    left = np.hstack([covariance.left, noise * abs(dispersion - 1) ** 0.5])
-    if dispersion >= 1:
-        return Factored(left, left)
-    return Factored(left, np.hstack([covariance.left, -left[:, -noise.shape[1] :]]))
-
-
 def prediction_df(
     total: Array, fixed: Array, fixed_df: PerRow, unseen: Array, levels: list[int], noise_df: float
 ) -> Array:
@@ -49,4 +38,4 @@ def prediction_df(
     """
     spread = fixed**2 / fixed_df + np.square(total - fixed - unseen.sum(axis=0)) / noise_df
     spread += (1 / (np.array(levels) - 1)) @ unseen**2
-    return np.divide(total**2, spread, out=np.full(len(total), noise_df), where=spread > 0)
+    return np.divide(total**2, spread, out=np.full(total.shape, noise_df), where=spread > 0)

@@ -24,6 +24,8 @@ _KNOTS, _DEGREE = np.linspace(0.0, 12.0, 16_385), 80
 # The trapezoid rule over log s takes sinh of these steps, so that it reaches far into both tails.
 _STEPS = np.linspace(-6.0, 4.0, 161)
 _TESTS_AT_ONCE = 2_000
+# Many tests on the same df have log p interpolated between these values of |t|, to about 1e-7.
+_SIZES = np.linspace(0.0, 30.0, 3_001)
 # One common factor must leave each test this much variance of its own, or its integral has jumps.
 _LEAST_UNIQUENESS, _FACTOR_STEPS = 0.0025, 200
 # Correlations that one factor misses by less than this change a p-value in its fourth digit.
@@ -75,8 +77,17 @@ class LargestT(Adjustment):
 
     def p_values(self, statistic: Array, df: Array) -> Array:
         size = np.minimum(np.abs(statistic), TINY**-0.25)
-        parts = [self._tail(size[some], df[some]) for some in spans(len(df), _TESTS_AT_ONCE)]
-        return np.minimum(np.concatenate(parts), 1.0)
+        p, alike = np.empty(len(df)), (df == df[0]) & (size < _SIZES[-1])
+        alike &= alike.sum() > 2 * len(_SIZES)
+        if alike.any():
+            from scipy.interpolate import CubicSpline
+
+            tails = self._tail(_SIZES, np.full(len(_SIZES), df[0]))
+            p[alike] = np.exp(CubicSpline(_SIZES, np.log(tails))(size[alike]))
+        others = np.flatnonzero(~alike)
+        for some in (others[span] for span in spans(len(others), _TESTS_AT_ONCE)):
+            p[some] = self._tail(size[some], df[some])
+        return np.minimum(p, 1.0)
 
     def critical_values(self, alpha: float, df: Array) -> Array:
         distinct, places = np.unique(df, return_inverse=True)

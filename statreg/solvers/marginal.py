@@ -40,10 +40,6 @@ class Marginal:
         """Of the coefficients."""
         raise _no_rows()
 
-    def from_noise(self) -> Factored:
-        """The part of (XᵀV⁻¹X + P)⁻¹ that the rows' own noise causes, and not the groups."""
-        raise _no_rows()
-
     def variation(self) -> Variation | None:
         """None if the tests are by the normal law."""
         raise _no_rows()

@@ -143,3 +143,11 @@ def test_a_refusal_gives_the_cause(options, message):
     fit = sr.fit("sex ~ body_mass_g + bill_depth_mm + species", BIRDS, family="binomial")
     with pytest.raises(sr.InputError, match=message):
         sr.invert(fit, **{"y": 0.5, "over": "body_mass_g"} | options)
+
+
+def test_a_reading_beside_a_random_intercept_is_from_a_new_group():
+    data = line(2.0, n=40).assign(plate=np.arange(40) % 8)
+    fit = sr.fit("y ~ x + (1 | plate)", data.assign(y=data.y + data.plate / 2))
+    ends = sr.invert(fit, 14, kind="prediction")[ENDS].iloc[0].to_numpy()
+    band = fit.predict_interval({"x": ends})
+    assert_close([band.upper[0], band.lower[1]], [14, 14], 1e-6)

@@ -200,12 +200,39 @@ def test_absorbed_factors_give_what_their_dummies_give(family):
     assert_close(*(table[["estimate", "se"]] for table in effects), 1e-6)
 
 
+@pytest.mark.parametrize("cov", ["HC1", sr.HAC(3), sr.Cluster("batch", kind="CR1")])
+def test_robust_errors_of_means_beside_absorbed_factors_are_those_of_dummies(cov):
+    data = BIRDS.assign(batch=np.arange(len(BIRDS)) % 30)
+    absorbed, dummies = (
+        sr.fit(f"count ~ sex + bill_depth_mm {levels}", data, weights="body_mass_g", cov=cov)
+        for levels in ("| colony + year", "+ colony + C(year)")
+    )
+    assert_close(sr.means(absorbed, "sex"), sr.means(dummies, "sex"), 1e-6)
+
+
+def test_absorbed_clusters_are_a_sample_for_a_mean():
+    # Each level has both arms, so an arm's mean is that of a sample of 12 numbers.
+    y = np.random.default_rng(0).normal(size=(12, 2)) + np.arange(12)[:, None]
+    data = {"y": y.ravel(), "arm": ["a", "b"] * 12, "g": np.arange(24) // 2}
+    table = sr.means(sr.fit("y ~ arm | g", data, cov=sr.Cluster("g")), "arm")
+    assert_close(table[["se", "df"]], np.column_stack([stats.sem(y), [11, 11]]))
+    assert any("for a sample" in note for note in table.attrs["notes"])
+
+
+def test_effects_beside_a_factor_with_uncorrelated_slopes():
+    data = BIRDS.assign(x=BIRDS.bill_depth_mm - 17)
+    fit = sr.fit("count ~ x + (sex * x || colony)", data, family="gamma")
+    above, below = (fit.predict(data.assign(x=data.x + h)).mean() for h in (1e-5, -1e-5))
+    assert_close(sr.effects(fit, "x").estimate, [(above - below) / 2e-5], 1e-6)
+
+
 def test_nested_absorbed_factors_and_clusters():
     fit = sr.fit("count ~ sex | colony + species", BIRDS)
     assert_close(sr.means(fit, "sex"), sr.means(sr.fit("count ~ sex | colony", BIRDS), "sex"))
+    ridge = sr.fit("count ~ sex | colony", BIRDS, prior=sr.Ridge(1.0), cov="HC1")
     with pytest.warns(sr.StatregWarning, match="errors of the absorbed effects"):
-        assert sr.means(fit.with_cov("HC1"), "sex").se.isna().all()
-    assert sr.contrasts(fit.with_cov("HC1"), "sex").se.notna().all()
+        assert sr.means(ridge, "sex").se.isna().all()
+    assert sr.contrasts(ridge, "sex").se.notna().all()
     with pytest.raises(sr.InputError, match="group_effects"):
         sr.means(fit, "colony")
 
@@ -241,6 +268,24 @@ def test_a_contrast_gets_the_test_that_it_would_have_as_a_coefficient(response, 
     assert_close(sr.contrasts(fit, "arm", adjust="holm").p.min(), 3 * table.p.min())
     wider = sr.contrasts(fit, "arm", adjust="holm")[columns[1:]][:2]
     assert_close(wider, fit.conf_int(0.05 / 3)[1:], 1e-6)
+
+
+@may_warn
+def test_a_risk_difference_under_separation_has_the_profile_test():
+    fit = sr.fit("died ~ arm", TRIAL, family="binomial")
+    table = sr.effects(fit)
+    assert_close(table.p, fit.pvalues[1:])
+    assert ((table.lower > 0) | (table.upper < 0)).tolist() == (table.p < 0.05).tolist()
+    # Newcombe's score interval for 0 of 20 less 8 of 20.
+    assert np.abs(table[["lower", "upper"]].iloc[0] - [-0.613, -0.157]).max() < 0.04
+
+
+def test_contrasts_name_their_scale():
+    assert_close(sr.contrasts(FIT, "sex", scale="response"), sr.contrasts(FIT, "sex"))
+    with pytest.raises(sr.InputError, match="exponentiate"):
+        sr.contrasts(
+            sr.fit("male ~ species", BIRDS, family="binomial"), "species", scale="response"
+        )
 
 
 @may_warn

@@ -41,3 +41,10 @@ def test_dunnetts_family_wise_error(kind):
     largest /= np.sqrt(rng.chisquare(8, len(largest)) / 8)
     critical = dunnett(root @ root.T).critical_values(0.05, np.array([8.0]))
     assert abs((largest > critical).mean() - 0.05) < 0.002
+
+
+@pytest.mark.parametrize("df", [3.0, 2000.0])
+def test_many_tests_get_the_p_values_that_a_few_would(df):
+    sizes, method = np.linspace(0, 33, 9001), tukey(499_500)
+    many, few = (method.p_values(t, np.full(len(t), df)) for t in (sizes, sizes[::50]))
+    np.testing.assert_allclose(many[::50], few, 1e-6)

@@ -173,9 +173,41 @@ def test_overdispersion_widens_the_errors_within_groups_most():
     d = D.assign(count=rng.poisson(rng.gamma(3, 10 * np.exp(rng.normal(size=12)[D.g]))))
     fit = sr.fit("count ~ x + treated + (1 | g)", d, family="poisson")
     ratios = fit.bse / fit.with_cov("classical").bse
-    assert ratios["x"] == pytest.approx(fit.scale**0.5, 0.01)
+    # Gamma noise of shape 3 gives a row the dispersion 1 + μ/3, and the large μ weigh most.
+    mean = fit.fittedvalues
+    assert ratios["x"] == pytest.approx(np.average(1 + mean / 3, weights=mean) ** 0.5, 0.25)
+    assert ratios["x"] > 1.2 * fit.scale**0.5
     assert fit.scale > 5
     assert ratios["treated"] < 1.1
+
+
+def overdispersed(seed):
+    rng = np.random.default_rng(seed)
+    return D.assign(count=rng.poisson(rng.gamma(2, 5 * np.exp(rng.normal(size=12)[D.g]))))
+
+
+def test_overdispersed_counts_have_errors_as_large_as_their_estimates_vary():
+    fits = [sr.fit("count ~ x + (1 | g)", overdispersed(s), family="poisson") for s in range(60)]
+    assert 0.8 < np.std([fit.tvalues["x"] for fit in fits]) < 1.2
+
+
+def test_likelihood_ratios_allow_for_overdispersion_as_wald_tests_do():
+    terms = "x + treated + (1 | g)", "treated + (1 | g)", "x + (1 | g)", "x + treated + (x || g)"
+    full, *smaller, slopes = (
+        sr.fit(f"count ~ {right}", overdispersed(0), family="poisson") for right in terms
+    )
+    for name, small in zip(["x", "treated"], smaller, strict=True):
+        assert_close(sr.anova(small, full).lr_chi2.iloc[1], full.tvalues[name] ** 2, 0.1)
+    with pytest.warns(sr.StatregWarning, match="have no test"):
+        assert sr.anova(full, slopes).p.isna().all()
+
+
+def test_a_double_bar_gives_each_column_of_a_factor_its_own_variance():
+    d = D.assign(kind=np.array(list("abc"))[D.row % 3], b=D.row % 3 == 1, c=D.row % 3 == 2)
+    fit = sr.fit("y ~ kind + (kind || g)", d)
+    by_hand = sr.fit("y ~ kind + (b + c || g)", d.astype({"b": float, "c": float}))
+    assert_close(fit.tidy(), by_hand.tidy())
+    assert fit.variance_components().term.tolist()[:3] == ["Intercept", "kind[T.b]", "kind[T.c]"]
 
 
 def test_data_that_separate_get_jeffreys_prior():

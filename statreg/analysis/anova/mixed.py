@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import special
 
 from statreg.analysis.anova.nested import check_comparable, check_nested
-from statreg.errors import InputError
+from statreg.errors import InputError, warn
 from statreg.fitted import FittedModel
 from statreg.linalg import Array
 from statreg.linalg.grouped import GroupedColumns
@@ -50,15 +50,49 @@ def _test(small: FittedModel, large: FittedModel, largest: FittedModel) -> tuple
     check_comparable(small, large)
     check_nested(small, large)
     df, on_boundary = _parameters(large) - _parameters(small), _adds_a_variance(small, large)
-    statistic = 2 * (large.llf - small.llf) / (largest.uncertainty.dispersion or 1.0)
+    statistic = 2 * (large.llf - small.llf)
     if not df or statistic < _NO_GAIN:
         return df, 0.0, 1.0 if df else np.nan
+    if dispersion := largest.uncertainty.dispersion:
+        statistic /= _design_effect(small, large, dispersion, df)
     p = special.chdtrc(df, statistic)
     if on_boundary:
         # An equal mixture of two χ² laws: exact in large samples for one new variance (Stram and
         # Lee 1994), and an upper bound for several (Kodde and Palm 1986).
         p = (p + (special.chdtrc(df - 1, statistic) if df > 1 else 0.0)) / 2
     return df, statistic, float(p)
+
+
+def _design_effect(small: FittedModel, large: FittedModel, dispersion: float, df: int) -> float:
+    """What overdispersion multiplies the ratio's mean by (Rao and Scott 1984).
+
+    It is the mean ratio of the new coefficients' variances with and without it, which is near 1
+    between groups. A new variance takes up some of the extra noise, and no factor mends that.
+    """
+    fitted = large.estimate
+    if df > fitted.active.sum() - small.estimate.active.sum():
+        warn(
+            f"The random terms of {large.formula!r} have no test: the response is overdispersed, "
+            "and extra noise passes for variation between groups. Model it in both fits, with "
+            "family='negbin' or a random effect for each row, or pass cov='classical'."
+        )
+        return np.nan
+    plain, C = fitted.scaled_inverse(), _constraints(small, large, df)
+    assert plain is not None
+    wide = fitted.overdispersed(plain, large.uncertainty.dispersion or dispersion)
+    return float(np.trace(np.linalg.solve(plain.between(C), wide.between(C)))) / df
+
+
+def _constraints(small: FittedModel, large: FittedModel, count: int) -> Array:
+    """The rows of C, for which Cβ = 0 makes the larger fit's columns the smaller's."""
+    inner, outer = (
+        fit.estimate.local_rows.each(lambda block: block.X.to_array())[:, fit.estimate.active]
+        for fit in (small, large)
+    )
+    Q, R = np.linalg.qr(outer)
+    C = np.zeros((count, len(large.estimate.coef)))
+    C[:, large.estimate.active] = np.linalg.qr(Q.T @ inner, "complete")[0][:, -count:].T @ R
+    return C
 
 
 def _adds_a_variance(small: FittedModel, large: FittedModel) -> bool:

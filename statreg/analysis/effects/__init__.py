@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -14,9 +15,10 @@ from statreg import limits
 from statreg.analysis.answers import TESTED, Answers, described, labelled, warn_of_gaps
 from statreg.analysis.effects.averages import Average, Averager, is_linear
 from statreg.analysis.effects.derivative import ChainRule
+from statreg.analysis.effects.profiled import profiled
 from statreg.analysis.effects.variables import EffectVariable, check_columns, effect_variables
 from statreg.analysis.grid import Covariate, PredictionGrid, as_names, as_settings, covariates_of
-from statreg.analysis.own_tests import OwnTests
+from statreg.analysis.own_tests import OwnTests, rests_on_own_tests, warn_of_wald
 from statreg.arguments import rows_in_memory
 from statreg.design.rows import Rows
 from statreg.design.variables import numeric_inputs
@@ -30,6 +32,8 @@ from statreg.prediction import far_inputs
 
 # Each level of a factor costs a pass over the rows.
 _MOST_LEVEL_ROWS = 200_000_000
+# A level's profile takes several fits, so a factor with more than this has Wald's tests.
+_MOST_PROFILED = 50
 # A factor with more levels is mostly a control, whose contrasts would swamp the table.
 _MOST_LEVELS_UNASKED = 100
 
@@ -104,7 +108,9 @@ def effects(
         slopes = iter(averager.slopes(chain, rates))
         for order, effect in enumerate(chosen):
             averages = _contrasts(averager, chain.grid, effect) if effect.values else [next(slopes)]
-            numbers = np.vstack([_numbers(fit, average, alpha) for average in averages])
+            own = partial(_profiled, fit, averager, chain.grid, effect, alpha)
+            each = enumerate(averages, 1)
+            numbers = np.vstack([_numbers(fit, a, alpha, partial(own, at)) for at, a in each])
             parts.append((order, _labelled(effect, setting, groups, numbers)))
     if not parts:
         return pd.DataFrame(columns=["contrast", *TESTED], index=pd.Index([], name="variable"))
@@ -168,7 +174,25 @@ def _contrasts(
         yield averager.prediction(effect.set_in(grid, value)).minus(reference)
 
 
-def _numbers(fit: FittedModel, average: Average, alpha: float) -> Array:
+def _profiled(
+    fit: FittedModel,
+    averager: Averager,
+    grid: PredictionGrid,
+    effect: EffectVariable,
+    alpha: float,
+    level: int,
+    columns: Array,
+) -> Array | None:
+    if not 0 < len(effect.values or ()) <= _MOST_PROFILED:
+        return None
+    grids = [effect.set_in(grid, effect.values[at]) for at in (0, level)]
+    return profiled(fit, averager, grids, columns, alpha)
+
+
+def _numbers(
+    fit: FittedModel, average: Average, alpha: float, amended: Callable[[Array], Array | None]
+) -> Array:
+    """`wald.columns`. Through a link, `amended` may give them the fit's own test."""
     estimate, gradient, added = fit.estimate, average.gradient, np.zeros(1)
     value = np.where(estimate.undetermined(Matrix(gradient.T)), np.nan, average.value)
     if average.by_level:
@@ -177,9 +201,13 @@ def _numbers(fit: FittedModel, average: Average, alpha: float) -> Array:
         added = fit.scale * estimate.effects.variances_of_sums(average.by_level)
     answers = Answers.by_delta_method(fit, value, gradient, not fit.family.is_location, added)
     columns = wald.columns(*answers, alpha, fit.has_tests)
-    if not is_linear(fit.family):
+    if is_linear(fit.family):
+        return OwnTests.of(fit, answers, lambda row: gradient[row]).amended(columns, alpha)
+    if fit.uncertainty.inversion is None or np.isnan(answers.se).all():
         return columns
-    return OwnTests.of(fit, answers, lambda row: gradient[row]).amended(columns, alpha)
+    if (found := amended(columns)) is None and rests_on_own_tests(fit, gradient, answers.se):
+        warn_of_wald(fit)
+    return columns if found is None else found
 
 
 def _labelled(

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from statreg.analysis.effects.derivative import ChainRule, Tangent, columns_with
 from statreg.analysis.grid import PredictionGrid
+from statreg.design.grouping import OneSlope
 from statreg.families import Family
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
@@ -56,6 +58,12 @@ class Averager:
         dense_width = max(int((~estimate.rows.is_sparse).sum()), 1)
         size = max(_BLOCK_CELLS // dense_width, _LEAST_BLOCK_ROWS, count, len(self.coef))
         self.blocks = [*spans(len(codes), size)]
+
+    def at(self, coef: Array) -> Averager:
+        """The same averages, at other coefficients."""
+        other = copy(self)
+        other.coef = coef
+        return other
 
     def _zero(self) -> Average:
         return Average(np.zeros(self.count), np.zeros((self.count, len(self.coef))))
@@ -160,12 +168,13 @@ class _Mover:
         self.tangents = tangents(grid.design)
         self._offsets = [moving[0] for place, moving in rates.items() if place >= first_offset]
         modes = grid.design.effects.values if grid.design.effects else ()
-        self._random = [
-            (tangent, levels, values[:, tangent.columns])
-            for term, levels, values in zip(grid.design.grouped, grid.levels, modes, strict=False)
-            if term.slopes is not None
-            for tangent in tangents(term.slopes)
-        ]
+        self._random = []
+        for term, levels, values in zip(grid.design.grouped, grid.levels, modes, strict=False):
+            if isinstance(slopes := term.slopes, OneSlope):
+                values = values * (np.arange(len(slopes.whole.names)) == slopes.place)
+                slopes = slopes.whole
+            for tangent in () if slopes is None else tangents(slopes):
+                self._random.append((tangent, levels, values[:, tangent.columns]))
 
     def other_rise(self, rows: slice) -> Array:
         """The part of η̇ that no coefficient multiplies."""

@@ -8,14 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from statreg.analysis.answers import (
-    TESTED,
-    UNTESTED,
-    described,
-    labelled,
-    warn_if_levels_unseen,
-    warn_of_gaps,
-)
+from statreg.analysis.answers import TESTED, UNTESTED, described, labelled, warn_of_gaps
 from statreg.analysis.grid import as_names, as_settings
 from statreg.analysis.means.averages import population_scale
 from statreg.analysis.means.axes import Axes
@@ -26,7 +19,7 @@ from statreg.arguments import check_fit
 from statreg.errors import InputError, check_choice, check_number, listing
 from statreg.fitted import FittedModel
 from statreg.inference import wald
-from statreg.inference.scales import ratio_of
+from statreg.inference.scales import SCALES, ratio_of
 
 
 def means(
@@ -75,9 +68,10 @@ def means(
     Chinstrap    3733.1  37.5  3659.3  3806.9  327.0
     Gentoo       5082.3  28.4  5026.5  5138.1  327.0
     """
-    table = adjusted_means(fit, factor, by, at, scale, alpha)
+    grid, _, by = _grid(fit, "means()", factor, by, at, alpha)
+    table = _means_on(grid, by, scale, alpha)
     warn_of_gaps(fit, table, "Some means of")
-    warn_if_levels_unseen(fit, "The means have")
+    grid.warn_if_levels_unseen("The means have")
     return table
 
 
@@ -86,7 +80,11 @@ def adjusted_means(
 ) -> pd.DataFrame:
     """`means`, for a caller that says in its own way what is NaN."""
     grid, _, by = _grid(fit, "means()", factor, by, at, alpha)
-    chosen, cells = population_scale(fit, scale), grid.cells
+    return _means_on(grid, by, scale, alpha)
+
+
+def _means_on(grid: ReferenceGrid, by: list[str], scale: str, alpha: float) -> pd.DataFrame:
+    fit, chosen, cells = grid.fit, population_scale(grid.fit, scale), grid.cells
     averages = grid.averages(cells, len(cells[grid.shown[0]]))
     eta, se, df = answers = averages.answers(fit, grid.level)
     numbers = chosen.columns(eta, se, wald.critical_value(alpha, df))
@@ -96,7 +94,8 @@ def adjusted_means(
     index = pd.DataFrame(levels).set_index([*levels]).index
     labels = {name: grid.values(name, cells[name]) for name in by}
     table = labelled(index, labels, dict(zip(UNTESTED, numbers.T, strict=True)) | {"df": df})
-    return described(table, fit, "means", alpha, by, [*grid.notes(), own.note()], scale=scale)
+    notes = [*grid.notes(), grid.level_note(), own.note()]
+    return described(table, fit, "means", alpha, by, notes, scale=scale)
 
 
 def contrasts(
@@ -109,6 +108,7 @@ def contrasts(
     *,
     reference: Any = None,
     exponentiate: bool = False,
+    scale: str = "link",
     alpha: float = 0.05,
 ) -> pd.DataFrame:
     """Differences between adjusted means on the link scale, corrected for multiple comparisons.
@@ -130,6 +130,8 @@ def contrasts(
     exponentiate
         Give ratios: of odds under a logit link, of rates or means under a log link, and of
         geometric means for `log(y)`.
+    scale
+        `"link"`. Where the link is the identity, `"response"` is the same.
     alpha
         The chance that any interval of a family misses.
 
@@ -153,6 +155,12 @@ def contrasts(
     """
     check_choice("exponentiate", exponentiate, [False, True])
     grid, factors, by = _grid(fit, "contrasts()", factor, by, at, alpha)
+    check_choice("scale", scale, SCALES)
+    if scale == "original" or (scale == "response" and not fit.family.is_location):
+        raise InputError(
+            f"contrasts are taken on the link scale, and not with scale={scale!r}. For ratios, "
+            "pass exponentiate=True; for differences in the response, use sr.effects."
+        )
     ratio = ratio_of(fit.design, fit.family) if exponentiate else None
     comparisons = Comparisons(grid, factors, by, kind, adjust, reference)
     numbers, df, test = comparisons.columns(alpha)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from statreg.analysis.answers import Answers
+from statreg.analysis.means.level_noise import LevelNoise
 from statreg.errors import InputError
 from statreg.fitted import FittedModel
 from statreg.inference.scales import Scale
@@ -16,6 +17,7 @@ from statreg.linalg.absorbed_effects import AbsorbedEffects
 from statreg.linalg.blocks import spans
 from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.matrix import Matrix
+from statreg.linalg.random_effects import RandomEffects
 
 # The values that are made at a time, when rows of the model matrix are.
 _BATCH_CELLS = 2_000_000
@@ -47,7 +49,8 @@ class Averages(NamedTuple):
             if level is None:
                 return Answers.linear(fit, X, self.offset[some])
             X = Matrix(X.dense - level.columns[:, None])
-            return Answers.linear(fit, X, self.offset[some] + level.effect, level.variance)
+            found = Answers.linear(fit, X, self.offset[some] + level.effect, level.variance)
+            return found if level.noise is None else level.noise.added_to(found, X)
 
         return Answers.joined(map(of, self._batches(len(self.offset), self.common.nnz)))
 
@@ -70,11 +73,15 @@ class Averages(NamedTuple):
 
 
 class AverageLevel(NamedTuple):
-    """For shares c of the absorbed levels: cᵀΠ, taken off the columns; cᵀγ; its variance."""
+    """For shares c of the absorbed levels: cᵀΠ, taken off the columns; cᵀγ; its variance.
+
+    A robust covariance has that variance in `noise`, since it is correlated with the coefficients.
+    """
 
     columns: Array
     effect: float
     variance: float
+    noise: LevelNoise | None = None
 
     @classmethod
     def of(cls, fit: FittedModel) -> AverageLevel | None:
@@ -85,6 +92,8 @@ class AverageLevel(NamedTuple):
         shares = _shares(effects)
         columns = sum(slopes[:, :, 0] @ c for slopes, c in zip(effects.slopes, shares, strict=True))
         effect = sum(c @ values[:, 0] for values, c in zip(effects.values, shares, strict=True))
+        if fit.cov.is_robust and np.isfinite(effect) and (noise := LevelNoise.of(fit, shares)):
+            return cls(np.asarray(columns), float(effect), 0.0, noise)
         variance = fit.level_dispersion if np.isfinite(effect) else np.nan
         if not np.isnan(variance):
             variance *= effects.variances_of_sums([c[:, None] for c in shares])[0]
@@ -110,13 +119,21 @@ def _shares(effects: AbsorbedEffects) -> list[Array]:
 
 def population_scale(fit: FittedModel, name: str) -> Scale:
     """A scale for η with random effects at zero. The mean of y averages exp over their law."""
-    scale, terms, effects = fit.predictor.scale(name), fit.design.random, fit.estimate.effects
-    if name != "original" or not terms or effects is None:
+    scale = fit.predictor.scale(name)
+    if name != "original" or not fit.design.random:
         return scale
+    return scale.averaged(new_group_variances(fit, "scale='original'").sum())
+
+
+def new_group_variances(fit: FittedModel, option: str) -> Array:
+    """Each random intercept's variance, for the `option` that needs it."""
+    terms, effects = fit.design.random, fit.estimate.effects
+    if not isinstance(effects, RandomEffects):
+        return np.zeros(0)
     if any(term.slopes is not None for term in terms):
         raise InputError(
-            "scale='original' is not supported here beside random slopes. Use fit.predict on the "
-            "rows that you want."
+            f"{option} is not supported here beside random slopes. Use fit.predict_interval on "
+            "the rows that you want."
         )
     new_groups = [GroupedColumns(np.array([-1]), len(term.levels)) for term in terms]
-    return scale.averaged(fit.level_dispersion * effects.variances(new_groups)[0])
+    return fit.level_dispersion * effects.unseen_variances(new_groups)[:, 0]

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from statreg.analysis.answers import described, labelled, warn_if_levels_unseen
+from statreg.analysis.answers import described, labelled
 from statreg.analysis.grid import as_names, as_settings
-from statreg.analysis.means.averages import population_scale
+from statreg.analysis.means.averages import new_group_variances, population_scale
 from statreg.analysis.means.axes import Axes
 from statreg.analysis.means.curve import Curves
 from statreg.analysis.own_tests import warn_of_wald
@@ -18,6 +18,7 @@ from statreg.arguments import check_fit
 from statreg.errors import InputError, check_choice, check_number, listing, warn
 from statreg.fitted import FittedModel
 from statreg.inference import wald
+from statreg.inference.mixed import prediction_df
 from statreg.inference.scales import Scale
 from statreg.linalg import Array
 from statreg.linalg.roots import bracketed_roots
@@ -66,6 +67,7 @@ def invert(
     kind
         `"mean"` takes `y` as a level of the curve, and inverts the confidence band. `"prediction"`
         takes it as a new measurement with noise of its own, and inverts the prediction band.
+        Beside random intercepts, that is the band of a new group.
     weights
         For `"prediction"`, the weight of `y`: 3 if it is the mean of three readings.
     scale
@@ -109,10 +111,11 @@ def invert(
         if which := dict.fromkeys(index[[note in own for own in found.notes]]):
             warn(f"Solving for {curves.name!r} at y = {listing(which)}: {meaning}.")
     warn_of_wald(fit)
-    warn_if_levels_unseen(fit, "The solutions have")
+    grid.warn_if_levels_unseen("The solutions have")
     inverted = f"Intervals invert the {'confidence' if kind == 'mean' else 'prediction'} band."
     table = labelled(index, labels, numbers | {"note": notes})
-    return described(table, fit, "invert", alpha, grid.shown, [*grid.notes(curves.name), inverted])
+    notes = [*grid.notes(curves.name), grid.level_note(), inverted]
+    return described(table, fit, "invert", alpha, grid.shown, notes)
 
 
 def _responses(y: Any) -> Array:
@@ -141,6 +144,7 @@ class _Band(NamedTuple):
         if kind == "prediction":
             _check_prediction(fit, w)
             scale = scale.without_smearing()
+            unseen = new_group_variances(fit, "kind='prediction'")
         elif w is not None:
             raise InputError("weights= goes with kind='prediction'. They do not change a mean.")
 
@@ -149,6 +153,8 @@ class _Band(NamedTuple):
                 half = wald.critical_value(alpha, df) * np.sqrt(se**2 + scale.variance)
                 return eta - half, eta + half
             with np.errstate(all="ignore"):
+                if unseen.size:
+                    se, df = _in_a_new_group(fit, se, df, unseen)
                 bounds = noise_bounds(family, fit.uncertainty, eta, se, df, w or 1.0, alpha)
                 low, high = (response.eta(bound) for bound in bounds)
             # Under a log link, a lower bound may be below every mean.
@@ -159,12 +165,24 @@ class _Band(NamedTuple):
         return cls(y, _eta_of(y, scale, fit), ends, alpha)
 
 
+def _in_a_new_group(fit: FittedModel, se: Array, df: Array, unseen: Array) -> tuple[Array, Array]:
+    """The error of η and its df, with the variance of each random term's `unseen` level."""
+    total = se**2 + unseen.sum()
+    if fit.uncertainty.satterthwaite:
+        levels = [len(term.levels) for term in fit.design.random]
+        df = prediction_df(total, se**2, df, unseen[:, None], levels, fit.uncertainty.df)
+    return np.sqrt(total), df
+
+
 def _check_prediction(fit: FittedModel, weights: Any) -> None:
     family = fit.family
-    if family.measure == "probability" or not family.has_quantiles or fit.design.grouped:
+    if family.measure == "probability" or not family.has_quantiles:
+        raise InputError("kind='prediction' needs a continuous response. Use kind='mean'.")
+    if absorbed := fit.design.absorbed_terms:
+        name = absorbed[0].label
         raise InputError(
-            "kind='prediction' needs a continuous response, and no random or absorbed factors. "
-            "Use kind='mean'."
+            f"kind='prediction' needs the level of {name!r} that the reading is from. Write "
+            f"C({name}) among the terms and set it in at=, or (1 | {name}) for a new level."
         )
     if weights is not None:
         check_number("weights", weights)

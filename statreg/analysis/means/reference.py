@@ -164,6 +164,22 @@ class ReferenceGrid:
                     "fitted on."
                 )
 
+    def warn_if_levels_unseen(self, subject: str) -> None:
+        if self.level and np.isnan(self.fit.level_dispersion) and self.level.noise is None:
+            warn(
+                f"{subject} no standard errors: those need the errors of the absorbed effects, "
+                f"which this covariance ({self.fit.cov_type}) gives only with the rows in memory, "
+                "and with no prior or robust loss. Contrasts do not need them."
+            )
+
+    def level_note(self) -> str:
+        if not (self.level and self.level.noise and (sampled := self.level.noise.sampled)):
+            return ""
+        return (
+            f"The errors take the levels of {listing(sampled)} for a sample, as the clusters are. "
+            "Contrasts are far more precise."
+        )
+
     def notes(self, *unnamed: str) -> list[str]:
         """What was averaged over, and what was held where."""
         rest = [axis for name, axis in self.axes.items() if name not in (*self.shown, *unnamed)]

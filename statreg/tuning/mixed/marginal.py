@@ -113,14 +113,6 @@ class Mixed(Marginal):
         gram = as_array(self.pooled.block.X.gram(self.point.weights))
         return ExplicitHessian(gram - self.point.cross.T @ self._regressions)
 
-    def from_noise(self) -> Factored:
-        # With X̃ = X − ZΠ, XᵀV⁻¹X is X̃ᵀWX̃ from the noise, and ΠᵀΣ⁻¹Π from the groups.
-        root, l2 = self._root, self.pooled.solution.penalty.l2
-        effects, scores = self.point.factor.solved(self.point.cross @ root)
-        shares, axes = np.linalg.eigh(np.eye(len(root.T)) - effects.T @ scores - root.T * l2 @ root)
-        root = root @ axes * np.sqrt(shares.clip(0))
-        return Factored(root, root)
-
     def explained(self, columns: Array) -> Array:
         return self.point.factor.explained(columns)[0]
 
