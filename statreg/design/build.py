@@ -19,7 +19,7 @@ from statreg.data.hints import level_warning
 from statreg.data.partitions import Partitions
 from statreg.design import coding
 from statreg.design.bar import check_absorbed
-from statreg.design.grouping import GroupedTerm, Grouping, GroupKey
+from statreg.design.grouping import GroupedTerm, Grouping, GroupKey, OneSlope, Slopes
 from statreg.design.layout import Design
 from statreg.design.partitioned import PartitionedRows
 from statreg.design.rows import Rows
@@ -28,6 +28,7 @@ from statreg.design.source import ModelRows
 from statreg.design.variables import RowCounts, Variable
 from statreg.errors import InputError
 from statreg.formula.binding import Binder, Learnt
+from statreg.formula.clauses import GroupedExpr
 from statreg.formula.factor_expr import FactorExpr
 from statreg.formula.factors import Indicators, Presence
 from statreg.formula.nodes import Arithmetic, Expansion, Node, UserCall
@@ -177,9 +178,19 @@ def _with_groups(design: Design, keys: list[Variable], levels: Sequence[pd.Index
     groupings = [Grouping(*pair) for pair in zip(keys, levels, strict=True)]
     for term in formula.grouped:
         grouping = groupings[formula.groupings.index(term.factors)]
-        slopes = None if term.slopes == ((),) else _slopes(design, term.slopes)
-        terms.append(GroupedTerm(grouping, slopes, term.is_random))
+        terms += [GroupedTerm(grouping, each, term.is_random) for each in _blocks(design, term)]
     return design.with_grouped(tuple(terms))
+
+
+def _blocks(design: Design, term: GroupedExpr) -> Sequence[Slopes | None]:
+    """A term's sets of correlated columns. After `||`, each column of a factor is its own."""
+    if term.slopes == ((),):
+        return [None]
+    if not term.coded_with:
+        return [_slopes(design, term.slopes)]
+    whole = _slopes(design, term.coded_with)
+    own = whole.terms[term.coded_with.index(term.slopes[0])].columns
+    return [OneSlope(whole, int(at)) for at in np.arange(len(whole.names))[own]]
 
 
 def _slopes(design: Design, terms: tuple[tuple[FactorExpr, ...], ...]) -> Design:

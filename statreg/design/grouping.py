@@ -114,6 +114,16 @@ class Slopes(Protocol):
     def matrix(self, values: Any, rows: Any, count: int, shifted: bool) -> Matrix: ...
 
 
+class OneSlope:
+    """One column of some `Slopes`."""
+
+    def __init__(self, whole: Slopes, place: int) -> None:
+        self.whole, self.place, self.names = whole, place, [whole.names[place]]
+
+    def matrix(self, values: Any, rows: Any, count: int, shifted: bool) -> Matrix:
+        return Matrix(self.whole.matrix(values, rows, count, shifted).dense[[self.place]])
+
+
 @dataclass(frozen=True, eq=False)
 class GroupedTerm:
     """A random or absorbed term. Terms on the same groups share one `grouping`.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from formulaic.parser.types import Token
 
@@ -28,6 +28,8 @@ class GroupedExpr:
     factors: Term
     slopes: tuple[Term, ...]
     is_random: bool
+    # All the slopes before its `||`, which decide how a factor among them is coded.
+    coded_with: tuple[Term, ...] = field(default=(), compare=False)
 
     @property
     def label(self) -> str:
@@ -123,8 +125,10 @@ def grouped_terms(
         slopes = _slopes(text, clause.left, columns)
         for factors in _groupings(text, clause.right, columns):
             factors = spellings.setdefault(frozenset(factors), factors)
-            blocks = [(slope,) for slope in slopes] if clause.symbol == "||" else [slopes]
-            found += [GroupedExpr(factors, block, is_random) for block in blocks]
+            if clause.symbol == "||":
+                found += [GroupedExpr(factors, (slope,), is_random, slopes) for slope in slopes]
+            else:
+                found.append(GroupedExpr(factors, slopes, is_random))
     return tuple(dict.fromkeys(found))
 
 

@@ -17,7 +17,8 @@ from statreg.errors import InputError
 from statreg.families import Family
 from statreg.inference import residuals
 from statreg.inference.estimate import Estimate
-from statreg.inference.mixed import OfVariances, with_more_noise
+from statreg.inference.extra_noise import with_more_noise
+from statreg.inference.mixed import OfVariances
 from statreg.linalg import Array
 from statreg.linalg.absorbed_effects import Dummies
 from statreg.linalg.blocks import Block, Source
@@ -159,7 +160,7 @@ class MixedEstimate(GroupedEstimate):
         return None if variation is None else OfVariances(*variation)
 
     def overdispersed(self, covariance: Factored, dispersion: float) -> Factored:
-        return with_more_noise(covariance, self.marginal, dispersion)
+        return with_more_noise(covariance, self, dispersion)
 
     def family_for_prediction(self) -> Family:
         return self.family.for_prediction(self.nobs, 0)

@@ -121,6 +121,13 @@ class Dummies:
             sum(a.take(Z.codes, 0) for Z, a in zip(self.factors, effects, strict=True))
         )
 
+    def solved(self, sums: Sequence[Array]) -> list[Array]:
+        """(DᵀWD)⁻c for each column c of `sums`, which has an array for each factor."""
+        system = Absorption(Tiers(self.factors), self.weights)
+        pairs = zip(sums, system.totals, strict=True)
+        lengths = np.sqrt(sum((1 / totals[totals > 0]) @ c[totals > 0] ** 2 for c, totals in pairs))
+        return system.solve(sums, _ERROR**0.5 * lengths, _ERROR * lengths).effects
+
     def between_neighbours(self) -> float:
         """The sum of the entries just above the diagonal of the dummies' hat matrix."""
         count, root = len(self.factors[0].codes), np.sqrt(self.weights)
@@ -247,11 +254,7 @@ class AbsorbedEffects(LevelEffects):
             contrasts = sp.csr_array(np.concatenate(sums).T)
             inverse = dummies.inverse
             return inverse.of_contrasts(contrasts) if inverse else np.full(sums[0].shape[1], np.nan)
-        system = Absorption(Tiers(dummies.factors), dummies.weights)
-        pairs = zip(sums, system.totals, strict=True)
-        lengths = np.sqrt(sum((1 / totals[totals > 0]) @ c[totals > 0] ** 2 for c, totals in pairs))
-        solved = system.solve(sums, _ERROR**0.5 * lengths, _ERROR * lengths).effects
-        return np.einsum("ij,ij->j", np.concatenate(sums), np.concatenate(solved))
+        return np.einsum("ij,ij->j", np.concatenate(sums), np.concatenate(dummies.solved(sums)))
 
     def undetermined(self, groups: Sequence[GroupedColumns]) -> Array:
         pairs = zip(groups, self.dummies.null, strict=True)
