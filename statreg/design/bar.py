@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from statreg.design.layout import Design
 from statreg.errors import InputError
 
@@ -26,7 +28,7 @@ def check_absorbed(design: Design) -> None:
             f"squares, write {ours}. To absorb {shared[0]}, take it out before the bar."
         )
     for term in numbers:
-        if term.levels.dtype.kind == "f" and (term.levels.to_numpy(float) % 1).any():
+        if term.levels.dtype.kind == "f" and np.modf(term.levels.to_numpy(float))[0].any():
             raise InputError(
                 f"{term.label} holds numbers that are not whole, but {_MEANING}. For two-stage "
                 f"least squares, write {ours}. If each value is a group, write | C({term.label})."

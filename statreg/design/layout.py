@@ -5,21 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from formulaic.transforms.contrasts import Contrasts
-from scipy import sparse as sp
 
-from statreg import limits
 from statreg.bases import Basis
-from statreg.bases.radial import Radial
 from statreg.bases.smooth import Smooth
-from statreg.design import coding
-from statreg.design.coding import Coding
+from statreg.design import coding, runs
 from statreg.design.grouping import GroupedTerm, Grouping
+from statreg.design.runs import ColumnBlock, Mixing, Part, Term
 from statreg.design.variables import Variable
 from statreg.errors import InputError
 from statreg.formula.binding import Learnt
@@ -30,66 +25,9 @@ from statreg.formula.parse import Formula
 from statreg.formula.text import backticked
 from statreg.linalg import Array
 from statreg.linalg.level_effects import LevelEffects
-from statreg.linalg.matrix import Matrix, as_array, row_products
+from statreg.linalg.matrix import Matrix
 
-# A factor's columns are stored sparse when it has more than these columns and cells.
-_DENSE_WIDTH, _DENSE_CELLS = 8, 100_000
-# A factor with this many columns is eliminated before the others are factorised.
-_LEAST_ELIMINATED = 100
-
-
-@dataclass(slots=True)
-class Part:
-    """A variable as it enters one run of columns."""
-
-    variable: int
-    names: list[str]
-    coding: Coding | None = None
-    reduced: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class Mixing:
-    """The combinations of a smooth's own columns that a fit uses, with what is in their brackets.
-
-    There is a block for each column that the smooth is crossed with.
-    """
-
-    blocks: list[Array]
-    fields: list[list[str]]
-
-    @cached_property
-    def matrix(self) -> Any:
-        return self.blocks[0] if len(self.blocks) == 1 else sp.block_diag(self.blocks, "csr")
-
-
-@dataclass(slots=True)
-class ColumnBlock:
-    """Consecutive columns: every product of its parts' columns, with the first part's fastest.
-
-    `sparse` is how those products are made. A `mixing` then turns them into a few dense columns.
-    """
-
-    parts: list[Part]
-    columns: slice
-    sparse: bool
-    mixing: Mixing | None = None
-
-
-@dataclass(slots=True)
-class Term:
-    """A term of the formula. `variables` are places in `Design.variables`."""
-
-    name: str
-    variables: tuple[int, ...]
-    columns: slice
-    # The basis that makes this term need a prior, as `rbf` and `words` do.
-    basis: Basis | None = None
-
-    @property
-    def is_curve(self) -> bool:
-        """Whether it is an `rbf`, with or without settings."""
-        return isinstance(self.basis, Smooth | Radial)
+__all__ = ["ColumnBlock", "Design", "Mixing", "Part", "Term"]
 
 
 class Design:
@@ -129,7 +67,8 @@ class Design:
         filled = {tuple([places[code] for code in term]) for term in self.formula.endogenous}
         self.terms: list[Term] = []
         self.runs: list[ColumnBlock] = []
-        width = 0
+        # Absorbing fills a sparse column in, so no number of rows makes a factor worth that.
+        width, size = 0, 0 if self.formula.absorbs else self.size
         for term, scoped in zip(terms, self._scoped(terms, spans_one), strict=True):
             start = width
             name = ":".join([self.variables[v].label for v in term]) or "Intercept"
@@ -138,7 +77,8 @@ class Design:
             for parts, mixing in zip(scoped, mixings, strict=True):
                 # A smooth goes first, so that each group's columns lie together.
                 parts = tuple(sorted(parts, key=lambda p: not isinstance(bases[p[0]], Smooth)))
-                self.runs.append(self._run(name, [self._part(*p) for p in parts], width, mixing))
+                own = [runs.part_of(self.variables[v], v, reduced) for v, reduced in parts]
+                self.runs.append(runs.run_of(name, own, self.variables, width, mixing, size))
                 self.runs[-1].sparse &= term not in filled
                 width = self.runs[-1].columns.stop
             penalised = [basis for v in term if (basis := bases[v]) and basis.penalised]
@@ -147,7 +87,7 @@ class Design:
             raise InputError(
                 "the formula has no columns to fit. Keep the intercept, or add a term."
             )
-        self.names = [name for run in self.runs for name in self._names_of(run)]
+        self.names = [name for run in self.runs for name in runs.names_of(run, self.variables)]
         self.shift = np.zeros(width)
         self.effects: LevelEffects | None = None
         self._widths = [term.columns.stop - term.columns.start for term in self.terms]
@@ -155,7 +95,7 @@ class Design:
         for run in self.runs:
             if run.sparse and not run.mixing:
                 self.is_sparse[run.columns] = True
-        self.largest_factor = self._find_largest_factor()
+        self.largest_factor = runs.largest_factor(self.runs)
         if len(set(self.names)) < width:
             self._tell_names_apart()
 
@@ -185,67 +125,6 @@ class Design:
             and not (isinstance(v.node, Categories) and v.node.contrasts is not None)
         }
 
-    def _part(self, place: int, reduced: bool) -> Part:
-        variable = self.variables[place]
-        if isinstance(variable.node, Indicators):
-            label, levels = variable.label, variable.levels or []
-            kept = coding.kept_levels(label, variable.node, levels, reduced)
-            coded, names = coding.indicators(label, levels, kept)
-            return Part(place, names, coded, reduced)
-        if variable.levels is not None:
-            contrasts = self.contrasts(variable)
-            coded, names = coding.code(variable.label, contrasts, variable.levels, reduced)
-            return Part(place, names, coded, reduced)
-        if variable.fields is None:
-            return Part(place, [variable.label])
-        names = [f"{variable.label}[{field}]" for field in variable.fields[reduced:]]
-        return Part(place, names, reduced=reduced)
-
-    def _names_of(self, run: ColumnBlock) -> list[str]:
-        if run.mixing is None:
-            return _names(run.parts)
-        smooth, *others = run.parts
-        label = self.variables[smooth.variable].label
-        cells = [f":{name}" for name in _names(others)] if others else [""]
-        pairs = zip(cells, run.mixing.fields, strict=True)
-        return [f"{label}[{field}]{cell}" for cell, fields in pairs for field in fields]
-
-    def _run(self, term: str, parts: list[Part], start: int, mixing: Mixing | None) -> ColumnBlock:
-        width, cells, bumps, sparse = 1, 1, 1, False
-        for part in parts:
-            basis = self.variables[part.variable].basis
-            width *= len(part.names)
-            cells *= len(part.names) if part.coding else 1
-            bumps *= len(part.names) if isinstance(basis, Radial) else 1
-            sparse |= bool(basis and basis.sparse)
-        if bumps > limits.DENSE_COLUMNS:
-            raise InputError(
-                f"the term {term} crosses its centres to {bumps:,} columns, which is past the "
-                f"limit of {limits.DENSE_COLUMNS:,}. Put the columns in one rbf(), or use fewer."
-            )
-        stop = start + (sum(map(len, mixing.fields)) if mixing else width)
-        if stop > limits.COLUMNS:
-            raise InputError(
-                f"the term {term} has {width:,} columns, which takes the model past the "
-                f"limit of {limits.COLUMNS:,}. Cross fewer levels."
-            )
-        is_large = cells > _DENSE_WIDTH and width * self.size > _DENSE_CELLS
-        # Absorbing fills a sparse column in.
-        sparse |= is_large and not self.formula.absorbs
-        return ColumnBlock(parts, slice(start, stop), sparse, mixing)
-
-    def _find_largest_factor(self) -> Array | None:
-        def one_entry_a_row(part: Part) -> bool:
-            return part.coding.is_indicator if part.coding else len(part.names) == 1
-
-        runs = [run for run in self.runs if run.sparse and all(map(one_entry_a_row, run.parts))]
-        columns = max((run.columns for run in runs), key=lambda c: c.stop - c.start, default=None)
-        if columns is None or columns.stop - columns.start < _LEAST_ELIMINATED:
-            return None
-        largest_factor = np.zeros(len(self.names), bool)
-        largest_factor[columns] = True
-        return largest_factor
-
     def _tell_names_apart(self) -> None:
         """Quote a column whose name, such as `Intercept` or `x:z`, a term also makes."""
         twice = {name for name, count in Counter(self.names).items() if count > 1}
@@ -257,10 +136,7 @@ class Design:
         ]
         self._lay_out()
 
-    @staticmethod
-    def contrasts(variable: Variable) -> Contrasts:
-        node = variable.node
-        return coding.as_contrasts(node.contrasts if isinstance(node, Categories) else None)
+    contrasts = staticmethod(runs.contrasts_of)
 
     def columns_of(self, terms: Sequence[int]) -> Array:
         """The mask of some terms' columns."""
@@ -396,44 +272,8 @@ class Design:
 
     def matrix(self, values: Sequence[Any], rows: Any, count: int, shifted: bool = True) -> Matrix:
         """The model matrix of `count` rows, from each variable's inputs or codes."""
-        dense = np.empty((len(self.names) - np.count_nonzero(self.is_sparse), count))
         shift = self.shift if shifted else np.zeros_like(self.shift)
-        made: dict[int, Any] = {}
-        sparse, at = [], 0
-        for run in self.runs:
-            columns = [self._columns(part, run, values, rows, made) for part in run.parts]
-            if not run.sparse:
-                product = reduce(_dense_products, columns) if columns else 1.0
-                product = run.mixing.matrix.T @ product if run.mixing else product
-            elif run.mixing:
-                product = reduce(row_products, map(_as_sparse, columns))
-                product = as_array(product @ run.mixing.matrix).T
-            else:
-                sparse.append(reduce(row_products, map(_as_sparse, columns)))
-                continue
-            stop = at + run.columns.stop - run.columns.start
-            np.subtract(product, shift[run.columns, None], out=dense[at:stop])
-            at = stop
-        if not sparse:
-            return Matrix(dense)
-        joined = sparse[0] if len(sparse) == 1 else sp.hstack(sparse, format="csr")
-        return Matrix(dense, joined, self.is_sparse)
-
-    def _columns(
-        self, part: Part, run: ColumnBlock, values: Any, rows: Any, made: dict[int, Any]
-    ) -> Any:
-        """A part's columns: k×m if dense, and m×k if sparse."""
-        inputs = values[part.variable]
-        if part.coding is not None:
-            codes = inputs[0][rows]
-            return part.coding.matrix[codes] if run.sparse else part.coding.table.take(codes, 1)
-        if part.variable not in made:
-            node = self.variables[part.variable].node
-            columns = node.apply(inputs, rows) if isinstance(node, Expansion) else inputs[0][rows]
-            if isinstance(columns, np.ndarray):
-                columns = columns.T if columns.ndim > 1 else columns[None]
-            made[part.variable] = columns
-        return made[part.variable][1:] if part.reduced else made[part.variable]
+        return runs.matrix_of(self.runs, self.variables, self.is_sparse, shift, values, rows, count)
 
     def rounding(self, values: Sequence[Any], rows: Any, count: int) -> Array:
         """What float64 lost from each column (p×m), where a basis knows it."""
@@ -445,18 +285,3 @@ class Design:
                 if known is not None:
                     lost[run.columns] = known.T
         return lost
-
-
-def _names(parts: list[Part]) -> list[str]:
-    names = parts[0].names if parts else ["Intercept"]
-    for part in parts[1:]:
-        names = [f"{fast}:{slow}" for slow in part.names for fast in names]
-    return names
-
-
-def _dense_products(fast: Array, slow: Array) -> Array:
-    return (slow[:, None] * fast[None]).reshape(len(slow) * len(fast), fast.shape[1])
-
-
-def _as_sparse(columns: Any) -> Any:
-    return sp.csr_array(columns.T if isinstance(columns, np.ndarray) else columns)

@@ -20,17 +20,11 @@ from scipy.linalg import lapack
 from statreg.linalg import Array, PerRow, iterative, triangular
 from statreg.linalg.blocks import spans
 from statreg.linalg.connected import side_by_side
-from statreg.linalg.cross_table import CrossTable
 from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.matrix import as_array
-from statreg.linalg.schur import Elimination, block_diagonal, cross_tables
+from statreg.linalg.schur import Elimination, block_diagonal
+from statreg.linalg.tiers import Tiers, among, tables
 
-# With no more levels than this besides the largest factor's, all are factorised densely.
-DIRECT_LEVELS = 500
-# With no more than this, that is also the quickest way.
-_QUICKLY_DIRECT = 100
-# A cross-table is dense if it has at most this many cells for each row of data.
-_DENSE_CELLS = 4
 # The complement is formed if that takes at most this many products for each cell of the table.
 _CHEAP_PRODUCTS = 4
 # Steps before a factorisation is considered; with one; and with none.
@@ -43,6 +37,8 @@ _MOST_CELLS = 100_000_000
 _ELIMINATED = 1e-13
 # A product with the table is shared among threads in this many strips.
 _STRIPS = 2
+# A level that meets all those of a small factor is looked for among this many.
+_JOINING_ROWS = 1000
 
 
 class Solved(NamedTuple):
@@ -50,36 +46,6 @@ class Solved(NamedTuple):
 
     effects: list[Array]
     converged: bool
-
-
-class Tiers:
-    """All about some factors that no weights change. `direct` levels may be in the small tier."""
-
-    def __init__(self, factors: Sequence[GroupedColumns], direct: int = DIRECT_LEVELS) -> None:
-        self.factors, self.sizes = factors, [Z.levels for Z in factors]
-        self.order = sorted(range(len(factors)), key=lambda k: -self.sizes[k])
-        self.first, *rest = (factors[k] for k in self.order)
-        self.small = _small(self.first, rest, direct)
-        self.middle = rest[: len(rest) - len(self.small)]
-        # Whether iterating has proved slower than a factorisation, and so is not tried again.
-        self.slow = False
-
-    def for_steps(self) -> Tiers:
-        """The tiers for many rough solves, which need no rank: then iterating pays sooner."""
-        if self.middle or not self.small or self.small[0].levels <= _QUICKLY_DIRECT:
-            return self
-        return Tiers(self.factors, sum(Z.levels for Z in self.small) - 1)
-
-    @cached_property
-    def _patterns(self) -> list[CrossTable]:
-        return [CrossTable.of(self.first, Z) for Z in self.middle]
-
-    def cross(self, weights: PerRow) -> Any:
-        """The largest factor's table with the middle tier."""
-        parts = [pattern.filled(weights, len(self.first.codes)) for pattern in self._patterns]
-        if len(parts) > 1:
-            return sp.hstack(parts, format="csr")
-        return parts[0] if parts else sp.csr_array((self.first.levels, 0))
 
 
 class Absorption:
@@ -108,7 +74,7 @@ class Absorption:
             lambda: (
                 block_diagonal(_margin(between, small)[:, None, None])
                 if small and len(middle) == 1
-                else _among(middle, weights)
+                else among(middle, weights)
             ),
         )
         # R and G, with RRᵀ a generalised inverse of the small tier's complement S₃₃, and G = S₂₃R.
@@ -117,6 +83,13 @@ class Absorption:
         # Each factor's total weight in each level.
         totals = [own_totals, self._middle.diagonal(), own.diagonal()]
         self.totals = self._by_factor(np.concatenate(totals))
+        # The pairs of factors in which one level meets all of the other's, and so joins them.
+        self.joined = [
+            {tiers.order[at], tiers.order[-1]}
+            for at, table in enumerate([self.small_cross, between][: 1 + (len(middle) == 1)])
+            if small and not sp.issparse(table)
+            if table[:_JOINING_ROWS, -small[-1].levels :].all(axis=1).any()
+        ]
 
     def _by_factor(self, stacked: Array) -> list[Array]:
         order, sizes = self.tiers.order, self.tiers.sizes
@@ -251,45 +224,9 @@ class Absorption:
         return _MOST_STEPS if cells > _MOST_CELLS else int(min(products / step, _MOST_STEPS - 1))
 
 
-def _small(first: GroupedColumns, rest: list[GroupedColumns], direct: int) -> list[GroupedColumns]:
-    """The last of some factors, in falling order of size, that are worth dense tables."""
-    if sum(Z.levels for Z in rest) <= direct:
-        return rest
-    most = min(direct, _DENSE_CELLS * len(first.codes) / first.levels)
-    widths = accumulate(Z.levels for Z in reversed(rest))
-    return rest[len(rest) - sum(width <= most for width in widths) :]
-
-
-def tables(rows: list[GroupedColumns], columns: list[GroupedColumns], weights: PerRow) -> Any:
-    """The cross-tables of some factors with others, as one matrix, dense where that is small."""
-    shape = sum(Z.levels for Z in rows), sum(Z.levels for Z in columns)
-    if not all(shape):
-        return np.zeros(shape)
-    if shape[0] * shape[1] > max(_DENSE_CELLS * len(rows[0].codes), DIRECT_LEVELS**2):
-        return sp.block_array([[a.cross(b, weights) for b in columns] for a in rows], format="csr")
-
-    def table(a: GroupedColumns, b: GroupedColumns) -> Array:
-        if a is b:
-            return np.diag(a.blocks(weights).ravel())
-        cells = GroupedColumns(a.codes * b.levels + b.codes, a.levels * b.levels)
-        return cells.blocks(weights).reshape(a.levels, b.levels)
-
-    parts = [[table(a, b) for b in columns] for a in rows]
-    return parts[0][0] if len(rows) == len(columns) == 1 else np.block(parts)
-
-
 def _margin(table: Any, factors: list[GroupedColumns]) -> Array:
     """Each row's total in a table whose columns are these factors' levels."""
     return table @ (np.arange(table.shape[1]) < factors[0].levels).astype(float)
-
-
-def _among(factors: list[GroupedColumns], weights: PerRow) -> Any:
-    """DᵀWD, as a sparse matrix."""
-    if not factors:
-        return sp.csr_array((0, 0))
-    blocks, cross, rest = cross_tables(factors, weights)
-    own = block_diagonal(blocks)
-    return sp.block_array([[own, cross], [cross.T, rest]], format="csr") if factors[1:] else own
 
 
 def _scaled(table: Any, by_row: Array) -> Any:

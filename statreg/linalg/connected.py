@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from itertools import combinations
 from operator import call
@@ -50,16 +50,20 @@ def _components(starts: Array, ends: Array, nodes: int) -> Array:
     return connected_components(graph, directed=False)[1]
 
 
-def rank_bound(factors: Sequence[GroupedColumns], present: Sequence[Array]) -> int:
+def rank_bound(
+    factors: Sequence[GroupedColumns], present: Sequence[Array], joined: Collection[set[int]] = ()
+) -> int:
     """The rank of the dummies: exact for two factors, and never too low for more.
 
     A factor loses a level for each connected set that it forms with an earlier one. `present`
-    masks the levels that have rows.
+    masks the levels that have rows, and the `joined` pairs are known to form one set.
     """
     order = sorted(range(len(factors)), key=lambda k: -np.count_nonzero(present[k]))
     pairs = [*combinations(order, 2)]
 
     def count(j: int, k: int) -> int:
+        if {j, k} in joined:
+            return 1
         return len(np.unique(connected_sets(factors[j], factors[k])[1][present[k]]))
 
     lost = dict.fromkeys(order, 0)

@@ -10,11 +10,12 @@ import numpy as np
 
 from statreg.linalg import TINY, Array, PerRow
 from statreg.linalg.absorbed_effects import AbsorbedEffects, Dummies
-from statreg.linalg.absorption import Absorption, Tiers
+from statreg.linalg.absorption import Absorption
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.connected import rank_bound
 from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.hessian import check_squares
+from statreg.linalg.tiers import Tiers
 
 S = TypeVar("S", bound=Source)
 
@@ -105,7 +106,7 @@ def _rank(dummies: Dummies, system: Absorption) -> int:
     # With two factors the graph gives the rank, which no weights can blur.
     if not system.tiers.middle and len(dummies.factors) != 2:
         return system.rank
-    return rank_bound(dummies.factors, [each > 0 for each in system.totals])
+    return rank_bound(dummies.factors, [each > 0 for each in system.totals], system.joined)
 
 
 def _no_effects(dummies: Dummies, rank: float, width: int) -> AbsorbedEffects:

@@ -6,10 +6,11 @@ from numpy.testing import assert_allclose
 
 from statreg.linalg import absorption
 from statreg.linalg.absorbed_effects import AbsorbedEffects, Dummies
-from statreg.linalg.absorption import Absorption, Tiers
+from statreg.linalg.absorption import Absorption
 from statreg.linalg.connected import connected_sets, rank_bound, uninformative
 from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.iterative import factorisation_cost
+from statreg.linalg.tiers import Tiers
 
 
 def factor(codes):

@@ -1,0 +1,91 @@
+"""Absorbed factors by size, each tier to be solved in its own way, and their cross-tables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate, combinations
+from typing import Any
+
+import numpy as np
+from scipy import sparse as sp
+
+from statreg.linalg import Array, PerRow
+from statreg.linalg.cross_table import CrossTable
+from statreg.linalg.grouped import GroupedColumns
+from statreg.linalg.schur import block_diagonal
+
+# With no more levels than this besides the largest factor's, all are factorised densely.
+DIRECT_LEVELS = 500
+# With no more than this, that is also the quickest way.
+_QUICKLY_DIRECT = 100
+# A cross-table is dense if it has at most this many cells for each row of data.
+_DENSE_CELLS = 4
+
+
+class Tiers:
+    """All about some factors that no weights change. `direct` levels may be in the small tier."""
+
+    def __init__(self, factors: Sequence[GroupedColumns], direct: int = DIRECT_LEVELS) -> None:
+        self.factors, self.sizes = factors, [Z.levels for Z in factors]
+        self.order = sorted(range(len(factors)), key=lambda k: -self.sizes[k])
+        self.first, *rest = (factors[k] for k in self.order)
+        self.small = _small(self.first, rest, direct)
+        self.middle = rest[: len(rest) - len(self.small)]
+        # Whether iterating has proved slower than a factorisation, and so is not tried again.
+        self.slow = False
+
+    def for_steps(self) -> Tiers:
+        """The tiers for many rough solves, which need no rank: then iterating pays sooner."""
+        if self.middle or not self.small or self.small[0].levels <= _QUICKLY_DIRECT:
+            return self
+        return Tiers(self.factors, sum(Z.levels for Z in self.small) - 1)
+
+    @cached_property
+    def _patterns(self) -> list[CrossTable]:
+        return [CrossTable.of(self.first, Z) for Z in self.middle]
+
+    def cross(self, weights: PerRow) -> Any:
+        """The largest factor's table with the middle tier."""
+        parts = [pattern.filled(weights, len(self.first.codes)) for pattern in self._patterns]
+        if len(parts) > 1:
+            return sp.hstack(parts, format="csr")
+        return parts[0] if parts else sp.csr_array((self.first.levels, 0))
+
+
+def _small(first: GroupedColumns, rest: list[GroupedColumns], direct: int) -> list[GroupedColumns]:
+    """The last of some factors, in falling order of size, that are worth dense tables."""
+    if sum(Z.levels for Z in rest) <= direct:
+        return rest
+    most = min(direct, _DENSE_CELLS * len(first.codes) / first.levels)
+    widths = accumulate(Z.levels for Z in reversed(rest))
+    return rest[len(rest) - sum(width <= most for width in widths) :]
+
+
+def tables(rows: list[GroupedColumns], columns: list[GroupedColumns], weights: PerRow) -> Any:
+    """The cross-tables of some factors with others, as one matrix, dense where that is small."""
+    shape = sum(Z.levels for Z in rows), sum(Z.levels for Z in columns)
+    if not all(shape):
+        return np.zeros(shape)
+    if shape[0] * shape[1] > max(_DENSE_CELLS * len(rows[0].codes), DIRECT_LEVELS**2):
+        return sp.block_array([[a.cross(b, weights) for b in columns] for a in rows], format="csr")
+
+    def table(a: GroupedColumns, b: GroupedColumns) -> Array:
+        if a is b:
+            return np.diag(a.blocks(weights).ravel())
+        cells = GroupedColumns(a.codes * b.levels + b.codes, a.levels * b.levels)
+        return cells.blocks(weights).reshape(a.levels, b.levels)
+
+    parts = [[table(a, b) for b in columns] for a in rows]
+    return parts[0][0] if len(rows) == len(columns) == 1 else np.block(parts)
+
+
+def among(factors: list[GroupedColumns], weights: PerRow) -> Any:
+    """DᵀWD, as a sparse matrix."""
+    parts: list[list[Any]] = [[block_diagonal(Z.blocks(weights))] * len(factors) for Z in factors]
+    for j, k in combinations(range(len(factors)), 2):
+        parts[j][k] = factors[j].cross(factors[k], weights)
+        parts[k][j] = parts[j][k].T
+    if len(factors) > 1:
+        return sp.block_array(parts, format="csr")
+    return parts[0][0] if factors else sp.csr_array((0, 0))
