@@ -215,3 +215,11 @@ def test_a_surveys_weights_do_not_make_its_noise_look_abnormal(table):
     fit = sr.fit("y ~ x", table, weights=sr.Sampling("cost"))
     found = fit.diagnostics().loc["normality", "statistic"]
     assert_close(found, stats.jarque_bera(fit.resid).statistic)
+
+
+def test_pooled_copies_give_the_errors_and_diagnostics_of_the_repeated_rows(table, either_way):
+    options = {"family": "poisson", "cov": "classical"}
+    ours = sr.fit("visits ~ x + g", table, weights=sr.Frequency("n"), **options)
+    theirs = sr.fit("visits ~ x + g", table.loc[table.index.repeat(table.n)], **options)
+    assert_close(ours.bse, theirs.bse)
+    assert_close(ours.diagnostics()["statistic"], theirs.diagnostics()["statistic"], 1e-6)
