@@ -170,6 +170,8 @@ class Family(NoiseEstimation):
     # Its loss says what shape the noise has. If not, new rows are bounded by held-out residuals.
     models_noise = True
     takes_two_levels = False
+    # A weight of 2 gives the loss and information of two copies of the row.
+    weights_are_copies = False
     # How many rows a kink in the loss has made the fit pass through.
     exact_rows = 0
     # The link that `mean` inverts, if it is a known one.

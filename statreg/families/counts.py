@@ -99,7 +99,7 @@ class Binomial(Counts):
 
     link: Any = Logit()
 
-    takes_two_levels = True
+    takes_two_levels = weights_are_copies = True
 
     def __post_init__(self) -> None:
         if isinstance(self.link, str) and self.link == "log":
@@ -223,6 +223,7 @@ class Poisson(Counts):
 
     link = Log()
     is_canonical = True  # and its terms are written for no other link
+    weights_are_copies = True
 
     def check(self, label: str, y: Array, w: PerRow) -> str | None:
         refuse_values(label, y, y < 0, "Poisson noise needs values from 0 up")

@@ -330,7 +330,14 @@ class Estimate:
         """XᵀWX, without the penalty."""
         if (known := self._solution.information) and known[0] is self.coef:
             return known[1]
-        return self.informed.cross_products.hessian
+        return self._pooled_information.cross_products.hessian
+
+    @cached_property
+    def _pooled_information(self) -> Source:
+        """`informed`, with a row's copies merged if that changes no sum."""
+        pools = self.family.weights_are_copies and not self.pseudo_data
+        rows = self.rows.pooled() if pools else self.rows
+        return self.informed if rows is self.rows else rows.mapped(self.with_rows(None)._informed)
 
     @cached_property
     def inverse(self) -> Inverse | None:

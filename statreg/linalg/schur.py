@@ -11,7 +11,7 @@ has a covariance Σ. An absorbed factor has a flat prior, Σ⁻¹ = 0.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -19,8 +19,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse as sp
 
-from statreg.linalg import Array, PerRow
-from statreg.linalg.grouped import GroupedColumns
+from statreg.linalg import Array
 from statreg.linalg.triangular import PIVOT_FLOOR
 
 # Past this many small blocks, a sparse product is quicker than a call of BLAS for each.
@@ -73,28 +72,10 @@ class Elimination:
         rest = solve_rest(others - self.transposed @ self.alone(own))
         return np.concatenate([self.alone(own - self.cross @ rest), rest])
 
-    def complement_times(self, rest: Any, values: Array) -> Array:
-        """(C − BᵀKB) v, without forming the complement."""
-        return rest @ values - self.transposed @ self.alone(self.cross @ values)
-
     def complement(self, rest: Any) -> Any:
         """C − BᵀKB as CSR."""
         slopes = block_diagonal(self.inverse) @ self.cross
         return sp.csr_array(rest - self.transposed.tocsr() @ slopes)
-
-
-def cross_tables(terms: Sequence[GroupedColumns], weights: PerRow) -> tuple[Array, Any, Any]:
-    """A, B and C, for terms of which the first is to be eliminated."""
-    first, *others = terms
-    if not others:
-        return first.blocks(weights), sp.csr_array((first.size, 0)), sp.csr_array((0, 0))
-    tables = [first.cross(other, weights) for other in others]
-    cross = tables[0] if len(tables) == 1 else sp.hstack(tables, format="csr")
-    blocks, inner, rest = cross_tables(others, weights)
-    corner = block_diagonal(blocks)
-    if rest.shape[0]:
-        corner = sp.block_array([[corner, inner], [inner.T, rest]], format="csr")
-    return first.blocks(weights), cross, corner
 
 
 def block_diagonal(blocks: Array) -> Any:

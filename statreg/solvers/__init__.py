@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from statreg.families import MM, Binomial, Family, Gaussian, Poisson, Quantile
+from statreg.families import MM, Family, Gaussian, Quantile
 from statreg.linalg import Array
 from statreg.linalg.blocks import Source
 from statreg.priors import Penalty
@@ -26,7 +26,7 @@ def solve(rows: Source, family: Family, penalty: Penalty, start: Array | None = 
 def _penalised(rows: Source, family: Family, penalty: Penalty, start: Array | None) -> Solution:
     if isinstance(family, Gaussian) and not rows.wide and not penalty.l1.any():
         return least_squares.directly(rows, family, penalty)
-    if type(family) in (Binomial, Poisson):  # a weight counts just as that many copies would
+    if family.weights_are_copies:
         rows = rows.pooled()
     aliasing, change = free_span(rows, penalty.free)
     kept = ~aliasing.aliased

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from scipy import linalg
+from scipy import linalg, sparse
 
 from statreg.linalg.grouped import GroupedColumns
-from statreg.linalg.schur import Elimination, cross_tables, inverted
+from statreg.linalg.schur import Elimination, inverted
 
 
 @pytest.mark.parametrize("width", [1, 3])
@@ -21,10 +21,10 @@ def test_solves_and_determinants_are_those_of_the_dense_matrix(width, flat):
     Z = np.hstack([term.sparse().toarray() for term in terms])
     dense = Z.T * w @ Z + linalg.block_diag(*[precision] * 9, np.eye(8))
 
-    blocks, cross, rest = cross_tables(terms, w)
+    table, size = sparse.csr_array(Z.T * w @ Z), terms[0].size
+    blocks, cross, rest = terms[0].blocks(w), table[:size, size:], table[size:, size:]
     first = Elimination.of(blocks, cross, root)
     complement, right = first.complement(rest).toarray(), rng.normal(size=(len(dense), 2))
-    assert first.complement_times(rest, right[:8]) == pytest.approx(complement @ right[:8])
     solved = first.solve(right, lambda side: np.linalg.solve(complement + np.eye(8), side))
     assert solved == pytest.approx(np.linalg.solve(dense, right))
     expected = np.linalg.slogdet(dense)[1] - (0 if flat else 9 * np.linalg.slogdet(precision)[1])
