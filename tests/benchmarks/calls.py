@@ -1,6 +1,8 @@
 """Every public call at a usual size and at ten times that, on awkward data, beside statsmodels.
 
 `python tests/benchmarks/calls.py [calls | shapes | pairings]`
+
+calls_growth.py does the same for the other kinds of fit, with no peer.
 """
 
 import copy
@@ -61,7 +63,11 @@ def calls(n):
             lambda: peer.get_prediction(df).summary_frame(),
         ),
         "HC3": (lambda: ours(cov="HC3").bse, lambda: theirs(cov_type="HC3").bse),
-        "clusters": (lambda: ours(cov=sr.Cluster("firm")).bse, lambda: theirs(**by_firm).bse),
+        "clusters, CR1": (
+            lambda: ours(cov=sr.Cluster("firm", kind="CR1")).bse,
+            lambda: theirs(**by_firm).bse,
+        ),
+        "clusters, CR2": (lambda: ours(cov=sr.Cluster("firm")).pvalues, None),
         "HAC": (lambda: ours(cov=sr.HAC(10)).bse, lambda: theirs(**lagged).bse),
         "influence": (fit.influence, lambda: copy.copy(peer).get_influence().cooks_distance),
         "diagnostics": (
@@ -73,7 +79,12 @@ def calls(n):
         ),
         "collinearity": (fit.collinearity, lambda: inflation(peer.model.exog)),
         "ANOVA": (lambda: sr.anova(ours()), lambda: sm.stats.anova_lm(theirs(), typ=2)),
+        "HAC, automatic": (lambda: ours(cov=sr.HAC()).pvalues, None),
         "effects": (lambda: sr.effects(fit), None),
+        "means": (lambda: sr.means(fit, "g"), None),
+        "contrasts": (lambda: sr.contrasts(fit, "g"), None),
+        "estimate": (lambda: sr.estimate(fit, "a / b"), None),
+        "invert": (lambda: sr.invert(fit, 0.5, over="a"), None),
         "10-fold CV": (lambda: sr.cross_validate(fit), None),
         "leave-one-out": (
             lambda: sr.cross_validate(fit, folds="loo"),
