@@ -328,3 +328,16 @@ def test_ivregs_spelling_is_not_taken_for_absorbed_factors():
         sr.fit("y ~ x | z", data)
     assert_allclose(sr.fit("y ~ x | C(quarter)", data).bse, sr.fit("y ~ x | year", data).bse)
     assert "ivreg" in str(sr.fit("y ~ x + w | w", data).summary())
+
+
+def test_hac_says_that_it_reads_a_panel_as_one_series():
+    notes = sr.fit("y ~ x | unit", panel(), cov=sr.HAC(2)).summary().notes
+    assert any("one series" in note for note in notes)
+
+
+def test_a_penalised_column_separates_no_rows():
+    data = panel()
+    far = (data.hit == 1) & (data.z < -1) & (data.groupby("year").hit.transform("min") == 0)
+    data = data.assign(x=data.x + 60 * far, marked=1 * far)
+    fit = sr.fit("hit ~ x + marked | year", data, family="probit", prior={"marked": sr.Ridge(1)})
+    assert fit.nobs == len(data)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -18,8 +18,8 @@ from scipy import sparse as sp
 from scipy.linalg import lapack
 
 from statreg.linalg import Array, PerRow, iterative, triangular
-from statreg.linalg.blocks import spans
-from statreg.linalg.connected import side_by_side
+from statreg.linalg.blocks import add, spans
+from statreg.linalg.connected import THREADED_ROWS, side_by_side
 from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.matrix import as_array
 from statreg.linalg.schur import Elimination, block_diagonal
@@ -62,21 +62,15 @@ class Absorption:
         # A table's margins are its factors' totals, which saves a pass over the rows for each.
         own_totals = _margin(self.small_cross, small) if small else first.blocks(weights).ravel()
         self.largest = Elimination.of(own_totals[:, None, None], cross)
-        self.small_slopes = _scaled(self.small_cross, self.largest.inverse[:, 0, 0])
-        through_middle, through_small, own, self._middle = self._each(
-            lambda: as_array(cross.T @ self.small_slopes),
-            lambda: as_array(self.small_cross.T @ self.small_slopes),
-            lambda: (
-                np.diag(self.small_cross.sum(axis=0))
-                if len(small) == 1
-                else as_array(tables(small, small, weights))
-            ),
-            lambda: (
-                block_diagonal(_margin(between, small)[:, None, None])
-                if small and len(middle) == 1
-                else among(middle, weights)
-            ),
-        )
+        if len(small) == 1:
+            own = np.diag(np.ones(first.levels) @ self.small_cross)
+        else:
+            own = as_array(tables(small, small, weights))
+        if small and len(middle) == 1:
+            self._middle = block_diagonal(_margin(between, small)[:, None, None])
+        else:
+            self._middle = among(middle, weights)
+        through_middle, through_small = reduce(add, self._over_strips(self._through_largest))
         # R and G, with RRᵀ a generalised inverse of the small tier's complement S₃₃, and G = S₂₃R.
         self.root = singular_root(own - through_small, own.diagonal())
         self._coupling = (as_array(between) - through_middle) @ self.root
@@ -90,6 +84,17 @@ class Absorption:
             if small and not sp.issparse(table)
             if table[:_JOINING_ROWS, -small[-1].levels :].all(axis=1).any()
         ]
+
+    def _through_largest(self, strip: Elimination, rows: slice) -> tuple[Array, Array]:
+        """What eliminating a strip takes from the middle and small tiers' tables with the small."""
+        table = self.small_cross[rows] if strip.size < self.largest.size else self.small_cross
+        slopes = _scaled(table, strip.inverse[:, 0, 0])
+        return as_array(strip.transposed @ slopes), as_array(table.T @ slopes)
+
+    @property
+    def small_slopes(self) -> Any:
+        """The regression of the small tier's dummies on the largest factor's."""
+        return _scaled(self.small_cross, self.largest.inverse[:, 0, 0])
 
     def _by_factor(self, stacked: Array) -> list[Array]:
         order, sizes = self.tiers.order, self.tiers.sizes
@@ -109,17 +114,20 @@ class Absorption:
         largest, count = self.largest, self._middle.shape[0]
         own, *others = (sums[k] for k in self.tiers.order)
         rest = np.concatenate([own[:0], *others])
-        whitened = self.root.T @ (rest[count:] - self.small_slopes.T @ own)
+        alone = largest.alone(own)
+        whitened = self.root.T @ (rest[count:] - self.small_cross.T @ alone)
         middle, converged = rest[:count], True
         if count:
-            passed = self._over_strips(
-                lambda strip, rows: strip.transposed @ strip.alone(own[rows])
-            )
+            passed = self._over_strips(lambda strip, rows: strip.transposed @ alone[rows])
             middle = middle - sum(passed) - self._coupling @ whitened
             middle, converged = self._iterate(middle, tolerances, floors)
-            own = own - np.concatenate(self._over_strips(lambda strip, _: strip.cross @ middle))
         small = self.root @ (whitened - self._coupling.T @ middle)
-        own = largest.alone(own - self.small_cross @ small)
+        own = own - self.small_cross @ small
+
+        def back(strip: Elimination, rows: slice) -> Array:
+            return strip.alone(own[rows] - strip.cross @ middle)
+
+        own = np.concatenate(self._over_strips(back)) if count else largest.alone(own)
         return Solved(self._by_factor(np.concatenate([own, middle, small])), converged)
 
     def _iterate(self, values: Array, tolerances: Array, floors: Array) -> tuple[Array, bool]:
@@ -168,13 +176,15 @@ class Absorption:
             product = self._middle @ values - sum(passed)
         return product - self._coupling @ (self._coupling.T @ values)
 
-    def _over_strips(self, function: Callable[[Elimination, slice], Array]) -> list[Array]:
+    def _over_strips(self, function: Callable[[Elimination, slice], Any]) -> list[Any]:
         return self._each(*(partial(function, *strip) for strip in self._strips))
 
     @cached_property
     def _strips(self) -> list[tuple[Elimination, slice]]:
         """The largest factor's levels in a few runs, for threads. They share the table's memory."""
         whole, table, strips = self.largest, self.largest.cross, []
+        if len(self.tiers.first.codes) <= THREADED_ROWS:
+            return [(whole, slice(None))]
         for rows in spans(whole.size, -(-whole.size // _STRIPS)):
             starts = table.indptr[rows.start : rows.stop + 1]
             cells = slice(starts[0], starts[-1])
@@ -200,9 +210,13 @@ class Absorption:
 
     @cached_property
     def _inverse_diagonal(self) -> Array:
-        cross, totals = self.largest.cross, self._middle.diagonal()
-        squares = sp.csr_array((cross.data**2, cross.indices, cross.indptr), cross.shape)
-        left = totals - squares.T @ self.largest.inverse[:, 0, 0]
+        def explained(strip: Elimination, _: slice) -> Array:
+            cross = strip.cross
+            squares = sp.csr_array((cross.data**2, cross.indices, cross.indptr), cross.shape)
+            return squares.T @ strip.inverse[:, 0, 0]
+
+        totals = self._middle.diagonal()
+        left = totals - sum(self._over_strips(explained))
         return np.divide(1, left, out=np.zeros(len(left)), where=left > _ELIMINATED * totals)
 
     def _jacobi(self, residual: Array) -> Array:

@@ -18,12 +18,12 @@ from statreg.linalg.threads import in_threads
 
 # This many rows for each level usually connect a graph that is well mixed.
 _ROWS_A_LEVEL = 8
-_THREADED_ROWS = 100_000
+THREADED_ROWS = 100_000
 
 
 def side_by_side(rows: int, *jobs: Callable[[], Any]) -> list[Any]:
     """The results of some jobs on this many rows, in threads if those are worth starting."""
-    return [*(in_threads if rows > _THREADED_ROWS else map)(call, jobs)]
+    return [*(in_threads if rows > THREADED_ROWS else map)(call, jobs)]
 
 
 def connected_sets(first: GroupedColumns, second: GroupedColumns) -> tuple[Array, Array]:

@@ -149,7 +149,8 @@ class Newton:
         floor = _VANISHING * here.curvature / rows.n
         if min(here.least) < floor and family.recession(np.ones(1)) is not None:
             sizes = [len(values) for values in point.values]
-            check_separation(rows, self.tiers, sizes, partial(_vanished, family, point, floor))
+            ways = partial(_vanished, family, point, floor)
+            check_separation(rows, self.penalty.free, self.tiers, sizes, ways)
         if family.noise:
             family = family.finished(self._statistics(family, point))
         converged = left < ACCEPTABLE_GAP and count < _MOST_STEPS - 1

@@ -37,15 +37,18 @@ class SeparationError(InputError):
 
 
 def check_separation(
-    rows: Source, tiers: Tiers | None, sizes: list[int], ways: Callable[[Block], Array]
+    rows: Source, free: Array, tiers: Tiers | None, sizes: list[int], ways: Callable[[Block], Array]
 ) -> None:
-    """Raise if some rows separate. `ways` is the recession of those that may, and else zero."""
-    positions, moves = _free_moves(rows, tiers, sizes, ways, 1)
+    """Raise if the `free` columns and the factors, of these `sizes`, separate some rows.
+
+    `ways` gives the recession of the rows that may be separated, and zero for the others.
+    """
+    positions, moves = _free_moves(rows, free, tiers, sizes, ways, 1)
     if not len(positions):
         return
     probes = min(len(positions), _MOST_PROBES, _MOST_CELLS // max(rows.n, sum(sizes)))
     if probes > 1:
-        positions, moves = _free_moves(rows, tiers, sizes, ways, probes)
+        positions, moves = _free_moves(rows, free, tiers, sizes, ways, probes)
     basis, lengths, _ = np.linalg.svd(moves, full_matrices=False)
     separated = by_linear_programme(sp.csr_array(basis[:, lengths > _MOVE * lengths[0]]))[1]
     if separated.any():
@@ -53,18 +56,23 @@ def check_separation(
 
 
 def _free_moves(
-    rows: Source, tiers: Tiers | None, sizes: list[int], ways: Callable[[Block], Array], probes: int
+    rows: Source,
+    free: Array,
+    tiers: Tiers | None,
+    sizes: list[int],
+    ways: Callable[[Block], Array],
+    probes: int,
 ) -> tuple[Array, Array]:
     """The rows that can move while the others stay, and some such moves, positive if they gain.
 
     Regress the columns and some random effects on the factors, in the rows that must stay. What is
     left of the effects is zero there, and so is any combination of the columns that is aliased.
     """
-    random = np.random.default_rng(0)
+    random, p = np.random.default_rng(0), int(free.sum())
     probing = [random.normal(size=(size, probes)) for size in sizes]
 
     def columns(block: Block) -> Array:
-        return np.vstack([block.X.dense, _by_row(probing, block)])
+        return np.vstack([block.X.dense[free], _by_row(probing, block)])
 
     def level_sums(block: Block) -> LevelSums:
         V, stays = columns(block), 1.0 * (ways(block) == 0)
@@ -75,9 +83,9 @@ def _free_moves(
     system = Absorption(tiers or Tiers(dummies.factors), dummies.weights)
     effects, converged = system.solve(found.sums, _ERROR * lengths, _ERROR / 100 * lengths)
     gram, positions, moves = rows.sum(partial(_left, columns, effects, lengths, ways))
-    values, vectors = np.linalg.eigh(gram[: rows.p, : rows.p])
+    values, vectors = np.linalg.eigh(gram[:p, :p])
     positions, moves = np.concatenate(positions), np.concatenate(moves) * rows.n**0.5
-    moves = np.hstack([moves[:, : rows.p] @ vectors[:, values < _MOVE**2], moves[:, rows.p :]])
+    moves = np.hstack([moves[:, :p] @ vectors[:, values < _MOVE**2], moves[:, p:]])
     is_free = (np.abs(moves).max(axis=1) > _MOVE) & converged
     return positions[is_free], moves[is_free]
 

@@ -126,3 +126,15 @@ def test_a_tree_of_cliques_is_seen_to_factorise_cheaply():
     assert factorisation_cost(graph)[0] < 2 * graph.nnz
     mixed = factor(np.arange(count).repeat(4)).cross(factor(random.integers(500, size=4 * count)))
     assert factorisation_cost(mixed.T @ mixed)[0] > 500**2 / 4
+
+
+@pytest.mark.parametrize("direct", [0, 4, 500])
+def test_strips_of_the_largest_factor_add_up_to_the_whole(direct, monkeypatch):
+    monkeypatch.setattr(absorption, "THREADED_ROWS", 0)
+    random = np.random.default_rng(0)
+    factors = [factor(random.integers(levels, size=300)) for levels in (41, 12, 3)]
+    weights, values = random.uniform(0.5, 2, 300), random.normal(size=(300, 2))
+    root, D = np.sqrt(weights)[:, None], dense(factors)
+    expected = D @ np.linalg.lstsq(root * D, root * values, rcond=None)[0]
+    system = Absorption(Tiers(factors, direct), weights)
+    assert_allclose(fitted(system, factors, weights, values), expected, atol=1e-8)
