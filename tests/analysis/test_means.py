@@ -226,6 +226,20 @@ def test_effects_beside_a_factor_with_uncorrelated_slopes():
     assert_close(sr.effects(fit, "x").estimate, [(above - below) / 2e-5], 1e-6)
 
 
+@may_warn
+@pytest.mark.parametrize("prior", [None, sr.Ridge(1.0)])
+@pytest.mark.parametrize("right", ["species * colony + sex", "colony + gentoo"])
+def test_a_saved_fit_remembers_what_is_nested(prior, right, tmp_path):
+    data = BIRDS.assign(gentoo=(BIRDS.species == "Gentoo") * 1.0)
+    loaded = fit = sr.fit(f"count ~ {right}", data, prior=prior)
+    for _ in range(2):
+        loaded.save(tmp_path / "fit")
+        loaded = sr.load(tmp_path / "fit")
+    pd.testing.assert_frame_equal(sr.means(loaded, "colony"), sr.means(fit, "colony"))
+    if "sex" in right:
+        pd.testing.assert_frame_equal(sr.means(loaded, "species"), sr.means(fit, "species"))
+
+
 def test_nested_absorbed_factors_and_clusters():
     fit = sr.fit("count ~ sex | colony + species", BIRDS)
     assert_close(sr.means(fit, "sex"), sr.means(sr.fit("count ~ sex | colony", BIRDS), "sex"))

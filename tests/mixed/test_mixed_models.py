@@ -219,6 +219,17 @@ def test_data_that_separate_get_jeffreys_prior():
     assert any("separate" in note for note in fit.notes)
 
 
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_a_level_with_no_events_leaves_the_variance_and_the_intercept_alone(family):
+    rng, (k, g) = np.random.default_rng(1), np.indices((20, 4, 20))[:2].reshape(2, -1)
+    y = (rng.random(len(k)) < special.expit(np.array([-3, -2.5, -2, -1.5])[g])) * (k != 1) * 1
+    d = pd.DataFrame({"y": y, "k": k, "g": g})
+    whole, rest = (sr.fit("y ~ C(k) + (1 | g)", rows, family=family) for rows in (d, d[k != 1]))
+    assert_close(whole.variance_components().sd, rest.variance_components().sd, 0.1)
+    assert abs(whole.params.iloc[0] - rest.params.iloc[0]) < 0.2
+    assert whole.orthogonality().gap.max() < 1e-6
+
+
 def test_nested_fits_are_compared_by_maximum_likelihood_with_the_boundary_in_mind():
     formulas = [
         "y ~ 1",

@@ -67,6 +67,7 @@ class Axes:
         in_memory = estimate.has_rows and estimate.rows.in_memory
         self.rows: Rows | None = estimate.rows.distinct if in_memory else None
         self.covariates = covariates_of(fit, self.rows)
+        self._saved_codes = fit.saved.nested_levels if fit.saved else {}
 
     def name_of(self, name: str, has_values: bool = False) -> str:
         """The axis that the user means by a column's name, or by a factor as the formula has it."""
@@ -124,7 +125,7 @@ class Axes:
     def _of_variable(self, place: int, variable: Variable) -> Axis:
         rows, places, levels = self.rows, frozenset([place]), variable.levels
         if levels is not None:
-            codes = None if rows is None else rows.inputs_of(place)[0]
+            codes = rows.inputs_of(place)[0] if rows else self._saved_codes.get(variable.label)
             return Axis(variable.label, levels, places, levels, codes, (np.arange(len(levels)),))
         if rows is None:
             raise InputError(f"the mean of {variable.label} needs the fit's rows in memory.")
@@ -157,7 +158,7 @@ class Axes:
 
     def _codes(self, covariate: Covariate) -> Array | None:
         if self.rows is None:
-            return None
+            return self._saved_codes.get(covariate.name)
         if covariate.factor is not None:
             return self.rows.inputs_of(covariate.factor)[0]
         if isinstance(values := covariate.values, np.ndarray):  # two of them

@@ -9,9 +9,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from statreg.analysis.means.axes import Axis
+from statreg.analysis.means.axes import Axes, Axis
 from statreg.design.layout import Design
 from statreg.errors import InputError, listing
+from statreg.fitted import FittedModel
 from statreg.linalg import Array
 from statreg.linalg.blocks import spread
 from statreg.tuning.dependence import Units
@@ -64,6 +65,22 @@ def with_parents(axes: dict[str, Axis], design: Design) -> dict[str, Axis]:
     }
 
 
+def nested_levels(fit: FittedModel) -> Picks:
+    """The combinations that the data has of nested factors and their parents, for a saved fit."""
+    if fit.saved:
+        return fit.saved.nested_levels
+    if not fit.estimate.rows.in_memory:
+        return {}
+    try:
+        axes = with_parents(Axes(fit).found((), {}), fit.design)
+    except InputError:  # a fit that has no grid is still worth saving
+        return {}
+    names = [name for axis in axes.values() if axis.parents for name in (*axis.parents, axis.name)]
+    table = pd.DataFrame({name: axes[name].codes for name in names}).drop_duplicates()
+    # Sorted, so that the file does not tell the order of the rows.
+    return {name: codes.to_numpy(np.int64) for name, codes in table.sort_values(names).items()}
+
+
 @dataclass(frozen=True, eq=False)
 class Combinations:
     """Crosses `axes`. A nested one takes only the levels that the data has with its parents'."""
@@ -99,8 +116,8 @@ class Combinations:
         """For each nested axis, the combinations with its parents that the data has."""
         found = {}
         for axis in self.axes.values():
-            if axis.parents and axis.codes is not None:
-                names = [*axis.parents, axis.name]
+            names = [*axis.parents, axis.name]
+            if axis.parents and all(self.axes[name].codes is not None for name in names):
                 picks = [self.axes[name].picks() for name in names]
                 sizes = [len(self.axes[name].values) + 1 for name in names]
                 keys = np.sort(pd.unique(np.ravel_multi_index([p + 1 for p in picks], sizes)))

@@ -4,9 +4,9 @@ With b̂ the effects' conditional mode, W the expected information there and φ 
 
     deviance = −2 log p(y | β, b̂) + (b̂ᵀΣ⁻¹b̂ + βᵀPβ)/φ + log |I + ΣZᵀWZ|.
 
-Where the data separate, Jeffreys' prior for the model with no random effects adds −log |XᵀWX|
-(Sterzinger and Kosmidis 2023). The sum is minimised over Σ, β and the logarithms of the family's
-learnt parameters together.
+Where the data separate, Jeffreys' prior given b̂ adds −log |XᵀWX|. At b = 0 it would reward an
+intercept that raised W, which the effects of a few groups could then undo at little cost. The sum
+is minimised over Σ, β and the logarithms of the family's learnt parameters together.
 """
 
 from __future__ import annotations
@@ -109,16 +109,16 @@ class LaplacePoint(Point):
 
     @cached_property
     def jeffreys(self) -> tuple[float, Array | float]:
-        """What that prior adds to the deviance, if the fit has it, and its gradient in β."""
+        """What that prior adds to the deviance, if the fit has it, and its gradient in η."""
         pooled, family = self.pooled, self.pooled.solution.family
         if not pooled.solution.penalty.jeffreys:
             return 0.0, 0.0
-        X, weights = pooled.block.X, family.information(self._y, self._fixed, self._w)
+        X, weights = pooled.block.X, family.information(self._y, self.eta, self._w)
         if (factor := triangular.cholesky(pooled.gram_of(weights))) is None:
             raise FloatingPointError("Jeffreys' prior vanishes")
         root = pooled.root @ triangular.inverse(factor)
-        by_eta = Factored(root, root).quadratic(X) * self._by_eta(family.information, self._fixed)
-        return -2 * float(np.log(factor.diagonal()).sum()), -X.inner(by_eta)
+        by_eta = Factored(root, root).quadratic(X) * self._by_eta(family.information, self.eta)
+        return -2 * float(np.log(factor.diagonal()).sum()), -by_eta
 
     # The conditional mode
 
@@ -192,11 +192,11 @@ class LaplacePoint(Point):
 
     @cached_property
     def _determinant(self) -> Determinant:
-        """The mode's own movement matters only to the determinant, through W."""
+        """The mode's own movement matters only to the determinant and Jeffreys' prior, through W."""
         sparsity = self._sparsity
         # ∂ log det / ∂W is each row's zᵀH⁻¹z.
         spreads = sparsity.quadratic(self.factor.selected.flat)
-        by_eta = spreads * self._by_eta(self.family.information, self.eta)
+        by_eta = spreads * self._by_eta(self.family.information, self.eta) + self.jeffreys[1]
         curvature, observed = self.observed
         adjoint, adjoint_scores = observed.solved(sparsity.inner(by_eta))
         by_score = sparsity.times(adjoint)
@@ -206,7 +206,7 @@ class LaplacePoint(Point):
     @property
     def pull(self) -> Array:
         """What the determinant and Jeffreys' prior add to the optimum's Xᵀψ."""
-        return (self._determinant.by_coef + self.jeffreys[1]) * self.dispersion / 2
+        return self._determinant.by_coef * self.dispersion / 2
 
     @cached_property
     def gradient(self) -> tuple[Array, Array]:
