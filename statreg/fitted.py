@@ -55,6 +55,8 @@ class SavedResults(NamedTuple):
     extents: Extents
     smearing: Smearing | None
     variance_test: wald.WaldTest | None
+    # By name, the codes of nested factors and their parents, in each combination that occurs.
+    nested_levels: dict[str, Array]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

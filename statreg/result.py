@@ -16,6 +16,7 @@ from statreg.analysis.diagnostics.influence import influence
 from statreg.analysis.diagnostics.omitted import omitted
 from statreg.analysis.first_stage import first_stages
 from statreg.analysis.group_effects import group_effects
+from statreg.analysis.means.nesting import nested_levels
 from statreg.analysis.variance_components import variance_components
 from statreg.errors import InputError
 from statreg.fitted import FittedModel
@@ -117,7 +118,7 @@ class Fit(FittedModel):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fit, without its training rows, to a file that `sr.load` opens."""
-        storage.save(self, path)
+        storage.save(self, path, nested_levels(self))
 
     # For `maketables.ETable([fit, ...])`, with nothing imported from that package.
     # It takes whatever has `params`, `bse` and `pvalues` for a statsmodels result before

@@ -49,11 +49,13 @@ from statreg.tuning.path import Path
 __all__ = ["read_file", "save"]
 
 
-def save(fit: FittedModel, path: str | PathLike[str]) -> None:
+def save(fit: FittedModel, path: str | PathLike[str], nested_levels: dict[str, Any]) -> None:
     """Write a fit to one file. If that fails, whatever was at `path` is left as it was."""
     writer = Writer()
     try:
         document = _write_fit(fit, writer)
+        if nested_levels:
+            document["nested_levels"] = writer.value(nested_levels)
         # Better refused now, while the data are at hand, than when the file is needed.
         _read_fit(document, Reader(writer.arrays, writer.own))
     except (InputError, ValueError) as error:
@@ -168,6 +170,7 @@ def _read_fit(stored: dict[str, Any], reader: Reader) -> FittedModel:
         Extents.from_table(design, values["extents"]) if "extents" in values else Extents(),
         Smearing(*values["smearing"]) if "smearing" in values else None,
         WaldTest(**records.TEST.read(variance_test, reader)) if variance_test else None,
+        values.get("nested_levels", {}),
     )
     fit = FittedModel(
         _read_spec(stored["recipe"], design, reader),

@@ -45,6 +45,7 @@ FIT = Record(
     ranges=by_name(row(NUMBER, NUMBER)),
     held_out_noise=array(None).where("an array of floats", len).or_null(),
     extents=array(None, 5).or_absent(),
+    nested_levels=by_name(array("nested", of="integers")).or_absent(),
     smearing=row(NUMBER, NUMBER).or_absent(),
 )
 DESIGN = Record(
