@@ -92,6 +92,8 @@ def _why_undefined(fit):
         return "too few rows lie beyond the quantile, and the notes say so"
     if any("rests on a single cluster" in note for note in fit.notes):
         return "a coefficient rests on one cluster or row, and the notes say so"
+    if any("Anderson and Rubin's" in note for note in fit.notes):
+        return "Anderson and Rubin's interval is empty or infinite"
     if np.isinf(fit.conf_int()).any(axis=None):
         return "the rows cannot bound a coefficient"
     return ""
@@ -185,8 +187,12 @@ def saving(outcome):
     predictions = fit.predict(rows)
     if not predictions.equals(loaded.predict(rows)) or str(fit.summary()) != str(loaded.summary()):
         outcome.add("difference", "the loaded fit is not the saved one")
-    if not _answers(fit, outcome.case).equals(_answers(loaded, outcome.case)):
-        outcome.add("difference", "the loaded fit gives other intervals or means")
+    ours, theirs = (_answers(one, outcome.case) for one in (fit, loaded))
+    if not ours.equals(theirs):
+        lacks_errors = ours.equals(theirs.assign(se=theirs.se.fillna(ours.se)))
+        is_limit = lacks_errors and " | " in outcome.case.template and fit.cov_type != "classical"
+        why = "robust errors of means over absorbed levels need the rows, and it warns"
+        outcome.add("difference", "the loaded fit gives other answers", why if is_limit else "")
     gap = np.abs(predictions - fit.fittedvalues).max(skipna=False)
     if not gap <= 1e-7 * outcome.case.response.abs().max():
         outcome.add("difference", f"predictions are {gap:.2g} from the fitted values")
