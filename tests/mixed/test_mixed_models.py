@@ -230,6 +230,16 @@ def test_a_level_with_no_events_leaves_the_variance_and_the_intercept_alone(fami
     assert whole.orthogonality().gap.max() < 1e-6
 
 
+def test_compound_symmetry_is_nested_in_a_factor_slope():
+    d = D.assign(kind=np.array(list("abc"))[D.row % 3])
+    d["y"] += np.random.default_rng(0).normal(size=(12, 3))[D.g, D.row % 3]
+    small, large = (sr.fit(f"y ~ kind + {term}", d) for term in ("(1 | g/kind)", "(kind | g)"))
+    expected = stats.chi2.sf(2 * (large.llf - small.llf), 4)
+    assert_close(sr.anova(small, large)[["df", "p"]].iloc[1], [4, expected])
+    with pytest.raises(sr.InputError, match="not nested"):
+        sr.anova(sr.fit("y ~ kind + (1 | g/item)", d), large)
+
+
 def test_nested_fits_are_compared_by_maximum_likelihood_with_the_boundary_in_mind():
     formulas = [
         "y ~ 1",

@@ -98,13 +98,29 @@ def _constraints(small: FittedModel, large: FittedModel, count: int) -> Array:
 def _adds_a_variance(small: FittedModel, large: FittedModel) -> bool:
     """Refuse random terms that are not nested. Otherwise, whether the null has a variance of 0."""
     inner, outer = (fit.estimate.local_rows.groups for fit in (small, large))
+    # How many of each larger term's effects the smaller fit lets vary.
+    varying = np.zeros(len(outer), int)
     for term, columns in zip(small.design.random, inner, strict=True):
-        if not any(_spans(other, columns) for other in outer):
+        held = [_effects_held(other, columns) for other in outer]
+        varying += held
+        if not any(held):
             raise InputError(
                 f"{small.formula!r} is not nested in {large.formula!r}: no random term of the "
                 f"second holds {term.written}. Use sr.compare for models that are not nested."
             )
-    return sum(Z.width for Z in outer) > sum(Z.width for Z in inner)
+    return any(count < Z.width for count, Z in zip(varying, outer, strict=True))
+
+
+def _effects_held(large: GroupedColumns, small: GroupedColumns) -> int:
+    """How many of a term's effects another makes vary, if it is a special case of it; else 0."""
+    if _spans(large, small):
+        return small.width
+    # `(1 | g:f)` is `(f | g)` with equal variances and no correlation among the levels of f.
+    kinds = np.unique(large.entries, axis=1, return_inverse=True)[1].ravel()
+    if kinds.max() + 1 != large.width:
+        return 0
+    cells = GroupedColumns(large.codes * large.width + kinds, large.levels * large.width)
+    return large.width * _spans(cells, small)
 
 
 def _spans(large: GroupedColumns, small: GroupedColumns) -> bool:

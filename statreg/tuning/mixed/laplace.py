@@ -192,7 +192,7 @@ class LaplacePoint(Point):
 
     @cached_property
     def _determinant(self) -> Determinant:
-        """The mode's own movement matters only to the determinant and Jeffreys' prior, through W."""
+        """The mode's movement matters only to the determinant and Jeffreys' prior, through W."""
         sparsity = self._sparsity
         # ∂ log det / ∂W is each row's zᵀH⁻¹z.
         spreads = sparsity.quadratic(self.factor.selected.flat)
