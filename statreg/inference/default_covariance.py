@@ -15,7 +15,7 @@ from statreg.inference.covariance import HC, Classical, Covariance, Uncertainty
 from statreg.inference.default_tests import with_own_tests
 from statreg.inference.dispersion import Quasi, overdispersion, quasi_likelihood
 from statreg.inference.estimate import Estimate
-from statreg.inference.quantile_tests import widened_for_ties
+from statreg.inference.quantile_tests import widened_as_by_ranks
 from statreg.inference.sandwich import why_no_sandwich
 from statreg.linalg.blocks import Block
 
@@ -111,7 +111,7 @@ def uncertainty_under(cov: Covariance, fitted: Estimate) -> tuple[Covariance, Un
         found = allowing_for_weakness(fitted, cov if cov.is_robust else chosen, found)
         chosen = cov if found.inversion and not chosen.is_robust else chosen
     if chosen.is_robust:
-        found = widened_for_ties(fitted, found)
+        found = widened_as_by_ranks(fitted, found)
     # A sandwich mends the coefficients' errors, but a new response's bounds come from the law.
     if chosen.is_robust and (test := overdispersion(fitted)):
         found = found._replace(dispersion=test.dispersion)

@@ -18,6 +18,8 @@ from statreg.solvers.rank import reliable_inverse
 # Hendricks and Koenker's test holds its level from about this many rows on the quantile's thinner
 # side for each coefficient; and this many among the rows that decide any one coefficient.
 _ENOUGH_BEYOND, _ENOUGH_FOR_ONE = 50, 15
+# Further than this from the median, a sandwich needs this many such rows for each coefficient.
+_TAIL, _ENOUGH_FOR_A_SANDWICH = 0.25, 10
 # The rows within this many standard deviations of the quantile's rank decide an interval. There
 # are ties if this share of them have one response, or lie on the fit.
 _DECIDING, _TIED = 2.0, 0.2
@@ -60,19 +62,26 @@ def with_rank_inversion(fitted: Estimate, usual: Uncertainty) -> Uncertainty:
     return Uncertainty(matrix, usual.df, "from rank inversion", (note,), inversion=inversion)
 
 
-def widened_for_ties(fitted: Estimate, robust: Uncertainty) -> Uncertainty:
+def widened_as_by_ranks(fitted: Estimate, robust: Uncertainty) -> Uncertainty:
     """A sandwich's bread is the density too, so it is widened as the classical errors are."""
     if fitted.family.is_smooth or fitted.is_map or robust.matrix is None:
         return robust
     block = fitted.rows.whole()
-    if not _step_of_ties(fitted, block, (block.y - fitted.eta(block)) * block.w):
+    has_ties = _step_of_ties(fitted, block, (block.y - fitted.eta(block)) * block.w) > 0
+    is_tail = abs((fitted.family.target_quantile or 0.5) - 0.5) > _TAIL
+    if not (has_ties or (is_tail and rows_beyond(fitted) < _ENOUGH_FOR_A_SANDWICH)):
         return robust
     usual = Classical().estimate(fitted)
     matched = with_rank_inversion(fitted, usual)
-    factor = float(matched.variances(block.X).sum() / usual.variances(block.X).sum())
+    if _PAST in matched.notes:
+        return robust._replace(matrix=robust.matrix.scaled(np.nan), notes=(*robust.notes, _PAST))
+    wanted, before, own = (each.variances(block.X).sum() for each in (matched, usual, robust))
+    # In a thin tail the sandwich rests on a few scores, so it may not fall below those errors.
+    factor = float(wanted / (before if has_ties else min(before, own)))
     if not factor > 1:
         return robust
-    note = "The response has ties, so the standard errors are widened to match rank inversion's."
+    cause = "The response has ties" if has_ties else "Few rows lie beyond the quantile"
+    note = f"{cause}, so the standard errors are widened to match rank inversion's."
     return robust._replace(matrix=robust.matrix.scaled(factor), notes=(*robust.notes, note))
 
 

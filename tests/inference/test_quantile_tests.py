@@ -95,3 +95,12 @@ def test_two_groups_get_a_level_between_the_two_that_their_counts_allow():
             rejected.append(fit.test("g = 0").pvalue < 0.05)
             assert rejected[-1] == (fit.conf_int().loc["g", 0] > 0)
     assert 3 <= sum(rejected) <= 11
+
+
+def test_robust_errors_hold_their_level_in_a_thin_tail():
+    # With the density alone, a quarter of these would be rejected.
+    samples = np.random.default_rng(0).normal(size=(60, 2, 200))
+    fits = (
+        sr.fit("y ~ x", {"x": x, "y": y}, family=sr.Quantile(0.99), cov="HC1") for x, y in samples
+    )
+    assert sum(fit.pvalues["x"] < 0.05 for fit in fits) <= 7
