@@ -13,14 +13,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from statreg.errors import warn
 from statreg.families import Beta, Family, StudentT
 from statreg.inference import wald
 from statreg.inference.estimate import Estimate
 from statreg.inference.inversion import LinearInversion
-from statreg.linalg import Array
+from statreg.linalg import SUM_ROUNDING, Array
 from statreg.solvers.constrained import Objective, Point
 
-_MOST_STEPS = 60
+_MOST_STEPS, _MOST_CUTS = 60, 30
+# A held fit that stops with a larger decrement than this has not found its optimum.
+_UNSOLVED = 0.01
 # From a root this near the critical value, one more step leaves about the square of the miss.
 _NEAR_ROOT = 1e-4
 # A held fit is exact enough once its decrement is this share of its distance from the fall that is
@@ -104,6 +107,9 @@ class Profile(LinearInversion):
         inside, outside, distance = 0.0, np.inf, critical * self._spread(held)
         for _ in range(_MOST_STEPS):
             point, value, fall, slope = self._held(point, held, centre + distance, critical**2 / 2)
+            if np.isnan(fall):
+                warn("A profile could not be followed to the end of an interval, which is NaN.")
+                return np.nan
             distance, root = value - centre, (2 * fall) ** 0.5
             inside, outside = (distance, outside) if root < critical else (inside, distance)
             distance += (critical - root) * root / slope if slope > 0 else np.inf
@@ -117,6 +123,23 @@ class Profile(LinearInversion):
         return outside
 
     def _held(self, start: Point, held: Array, value: float, sought: float | None) -> _Held:
+        """At this value, or as far towards it from `start` as Newton's method can be trusted.
+
+        Where the data all but separate, a long step lands where no row has any curvature.
+        """
+        origin = float(held @ start.coef)
+        for _ in range(_MOST_CUTS):
+            with np.errstate(all="ignore"):
+                found = self._attempt(start, held, value, sought)
+            rounding = SUM_ROUNDING * float(np.abs(held) @ np.abs(start.coef))
+            is_in_place = abs(found.value - value) <= abs(value - origin) + rounding
+            is_solved = found.point.decrement < _UNSOLVED * max(self.dispersion, 1)
+            if is_solved and np.isfinite(found.slope) and is_in_place:
+                return found
+            value = (origin + value) / 2
+        return _Held(start, origin, np.nan, np.nan)
+
+    def _attempt(self, start: Point, held: Array, value: float, sought: float | None) -> _Held:
         objective, scale = self._objective, self.dispersion
 
         def fall_at(point: Point) -> float:

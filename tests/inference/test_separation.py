@@ -230,3 +230,24 @@ def test_columns_with_no_prior_separate_beside_those_with_one():
 def test_a_reference_level_that_separates_is_named():
     fit = sr.fit("rare ~ a + C(g, ref='r')", DATA, family="binomial")
     assert "the reference level g = r can be predicted" in " ".join(fit.notes)
+
+
+def test_a_profile_is_followed_where_the_data_all_but_separate():
+    rng = np.random.default_rng(3)
+    x = rng.uniform(0, 700, 200) + np.repeat([0, 11000, 20000], [70, 50, 80])
+    y = (x > 20000) * (rng.random(200) < 0.4) * 1.0
+    fit = sr.fit("y ~ poly(x, 3)", {"x": x, "y": y}, family="binomial")
+    X, estimate = fit.estimate.rows.unshifted(), fit.params.to_numpy()
+    Q = np.linalg.qr(X[:, 1:])[0]
+    for end in fit.conf_int(method="profile").iloc[0]:
+        # The best fit with the intercept held there, by a trust region.
+        offset = end * (1 - Q @ Q.sum(axis=0))
+        held = optimize.minimize(
+            lambda b, o=offset: np.sum(np.logaddexp(0, Q @ b + o) - y * (Q @ b + o)),
+            Q.T @ X @ estimate * end / estimate[0],
+            jac=lambda b, o=offset: Q.T @ (stats.logistic.cdf(Q @ b + o) - y),
+            hess=lambda b, o=offset: (Q.T * stats.logistic.pdf(Q @ b + o)) @ Q,
+            method="trust-exact",
+            options={"max_trust_radius": 1e9},
+        )
+        assert 2 * held.fun - fit.deviance == pytest.approx(stats.chi2.ppf(0.95, 1), abs=1e-3)
