@@ -248,6 +248,6 @@ def test_a_profile_is_followed_where_the_data_all_but_separate():
             jac=lambda b, o=offset: Q.T @ (stats.logistic.cdf(Q @ b + o) - y),
             hess=lambda b, o=offset: (Q.T * stats.logistic.pdf(Q @ b + o)) @ Q,
             method="trust-exact",
-            options={"max_trust_radius": 1e9},
+            options={"max_trust_radius": 1e9, "gtol": 1e-10},
         )
         assert 2 * held.fun - fit.deviance == pytest.approx(stats.chi2.ppf(0.95, 1), abs=1e-3)
