@@ -285,6 +285,8 @@ def _conflicts(fit: FittedModel) -> Iterator[str]:
         yield "the family lacks its share of rows inside the threshold"
     if design.response.levels is not None and len(design.response.levels) != 2:
         yield "the response does not have two levels"
+    if len(fit.estimate.level_orthogonality) != len(design.grouped):
+        yield "the orthogonality is not that of the grouped terms"
     for group in fit.groups:
         if max(group.terms) >= len(design.terms) or not set(group.scaled) <= set(group.terms):
             yield f"the prior on {group.name} covers terms that are not there"

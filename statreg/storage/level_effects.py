@@ -42,11 +42,13 @@ def read_effects(stored: dict[str, Any] | None, design: Design, reader: Reader) 
         return None
     shared = _EFFECTS.read(stored, reader)
     shapes = [(len(term.levels), len(term.names)) for term in design.grouped]
-    for part in filter(None, (shared["values"], shared["slopes"])):
-        if [each.shape[-2:] for each in part] != shapes:
+    for part in (shared["values"], shared["slopes"]):
+        if part is not None and [each.shape[-2:] for each in part] != shapes:
             raise ValueError("the effects do not have the shape of their terms")
     if design.random:
         return RandomEffects(**shared, **read_random(stored["random"], shapes, reader))
+    if shared["df"] < 1:
+        raise ValueError("the absorbed levels have no degrees of freedom")
     own = stored["absorbed"]
     dummies = _read_dummies(own, [levels for levels, _ in shapes], reader)
     return AbsorbedEffects(**shared, dummies=dummies, **_ABSORBED.read(own, reader))

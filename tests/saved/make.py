@@ -136,6 +136,25 @@ FORMAT_2 = {
     "nested_dummies": ("mass ~ flipper + island", {"cov": sr.Cluster("island")}),
     "column_types": ("mass ~ band.cat.codes + I(zoned.dt.hour) + standardize(bill)", {}),
 }
+MODELS = {
+    "probit": ("cbind(w, year - 2006) ~ bill", {"family": "probit"}),
+    "quasi": ("mass ~ bill", {"family": "poisson"}),
+    "negbin": ("mass ~ bill", {"family": "negbin"}),
+    "gamma": ("mass ~ bill", {"family": sr.Gamma("inverse"), "cov": sr.HAC()}),
+    "tweedie": ("share ~ bill", {"family": sr.Tweedie(1.3), "weights": sr.Sampling("w")}),
+    "beta": ("bill / 100 ~ depth", {"family": "beta"}),
+    "log_link": ("mass ~ bill", {"family": sr.Gaussian(link="log"), "weights": sr.Frequency("w")}),
+    "mm": ("mass ~ flipper", {"family": "mm"}, range(0, 344, 6)),
+    "firth": ("I(mass > 5000) ~ species", {"family": "binomial"}),
+    "rank": ("w ~ bill", {"family": "laplace"}, range(0, 344, 5)),
+    "cr2": ("log(mass) ~ flipper + sex", {"cov": sr.Cluster("price")}),
+    "mixed": ("mass ~ bill + (1 + bill | species) + (1 | year)", {}),
+    "mixed_logit": ("sex ~ mass + (1 | island/species)", {"family": "binomial"}),
+    "absorbed": ("mass ~ i(year, bill, ref=2007) | species + island:sex", {}),
+    "instruments": ("mass ~ sex + [flipper ~ bill + depth] | year", {}),
+    "weak_instrument": ("mass ~ [flipper ~ share]", {}),
+}
+FORMAT_2 |= MODELS
 FILES = {case: HERE / case for case in CASES} | {
     case: HERE / "format_2" / case for case in FORMAT_2
 }

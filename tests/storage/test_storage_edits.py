@@ -33,7 +33,7 @@ MORE_CASES = {
     "unseen": ("mass ~ bill + island", {"cov": sr.Cluster("island")}),
 }
 # The state of the user's own classes has no declared type.
-CASES = [case for case in (*make.CASES, *MORE_CASES) if case != "own"]
+CASES = [case for case in (*make.CASES, *MORE_CASES, *make.MODELS) if case != "own"]
 REMOVED = object()
 
 
