@@ -33,6 +33,8 @@ def write_inversion(inversion: Inversion, writer: Writer) -> dict[str, Any]:
 def read_inversion(stored: dict[str, Any], reader: Reader) -> Inversion:
     if "quadratic" in stored:
         law = WaldTest(**records.TEST.read(stored["law"], reader))
+        if law.fvalue < 0:
+            raise ValueError("Anderson and Rubin's test has a negative statistic")
         quadratic = Quadratic(**_QUADRATIC.read(stored["quadratic"], reader), law=law)
         return AndersonRubin(**_ANDERSON_RUBIN.read(stored, reader), of_response=quadratic)
     inversion = SavedInversion(**records.INVERSION.read(stored, reader))
