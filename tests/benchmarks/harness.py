@@ -122,7 +122,16 @@ def compare(job):
         ratio = float(theirs / ours)
         target = f"{peer.target:g}×" + ", missed" * (ratio < peer.target) if peer.target else ""
         check = f"{difference:.0e}" + " DISAGREES" * (not difference <= peer.tolerance)
+        check = "" if np.isinf(peer.tolerance) else check
         rows.append(
-            [job.title, seconds(ours), peer.name, seconds(theirs), f"{ratio:.1f}×", target, check]
+            [
+                job.title,
+                seconds(ours),
+                peer.name,
+                seconds(theirs),
+                f"{ratio:.{1 + (ratio < 1)}f}×",
+                target,
+                check,
+            ]
         )
     return rows, agreed
