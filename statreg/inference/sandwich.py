@@ -290,8 +290,7 @@ def _without_scores(basis: Array, meat: Array, dispersion: float) -> Array:
     least = _NO_SCORES * max(dispersion, meat.diagonal().max(initial=0.0))
     if triangular.cholesky(meat - least * np.eye(len(meat))) is not None:
         return basis[:, :0]
-    values, vectors = np.linalg.eigh(meat)
-    return basis @ vectors[:, values <= least]
+    return basis @ linalg.eigh(meat, subset_by_value=(-np.inf, least), check_finite=False)[1]
 
 
 def _within_one_cluster(fitted: Estimate, column: str | None, basis: Array) -> Array:
