@@ -32,6 +32,13 @@ def distances(rows: Rows) -> tuple[Array, int]:
     return robust_distances(rows.whole().X.dense.T)
 
 
+def far_rows(leverage: Array, typical: float) -> Array:
+    """The places of the rows with a high leverage, the highest first."""
+    # Huber's 0.2, but at least twice the mean, and lower where many rows put 0.2 out of reach.
+    far = np.flatnonzero(leverage > min(max(2 * typical, 0.2), 15 * typical))
+    return far[np.argsort(-leverage[far])]
+
+
 def bad_leverage(rows: Rows, fitted: Solution) -> Array:
     """The places of such rows, the farthest first; none if the fit hardly depends on them."""
     (distance, width), none = distances(rows), np.empty(0, np.intp)

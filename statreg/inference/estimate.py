@@ -13,7 +13,8 @@ from statreg.design.source import ModelRows
 from statreg.errors import InputError
 from statreg.families.base import Family, Goodness
 from statreg.inference import residuals, shapes
-from statreg.inference.bad_leverage import bad_leverage
+from statreg.inference.bad_leverage import bad_leverage, far_rows
+from statreg.inference.condition import condition_number
 from statreg.inference.satterthwaite import Satterthwaite
 from statreg.inference.two_stage import solve_two_stage
 from statreg.linalg import Array, PerRow
@@ -507,23 +508,9 @@ class Estimate:
 
     @cached_property
     def condition_number(self) -> float:
-        """Of the active columns with the prior's rows, each scaled to length 1 (Belsley's)."""
         if self.active.sum() > _MOST_FACTORISED or self.inverse is None:
             return np.nan
-        kept, matrix = self.inverse.kept, self.inverse.matrix.unshifted(self.shift)
-        hessian = self.hessian
-        # The user's columns are x + shift, of squared length xᵀWx + shift (2 1ᵀWx + shift 1ᵀW1).
-        sums = hessian.times(np.eye(1, len(kept))[0])
-        squared = (
-            hessian.diagonal + self.penalty.l2 + self.shift * (2 * sums + self.shift * sums[0])
-        )
-        lengths = np.sqrt(squared[kept])
-        if matrix.base is None:
-            values = np.linalg.svd(matrix.left[kept] * lengths[:, None], compute_uv=False)
-        else:
-            dense = matrix.to_array()[kept][:, kept] * np.outer(lengths, lengths)
-            values = np.sqrt(np.abs(np.linalg.eigvalsh(dense)))
-        return float(values.max() / values.min()) if len(values) and values.min() else np.nan
+        return condition_number(self.inverse, self.hessian, self.penalty.l2, self.shift)
 
     @cached_property
     def high_leverage(self) -> list[str]:
@@ -532,13 +519,9 @@ class Estimate:
             return []
         if self.family.resists_leverage:
             return []
-        typical = self.edf / self.nobs
-        # Huber's 0.2, but at least twice the mean, and lower where many rows put 0.2 out of reach.
-        threshold = min(max(2 * typical, 0.2), 15 * typical)
-        leverage = self.local_rows.each(self.leverage)
-        far = np.flatnonzero(leverage > threshold)
+        far = far_rows(self.local_rows.each(self.leverage), self.edf / self.nobs)
         masked = () if self.effects else bad_leverage(self.local_rows, self._solution)
-        places = [*far[np.argsort(-leverage[far])], *masked]
+        places = [*far, *masked]
         return [str(label) for label in self.rows.index[list(dict.fromkeys(places))]]
 
     @cached_property
