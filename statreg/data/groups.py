@@ -11,10 +11,13 @@ import pandas as pd
 from statreg.data import columns
 from statreg.data.column_types import sorted_levels
 from statreg.data.columns import Labels
+from statreg.data.hints import level_warning
 from statreg.linalg import Array
 
 # Whole numbers are looked up in a table, and not hashed, if it has at most this many cells a row.
 _TABLE_CELLS = 8
+# Past this many levels, only those that differ in case or outer spaces are looked for.
+_LEVELS_COMPARED = 1_000
 
 
 def group_labels(series: pd.Series, name: str) -> Labels:
@@ -57,6 +60,17 @@ def crossed(factors: Sequence[Labels]) -> Labels:
     everywhere[rows] = codes
     levels = pd.MultiIndex([factor.levels for factor in factors], parts, verify_integrity=False)
     return _labels(everywhere, levels, any(factor.declared for factor in factors))
+
+
+def spelling_warning(name: str, levels: pd.Index) -> str | None:
+    """`level_warning` for groups: one that is spelt in two ways would count as two."""
+    if isinstance(levels, pd.MultiIndex):
+        return next(filter(None, (spelling_warning(name, part) for part in levels.levels)), None)
+    if levels.inferred_type != "string":
+        return None
+    if len(levels) > _LEVELS_COMPARED:
+        levels = levels[levels.str.strip().str.lower().duplicated(keep=False)][:_LEVELS_COMPARED]
+    return level_warning(name, tuple(levels))
 
 
 def only_present(labels: Labels) -> Labels:

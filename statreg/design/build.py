@@ -12,9 +12,10 @@ import numpy as np
 import pandas as pd
 
 from statreg.bases import numbered
-from statreg.data.column_types import ColumnType
+from statreg.data.column_types import LABELS, ColumnType
 from statreg.data.columns import Labels
 from statreg.data.frame import Dataset, Frame
+from statreg.data.groups import spelling_warning
 from statreg.data.hints import level_warning
 from statreg.data.partitions import Partitions
 from statreg.design import coding
@@ -104,7 +105,10 @@ def build(
         design.instruments = xs[own:]
         design = _with_groups(design, keys, [seen.levels for seen in scan.groups])
         check_absorbed(design)
-        return design, counts
+        spellings = (
+            spelling_warning(each.variable.label, each.levels) for each in design.groupings
+        )
+        return design, counts.with_warnings(*spellings)
 
     rows: ModelRows
     if isinstance(data, Partitions):
@@ -124,6 +128,10 @@ def build(
         design, counts = learnt_from(scan)
         rows = Rows(design, data.probe(), readings)
         counts = counts.with_warnings(total_row_warning(rows))
+        for name in required:
+            if name not in parsed.columns and data.probe().type_of(name).kind in LABELS:
+                clusters = pd.Index(data.probe().labels(name).levels, tupleize_cols=False)
+                counts = counts.with_warnings(spelling_warning(name, clusters))
     if sum(outline.is_float32(c.bare) for c in every.factors if c.bare) + parsed.absorbs > 1:
         # One may be computed from the others, or from absorbed factors, and differ from them by
         # float32's rounding alone.
