@@ -31,7 +31,7 @@ from statreg.families import (
     StudentT,
     Tweedie,
 )
-from statreg.inference.cluster import Cluster
+from statreg.inference.clusters import Cluster
 from statreg.inference.serial import HAC
 from statreg.model import fit
 from statreg.priors import ElasticNet, Flat, Jeffreys, Lasso, Ridge

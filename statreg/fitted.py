@@ -21,11 +21,11 @@ from statreg.formula.text import backticked
 from statreg.inference import hypotheses, wald
 from statreg.inference.covariance import Covariance, Uncertainty, unless_unseen
 from statreg.inference.default_covariance import as_covariance, uncertainty_under
-from statreg.inference.default_tests import requested
 from statreg.inference.estimate import Estimate
 from statreg.inference.heteroscedasticity import breusch_pagan
 from statreg.inference.hypotheses import smooth_test
-from statreg.inference.instruments import InstrumentTest, Stages
+from statreg.inference.instrumental.instruments import InstrumentTest, Stages
+from statreg.inference.inverted.choice import requested
 from statreg.inference.scales import Smearing, ratio_of
 from statreg.linalg import Array
 from statreg.linalg.factored import Factored

@@ -31,9 +31,9 @@ from statreg.inference.residual_bounds import residual_bounds
 from statreg.inference.scales import SCALES, OriginalScale, ResponseScale, Scale, Smearing, logged
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, at
-from statreg.linalg.level_effects import LevelEffects
+from statreg.linalg.levels.level_effects import LevelEffects
+from statreg.linalg.levels.random_effects import RandomEffects
 from statreg.linalg.matrix import Matrix
-from statreg.linalg.random_effects import RandomEffects
 from statreg.tuning.dependence import Dependence
 from statreg.tuning.fold_paths import out_of_fold_error, out_of_fold_residuals
 from statreg.tuning.folds import Splitting

@@ -9,9 +9,9 @@ from statreg.errors import InputError
 from statreg.fitted import FittedModel
 from statreg.inference.wald import standard_errors
 from statreg.linalg import Array
-from statreg.linalg.absorbed_effects import AbsorbedEffects
+from statreg.linalg.levels.absorbed_effects import AbsorbedEffects
+from statreg.linalg.levels.random_effects import RandomEffects
 from statreg.linalg.matrix import Matrix
-from statreg.linalg.random_effects import RandomEffects
 
 
 def group_effects(fit: FittedModel) -> pd.DataFrame:

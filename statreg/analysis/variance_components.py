@@ -8,7 +8,7 @@ import pandas as pd
 
 from statreg.errors import InputError
 from statreg.fitted import FittedModel
-from statreg.linalg.random_effects import RandomEffects
+from statreg.linalg.levels.random_effects import RandomEffects
 
 
 def variance_components(fit: FittedModel) -> pd.DataFrame:

@@ -20,7 +20,7 @@ from statreg.design.variables import RowCounts
 from statreg.errors import InputError, TooFewRowsError, counted, listing
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block
-from statreg.linalg.connected import uninformative
+from statreg.linalg.levels.connected import uninformative
 
 # For each response, the way that η can run off while its likelihood rises; None if none can.
 Recession = Callable[[Array], Array | None]

@@ -24,7 +24,7 @@ from statreg.formula.nodes import Categories, Expansion, Node, descendants
 from statreg.formula.parse import Formula
 from statreg.formula.text import backticked
 from statreg.linalg import Array
-from statreg.linalg.level_effects import LevelEffects
+from statreg.linalg.levels.level_effects import LevelEffects
 from statreg.linalg.matrix import Matrix
 
 __all__ = ["ColumnBlock", "Design", "Mixing", "Part", "Term"]

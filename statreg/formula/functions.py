@@ -188,6 +188,7 @@ ASK_IF_MISSING = {"isnan", "isfinite", "isna", "isnull", "notna", "notnull", "is
 
 _SMOOTH = "For a smooth curve or surface, use rbf(x) or rbf(x, z)."
 _ADVICE = dict.fromkeys(["s", "te", "ti", "t2", "lo"], _SMOOTH)
+_ADVICE["Error"] = "For repeated measures or a split plot, add a random effect: (1 | subject)."
 
 
 def is_row_wise(function: Any) -> bool:

@@ -22,7 +22,7 @@ from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import Factored
 from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.hessian import Hessian
-from statreg.linalg.level_effects import LevelEffects
+from statreg.linalg.levels.level_effects import LevelEffects
 from statreg.linalg.matrix import Matrix
 from statreg.priors import Penalty
 from statreg.solvers import Solution, solve

@@ -20,12 +20,12 @@ from statreg.inference.estimate import Estimate
 from statreg.inference.extra_noise import with_more_noise
 from statreg.inference.mixed import OfVariances
 from statreg.linalg import Array
-from statreg.linalg.absorbed_effects import Dummies
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import Factored
 from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.hessian import Hessian
-from statreg.linalg.level_effects import LevelEffects
+from statreg.linalg.levels.absorbed_effects import Dummies
+from statreg.linalg.levels.level_effects import LevelEffects
 from statreg.linalg.matrix import Matrix
 from statreg.priors import Penalty
 from statreg.solvers import Solution

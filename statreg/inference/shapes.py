@@ -6,9 +6,9 @@ import numpy as np
 
 from statreg.families import Family
 from statreg.linalg import Array
-from statreg.linalg.absorbed_effects import AbsorbedEffects
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import Factored
+from statreg.linalg.levels.absorbed_effects import AbsorbedEffects
 
 
 def sensitivity(rows: Source, family: Family, coef: Array, inverse: Factored) -> Array | None:

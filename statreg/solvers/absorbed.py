@@ -11,10 +11,10 @@ import numpy as np
 from statreg.families import Family, Gaussian
 from statreg.families.glm import GLM
 from statreg.linalg import Array
-from statreg.linalg.absorbed_effects import AbsorbedEffects
 from statreg.linalg.blocks import Block, Held, Source, total
+from statreg.linalg.levels.absorbed_effects import AbsorbedEffects
+from statreg.linalg.levels.tiers import Tiers
 from statreg.linalg.matrix import Matrix
-from statreg.linalg.tiers import Tiers
 from statreg.priors import Penalty
 from statreg.solvers import solve
 from statreg.solvers.absorbed_newton import LEAST_WEIGHT, Newton, Point, minimum

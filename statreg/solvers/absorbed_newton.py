@@ -12,11 +12,11 @@ from statreg.errors import InputError
 from statreg.families import Family
 from statreg.families.glm import GLM
 from statreg.linalg import SUM_ROUNDING, TINY, Array
-from statreg.linalg.absorption import Absorption
 from statreg.linalg.blocks import Block, Source, total
 from statreg.linalg.hessian import ExplicitHessian
-from statreg.linalg.level_effects import LevelEffects
-from statreg.linalg.tiers import Tiers
+from statreg.linalg.levels.absorption import Absorption
+from statreg.linalg.levels.level_effects import LevelEffects
+from statreg.linalg.levels.tiers import Tiers
 from statreg.priors import Penalty
 from statreg.solvers import noise
 from statreg.solvers.quadratic import minimise

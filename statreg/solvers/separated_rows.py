@@ -16,9 +16,9 @@ from scipy import sparse as sp
 
 from statreg.errors import InputError, counted
 from statreg.linalg import TINY, Array
-from statreg.linalg.absorption import Absorption
 from statreg.linalg.blocks import Block, Source
-from statreg.linalg.tiers import Tiers
+from statreg.linalg.levels.absorption import Absorption
+from statreg.linalg.levels.tiers import Tiers
 from statreg.solvers.separation import by_linear_programme
 from statreg.solvers.within import LevelSums
 

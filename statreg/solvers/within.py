@@ -9,13 +9,13 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from statreg.linalg import TINY, Array, PerRow
-from statreg.linalg.absorbed_effects import AbsorbedEffects, Dummies
-from statreg.linalg.absorption import Absorption
 from statreg.linalg.blocks import Block, Source
-from statreg.linalg.connected import rank_bound
 from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.hessian import check_squares
-from statreg.linalg.tiers import Tiers
+from statreg.linalg.levels.absorbed_effects import AbsorbedEffects, Dummies
+from statreg.linalg.levels.absorption import Absorption
+from statreg.linalg.levels.connected import rank_bound
+from statreg.linalg.levels.tiers import Tiers
 
 S = TypeVar("S", bound=Source)
 

@@ -27,7 +27,7 @@ from statreg.formula.nodes import Expansion
 from statreg.inference.covariance import Uncertainty
 from statreg.inference.estimate import Estimate
 from statreg.inference.grouped import estimate_class
-from statreg.inference.instruments import InstrumentTest
+from statreg.inference.instrumental.instruments import InstrumentTest
 from statreg.inference.residuals import Totals
 from statreg.inference.scales import Smearing, logarithm_of
 from statreg.inference.wald import LikelihoodRatio, WaldTest

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from statreg.inference.anderson_rubin import AndersonRubin, Quadratic
+from statreg.inference.instrumental.anderson_rubin import AndersonRubin, Quadratic
 from statreg.inference.inversion import Inversion, SavedInversion
 from statreg.inference.wald import WaldTest
 from statreg.storage import records

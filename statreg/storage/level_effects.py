@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from statreg.design.layout import Design
-from statreg.linalg.absorbed_effects import AbsorbedEffects, Dummies, LevelInverse
-from statreg.linalg.level_effects import LevelEffects
-from statreg.linalg.random_effects import RandomEffects
+from statreg.linalg.levels.absorbed_effects import AbsorbedEffects, Dummies, LevelInverse
+from statreg.linalg.levels.level_effects import LevelEffects
+from statreg.linalg.levels.random_effects import RandomEffects
 from statreg.storage import records
 from statreg.storage.random_effects import read_random, write_random
 from statreg.storage.schema import COUNT, FLAG, NOT_NEGATIVE, Record, array, row, sequence

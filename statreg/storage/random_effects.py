@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from statreg.linalg.random_effects import EliminatedInverse, RandomEffects, RandomTerm
+from statreg.linalg.levels.random_effects import EliminatedInverse, RandomEffects, RandomTerm
 from statreg.solvers.marginal import Marginal
 from statreg.storage import records
 from statreg.storage.schema import COUNT, FLAG, NUMBER, Record, array, sequence

@@ -13,7 +13,8 @@ from statreg.bases import Basis, curve, polynomial, radial, splines, surface, wo
 from statreg.errors import InputError, listing
 from statreg.families.links import ChanceLink, Identity, Inverse, Log
 from statreg.formula.functions import Standardize
-from statreg.inference import cluster, cluster_df, covariance, dispersion, mixed, serial
+from statreg.inference import clusters, covariance, dispersion, mixed, serial
+from statreg.inference.clusters import df as cluster_df
 from statreg.inference.default_covariance import Default
 from statreg.inference.satterthwaite import Satterthwaite
 from statreg.storage.schema import (
@@ -184,7 +185,7 @@ COVARIANCES = Kinds(
         Default: Record("default"),
         covariance.HC: Record("HC", variant=between(0, 3)),
         dispersion.Quasi: Record("quasi"),
-        cluster.Cluster: Record(
+        clusters.Cluster: Record(
             "cluster",
             columns=either(row(TEXT), row(TEXT, TEXT)),
             kind=one_of("CR1", "CR2").or_null().or_absent(),

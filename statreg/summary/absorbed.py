@@ -8,7 +8,7 @@ import numpy as np
 
 from statreg.errors import counted, listing
 from statreg.fitted import FittedModel
-from statreg.linalg.absorbed_effects import AbsorbedEffects
+from statreg.linalg.levels.absorbed_effects import AbsorbedEffects
 
 # With more rows a level than this, the bias that the levels leave is about 2% or less.
 _LONG_PANEL = 50

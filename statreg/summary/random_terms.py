@@ -8,7 +8,7 @@ import numpy as np
 
 from statreg.errors import listing
 from statreg.fitted import FittedModel
-from statreg.linalg.random_effects import RandomEffects
+from statreg.linalg.levels.random_effects import RandomEffects
 from statreg.report import Table, format_number
 
 # With fewer levels than this, a variance is mostly guesswork.

@@ -21,7 +21,7 @@ from scipy import optimize
 from sweep_cases import columns_by_kind, data_sets
 
 import statreg as sr
-from statreg.inference.quantile_tests import rank_inversion
+from statreg.inference.inverted.quantile_tests import rank_inversion
 
 AGREE = 0.01
 # Each kind of fit: its response, its arguments, and its method of intervals.

@@ -10,7 +10,8 @@ from inference_cases import PANEL, dense_twin, many_levels
 from scipy import linalg, signal, stats
 
 import statreg as sr
-from statreg.inference import cluster, cluster_df
+from statreg.inference import clusters
+from statreg.inference.clusters import df as cluster_df
 
 STORED = reference("defaults")
 DATA = PANEL.assign(**pd.DataFrame(STORED[0]["columns"]))
@@ -216,8 +217,8 @@ def test_cr1_stands_in_only_where_every_coefficient_has_many_clusters():
 
 
 def test_cr2_that_is_too_large_is_replaced_or_refused(monkeypatch):
-    monkeypatch.setattr(cluster, "_AFFORDABLE", cluster.Budget(10, 10))
-    monkeypatch.setattr(cluster, "_POSSIBLE", cluster.Budget(10, 10))
+    monkeypatch.setattr(clusters, "_AFFORDABLE", clusters.Budget(10, 10))
+    monkeypatch.setattr(clusters, "_POSSIBLE", clusters.Budget(10, 10))
     fit = sr.fit("y ~ x", DATA, cov=sr.Cluster("firm"))
     assert_close(fit.bse, fit.with_cov(sr.Cluster("firm", kind="CR1")).bse)
     assert any("CR1 stands in" in note for note in fit.notes)
@@ -230,7 +231,7 @@ def test_cr2_that_is_too_large_is_replaced_or_refused(monkeypatch):
 def test_cr1_standing_in_gives_fewer_df_to_what_rests_on_few_clusters(monkeypatch, tmp_path):
     data = many_levels(150, 20).assign(treated=lambda data: data.t < 3)
     exact = sr.fit("y ~ z + treated + C(g)", data, cov=sr.Cluster("t"))
-    monkeypatch.setattr(cluster, "_AFFORDABLE", cluster.Budget(1000, np.inf))
+    monkeypatch.setattr(clusters, "_AFFORDABLE", clusters.Budget(1000, np.inf))
     for columns in (["t"], ["t", "level_x"]):
         fit = reloaded(exact.with_cov(sr.Cluster(*columns)), tmp_path)
         textbook = exact.with_cov(sr.Cluster(*columns, kind="CR1"))

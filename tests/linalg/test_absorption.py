@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from statreg.linalg import absorption
-from statreg.linalg.absorbed_effects import AbsorbedEffects, Dummies
-from statreg.linalg.absorption import Absorption
-from statreg.linalg.connected import connected_sets, rank_bound, uninformative
 from statreg.linalg.grouped import GroupedColumns
-from statreg.linalg.iterative import factorisation_cost
-from statreg.linalg.tiers import Tiers
+from statreg.linalg.levels import absorption
+from statreg.linalg.levels.absorbed_effects import AbsorbedEffects, Dummies
+from statreg.linalg.levels.absorption import Absorption
+from statreg.linalg.levels.connected import connected_sets, rank_bound, uninformative
+from statreg.linalg.levels.iterative import factorisation_cost
+from statreg.linalg.levels.tiers import Tiers
 
 
 def factor(codes):

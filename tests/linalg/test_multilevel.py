@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy import linalg
 
-from statreg.linalg import sparsity as patterns
-from statreg.linalg import stage
 from statreg.linalg.grouped import GroupedColumns
-from statreg.linalg.multilevel import GroupedGram, Multilevel
-from statreg.linalg.sparsity import Sparsity, nested_chain
+from statreg.linalg.levels import sparsity as patterns
+from statreg.linalg.levels import stage
+from statreg.linalg.levels.multilevel import GroupedGram, Multilevel
+from statreg.linalg.levels.sparsity import Sparsity, nested_chain
 
 N = 150
 # For each term: its rows a level if it is nested, or else minus its levels; and its width.

@@ -5,7 +5,7 @@ import pytest
 from scipy import linalg, sparse
 
 from statreg.linalg.grouped import GroupedColumns
-from statreg.linalg.schur import Elimination, inverted
+from statreg.linalg.levels.schur import Elimination, inverted
 
 
 @pytest.mark.parametrize("width", [1, 3])

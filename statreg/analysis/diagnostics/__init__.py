@@ -16,7 +16,7 @@ from statreg.inference.dispersion import PearsonTest
 from statreg.inference.grouped import AbsorbedEstimate
 from statreg.inference.heteroscedasticity import breusch_pagan, tests_every_column
 from statreg.linalg import Array
-from statreg.linalg.random_effects import RandomEffects
+from statreg.linalg.levels.random_effects import RandomEffects
 
 _ALPHA = 0.05
 # Past this many coefficients, a fit leaves marks on its own residuals that tests must allow for.

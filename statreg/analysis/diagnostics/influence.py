@@ -12,8 +12,8 @@ from statreg.families.robust import MAD_OF_GAUSSIAN, median
 from statreg.fitted import FittedModel
 from statreg.inference.bad_leverage import distances
 from statreg.inference.estimate import Estimate
+from statreg.inference.instrumental.deletion import deletions
 from statreg.inference.sandwich import why_no_inverse
-from statreg.inference.two_stage_deletion import deletions
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block
 from statreg.linalg.factored import LEVERAGE_TOLERANCE

@@ -26,7 +26,7 @@ from statreg.errors import InputError, check_number, listing, warn
 from statreg.fitted import FittedModel
 from statreg.inference import wald
 from statreg.linalg import Array
-from statreg.linalg.absorbed_effects import AbsorbedEffects
+from statreg.linalg.levels.absorbed_effects import AbsorbedEffects
 from statreg.linalg.matrix import Matrix
 from statreg.prediction import far_inputs
 

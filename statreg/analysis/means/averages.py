@@ -13,11 +13,11 @@ from statreg.errors import InputError
 from statreg.fitted import FittedModel
 from statreg.inference.scales import Scale
 from statreg.linalg import Array
-from statreg.linalg.absorbed_effects import AbsorbedEffects
 from statreg.linalg.blocks import spans
 from statreg.linalg.grouped import GroupedColumns
+from statreg.linalg.levels.absorbed_effects import AbsorbedEffects
+from statreg.linalg.levels.random_effects import RandomEffects
 from statreg.linalg.matrix import Matrix
-from statreg.linalg.random_effects import RandomEffects
 
 # The values that are made at a time, when rows of the model matrix are.
 _BATCH_CELLS = 2_000_000

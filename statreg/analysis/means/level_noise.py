@@ -13,11 +13,11 @@ import numpy as np
 
 from statreg.analysis.answers import Answers
 from statreg.fitted import FittedModel
-from statreg.inference.absorbed_clusters import Crossing
+from statreg.inference.clusters.absorbed import Crossing
 from statreg.inference.grouped import AbsorbedEstimate
 from statreg.inference.wald import standard_errors
 from statreg.linalg import Array
-from statreg.linalg.absorbed_effects import Dummies
+from statreg.linalg.levels.absorbed_effects import Dummies
 from statreg.linalg.matrix import Matrix
 
 

@@ -21,7 +21,7 @@ from scipy import linalg
 from statreg.families import Family
 from statreg.linalg import EPSILON, Array, PerRow, triangular
 from statreg.linalg.factored import Factored
-from statreg.linalg.multilevel import GroupedGram, Multilevel
+from statreg.linalg.levels.multilevel import GroupedGram, Multilevel
 from statreg.tuning.mixed.pooled import Pooled
 from statreg.tuning.mixed.search import Point
 from statreg.tuning.mixed.variances import Variances

@@ -16,7 +16,7 @@ import numpy as np
 from statreg.families import Family
 from statreg.linalg import EPSILON, Array, triangular
 from statreg.linalg.blocks import total
-from statreg.linalg.multilevel import Multilevel
+from statreg.linalg.levels.multilevel import Multilevel
 from statreg.tuning.mixed.pooled import Pooled
 from statreg.tuning.mixed.search import Point
 from statreg.tuning.mixed.variances import Variances

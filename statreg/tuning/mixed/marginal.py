@@ -15,8 +15,8 @@ from statreg.errors import InputError
 from statreg.linalg import TINY, Array, triangular
 from statreg.linalg.factored import Factored
 from statreg.linalg.hessian import ExplicitHessian
+from statreg.linalg.levels.random_effects import EliminatedInverse, RandomEffects, RandomTerm
 from statreg.linalg.matrix import as_array
-from statreg.linalg.random_effects import EliminatedInverse, RandomEffects, RandomTerm
 from statreg.linalg.threads import blas_threads_for
 from statreg.priors import Penalty
 from statreg.solvers import Solution

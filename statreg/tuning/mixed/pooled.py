@@ -9,8 +9,8 @@ from statreg.families import Family
 from statreg.linalg import TINY, Array, PerRow
 from statreg.linalg.blocks import Block, Source, total
 from statreg.linalg.factored import Factored
+from statreg.linalg.levels.multilevel import GroupedGram
 from statreg.linalg.matrix import Matrix
-from statreg.linalg.multilevel import GroupedGram
 from statreg.priors import Penalty
 from statreg.solvers import solve
 from statreg.solvers.inverse import Inverse

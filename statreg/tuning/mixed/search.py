@@ -9,7 +9,7 @@ from typing import NamedTuple, Self, TypeVar
 import numpy as np
 
 from statreg.linalg import TINY, Array
-from statreg.linalg.multilevel import Multilevel
+from statreg.linalg.levels.multilevel import Multilevel
 from statreg.tuning.mixed.pooled import Pooled
 from statreg.tuning.mixed.variances import NO_SD, Variances
 

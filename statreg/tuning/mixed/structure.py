@@ -14,8 +14,8 @@ from statreg.design.grouping import GroupedTerm, Grouping
 from statreg.errors import InputError, listing
 from statreg.linalg import Array, PerRow, triangular
 from statreg.linalg.grouped import GroupedColumns
+from statreg.linalg.levels.sparsity import Sparsity, nested_chain
 from statreg.linalg.matrix import Matrix
-from statreg.linalg.sparsity import Sparsity, nested_chain
 from statreg.tuning.mixed.variances import Entries
 
 # A column that the term's earlier ones leave less of than this share is spanned by them.

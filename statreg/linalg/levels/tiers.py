@@ -11,9 +11,9 @@ import numpy as np
 from scipy import sparse as sp
 
 from statreg.linalg import Array, PerRow
-from statreg.linalg.cross_table import CrossTable
 from statreg.linalg.grouped import GroupedColumns
-from statreg.linalg.schur import block_diagonal
+from statreg.linalg.levels.cross_table import CrossTable
+from statreg.linalg.levels.schur import block_diagonal
 
 # With no more levels than this besides the largest factor's, all are factorised densely.
 DIRECT_LEVELS = 500

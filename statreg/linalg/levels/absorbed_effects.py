@@ -14,13 +14,13 @@ from scipy import sparse as sp
 from statreg import limits
 from statreg.errors import InputError
 from statreg.linalg import Array, PerRow
-from statreg.linalg.absorption import Absorption, singular_root
 from statreg.linalg.blocks import spans
-from statreg.linalg.connected import connected_sets
 from statreg.linalg.grouped import GroupedColumns
-from statreg.linalg.level_effects import LevelEffects
+from statreg.linalg.levels.absorption import Absorption, singular_root
+from statreg.linalg.levels.connected import connected_sets
+from statreg.linalg.levels.level_effects import LevelEffects
+from statreg.linalg.levels.tiers import Tiers, tables
 from statreg.linalg.matrix import Matrix, as_array
-from statreg.linalg.tiers import Tiers, tables
 
 # Rows are whitened a batch at a time, of this many cells.
 _CELLS_AT_ONCE = 2_000_000

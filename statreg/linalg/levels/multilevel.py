@@ -16,10 +16,10 @@ import numpy as np
 from scipy.linalg import lapack
 
 from statreg.linalg import Array, PerRow, triangular
+from statreg.linalg.levels.schur import Elimination, by_level, turned
+from statreg.linalg.levels.sparsity import Sparsity
+from statreg.linalg.levels.stage import Stage
 from statreg.linalg.matrix import Matrix
-from statreg.linalg.schur import Elimination, by_level, turned
-from statreg.linalg.sparsity import Sparsity
-from statreg.linalg.stage import Stage
 
 # A variance is large, or vast, past this many times a typical level's sampling variance.
 _LARGE, _VAST = 1e3, 1e5

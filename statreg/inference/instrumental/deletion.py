@@ -18,7 +18,7 @@ import numpy as np
 
 from statreg.inference.covariance import Classical
 from statreg.inference.estimate import Estimate
-from statreg.inference.instruments import Stages
+from statreg.inference.instrumental.instruments import Stages
 from statreg.inference.sandwich import dense_root
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block

@@ -17,13 +17,14 @@ import numpy as np
 from scipy import sparse as sp
 from scipy.linalg import lapack
 
-from statreg.linalg import Array, PerRow, iterative, triangular
+from statreg.linalg import Array, PerRow, triangular
 from statreg.linalg.blocks import add, spans
-from statreg.linalg.connected import THREADED_ROWS, side_by_side
 from statreg.linalg.grouped import GroupedColumns
+from statreg.linalg.levels import iterative
+from statreg.linalg.levels.connected import THREADED_ROWS, side_by_side
+from statreg.linalg.levels.schur import Elimination, block_diagonal
+from statreg.linalg.levels.tiers import Tiers, among, tables
 from statreg.linalg.matrix import as_array
-from statreg.linalg.schur import Elimination, block_diagonal
-from statreg.linalg.tiers import Tiers, among, tables
 
 # The complement is formed if that takes at most this many products for each cell of the table.
 _CHEAP_PRODUCTS = 4

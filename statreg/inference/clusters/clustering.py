@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from statreg.inference import cr2
-from statreg.inference.absorbed_clusters import Crossing
+from statreg.inference.clusters import cr2
+from statreg.inference.clusters.absorbed import Crossing
 from statreg.inference.estimate import Estimate
 from statreg.inference.sandwich import dense_root
 from statreg.linalg import TINY, Array

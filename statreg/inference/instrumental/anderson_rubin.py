@@ -17,7 +17,7 @@ from statreg.errors import listing
 from statreg.inference import wald
 from statreg.inference.covariance import Covariance, Uncertainty
 from statreg.inference.estimate import Estimate
-from statreg.inference.instruments import LEAST_F, Auxiliary, Stages
+from statreg.inference.instrumental.instruments import LEAST_F, Auxiliary, Stages
 from statreg.inference.inversion import Inversion
 from statreg.linalg import TINY, Array
 

@@ -18,7 +18,7 @@ import numpy as np
 
 from statreg.linalg import Array, PerRow
 from statreg.linalg.grouped import GroupedColumns
-from statreg.linalg.stage import Fill, Pairs, Slabs, Stage
+from statreg.linalg.levels.stage import Fill, Pairs, Slabs, Stage
 
 # Pairs of cells that are indexed, at 16 bytes each.
 _MOST_PAIRS = 20_000_000

@@ -7,7 +7,7 @@ import numpy as np
 from statreg.inference import wald
 from statreg.inference.covariance import Classical, Uncertainty
 from statreg.inference.estimate import Estimate
-from statreg.inference.rank_scores import RankInversion
+from statreg.inference.inverted.rank_scores import RankInversion
 from statreg.inference.sandwich import meat_of, rows_beyond, sandwich_product
 from statreg.linalg import TINY, Array, PerRow
 from statreg.linalg.blocks import Block, spread

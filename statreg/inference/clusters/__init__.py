@@ -12,9 +12,9 @@ import numpy as np
 
 from statreg import limits
 from statreg.errors import InputError, check_choice
-from statreg.inference import cr2
-from statreg.inference.absorbed_clusters import Crossing
-from statreg.inference.clustering import Budget, Clustering
+from statreg.inference.clusters import cr2
+from statreg.inference.clusters.absorbed import Crossing
+from statreg.inference.clusters.clustering import Budget, Clustering
 from statreg.inference.covariance import (
     NO_ERROR,
     Covariance,

@@ -13,9 +13,9 @@ from scipy import sparse as sp
 from statreg.linalg import Array
 from statreg.linalg.blocks import spans
 from statreg.linalg.grouped import GroupedColumns
-from statreg.linalg.level_effects import LevelEffects
+from statreg.linalg.levels.level_effects import LevelEffects
+from statreg.linalg.levels.schur import block_diagonal
 from statreg.linalg.matrix import Matrix
-from statreg.linalg.schur import block_diagonal
 
 # Rows are multiplied by the core's inverse in runs that give this many products.
 _CELLS_AT_ONCE = 2_000_000

@@ -8,9 +8,9 @@ from statreg.errors import InputError
 from statreg.inference.covariance import Uncertainty
 from statreg.inference.estimate import Estimate
 from statreg.inference.inversion import Inversion
-from statreg.inference.profile import Profile
-from statreg.inference.quantile_tests import rank_inversion, with_rank_inversion
-from statreg.inference.rank_scores import RankInversion
+from statreg.inference.inverted.profile import Profile
+from statreg.inference.inverted.quantile_tests import rank_inversion, with_rank_inversion
+from statreg.inference.inverted.rank_scores import RankInversion
 
 # By default, as many coefficients are profiled as take about ten seconds, in multiplications.
 _MOST_WORK = 2e9

@@ -15,10 +15,10 @@ import numpy as np
 from statreg import limits
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
-from statreg.linalg.absorbed_effects import AbsorbedEffects
 from statreg.linalg.blocks import Block
 from statreg.linalg.factored import Factored
 from statreg.linalg.grouped import GroupedColumns
+from statreg.linalg.levels.absorbed_effects import AbsorbedEffects
 
 # Each cluster gets a random number from 0 to 1. Below this variance, some rows share one.
 _ONE_CLUSTER = 1e-10

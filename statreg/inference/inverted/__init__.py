@@ -1,0 +1,1 @@
+"""Intervals from inverting a profile likelihood or a rank test."""

@@ -1,0 +1,1 @@
+"""The algebra of random and absorbed terms, which have columns for each level."""
