@@ -263,10 +263,9 @@ HOLDING = [
 
 FAILING = [
     # Quasi-likelihood takes the variance to be proportional to the mean, and here it grows faster.
-    # Its size is about 8%, so it takes more samples, and has a bound of its own.
+    # Its size is about 8%, so it takes more samples.
     replace(
         glm("Poisson on negative binomial counts", counts(100, 1), "poisson", "poisson", "poisson"),
-        bounds=(0.0, 0.09),
         share=4.0,
     ),
     Design(
