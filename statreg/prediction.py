@@ -22,17 +22,14 @@ from statreg.design.source import Ranges
 from statreg.design.variables import Variable
 from statreg.errors import InputError, check_choice, check_number, counted, listing, warn
 from statreg.families import Family
-from statreg.inference import wald
-from statreg.inference.covariance import Uncertainty, unless_unseen
+from statreg.inference.covariance import Uncertainty
 from statreg.inference.dispersion import overdispersion
 from statreg.inference.estimate import Estimate
-from statreg.inference.mixed import prediction_df
-from statreg.inference.residual_bounds import residual_bounds
+from statreg.inference.intervals import Intervals
 from statreg.inference.scales import SCALES, OriginalScale, ResponseScale, Scale, Smearing, logged
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, at
 from statreg.linalg.levels.level_effects import LevelEffects
-from statreg.linalg.levels.random_effects import RandomEffects
 from statreg.linalg.matrix import Matrix
 from statreg.tuning.dependence import Dependence
 from statreg.tuning.fold_paths import out_of_fold_error, out_of_fold_residuals
@@ -53,6 +50,7 @@ class Predictor:
     estimate: Estimate
     weights: str | None
     dependence: Dependence
+    # `FittedModel.level_dispersion`.
     level_dispersion: float
     is_sampled: bool
     # A saved fit's, which has no rows to take them from.
@@ -166,18 +164,8 @@ class Predictor:
                 family = family.with_values(is_continuous=True)
         assumed = uncertainty.dispersion or estimate.dispersion
         assumed = estimate.dispersion if estimate.marginal else assumed
-        levels = estimate.effects, assumed, self.level_dispersion
-        bounds = partial(
-            _bounds,
-            estimate.coef,
-            family,
-            uncertainty,
-            levels,
-            noise,
-            self.scale(scale),
-            kind,
-            alpha,
-        )
+        model = estimate.coef, family, uncertainty, estimate.effects, assumed, self.level_dispersion
+        bounds = Intervals(*model, noise, self.scale(scale), kind, alpha)
         return self._on(table, bounds, weights, ["mean", "se", "lower", "upper"])
 
     def _weighted(self, table: Dataset, weights: Any) -> tuple[Dataset, Any]:
@@ -296,62 +284,3 @@ def _mean(
     if random is not None:
         scale = scale.averaged(dispersion * random.variances(block.groups))
     return scale.mean(block.eta(coef))
-
-
-def _bounds(
-    coef: Array,
-    family: Family,
-    uncertainty: Uncertainty,
-    levels: tuple[LevelEffects | None, float, float],
-    noise: Array | None,
-    scale: Scale,
-    kind: str,
-    alpha: float,
-    block: Block,
-) -> Array:
-    eta, matrix = block.eta(coef), uncertainty.matrix
-    effects, assumed, trusted = levels
-    X = effects.net(block.X, block.groups) if effects else block.X
-    se = np.zeros(len(eta)) if matrix is None else wald.standard_errors(matrix.quadratic(X))
-    # A new response's bounds are mostly noise, so they can do with an `se` that is too small.
-    known = se
-    if uncertainty.unseen is not None:
-        known = np.sqrt(unless_unseen(se**2, uncertainty.unseen.quadratic(block.X)))
-    df, fixed = uncertainty.df_of(X), se**2
-    if effects is not None:
-        own = effects.variances(block.groups)
-        se, known = np.sqrt(se**2 + assumed * own), np.sqrt(known**2 + trusted * own)
-    if isinstance(effects, RandomEffects) and uncertainty.satterthwaite:
-        unseen = assumed * effects.unseen_variances(block.groups)
-        df = prediction_df(se**2, fixed, df, unseen, [*map(len, effects.values)], uncertainty.df)
-    columns = scale.columns(eta, known, wald.critical_value(alpha, df))
-    if isinstance(effects, RandomEffects):
-        columns[:, 0] = scale.averaged(assumed * own).mean(eta)
-    columns[:, 1] *= np.nan if matrix is None else 1.0
-    if kind == "mean":
-        return columns
-    if noise is None or not family.is_location:
-        se = se if noise is None else se + noise[0]
-        ends = noise_bounds(family, uncertainty, eta, se, df, block.w, alpha)
-    else:
-        # Where the residuals stand in for a posterior, they hold the mean's error already.
-        margin = wald.critical_value(alpha, df) * se * (not family.models_noise)
-        ends = eta + residual_bounds(noise, alpha, family.noise_factor(block.w), margin)
-    columns[:, 2:] = scale.of_responses(ends).T
-    return columns
-
-
-def noise_bounds(
-    family: Family,
-    uncertainty: Uncertainty,
-    eta: Array,
-    se: Array,
-    df: PerRow,
-    w: PerRow,
-    alpha: float,
-) -> Array:
-    """The lower and the upper bounds of new responses, whose η has this error on these df."""
-    # The family's bound is on the noise's df, and the mean's error may have fewer.
-    se = se * (wald.critical_value(alpha, df) / wald.critical_value(alpha, uncertainty.df))
-    shares = alpha / 2, 1 - alpha / 2
-    return np.array([family.prediction_bound(p, eta, se, w, uncertainty.df) for p in shares])

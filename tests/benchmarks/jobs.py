@@ -272,16 +272,16 @@ def text(rng):
 
 
 def documents(rng):
-    """Our time includes finding the words, and glmnet's does not."""
+    """Neither scales the columns. Our time includes finding the words, and glmnet's does not."""
     df = corpus(rng)
     setup = """words <- strsplit(d$text, " "); doParallel::registerDoParallel(cores = 2)
     X <- sparseMatrix(rep(seq_along(words), lengths(words)), as.integer(factor(unlist(words)))) * 1
     X <- X[, colSums(X) > 1]"""
-    glmnet = R("glmnet", "min(cv.glmnet(X, d$y, parallel = TRUE)$cvm)", setup)
+    glmnet = R("glmnet", "min(cv.glmnet(X, d$y, standardize = FALSE, parallel = TRUE)$cvm)", setup)
     yield Job(
         "lasso by 10-fold CV, 100,000 documents",
         lambda: [sr.fit("y ~ words(text)", df, prior="lasso").path.score.min()],
-        [Peer("sparse `cv.glmnet`", glmnet, 2, 0.03)],
+        [Peer("sparse `cv.glmnet`", glmnet, 2, 0.01)],
         df,
     )
 

@@ -18,11 +18,11 @@ from statreg.arguments import check_fit
 from statreg.errors import InputError, check_choice, check_number, listing, warn
 from statreg.fitted import FittedModel
 from statreg.inference import wald
+from statreg.inference.intervals import noise_bounds
 from statreg.inference.mixed import prediction_df
 from statreg.inference.scales import Scale
 from statreg.linalg import Array
 from statreg.linalg.roots import bracketed_roots
-from statreg.prediction import noise_bounds
 
 _WARNINGS = {
     "undetermined": "the curve depends on an empty cell or an aliased coefficient, so it is NaN",

@@ -1,0 +1,97 @@
+"""Intervals for the means and the responses of a block of new rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from statreg.families import Family
+from statreg.inference import wald
+from statreg.inference.covariance import Uncertainty, unless_unseen
+from statreg.inference.mixed import prediction_df
+from statreg.inference.residual_bounds import residual_bounds
+from statreg.inference.scales import Scale
+from statreg.linalg import Array, PerRow
+from statreg.linalg.blocks import Block
+from statreg.linalg.levels.level_effects import LevelEffects
+from statreg.linalg.levels.random_effects import RandomEffects
+
+
+@dataclass(frozen=True, eq=False)
+class Intervals:
+    """Gives a block's `mean`, `se`, `lower` and `upper`. It holds no training rows."""
+
+    coef: Array
+    family: Family
+    uncertainty: Uncertainty
+    effects: LevelEffects | None
+    # φ in the effects' variances: as the model has it, and NaN if the covariance distrusts that.
+    assumed_dispersion: float
+    trusted_dispersion: float
+    # `Predictor.held_out_noise`, where the family's own will not do.
+    noise: Array | None
+    scale: Scale
+    kind: str
+    alpha: float
+
+    def __call__(self, block: Block) -> Array:
+        eta, effects = block.eta(self.coef), self.effects
+        se, known, df = self._errors(block)
+        columns = self.scale.columns(eta, known, wald.critical_value(self.alpha, df))
+        if isinstance(effects, RandomEffects):
+            spread = self.assumed_dispersion * effects.variances(block.groups)
+            columns[:, 0] = self.scale.averaged(spread).mean(eta)
+        if self.uncertainty.matrix is None:
+            columns[:, 1] = np.nan
+        if self.kind == "prediction":
+            columns[:, 2:] = self.scale.of_responses(self._response_ends(eta, se, df, block.w)).T
+        return columns
+
+    def _errors(self, block: Block) -> tuple[Array, Array, PerRow]:
+        """η's standard error; the same, but NaN where it is too small; and its df.
+
+        A new response's bounds are mostly noise, so they can do with the first.
+        """
+        uncertainty, effects = self.uncertainty, self.effects
+        X = effects.net(block.X, block.groups) if effects else block.X
+        fixed = np.zeros(len(block.y))
+        if uncertainty.matrix is not None:
+            fixed = wald.standard_errors(uncertainty.matrix.quadratic(X)) ** 2
+        total, known, df = fixed, fixed, uncertainty.df_of(X)
+        if uncertainty.unseen is not None:
+            known = unless_unseen(fixed, uncertainty.unseen.quadratic(block.X))
+        if effects is not None:
+            own = effects.variances(block.groups)
+            total = fixed + self.assumed_dispersion * own
+            known = known + self.trusted_dispersion * own
+        if isinstance(effects, RandomEffects) and uncertainty.satterthwaite:
+            unseen = self.assumed_dispersion * effects.unseen_variances(block.groups)
+            sizes = [len(values) for values in effects.values]
+            df = prediction_df(total, fixed, df, unseen, sizes, uncertainty.df)
+        return np.sqrt(total), np.sqrt(known), df
+
+    def _response_ends(self, eta: Array, se: Array, df: PerRow, w: PerRow) -> Array:
+        family, noise, alpha = self.family, self.noise, self.alpha
+        if noise is None or not family.is_location:
+            se = se if noise is None else se + noise[0]
+            return noise_bounds(family, self.uncertainty, eta, se, df, w, alpha)
+        # Where the residuals stand in for a posterior, they hold the mean's error already.
+        margin = wald.critical_value(alpha, df) * se * (not family.models_noise)
+        return eta + residual_bounds(noise, alpha, family.noise_factor(w), margin)
+
+
+def noise_bounds(
+    family: Family,
+    uncertainty: Uncertainty,
+    eta: Array,
+    se: Array,
+    df: PerRow,
+    w: PerRow,
+    alpha: float,
+) -> Array:
+    """The lower and the upper bounds of new responses, whose η has this error on these df."""
+    # The family's bound is on the noise's df, and the mean's error may have fewer.
+    se = se * (wald.critical_value(alpha, df) / wald.critical_value(alpha, uncertainty.df))
+    shares = alpha / 2, 1 - alpha / 2
+    return np.array([family.prediction_bound(p, eta, se, w, uncertainty.df) for p in shares])
