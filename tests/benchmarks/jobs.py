@@ -42,7 +42,7 @@ def small(rng):
     df["g"], df["y"] = rng.choice(list("abcd"), 200), eta + rng.normal(size=200)
     formula = "y ~ g + x0 + x1 + x2"
     lm = R("stats", f"coef(summary(lm({formula}, d)))[, 2]")
-    peers = [Peer("statsmodels", lambda: smf.ols(formula, df).fit().bse, 10), Peer("R `lm`", lm)]
+    peers = [Peer("statsmodels", lambda: smf.ols(formula, df).fit().bse, 10), Peer("R `lm`", lm, 2)]
     yield Job("200 rows, 3 columns and a factor", lambda: sr.fit(formula, df).bse, peers, df)
 
     # More names than any cache of parsed formulas holds.
