@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from statreg import limits
+from statreg.data.frame import Dataset
 from statreg.design.layout import Design
 from statreg.design.source import ModelRows
-from statreg.design.variables import Variable
 from statreg.errors import InputError, TooFewRowsError, counted, listing
 from statreg.families import FAMILIES, Family, Quantile
+from statreg.formula.parse import parse
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
 from statreg.priors import Jeffreys, asks_for_jeffreys
+from statreg.spec import FitSpec
 from statreg.tuning.groups import Group
 
 
@@ -33,6 +36,34 @@ def check_weights(family: Family, is_sampled: bool) -> None:
         )
 
 
+def check_random(spec: FitSpec, is_mixed: bool) -> None:
+    if not (is_mixed or spec.reml):
+        raise InputError("reml=False is for random effects, as in (1 | g), and there are none.")
+    if is_mixed and spec.is_sampled:
+        raise InputError(
+            "random effects cannot be fitted with Sampling weights. Leave them out, and use "
+            "cov=sr.Cluster."
+        )
+
+
+def check_interactions(spec: FitSpec, table: Dataset) -> None:
+    """Refuse more interactions than could have no prior, before their columns are laid out."""
+    if not re.search(r"[*^]", str(spec.formula)) or spec.prior not in (None, "flat"):
+        return
+    try:
+        terms = parse(spec.formula, table.names).terms
+    except InputError:
+        return  # `build` knows more names, and says what is wrong
+    # A plain column brings no prior of its own, and one term may be the largest factor.
+    count = sum(len(term) > 1 and all(code.bare for code in term) for term in terms)
+    if count > limits.DENSE_COLUMNS + 1:
+        few_rows = table.in_memory and len(table.probe()) < count
+        raise (TooFewRowsError if few_rows else InputError)(
+            f"the formula expands to {len(terms):,} terms, and the limit of unpenalised columns is "
+            f"{limits.DENSE_COLUMNS:,}. Cross fewer variables, or to a lower order, or use a prior."
+        )
+
+
 def _refuse_changed_model(kind: type[Family]) -> None:
     """A built-in family's solver and statistics are written for its own link and loss."""
     built_in = next((base for base in kind.__mro__ if base in (*FAMILIES.values(), Quantile)), kind)
@@ -43,23 +74,6 @@ def _refuse_changed_model(kind: type[Family]) -> None:
             "would still fit its own link and loss. Subclass sr.Family instead, with mean, "
             "log_density and derivatives."
         )
-
-
-def check_response(response: Variable, family: Family) -> None:
-    if response.has_trials and not family.takes_two_levels:
-        raise InputError(
-            f"{response.label} stands for successes and failures, which need family='binomial'. "
-            "A fit has one response, so fit each of several by itself."
-        )
-    levels = response.levels
-    if levels is None or (family.takes_two_levels and len(levels) == 2):
-        return
-    needs = "two levels" if family.takes_two_levels else "numbers"
-    hint = " For two levels, use family='binomial'." if len(levels) == 2 else ""
-    raise InputError(
-        f"the response {response.label!r} has the levels {listing(levels)}, but {family.name} "
-        f"noise needs {needs}.{hint}"
-    )
 
 
 def check_priors(setting: Any, groups: list[Group], family: Family, design: Design) -> None:

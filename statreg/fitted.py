@@ -17,18 +17,16 @@ from statreg.design.layout import Design
 from statreg.design.source import Ranges
 from statreg.errors import check_choice, warn
 from statreg.families import Family
-from statreg.formula.text import backticked
 from statreg.inference import hypotheses, wald
-from statreg.inference.covariance import Covariance, Uncertainty, unless_unseen
+from statreg.inference.coefficients import Coefficients
+from statreg.inference.covariance import Covariance, Uncertainty
 from statreg.inference.default_covariance import as_covariance, uncertainty_under
 from statreg.inference.estimate import Estimate
 from statreg.inference.heteroscedasticity import breusch_pagan
 from statreg.inference.hypotheses import smooth_test
 from statreg.inference.instrumental.instruments import InstrumentTest, Stages
-from statreg.inference.inverted.choice import requested
 from statreg.inference.scales import Smearing, ratio_of
 from statreg.linalg import Array
-from statreg.linalg.factored import Factored
 from statreg.priors import Flat, Jeffreys, Prior, TermPriors
 from statreg.spec import FitSpec, with_clusters
 from statreg.tuning.dependence import Dependence
@@ -61,7 +59,7 @@ class SavedResults(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FittedModel:
-    """What the summary, the analyses and storage take. `Fit` adds the methods that call them."""
+    """What the summary, the analyses and storage take. `Fit` adds what only users call."""
 
     spec: FitSpec
     design: Design
@@ -70,8 +68,6 @@ class FittedModel:
     groups: list[Group]
     paths: dict[str, Path]
     saved: SavedResults | None = None
-    # `model.fit_spec`, for the methods that fit another formula to the same rows.
-    fitter: Any = None
 
     def __repr__(self) -> str:
         return f"<Fit {self.formula!r}: {self.family.describe()}, {self.kind}, {self.nobs:,} rows>"
@@ -109,20 +105,6 @@ class FittedModel:
         return self.groups[0].prior
 
     @property
-    def path(self) -> pd.DataFrame | None:
-        """Each λ that was tried: `term`, `lam`, `score`, its `se`, and the coefficients.
-
-        The score is the held-out error, or the log marginal likelihood. None if no λ was chosen.
-        """
-        own = ("term", "lam", "score", "se")
-        names = [backticked(name) if name in own else name for name in self.design.names]
-        frames = []
-        for term, path in self.paths.items():
-            scores = pd.DataFrame(dict(zip(own, (term, *path[1:4]), strict=True)))
-            frames.append(scores.join(pd.DataFrame(self.estimate.raw(path.coefs), columns=names)))
-        return pd.concat(frames, ignore_index=True) if frames else None
-
-    @property
     def dependence(self) -> Dependence:
         return Dependence.of(self.spec.cov, self.design)
 
@@ -155,19 +137,9 @@ class FittedModel:
         """How the standard errors were computed."""
         return self.uncertainty.label
 
-    def _variances(self, matrix: Factored) -> Array:
-        variances, unseen = self.estimate.raw_variances(matrix), self.uncertainty.unseen
-        if unseen is None:
-            return variances
-        return unless_unseen(variances, self.estimate.raw_variances(unseen))
-
     @cached_property
-    def _bse(self) -> Array:
-        if self.saved:
-            return self.saved.bse
-        if self.uncertainty.matrix is None:
-            return np.full(len(self._names), np.nan)
-        return wald.standard_errors(self._variances(self.uncertainty.matrix))
+    def coefficients(self) -> Coefficients:
+        return Coefficients(self.estimate, self.uncertainty, self.saved.bse if self.saved else None)
 
     @property
     def params(self) -> pd.Series:
@@ -177,57 +149,13 @@ class FittedModel:
     @property
     def bse(self) -> pd.Series:
         """Standard errors; posterior SDs under a Gaussian prior; NaN under an L1 prior."""
-        return self._labelled(self._bse)
-
-    @property
-    def tvalues(self) -> pd.Series:
-        """`params / bse`, or the signed statistic of the test that stands in for Wald's."""
-        return self._labelled(self._tests()[:, 2])
-
-    @property
-    def pvalues(self) -> pd.Series:
-        """Two-sided p-values. They are NaN in a smooth, and throughout under any other prior."""
-        return self._labelled(self._tests()[:, 3])
-
-    def conf_int(self, alpha: float = 0.05, *, method: str | None = None) -> pd.DataFrame:
-        """Confidence or credible intervals: as in statsmodels, column 0 is the lower end.
-
-        Parameters
-        ----------
-        method
-            By default, the summary's. `"profile"` inverts the likelihood-ratio test, as R's
-            `confint` does; `"rank"` a quantile's rank-score test; `"wald"` is `params ± t bse`.
-        """
-        check_choice("method", method, [None, "wald", "profile", "rank"])
-        ends = wald.columns(self.estimate.params, self._bse, self._df, alpha, False)[:, 4:]
-        inversion = self.uncertainty.inversion
-        if method is not None:
-            inversion = requested(method, self.estimate, self.uncertainty, self.cov.is_robust)
-        if inversion:
-            ends[inversion.covers] = inversion.intervals(alpha)
-        return pd.DataFrame(ends, self._names.view())
-
-    def _tests(self, alpha: float = 0.05) -> Array:
-        """The columns of `tidy`, but with Wald's intervals throughout, which cost nothing."""
-        columns = wald.columns(self.estimate.params, self._bse, self._df, alpha, self.tested)
-        if inversion := self.uncertainty.inversion:
-            columns[inversion.covers, 2:4] = inversion.tests
-        return columns
-
-    def _columns(self, alpha: float = 0.05) -> Array:
-        columns = self._tests(alpha)
-        if inversion := self.uncertainty.inversion:
-            columns[inversion.covers, 4:] = inversion.intervals(alpha)
-        return columns
-
-    @cached_property
-    def _df(self) -> Array | float:
-        return self.uncertainty.df_of_params(self.estimate.shift)
+        return self._labelled(self.coefficients.se)
 
     @property
     def df_tests(self) -> pd.Series:
         """The degrees of freedom of each coefficient's test and interval: infinite for z."""
-        return self._labelled(np.where(np.isnan(self._bse), np.nan, self._df))
+        own = self.coefficients
+        return self._labelled(np.where(np.isnan(own.se), np.nan, own.df))
 
     @cached_property
     def smooths(self) -> list[Group]:
@@ -262,18 +190,6 @@ class FittedModel:
             return []
         return Stages(self.estimate, self.spec.cov if self.spec.cov.is_robust else self.cov).tests()
 
-    def cov_params(self) -> pd.DataFrame:
-        """The coefficients' covariance matrix."""
-        matrix, width = self.uncertainty.matrix, len(self._names)
-        matrix = matrix or Factored(np.zeros((width, 1)), np.zeros((width, 1)), scale=np.nan)
-        array = matrix.unshifted(self.estimate.shift).to_array()
-        array = (array + array.T) / 2
-        undefined = ~np.isfinite(self.estimate.params)
-        if self.uncertainty.unseen is not None:
-            undefined = np.isnan(self._variances(matrix))
-        array[undefined] = array[:, undefined] = np.nan
-        return pd.DataFrame(array, self._names.view(), self._names.view())
-
     def tidy(self, alpha: float = 0.05, *, exponentiate: bool = False) -> pd.DataFrame:
         """The coefficient table: `estimate`, `se`, `statistic`, `p`, `lower` and `upper`.
 
@@ -281,7 +197,7 @@ class FittedModel:
         and of geometric means for `log(y)`. `se` is then by the delta method, and the tests stay.
         """
         check_choice("exponentiate", exponentiate, [False, True])
-        columns = self._columns(alpha)
+        columns = self.coefficients.table(alpha, self.tested)
         if exponentiate:
             columns = ratio_of(self.design, self.family).columns(columns)
         names = ["estimate", "se", "statistic", "p", "lower", "upper"]
@@ -337,16 +253,6 @@ class FittedModel:
     def df_resid(self) -> float:
         """`nobs - edf`."""
         return self.estimate.df_resid
-
-    @property
-    def ssr(self) -> float:
-        """The weighted sum of squared residuals."""
-        return self.estimate.ssr
-
-    @property
-    def sigma2(self) -> float:
-        """σ̂², the maximum-likelihood noise variance: RSS/n under Gaussian noise."""
-        return float(self.family.variance)
 
     @property
     def scale(self) -> float:
@@ -422,37 +328,13 @@ class FittedModel:
             return self.saved.variance_test
         return breusch_pagan(self.estimate) if self.family.is_quadratic else None
 
-    @property
-    def fvalue(self) -> float:
-        """The F for all coefficients but the intercept and absorbed levels. NaN for a MAP fit.
-
-        For binomial and Poisson fits with the classical covariance, it is the likelihood-ratio χ²
-        over `df_model`.
-        """
-        return self.overall_test.fvalue
-
-    @property
-    def f_pvalue(self) -> float:
-        """The p-value of `fvalue`."""
-        return self.overall_test.pvalue
-
     # Rows
-
-    @property
-    def fittedvalues(self) -> pd.Series:
-        """The predictions for the rows used, on the response's scale. Lazy on a Dask frame."""
-        return self.estimate.rows.series(self.estimate.with_rows(None).mean)
 
     @property
     def resid(self) -> pd.Series:
         """The response minus `fittedvalues`. Lazy on a Dask frame."""
         mean = self.estimate.with_rows(None).mean
         return self.estimate.rows.series(lambda block: block.y - mean(block))
-
-    def design_matrix(self) -> pd.DataFrame:
-        """The model matrix of the rows used."""
-        rows = self.estimate.rows.distinct
-        return pd.DataFrame(rows.unshifted(), rows.index, self._names.view())
 
     @property
     def level_dispersion(self) -> float:
@@ -469,27 +351,6 @@ class FittedModel:
         known = (saved.ranges, saved.held_out_noise, saved.extents, saved.smearing) if saved else ()
         model = self.design, self.estimate, self.spec.precisions, self.dependence
         return prediction.Predictor(*model, self.level_dispersion, self.spec.is_sampled, *known)
-
-    def predict(self, new: Any = None, *, scale: str = "response") -> pd.Series:
-        """One prediction for each row of `new`, with `new`'s index.
-
-        A row with a missing value gets NaN. With no `new`, these are the fitted values.
-
-        Parameters
-        ----------
-        scale
-            `"response"` is that of the formula's left side, and `"link"` gives the linear
-            predictor. `"original"` undoes a log on the left side, and gives the mean of `y` by
-            Duan's smearing; for a quantile fit, the quantile of `y`.
-
-        Examples
-        --------
-        >>> import statreg as sr
-        >>> fit = sr.fit("foodexp ~ income", sr.datasets.load("engel"))
-        >>> fit.predict({"income": [500, 1000]}).round(1).tolist()
-        [390.1, 632.7]
-        """
-        return self.predictor.means(new, scale)
 
     def predict_interval(
         self,

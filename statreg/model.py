@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-import re
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from formulaic import Formula
 
-from statreg import checks, limits
 from statreg.data.frame import Dataset
 from statreg.data.partitions import as_table
-from statreg.design.lagged import check_lags
-from statreg.errors import InputError, TooFewRowsError, check_choice, warn
-from statreg.estimators import estimator_for
+from statreg.errors import InputError, check_choice, warn
 from statreg.families import as_family
 from statreg.formula.caller import Functions, Scope, by_name, caller_scope
-from statreg.formula.parse import as_text, parse
-from statreg.inference.aliasing import factors_first
+from statreg.formula.parse import as_text
 from statreg.inference.default_covariance import as_covariance
-from statreg.inference.grouped import estimate_class
+from statreg.pipeline import fitted_as
 from statreg.result import Fit
 from statreg.spec import FitSpec, with_clusters, with_weights
 
@@ -122,49 +116,4 @@ def fit_spec(spec: FitSpec, table: Dataset, required: Sequence[str] = ()) -> Fit
 
     The result's `warnings` are left for the caller to give.
     """
-    family = spec.family.for_fitting()
-    checks.check_family(family, table.in_memory)
-    _check_interactions(spec, table)
-    checks.check_weights(family, spec.is_sampled)
-    rows, row_counts = spec.rows(table, family.check, required)
-    _check_random(spec, bool(rows.design.random))
-    check_lags(rows.design, spec.cov.columns)
-    checks.check_response(rows.design.response, family)
-
-    tuned, row_counts = estimator_for(rows.design)(spec, family, rows, row_counts)
-    rows, solution, groups, paths, warnings = tuned
-    design = rows.design
-    checks.check_rank(rows.n, solution.penalty.free, solution.aliasing.aliased)
-    estimate = estimate_class(design).solved(rows, solution)
-    estimate = estimate if design.random else factors_first(estimate, design)
-    row_counts = row_counts.with_warnings(*warnings, *checks.solver_warnings(estimate, design))
-    spec = replace(spec, scope=design.learnt.scope)
-    return Fit(spec, design, estimate, row_counts, groups, paths, fitter=fit_spec)
-
-
-def _check_random(spec: FitSpec, is_mixed: bool) -> None:
-    if not (is_mixed or spec.reml):
-        raise InputError("reml=False is for random effects, as in (1 | g), and there are none.")
-    if is_mixed and spec.is_sampled:
-        raise InputError(
-            "random effects cannot be fitted with Sampling weights. Leave them out, and use "
-            "cov=sr.Cluster."
-        )
-
-
-def _check_interactions(spec: FitSpec, table: Dataset) -> None:
-    """Refuse more interactions than could have no prior, before their columns are laid out."""
-    if not re.search(r"[*^]", str(spec.formula)) or spec.prior not in (None, "flat"):
-        return
-    try:
-        terms = parse(spec.formula, table.names).terms
-    except InputError:
-        return  # `build` knows more names, and says what is wrong
-    # A plain column brings no prior of its own, and one term may be the largest factor.
-    count = sum(len(term) > 1 and all(code.bare for code in term) for term in terms)
-    if count > limits.DENSE_COLUMNS + 1:
-        few_rows = table.in_memory and len(table.probe()) < count
-        raise (TooFewRowsError if few_rows else InputError)(
-            f"the formula expands to {len(terms):,} terms, and the limit of unpenalised columns is "
-            f"{limits.DENSE_COLUMNS:,}. Cross fewer variables, or to a lower order, or use a prior."
-        )
+    return fitted_as(Fit, spec, table, required)

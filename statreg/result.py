@@ -18,9 +18,11 @@ from statreg.analysis.first_stage import first_stages
 from statreg.analysis.group_effects import group_effects
 from statreg.analysis.means.nesting import nested_levels
 from statreg.analysis.variance_components import variance_components
-from statreg.errors import InputError
+from statreg.errors import InputError, check_choice
 from statreg.fitted import FittedModel
 from statreg.formula.caller import Functions, caller_scope
+from statreg.formula.text import backticked
+from statreg.inference.inverted.choice import requested
 from statreg.report import Report
 from statreg.summary import notes, summarise
 
@@ -39,6 +41,113 @@ class Fit(FittedModel):
     The attributes have statsmodels' names. Those that cost a pass over the data are computed
     when first used. The fields are the package's own parts, and may change between releases.
     """
+
+    # Coefficients
+
+    @property
+    def tvalues(self) -> pd.Series:
+        """`params / bse`, or the signed statistic of the test that stands in for Wald's."""
+        return self._labelled(self.coefficients.tests(self.tested)[:, 2])
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided p-values. They are NaN in a smooth, and throughout under any other prior."""
+        return self._labelled(self.coefficients.tests(self.tested)[:, 3])
+
+    def conf_int(self, alpha: float = 0.05, *, method: str | None = None) -> pd.DataFrame:
+        """Confidence or credible intervals: as in statsmodels, column 0 is the lower end.
+
+        Parameters
+        ----------
+        method
+            By default, the summary's. `"profile"` inverts the likelihood-ratio test, as R's
+            `confint` does; `"rank"` a quantile's rank-score test; `"wald"` is `params ± t bse`.
+        """
+        check_choice("method", method, [None, "wald", "profile", "rank"])
+        inversion = self.uncertainty.inversion
+        if method is not None:
+            inversion = requested(method, self.estimate, self.uncertainty, self.cov.is_robust)
+        ends = self.coefficients.intervals(alpha, inversion)
+        return pd.DataFrame(ends, self._names.view())
+
+    def cov_params(self) -> pd.DataFrame:
+        """The coefficients' covariance matrix."""
+        return pd.DataFrame(self.coefficients.covariance(), self._names.view(), self._names.view())
+
+    @property
+    def path(self) -> pd.DataFrame | None:
+        """Each λ that was tried: `term`, `lam`, `score`, its `se`, and the coefficients.
+
+        The score is the held-out error, or the log marginal likelihood. None if no λ was chosen.
+        """
+        own = ("term", "lam", "score", "se")
+        names = [backticked(name) if name in own else name for name in self.design.names]
+        frames = []
+        for term, path in self.paths.items():
+            scores = pd.DataFrame(dict(zip(own, (term, *path[1:4]), strict=True)))
+            frames.append(scores.join(pd.DataFrame(self.estimate.raw(path.coefs), columns=names)))
+        return pd.concat(frames, ignore_index=True) if frames else None
+
+    # Goodness of fit
+
+    @property
+    def sigma2(self) -> float:
+        """σ̂², the maximum-likelihood noise variance: RSS/n under Gaussian noise."""
+        return float(self.family.variance)
+
+    @property
+    def ssr(self) -> float:
+        """The weighted sum of squared residuals."""
+        return self.estimate.ssr
+
+    @property
+    def fvalue(self) -> float:
+        """The F for all coefficients but the intercept and absorbed levels. NaN for a MAP fit.
+
+        For binomial and Poisson fits with the classical covariance, it is the likelihood-ratio χ²
+        over `df_model`.
+        """
+        return self.overall_test.fvalue
+
+    @property
+    def f_pvalue(self) -> float:
+        """The p-value of `fvalue`."""
+        return self.overall_test.pvalue
+
+    # Rows
+
+    @property
+    def fittedvalues(self) -> pd.Series:
+        """The predictions for the rows used, on the response's scale. Lazy on a Dask frame."""
+        return self.estimate.rows.series(self.estimate.with_rows(None).mean)
+
+    def design_matrix(self) -> pd.DataFrame:
+        """The model matrix of the rows used."""
+        rows = self.estimate.rows.distinct
+        return pd.DataFrame(rows.unshifted(), rows.index, self._names.view())
+
+    def predict(self, new: Any = None, *, scale: str = "response") -> pd.Series:
+        """One prediction for each row of `new`, with `new`'s index.
+
+        A row with a missing value gets NaN. With no `new`, these are the fitted values.
+
+        Parameters
+        ----------
+        scale
+            `"response"` is that of the formula's left side, and `"link"` gives the linear
+            predictor. `"original"` undoes a log on the left side, and gives the mean of `y` by
+            Duan's smearing; for a quantile fit, the quantile of `y`.
+
+        Examples
+        --------
+        >>> import statreg as sr
+        >>> fit = sr.fit("foodexp ~ income", sr.datasets.load("engel"))
+        >>> fit.predict({"income": [500, 1000]}).round(1).tolist()
+        [390.1, 632.7]
+        """
+        return self.predictor.means(new, scale)
+
+    # Analyses
 
     def orthogonality(self, against: str | None = None) -> pd.DataFrame:
         """The optimum's first-order condition, column by column, from the actual residuals.
@@ -88,7 +197,7 @@ class Fit(FittedModel):
         """
         if not self.estimate.is_instrumented:
             raise InputError("this fit has no first stage. Instruments are written y ~ [x ~ z].")
-        stages = first_stages(self, self.fitter)
+        stages = first_stages(self)
         return stages if len(stages) > 1 else stages.popitem()[1]
 
     def influence(self) -> pd.DataFrame:

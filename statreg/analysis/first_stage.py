@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -18,12 +17,13 @@ from statreg.fitted import FittedModel
 from statreg.formula.clauses import Term
 from statreg.formula.text import backticked, quote
 from statreg.inference.two_stage import picks_of
+from statreg.pipeline import fitted_as
 
 # The column that marks the model's rows, in a frame that has others too.
 _USED = "used="
 
 
-def first_stages(fit: FittedModel, fitter: Callable[..., Any]) -> dict[str, Any]:
+def first_stages(fit: FittedModel) -> dict[str, Any]:
     """By its name, each instrumented column's regression on the instruments and other terms."""
     design, rows, found = fit.design, fit.estimate.rows, {}
     for term, written in zip(design.terms, design.formula.terms, strict=True):
@@ -37,7 +37,7 @@ def first_stages(fit: FittedModel, fitter: Callable[..., Any]) -> dict[str, Any]
                 table, response = _with_model_column(fit, at)
             formula = f"{response} ~ {_right_side(design)}"
             spec = replace(fit.spec, formula=formula, prior=None, missing="drop")
-            stage = fitter(spec, *_on_the_same_rows(fit, table))
+            stage = fitted_as(type(fit), spec, *_on_the_same_rows(fit, table))
             found[design.names[at]] = replace(
                 stage, row_counts=replace(fit.row_counts, warnings=[])
             )

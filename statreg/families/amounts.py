@@ -10,7 +10,7 @@ from scipy import special
 
 from statreg.errors import InputError, check_number
 from statreg.families import compound_poisson
-from statreg.families.base import unbiasing
+from statreg.families.estimation import unbiasing
 from statreg.families.gamma_functions import stirling_error
 from statreg.families.glm import PearsonDispersion, positive_guess
 from statreg.families.links import LARGEST_ETA, Log, as_link

@@ -1,16 +1,18 @@
-"""What the package asks of a noise model: a likelihood in η, and a way to learn its noise."""
+"""What the package asks of a noise model: a likelihood in η, and its quantiles."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import special
 
-from statreg.errors import InputError
+from statreg.errors import InputError, listing
+from statreg.families.estimation import NoiseEstimation
 from statreg.families.links import Link
 from statreg.linalg import TINY, Array, PerRow
-from statreg.settings import Settings
+from statreg.linalg.blocks import Source
 
 # The least information that is divided by: a row that is predicted perfectly has none.
 LEAST_INFORMATION = 1e-300
@@ -30,109 +32,6 @@ class Goodness(NamedTuple):
     null_deviance: float
     # Σ score² / information; None where 0/1 responses make it meaningless.
     pearson: float | None
-
-
-class NoiseEstimation(Settings):
-    """How a family learns its own parameters, such as a scale. The defaults learn nothing.
-
-    A solver starts from `for_fitting()`, alternates its own steps with `updated(statistics(...))`,
-    and ends with `finished`. Each returns a copy.
-    """
-
-    # Attributes that are learnt with the coefficients when they are None, and those that were.
-    noise: tuple[str, ...] = ()
-    learnt: tuple[str, ...] = ()
-    # The variance over the law's own, where counts learn it beside a curve: quasi-likelihood's φ.
-    overdispersion = 1.0
-    # Those of `noise` that are not a dispersion, as a negative binomial's θ is not.
-    shapes: tuple[str, ...] = ()
-    # The df of the penalised coefficients that were integrated out to learn a shape, as by REML.
-    integrated_df = 0.0
-
-    def for_fitting(self) -> Self:
-        """The family, ready to learn the noise parameters that were left out."""
-        return self.with_values(learnt=tuple(n for n in self.noise if getattr(self, n) is None))
-
-    def fixed(self) -> Self:
-        """The family with its noise parameters held at their present values."""
-        return self.with_values(learnt=())
-
-    def for_descent(self) -> Self:
-        """The family while Newton's method moves the coefficients.
-
-        By default its parameters take a step with each of theirs. One that the loss does not
-        depend on, or that is too correlated with them, is `fixed` here and learnt between fits.
-        """
-        return self
-
-    def shape_information(self, eta: Array, w: PerRow) -> tuple[Array, Array] | None:
-        """Each row's information between η and a learnt shape, and about that shape alone.
-
-        None if the two are orthogonal, so that learning it leaves the standard errors as they are.
-        """
-        return None
-
-    def statistics(self, y: Array, eta: Array, w: PerRow) -> Any:
-        """What `updated` needs from some rows: numbers or arrays that add, or lists that join."""
-        return None
-
-    def updated(self, statistics: Any) -> Self:
-        """The family with better values of its `learnt` parameters."""
-        return self
-
-    def bound_df(self, columns: float, nobs: int) -> Self:
-        """The family, for a fit with about this many coefficients and rows."""
-        return self
-
-    def finished(self, statistics: Any) -> Self:
-        """The family with whatever else it takes from the final residuals."""
-        return self
-
-    def check_partitioned(self) -> None:
-        """Refuse a Dask frame, if `statistics` do not add up over blocks to something small."""
-
-    @property
-    def parameters(self) -> int:
-        """How many noise parameters AIC and BIC count."""
-        return len(self.learnt)
-
-    @property
-    def has_dispersion(self) -> bool:
-        """Whether a noise parameter, given or learnt, sets the size of the noise."""
-        return any(name not in self.shapes for name in self.noise)
-
-    @property
-    def learns_shape(self) -> bool:
-        """Whether a shape is learnt, so that two fits' deviances are on different scales."""
-        return any(name in self.shapes for name in self.learnt)
-
-    @property
-    def uses_t(self) -> bool:
-        """Whether the dispersion is estimated, so that tests use t and not z."""
-        return any(name not in self.shapes for name in self.learnt)
-
-    @property
-    def loss_scale(self) -> float:
-        """The loss over the negative log-density: σ² for Gaussian noise."""
-        return 1.0
-
-    def dispersion(self, nobs: int, edf: float) -> float:
-        """φ in cov(β) = φ (XᵀWX + P)⁻¹."""
-        return 1.0
-
-    def shape_unbiasing(self, nobs: int, edf: float) -> float:
-        """The factor by which a learnt shape's noise is too small, for the df that it ignored."""
-        if not self.learnt or not self.integrated_df < edf < nobs:
-            return 1.0
-        return (nobs - self.integrated_df) / (nobs - edf)
-
-    def shows_dispersion(self, y: Array) -> bool:
-        """Whether these responses could vary more than the law allows, and be seen to."""
-        return False
-
-    def with_dispersion(self, dispersion: float) -> Self:
-        """The family, once the evidence has found this dispersion beside a curve."""
-        return self
 
 
 class Family(NoiseEstimation):
@@ -158,20 +57,17 @@ class Family(NoiseEstimation):
     0.86
     """
 
-    # The choice of solver: least squares; else Newton's method; or, at a kink, a linear programme.
+    # The shape of the loss, which picks an algorithm. A GLM sets none of these.
+    # It is solved by least squares; else by Newton's method; or, at a kink, by a linear programme.
     is_quadratic = False
     is_smooth = True
     # y = η + noise, and a weight is a precision.
     is_location = False
     # An M-estimator that resists outliers: it has no hat matrix, and no likelihood-ratio test.
     is_robust = False
-    # Far rows cannot carry its fit, as they can that of other robust losses.
-    resists_leverage = False
-    # Its loss says what shape the noise has. If not, new rows are bounded by held-out residuals.
-    models_noise = True
-    takes_two_levels = False
-    # A weight of 2 gives the loss and information of two copies of the row.
-    weights_are_copies = False
+
+    # The share of rows that may be wrong, in their predictors too, and not carry the fit away.
+    breakdown_point = 0.0
     # How many rows a kink in the loss has made the fit pass through.
     exact_rows = 0
     # The link that `mean` inverts, if it is a known one.
@@ -220,6 +116,25 @@ class Family(NoiseEstimation):
     def check(self, label: str, y: Array, w: PerRow) -> str | None:
         """Refuse a response outside the family's range; return a warning for a doubtful one."""
         return None
+
+    def check_outcomes(self, label: str, levels: Sequence[Any] | None, has_trials: bool) -> None:
+        """Refuse a response that is a factor with these `levels`, or `cbind` of two counts."""
+        if has_trials:
+            raise InputError(
+                f"{label} stands for successes and failures, which need family='binomial'. "
+                "A fit has one response, so fit each of several by itself."
+            )
+        if levels is not None:
+            hint = " For two levels, use family='binomial'." if len(levels) == 2 else ""
+            raise self._wrong_levels(label, levels, f"numbers.{hint}")
+
+    def _wrong_levels(self, label: str, levels: Sequence[Any], needs: str) -> InputError:
+        found = f"the response {label!r} has the levels {listing(levels)}"
+        return InputError(f"{found}, but {self.name} noise needs {needs}")
+
+    def pooled(self, rows: Source) -> Source:
+        """The rows, with each one's copies merged into a weight if that changes no sum."""
+        return rows
 
     def recession(self, y: Array) -> Array | None:
         """For each row, the way that η can go for ever as its loss falls: 1, −1, or 0 for neither.
@@ -316,6 +231,11 @@ class Family(NoiseEstimation):
         """The quantile of the response that the fit aims at, if it aims at one."""
         return None
 
+    @property
+    def models_noise(self) -> bool:
+        """Whether the loss says what shape the noise has. If not, held-out residuals must."""
+        return self.target_quantile is None and self.measure != "none"
+
     def prediction_bound(self, share: float, eta: Array, se: Array, w: PerRow, df: float) -> Array:
         """A quantile of a new response, allowing for η's standard error. `df` is for t."""
         with np.errstate(divide="ignore", over="ignore"):
@@ -337,11 +257,6 @@ class Family(NoiseEstimation):
 
     def notes(self, goodness: Goodness) -> list[str]:
         return []
-
-
-def unbiasing(nobs: int, edf: float) -> float:
-    """n / df_resid, which is undefined for a saturated fit: one with n − edf within rounding."""
-    return nobs / (nobs - edf) if nobs - edf > 1e-9 else np.nan
 
 
 def _saturated_losses(family: Family, y: Array, eta: Array, w: PerRow) -> Array:

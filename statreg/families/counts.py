@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ from statreg.families.glm import GLM
 from statreg.families.links import Log, Logit, as_link
 from statreg.families.ranges import are_whole, refuse_values
 from statreg.linalg import SUM_ROUNDING, Array, PerRow
+from statreg.linalg.blocks import Source
 
 # How far from whole the successes may be, per trial, when they come from a printed share.
 _SHARE_ROUNDING = 1e-3
@@ -46,6 +47,9 @@ class Counts(GLM):
 
     def recession(self, y: Array) -> Array | None:
         return -1.0 * (y == 0)
+
+    def pooled(self, rows: Source) -> Source:
+        return rows if self.noise else rows.pooled()  # a shape is learnt from a count of the rows
 
     def with_dispersion(self, dispersion: float) -> Self:
         return self.with_values(overdispersion=dispersion) if 0 < dispersion != 1 else self
@@ -99,8 +103,6 @@ class Binomial(Counts):
 
     link: Any = Logit()
 
-    takes_two_levels = weights_are_copies = True
-
     def __post_init__(self) -> None:
         if isinstance(self.link, str) and self.link == "log":
             raise InputError(
@@ -118,6 +120,10 @@ class Binomial(Counts):
             remedy = "Give a proportion, or cbind(successes, failures)."
             refuse_values(label, y, (y < 0) | (y > 1), "binomial noise needs 0 to 1", remedy)
         return None
+
+    def check_outcomes(self, label: str, levels: Sequence[Any] | None, has_trials: bool) -> None:
+        if levels is not None and len(levels) != 2:
+            raise self._wrong_levels(label, levels, "two levels.")
 
     def has_likelihood(self, y: Array, w: PerRow) -> bool:
         if not np.ndim(w):
@@ -223,7 +229,6 @@ class Poisson(Counts):
 
     link = Log()
     is_canonical = True  # and its terms are written for no other link
-    weights_are_copies = True
 
     def check(self, label: str, y: Array, w: PerRow) -> str | None:
         refuse_values(label, y, y < 0, "Poisson noise needs values from 0 up")

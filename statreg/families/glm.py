@@ -8,7 +8,8 @@ import numpy as np
 from scipy import special
 
 from statreg.errors import check_number
-from statreg.families.base import DIFFERENCE_STEP, Family, Goodness, unbiasing
+from statreg.families.base import DIFFERENCE_STEP, Family, Goodness
+from statreg.families.estimation import unbiasing
 from statreg.families.links import Link
 from statreg.linalg import EPSILON, TINY, Array, PerRow
 from statreg.linalg.blocks import total

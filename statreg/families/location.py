@@ -9,7 +9,8 @@ import numpy as np
 from scipy import special
 
 from statreg.errors import InputError, check_number
-from statreg.families.base import Family, Goodness, unbiasing
+from statreg.families.base import Family, Goodness
+from statreg.families.estimation import unbiasing
 from statreg.families.glm import LEAST_CURVATURE, PearsonDispersion, positive_guess
 from statreg.families.links import Identity, Log, as_link
 from statreg.linalg import Array, PerRow

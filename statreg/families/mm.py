@@ -9,7 +9,8 @@ import numpy as np
 from scipy import special
 
 from statreg.errors import check_count, check_number
-from statreg.families.base import Goodness, unbiasing
+from statreg.families.base import Goodness
+from statreg.families.estimation import unbiasing
 from statreg.families.location import Location
 from statreg.families.robust import MEstimator, negligible_scale
 from statreg.linalg import Array, PerRow
@@ -72,7 +73,7 @@ class MM(MEstimator):
 
     noise = ("sigma",)
     measure = "none"
-    resists_leverage, models_noise = True, False
+    breakdown_point = S_MEAN
     check_partitioned = Location._refuse_partitions
     # Set by `finished`: the means of ψ′ and of ψ², and how many rows lie beyond kσ.
     mean_bend = score_square = np.nan

@@ -45,7 +45,6 @@ class Quantile(Location):
     noise = ("scale",)
     is_smooth = False
     is_robust = True
-    models_noise = False
     check_partitioned = Location._refuse_partitions
     # Set by `finished`: the noise's density at zero, and a width to round the kink over.
     density = smoothing = np.nan

@@ -9,7 +9,8 @@ import numpy as np
 from scipy import optimize, special
 
 from statreg.errors import InputError, check_number
-from statreg.families.base import Goodness, unbiasing
+from statreg.families.base import Goodness
+from statreg.families.estimation import unbiasing
 from statreg.families.location import Location
 from statreg.linalg import EPSILON, Array, PerRow
 from statreg.notation import notation

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from statreg.errors import InputError, counted, listing
-from statreg.families.base import unbiasing
+from statreg.families.estimation import unbiasing
 from statreg.inference.estimate import Estimate
 from statreg.inference.inversion import Inversion
 from statreg.inference.mm_covariance import of_mm

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from statreg.checks import check_response
 from statreg.data.frame import Frame
 from statreg.design.informative import informative
 from statreg.design.rows import Rows
@@ -158,9 +157,9 @@ def _laid_out(found: list[Candidate], frame: Frame, required: list[str]) -> list
 
 def _with_rows(candidate: Candidate, rows: Rows) -> Candidate:
     """Refuse early what is sure to fail, so that it has no say in the rows, folds or loss."""
-    family = candidate.spec.family
-    check_response(rows.design.response, family)
-    family.check(rows.design.response.label, rows.y, rows.w)
+    family, response = candidate.spec.family, rows.design.response
+    family.check_outcomes(response.label, response.levels, response.has_trials)
+    family.check(response.label, rows.y, rows.w)
     sizes = [len(term.levels) for term in rows.design.absorbed_terms]
     if sizes and not rows.design.random:
         rows = informative(rows, RowCounts(rows.n), family.recession)[0]  # type: ignore[assignment]

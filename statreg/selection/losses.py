@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from statreg.errors import InputError, check_choice
-from statreg.families import Family
+from statreg.families import Binomial, Family
 from statreg.linalg import Array, PerRow
 
 
@@ -112,7 +112,9 @@ def _named(setting: Any, families: Sequence[Family]) -> Loss:
     quantiles = {family.target_quantile for family in families}
     if setting == "pinball" and (None in quantiles or len(quantiles) > 1):
         raise InputError("loss='pinball' needs fits of one quantile. Use 'absolute' or 'log'.")
-    if setting in ("misclassification", "auc") and not all(f.takes_two_levels for f in families):
+    if setting in ("misclassification", "auc") and not all(
+        isinstance(f, Binomial) for f in families
+    ):
         raise InputError(f"loss={setting!r} needs family='binomial'. Use 'squared'.")
     return LOSSES[setting]
 

@@ -26,8 +26,7 @@ def solve(rows: Source, family: Family, penalty: Penalty, start: Array | None = 
 def _penalised(rows: Source, family: Family, penalty: Penalty, start: Array | None) -> Solution:
     if isinstance(family, Gaussian) and not rows.wide and not penalty.l1.any():
         return least_squares.directly(rows, family, penalty)
-    if family.weights_are_copies:
-        rows = rows.pooled()
+    rows = family.pooled(rows)
     aliasing, change = free_span(rows, penalty.free)
     kept = ~aliasing.aliased
     if change is None and kept.all():

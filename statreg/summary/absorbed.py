@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from statreg.errors import counted, listing
+from statreg.families import Binomial
 from statreg.fitted import FittedModel
 from statreg.linalg.levels.absorbed_effects import AbsorbedEffects
 
@@ -57,7 +58,7 @@ def _on_short_panels(fit: FittedModel) -> Iterator[str]:
     rows, family = fit.nobs / fit.estimate.levels_df, fit.family
     if rows > _LONG_PANEL:
         return
-    if family.takes_two_levels:
+    if isinstance(family, Binomial):
         trials = rows if fit.estimate.is_binary else fit.estimate.totals.weight / fit.nobs * rows
         if trials <= _LONG_PANEL:
             yield (

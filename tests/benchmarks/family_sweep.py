@@ -101,7 +101,11 @@ def verdict(family, frame, answer):
     gap, ratio = (np.abs(coef - fit.params) / fit.bse).max(), np.abs(se / fit.bse - 1).max()
     if gap < CLOSE and ratio < CLOSE:
         return "agrees", ""
-    if gap < CLOSE and fit.family.takes_two_levels and (fit.fittedvalues - 0.5).abs().max() == 0.5:
+    if (
+        gap < CLOSE
+        and isinstance(fit.family, sr.Binomial)
+        and (fit.fittedvalues - 0.5).abs().max() == 0.5
+    ):
         return "R bounds its chances", ""
     theirs = fit.family.with_values(**dict.fromkeys(fit.family.shapes, answer.get("shape")))
     eta = coef[0] + X.to_numpy() @ coef[1:] + frame.o.to_numpy()

@@ -34,7 +34,7 @@ LAWS = {
 @pytest.mark.parametrize("name", LAWS)
 def test_a_law_is_scipys(name, share):
     family, w, means, law = LAWS[name]
-    trials, eta = w if family.takes_two_levels else 1, family.link.eta(means)
+    trials, eta = w if isinstance(family, sr.Binomial) else 1, family.link.eta(means)
     values, is_discrete = law.ppf(share), family.measure == "probability"
     y, w = values / trials, np.full(len(means), w)
     assert_close(family.quantile(share, eta, w), y)

@@ -12,7 +12,7 @@ import numpy as np
 from statreg.bases import Basis
 from statreg.design.layout import Design
 from statreg.design.source import ModelRows
-from statreg.families import Family
+from statreg.families import Binomial, Family
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.hessian import CrossProducts
@@ -204,7 +204,7 @@ def _shows_dispersion(family: Family, is_robust: bool, block: Block) -> int:
     """0/1 rows do only through weights that are not counts of rows, as a survey's are not."""
     weights = np.asarray(block.w)
     not_counts = (weights != 1).any() if is_robust else (weights % 1 != 0).any()
-    return int(family.shows_dispersion(block.y) or (family.takes_two_levels and not_counts))
+    return int(family.shows_dispersion(block.y) or (isinstance(family, Binomial) and not_counts))
 
 
 def _bases(design: Design) -> list[Basis | None]:

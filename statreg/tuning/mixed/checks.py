@@ -9,7 +9,7 @@ from statreg.design.grouping import GroupedTerm
 from statreg.design.rows import Rows
 from statreg.design.source import ModelRows
 from statreg.errors import InputError, listing
-from statreg.families import Family
+from statreg.families import Binomial, Family
 from statreg.linalg import TINY, Array
 from statreg.tuning.groups import Group
 from statreg.tuning.mixed.pooled import Pooled
@@ -71,7 +71,7 @@ def _check_levels(term: GroupedTerm, rows: Rows, family: Family) -> None:
             f"{term.label} has only one level in the rows used, so there is no variance between "
             "its levels. Leave out its random term."
         )
-    is_binary = family.takes_two_levels and bool(np.all(rows.w == 1))
+    is_binary = isinstance(family, Binomial) and bool(np.all(rows.w == 1))
     is_continuous = family.learnt and family.measure != "probability"
     if "Intercept" not in term.names or not (is_binary or is_continuous):
         return
