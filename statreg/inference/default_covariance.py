@@ -10,13 +10,15 @@ import numpy as np
 from statreg.design.rows import Rows
 from statreg.errors import InputError, check_choice
 from statreg.families import Poisson
-from statreg.inference.covariance import HC, Classical, Covariance, Uncertainty
-from statreg.inference.dispersion import Quasi, overdispersion, quasi_likelihood
+from statreg.inference.covariance import Covariance, Uncertainty
+from statreg.inference.covariance.classical import Classical
+from statreg.inference.covariance.hc import HC
+from statreg.inference.covariance.quasi import Quasi, overdispersion, quasi_likelihood
+from statreg.inference.covariance.sandwich import why_no_sandwich
 from statreg.inference.estimate import Estimate
 from statreg.inference.instrumental.anderson_rubin import allowing_for_weakness
 from statreg.inference.inverted.choice import with_own_tests
 from statreg.inference.inverted.quantile_tests import widened_as_by_ranks
-from statreg.inference.sandwich import why_no_sandwich
 from statreg.linalg.blocks import Block
 
 # With this many rows for each absorbed level, a learnt shape makes classical errors 5% too small.

@@ -10,7 +10,6 @@ from statreg.families import Family
 from statreg.inference import wald
 from statreg.inference.covariance import Uncertainty, unless_unseen
 from statreg.inference.mixed import prediction_df
-from statreg.inference.residual_bounds import residual_bounds
 from statreg.inference.scales import Scale
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block
@@ -78,7 +77,7 @@ class Intervals:
             return noise_bounds(family, self.uncertainty, eta, se, df, w, alpha)
         # Where the residuals stand in for a posterior, they hold the mean's error already.
         margin = wald.critical_value(alpha, df) * se * (not family.models_noise)
-        return eta + residual_bounds(noise, alpha, family.noise_factor(w), margin)
+        return eta + _residual_bounds(noise, alpha, family.noise_factor(w), margin)
 
 
 def noise_bounds(
@@ -95,3 +94,24 @@ def noise_bounds(
     se = se * (wald.critical_value(alpha, df) / wald.critical_value(alpha, uncertainty.df))
     shares = alpha / 2, 1 - alpha / 2
     return np.array([family.prediction_bound(p, eta, se, w, uncertainty.df) for p in shares])
+
+
+def _residual_bounds(noise: Array, alpha: float, factor: PerRow, margin: Array) -> Array:
+    """Bounds on each row's noise with no law assumed, from sorted held-out residuals at weight 1.
+
+    `factor` is each row's size of noise, and `margin` the half-width of its mean's interval.
+    """
+    middle, margin = np.median(noise), np.nan_to_num(margin)
+    below = np.hypot((middle - _lower(noise, alpha / 2)) * factor, margin)
+    above = np.hypot((middle + _lower(-noise[::-1], alpha / 2)) * factor, margin)
+    return middle * factor + np.array([-below, above])
+
+
+def _lower(noise: Array, share: float) -> float:
+    """What a new residual falls below with this chance: the one of rank (n + 1) times it."""
+    rank = (len(noise) + 1) * share
+    if rank >= 1 or len(noise) < 2:
+        return float(np.quantile(noise, share, method="weibull"))
+    # Too few rows reach so far out, so the tail is taken to be exponential (Weissman 1978).
+    tail = noise[: int(len(noise) ** 0.5) + 1]
+    return float(noise[0] + (tail[-1] - tail[:-1].mean()) * np.log(rank))

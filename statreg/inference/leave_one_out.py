@@ -8,9 +8,9 @@ import numpy as np
 
 from statreg import limits
 from statreg.families import Family
+from statreg.inference.covariance.sandwich import meat_of_diagonal, sandwich_product
 from statreg.inference.estimate import Estimate
 from statreg.inference.instrumental.deletion import deletions
-from statreg.inference.sandwich import meat_of_diagonal, sandwich_product
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import LEVERAGE_TOLERANCE

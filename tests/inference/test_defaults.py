@@ -10,8 +10,8 @@ from inference_cases import PANEL, dense_twin, many_levels
 from scipy import linalg, signal, stats
 
 import statreg as sr
-from statreg.inference import clusters
-from statreg.inference.clusters import df as cluster_df
+from statreg.inference.covariance import clusters
+from statreg.inference.covariance.clusters import df as cluster_df
 
 STORED = reference("defaults")
 DATA = PANEL.assign(**pd.DataFrame(STORED[0]["columns"]))

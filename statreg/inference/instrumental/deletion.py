@@ -16,10 +16,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from statreg.inference.covariance import Classical
+from statreg.inference.covariance.classical import Classical
+from statreg.inference.covariance.sandwich import dense_root
 from statreg.inference.estimate import Estimate
 from statreg.inference.instrumental.instruments import Stages
-from statreg.inference.sandwich import dense_root
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block
 from statreg.linalg.factored import LEVERAGE_TOLERANCE

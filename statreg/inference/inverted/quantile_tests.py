@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from statreg.inference import wald
-from statreg.inference.covariance import Classical, Uncertainty
+from statreg.inference.covariance import Uncertainty
+from statreg.inference.covariance.classical import Classical
+from statreg.inference.covariance.sandwich import meat_of, rows_beyond, sandwich_product
 from statreg.inference.estimate import Estimate
 from statreg.inference.inverted.rank_scores import RankInversion
-from statreg.inference.sandwich import meat_of, rows_beyond, sandwich_product
 from statreg.linalg import TINY, Array, PerRow
 from statreg.linalg.blocks import Block, spread
 from statreg.linalg.factored import Factored

@@ -10,7 +10,8 @@ from scipy import special
 
 from statreg.design.rows import Rows
 from statreg.errors import InputError
-from statreg.inference.covariance import Classical, Covariance, Uncertainty
+from statreg.inference.covariance import Covariance, Uncertainty
+from statreg.inference.covariance.classical import Classical
 from statreg.inference.estimate import Estimate
 from statreg.linalg.blocks import Block
 

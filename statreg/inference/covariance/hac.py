@@ -10,8 +10,14 @@ import numpy as np
 
 from statreg.errors import InputError, check_choice, check_count, counted
 from statreg.inference.covariance import Covariance, Uncertainty, by_rows, without_errors
+from statreg.inference.covariance.sandwich import (
+    Meat,
+    dense_root,
+    meat_of,
+    robust_bread,
+    with_dependent_prior,
+)
 from statreg.inference.estimate import Estimate
-from statreg.inference.sandwich import Meat, dense_root, meat_of, robust_bread, with_dependent_prior
 from statreg.inference.satterthwaite import Denominator, Satterthwaite
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, add

@@ -3,33 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from statreg.errors import InputError, counted, listing
 from statreg.families.estimation import unbiasing
+from statreg.inference.covariance.sandwich import Meat, sandwich, why_no_sandwich
+from statreg.inference.covariance.unseen import unseen_variance
 from statreg.inference.estimate import Estimate
 from statreg.inference.inversion import Inversion
-from statreg.inference.mm_covariance import of_mm
-from statreg.inference.sandwich import (
-    TOO_EXTREME,
-    Meat,
-    meat_of,
-    observed_bread,
-    robust_bread,
-    rows_beyond,
-    sandwich,
-    unseen_variance,
-    why_no_inverse,
-    why_no_sandwich,
-)
 from statreg.inference.satterthwaite import Denominator, Satterthwaite
 from statreg.inference.wald import WaldTest, from_chi_squared
 from statreg.linalg import Array
-from statreg.linalg.blocks import Block
-from statreg.linalg.factored import LEVERAGE_TOLERANCE, Factored, one_minus_leverage
+from statreg.linalg.factored import Factored
 from statreg.linalg.matrix import Matrix
 
 UNSEEN = (
@@ -40,7 +27,6 @@ NO_ERROR = f"No standard error is given for what rests on {UNSEEN}"
 # The share of a variance that may be unseen: rounding; or, through a curved link, what makes a
 # standard error a tenth too small.
 _ROUNDING, _THROUGH_A_CURVE = 1e-10, 0.25
-_FEW_BEYOND = "Few rows lie beyond this quantile, so its standard errors may be far too small."
 
 
 class Uncertainty(NamedTuple):
@@ -147,90 +133,6 @@ class Covariance:
         Score tests need it. This default is for independent rows.
         """
         return terms.gram()
-
-
-@dataclass(frozen=True)
-class Classical(Covariance):
-    """φ (XᵀWX + P)⁻¹. Quantile fits take Hendricks and Koenker's sandwich, as R's `rq` does."""
-
-    is_robust = False
-    can_fail = False
-
-    def estimate(self, fitted: Estimate) -> Uncertainty:
-        df = fitted.test_df
-        if fitted.has_l1:
-            note = (
-                "No standard errors or p-values: an L1 prior chose the columns by looking at the "
-                "response, so the usual ones would be far too hopeful."
-            )
-            return Uncertainty(None, df, "none", (note,))
-        if fitted.inverse is None:
-            return Uncertainty(None, df, "none", (f"No posterior SDs: {why_no_inverse(fitted)}",))
-        if found := of_mm(fitted):
-            matrix, unseen = found
-            return Uncertainty(matrix, df, "MM sandwich", (NO_ERROR,) if unseen else (), (), unseen)
-        if fitted.is_map or fitted.family.is_smooth:
-            label = "posterior" if fitted.is_map else "classical"
-            own_df = fitted.satterthwaite()
-            return Uncertainty(fitted.scaled_inverse(), df, label, satterthwaite=own_df)
-        return _of_quantile(fitted, df)
-
-
-def _of_quantile(fitted: Estimate, df: float) -> Uncertainty:
-    bread, beyond = observed_bread(fitted), rows_beyond(fitted)
-    # `beyond` counts rows for each coefficient: under two is doubtful, and under one hopeless.
-    notes = (_FEW_BEYOND,) if beyond < 2 else ()
-    if bread is None:
-        matrix, label = fitted.scaled_inverse(), "iid (sparsity)"
-        if matrix and beyond < 1:
-            matrix, notes = matrix.scaled(np.nan), (f"No standard errors: {TOO_EXTREME}",)
-        return Uncertainty(matrix, df, label, notes)
-    tau = fitted.family.target_quantile or 0.5
-    # The meat is 4τ(1 − τ) Σ w²xxᵀ, since the loss is twice the check function.
-    size = 2 * (tau * (1 - tau)) ** 0.5
-    meat = fitted.rows.sum(lambda block: meat_of(block.X.scaled(size * block.w), bread))
-    return Uncertainty(sandwich(fitted, bread, meat), df, "nid (Hendricks-Koenker)", notes)
-
-
-@dataclass(frozen=True)
-class HC(Covariance):
-    """White's covariance for unequal variances, in the variants HC0 to HC3."""
-
-    variant: int
-
-    def estimate(self, fitted: Estimate) -> Uncertainty:
-        label, variant = f"HC{self.variant}", self.variant
-        if variant >= 2 and fitted.family.is_robust:
-            raise InputError(f"{label} is not defined for {fitted.family.name} noise. Use 'HC1'.")
-        bread = robust_bread(fitted, label)
-        portable = fitted.with_rows(None)
-
-        def sums(block: Block) -> tuple[Meat, list[int]]:
-            eta, certain = portable.eta(block), []
-            score = portable.scores(block, eta)
-            if variant >= 2:
-                information = portable.family.information(block.y, eta, block.w)
-                remaining = one_minus_leverage(bread, block.X, information)
-                if portable.effects:
-                    remaining -= portable.effects.variances(block.groups) * information
-                is_certain = ~(remaining > LEVERAGE_TOLERANCE)
-                if is_certain.any():
-                    certain = (block.start + np.flatnonzero(is_certain)).tolist()
-                score = score / np.where(is_certain, 1.0, remaining) ** ((variant - 1) / 2)
-            return meat_of(block.X.scaled(score), bread), certain
-
-        meat, certain = fitted.rows.sum(sums)
-        factor = unbiasing(fitted.nobs, fitted.edf) if variant == 1 else 1.0
-        if not certain:
-            return by_rows(fitted, bread, meat, label, factor)
-        rows = fitted.rows
-        kind, places = ("index", rows.index[certain]) if rows.in_memory else ("position", certain)
-        where = f"{kind} {listing(places)}"
-        warning = (
-            f"{label} standard errors are undefined: {counted(len(certain), 'row')} ({where}) with "
-            "a leverage of 1. Use 'HC1', or merge the levels that have a single row."
-        )
-        return Uncertainty(bread.scaled(np.nan), fitted.test_df, label, (), (warning,))
 
 
 def by_rows(

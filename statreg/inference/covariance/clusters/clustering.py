@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from statreg.inference.clusters import cr2
-from statreg.inference.clusters.absorbed import Crossing
+from statreg.inference.covariance.clusters import cr2
+from statreg.inference.covariance.clusters.absorbed import Crossing
+from statreg.inference.covariance.sandwich import dense_root
 from statreg.inference.estimate import Estimate
-from statreg.inference.sandwich import dense_root
 from statreg.linalg import TINY, Array
 from statreg.linalg.blocks import Block
 from statreg.linalg.factored import Factored

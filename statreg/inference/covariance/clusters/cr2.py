@@ -18,8 +18,8 @@ from typing import NamedTuple
 import numpy as np
 
 from statreg.families.base import LEAST_INFORMATION
-from statreg.inference.clusters.df import ByCluster, ClusterDf
-from statreg.inference.clusters.rows import ClusterRows
+from statreg.inference.covariance.clusters.df import ByCluster, ClusterDf
+from statreg.inference.covariance.clusters.rows import ClusterRows
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block

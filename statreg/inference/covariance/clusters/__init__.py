@@ -12,9 +12,6 @@ import numpy as np
 
 from statreg import limits
 from statreg.errors import InputError, check_choice
-from statreg.inference.clusters import cr2
-from statreg.inference.clusters.absorbed import Crossing
-from statreg.inference.clusters.clustering import Budget, Clustering
 from statreg.inference.covariance import (
     NO_ERROR,
     Covariance,
@@ -22,17 +19,19 @@ from statreg.inference.covariance import (
     unless_unseen,
     without_errors,
 )
-from statreg.inference.estimate import Estimate
-from statreg.inference.sandwich import (
+from statreg.inference.covariance.clusters import cr2
+from statreg.inference.covariance.clusters.absorbed import Crossing
+from statreg.inference.covariance.clusters.clustering import Budget, Clustering
+from statreg.inference.covariance.sandwich import (
     Meat,
     dense_root,
-    joined,
     meat_of,
     robust_bread,
     sandwich,
-    unseen_variance,
     with_dependent_prior,
 )
+from statreg.inference.covariance.unseen import joined, unseen_variance
+from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
 from statreg.linalg.blocks import add
 from statreg.linalg.factored import Factored
