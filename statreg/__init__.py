@@ -31,8 +31,8 @@ from statreg.families import (
     StudentT,
     Tweedie,
 )
-from statreg.inference.clusters import Cluster
-from statreg.inference.serial import HAC
+from statreg.inference.covariance.clusters import Cluster
+from statreg.inference.covariance.hac import HAC
 from statreg.model import fit
 from statreg.priors import ElasticNet, Flat, Jeffreys, Lasso, Ridge
 from statreg.result import Fit, load

@@ -23,7 +23,7 @@ from statreg.design.variables import Variable
 from statreg.errors import InputError, check_choice, check_number, counted, listing, warn
 from statreg.families import Family
 from statreg.inference.covariance import Uncertainty
-from statreg.inference.dispersion import overdispersion
+from statreg.inference.covariance.quasi import overdispersion
 from statreg.inference.estimate import Estimate
 from statreg.inference.intervals import Intervals
 from statreg.inference.scales import SCALES, OriginalScale, ResponseScale, Scale, Smearing, logged

@@ -15,7 +15,7 @@ from statreg.data.partitions import refuse_dask
 from statreg.errors import InputError, check_count, listing, warn
 from statreg.families import Gaussian
 from statreg.formula.caller import Functions, caller_scope
-from statreg.inference.clusters import Cluster
+from statreg.inference.covariance.clusters import Cluster
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
 from statreg.model import fit_spec, prepare

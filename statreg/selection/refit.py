@@ -14,7 +14,7 @@ from statreg.design.copies import copy_column
 from statreg.design.layout import Design
 from statreg.design.rows import Rows
 from statreg.errors import InputError
-from statreg.inference.clusters import Cluster
+from statreg.inference.covariance.clusters import Cluster
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
 from statreg.model import fit_spec

@@ -13,8 +13,9 @@ from statreg.bases import Basis, curve, polynomial, radial, splines, surface, wo
 from statreg.errors import InputError, listing
 from statreg.families.links import ChanceLink, Identity, Inverse, Log
 from statreg.formula.functions import Standardize
-from statreg.inference import clusters, covariance, dispersion, mixed, serial
-from statreg.inference.clusters import df as cluster_df
+from statreg.inference import mixed
+from statreg.inference.covariance import Covariance, classical, clusters, hac, hc, quasi
+from statreg.inference.covariance.clusters import df as cluster_df
 from statreg.inference.default_covariance import Default
 from statreg.inference.satterthwaite import Satterthwaite
 from statreg.storage.schema import (
@@ -179,25 +180,25 @@ PRIORS = Kinds(
 )
 
 COVARIANCES = Kinds(
-    covariance.Covariance,
+    Covariance,
     {
-        covariance.Classical: Record("classical"),
+        classical.Classical: Record("classical"),
         Default: Record("default"),
-        covariance.HC: Record("HC", variant=between(0, 3)),
-        dispersion.Quasi: Record("quasi"),
+        hc.HC: Record("HC", variant=between(0, 3)),
+        quasi.Quasi: Record("quasi"),
         clusters.Cluster: Record(
             "cluster",
             columns=either(row(TEXT), row(TEXT, TEXT)),
             kind=one_of("CR1", "CR2").or_null().or_absent(),
         ),
-        serial.HAC: Record("HAC", lags=COUNT.or_null(), prewhiten=FLAG.or_null().or_absent()),
+        hac.HAC: Record("HAC", lags=COUNT.or_null(), prewhiten=FLAG.or_null().or_absent()),
     },
 )
 _CR2 = {"basis": array("p", "k"), "prior": array("k", "k"), "most": POSITIVE}
 SATTERTHWAITE = Kinds(
     Satterthwaite,
     {
-        serial.Prewhitened: Record(
+        hac.Prewhitened: Record(
             "prewhitened",
             basis=array("p", "k"),
             long_run=array("k", "k"),

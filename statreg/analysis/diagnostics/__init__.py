@@ -12,7 +12,7 @@ from statreg.arguments import rows_in_memory
 from statreg.families.base import LEAST_INFORMATION
 from statreg.fitted import FittedModel
 from statreg.inference import residuals, wald
-from statreg.inference.dispersion import PearsonTest
+from statreg.inference.covariance.quasi import PearsonTest
 from statreg.inference.grouped import AbsorbedEstimate
 from statreg.inference.heteroscedasticity import breusch_pagan, tests_every_column
 from statreg.linalg import Array

@@ -11,9 +11,9 @@ from statreg.families.base import LEAST_INFORMATION
 from statreg.families.robust import MAD_OF_GAUSSIAN, median
 from statreg.fitted import FittedModel
 from statreg.inference.bad_leverage import distances
+from statreg.inference.covariance.sandwich import why_no_inverse
 from statreg.inference.estimate import Estimate
 from statreg.inference.instrumental.deletion import deletions
-from statreg.inference.sandwich import why_no_inverse
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block
 from statreg.linalg.factored import LEVERAGE_TOLERANCE

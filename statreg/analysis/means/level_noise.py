@@ -13,7 +13,7 @@ import numpy as np
 
 from statreg.analysis.answers import Answers
 from statreg.fitted import FittedModel
-from statreg.inference.clusters.absorbed import Crossing
+from statreg.inference.covariance.clusters.absorbed import Crossing
 from statreg.inference.grouped import AbsorbedEstimate
 from statreg.inference.wald import standard_errors
 from statreg.linalg import Array
