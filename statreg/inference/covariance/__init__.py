@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from statreg.errors import InputError, counted, listing
-from statreg.families.estimation import unbiasing
 from statreg.inference.covariance.sandwich import Meat, sandwich, why_no_sandwich
 from statreg.inference.covariance.unseen import unseen_variance
 from statreg.inference.estimate import Estimate
