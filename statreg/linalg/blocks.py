@@ -12,6 +12,7 @@ import numpy as np
 
 from statreg.linalg import EPSILON, Array, PerRow
 from statreg.linalg.grouped import GroupedColumns
+from statreg.linalg.hashing import hashed
 from statreg.linalg.hessian import CrossProducts, hessian_of
 from statreg.linalg.matrix import Matrix
 from statreg.linalg.threads import MOST_NARROW, in_threads
@@ -278,27 +279,9 @@ def spans(count: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + size, count)) for start in range(0, max(count, 1), size))
 
 
-def mixed(keys: Array) -> Array:
-    """A well-mixed hash of integers (SplitMix64): randomness that no partitioning can change."""
-    value = keys.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        value = (value ^ (value >> np.uint64(shift))) * np.uint64(factor)
-    return value ^ (value >> np.uint64(31))
-
-
-def row_hashes(X: Matrix) -> Array:
-    """Equal for equal rows, wherever they stand. BLAS would round a product by their places."""
-    keys, hashes = [*X.dense], np.zeros(X.shape[0], np.uint64)
-    if X.sparse is not None:
-        keys.append(X.sparse @ np.sqrt(np.arange(2, X.sparse.shape[1] + 2)))
-    for key in keys:
-        hashes = mixed(hashes + (key + 0.0).view(np.uint64))
-    return hashes
-
-
 def spread(n: int, count: int) -> Array:
     """One row from each of `count` equal runs, jittered so that periodic data cannot line up."""
     if count >= n:
         return np.arange(n)
     runs, stride = np.arange(count), n // count
-    return runs * n // count + (mixed(runs) % np.uint64(stride)).astype(np.intp)
+    return runs * n // count + (hashed(runs) % np.uint64(stride)).astype(np.intp)

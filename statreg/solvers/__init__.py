@@ -11,7 +11,7 @@ from statreg.linalg import Array
 from statreg.linalg.blocks import Source
 from statreg.priors import Penalty
 from statreg.solvers import least_squares, mm, newton, quantile
-from statreg.solvers.constrained import under_jeffreys
+from statreg.solvers.firth import under_jeffreys
 from statreg.solvers.rank import Reparametrisation, free_span
 from statreg.solvers.solution import Solution
 

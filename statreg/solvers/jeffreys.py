@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from statreg.families import Binomial, Family, Poisson
+from statreg.families import Family
 from statreg.linalg import TINY, Array
-from statreg.linalg.blocks import Block, Source, total
+from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import Factored
 from statreg.linalg.hessian import ExplicitHessian
 from statreg.linalg.matrix import Matrix
@@ -21,9 +21,6 @@ from statreg.solvers.rank import reliable_inverse
 
 # Central differences of log W at this step give its slope to nine digits, and its bend to seven.
 _STEP = 1e-4
-
-# A χ² below this share of the total amount is that of an exact fit.
-_EXACT = 1e-6
 
 
 class PseudoData(NamedTuple):
@@ -72,27 +69,3 @@ class PseudoData(NamedTuple):
         """
         score = self.derivatives(block, eta)[0]
         return block.X.scaled(np.sqrt(np.abs(score) * self.family.loss_scale))
-
-
-def with_event_size(rows: Source, family: Family, coef: Array) -> Family:
-    """The prior adds halves of events, so it needs their size where the response counts none.
-
-    For successes that is the mean weight. For amounts it is Pearson's dispersion at `coef`, or the
-    mean amount if that fit is exact. So the estimate does not depend on the units of either.
-    """
-    if not isinstance(family, Binomial | Poisson):
-        return family
-
-    def sums(block: Block) -> Array:
-        y, w = block.y, block.w
-        pearson = np.square(family.pearson_residuals(y, block.eta(coef), w)).sum()
-        is_quasi = not family.has_likelihood(y, w)
-        return np.array([is_quasi, total(w, len(y)), pearson, np.sum(w * y), np.count_nonzero(y)])
-
-    is_quasi, weight, pearson, amount, positive = rows.sum(sums)
-    if not is_quasi:
-        return family
-    if isinstance(family, Binomial):
-        return family.with_values(event=float(weight / rows.n))
-    is_exact = pearson < _EXACT * amount
-    return family.with_values(event=float(amount / positive if is_exact else pearson / rows.n))

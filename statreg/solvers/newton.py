@@ -14,7 +14,7 @@ from statreg.linalg import EPSILON, SUM_ROUNDING, TINY, Array
 from statreg.linalg.blocks import Block, Source, total
 from statreg.linalg.hessian import CrossProducts, Hessian, hessian_of
 from statreg.priors import Penalty
-from statreg.solvers import noise, restricted, separation, vanishing
+from statreg.solvers import cox_reid, noise, separation, vanishing
 from statreg.solvers.quadratic import minimise
 from statreg.solvers.solution import ACCEPTABLE_GAP, TOLERANCE, Solution
 
@@ -94,7 +94,7 @@ def expand(
 
 def solve(rows: Source, family: Family, penalty: Penalty, start: Array | None = None) -> Solution:
     """Minimise the loss plus the penalty, and learn the noise parameters along the way."""
-    if restricted.applies(rows, family, penalty):
+    if cox_reid.applies(rows, family, penalty):
         return _by_reml(rows.held(), family, penalty, start)
     if family.for_descent().learnt != family.learnt:
         return _between_fits(rows.held(), family, penalty, start)
@@ -150,7 +150,7 @@ def _by_reml(rows: Source, family: Family, penalty: Penalty, start: Array | None
     family = family.with_values(**dict.fromkeys(family.learnt))
     family = noise.started(rows, family, _intercept_alone(rows, family))
     start = _first_guess(rows, family, penalty) if start is None else start
-    return restricted.solve(rows, fit, family, start)
+    return cox_reid.solve(rows, fit, family, start)
 
 
 def _intercept_alone(rows: Source, family: Family) -> Array:

@@ -8,11 +8,12 @@ from statreg import limits
 from statreg.errors import InputError
 from statreg.families import Quantile
 from statreg.linalg import EPSILON, TINY, Array
-from statreg.linalg.blocks import Source, row_hashes, spread
+from statreg.linalg.blocks import Source, spread
+from statreg.linalg.hashing import row_hashes
 from statreg.linalg.hessian import ExplicitHessian
 from statreg.linalg.matrix import Matrix
 from statreg.priors import Penalty
-from statreg.solvers.interior import Optimum, Programme, interior_point
+from statreg.solvers.interior_point import Optimum, Programme, interior_point
 from statreg.solvers.inverse import Inverse, can_invert, invert
 from statreg.solvers.quadratic import LEAST_ADDED, NEAR_BOUND
 from statreg.solvers.solution import ACCEPTABLE_GAP, Solution

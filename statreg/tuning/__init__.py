@@ -14,14 +14,13 @@ from statreg.solvers import Solution, solve
 from statreg.solvers.inverse import can_invert
 from statreg.tuning import ridge
 from statreg.tuning.crossval import by_cross_validation
-from statreg.tuning.dependence import Dependence
+from statreg.tuning.dependence import Declared, Dependence
 from statreg.tuning.evidence.choose_bases import with_smooths
-from statreg.tuning.evidence.dependence import Declared
 from statreg.tuning.evidence.surrogates import settle_by_evidence
 from statreg.tuning.folds import Splitting
+from statreg.tuning.given_scale import solve_with_the_noise
 from statreg.tuning.groups import Group, combined, penalty_of, standardised
 from statreg.tuning.path import Path
-from statreg.tuning.scales import solve_with_the_noise
 
 
 class Tuned(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import isqrt
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,14 @@ from statreg.linalg import Array
 
 # The data's columns whose combinations of values are the groups.
 Columns = tuple[str, ...]
+
+
+class Declared(Protocol):
+    """What a covariance declares: clusters, a series, or only that the noise law is in doubt."""
+
+    columns: tuple[Any, ...]
+    is_serial: bool
+    is_robust: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +64,7 @@ class Dependence:
     is_serial: bool = False
 
     @classmethod
-    def of(cls, cov: Any, design: Design) -> Dependence:
+    def of(cls, cov: Declared, design: Design) -> Dependence:
         random = dict.fromkeys(term.columns for term in design.grouped if term.is_random)
         return cls(tuple((column,) for column in cov.columns), tuple(random), cov.is_serial)
 

@@ -11,7 +11,8 @@ import numpy as np
 from statreg.errors import InputError
 from statreg.families import Family
 from statreg.linalg import Array
-from statreg.linalg.blocks import Block, Held, Source, add, mixed, total
+from statreg.linalg.blocks import Block, Held, Source, add, total
+from statreg.linalg.hashing import hashed
 from statreg.linalg.hessian import CrossProducts, Hessian, ImplicitHessian
 from statreg.linalg.threads import in_threads
 from statreg.priors import Penalty
@@ -206,7 +207,7 @@ def _out_of_fold(
 
     def held_out(block: Block) -> list[Array]:
         places = np.arange(len(block.y))
-        chosen = places[mixed(places + block.start) % stride == 0]
+        chosen = places[hashed(places + block.start) % stride == 0]
         fold, some = folds.of(block.span)[chosen], block.take(chosen)
         eta = some.X.times(coefs)[np.arange(len(chosen)), fold] + some.offset
         return [np.array(np.broadcast_arrays(some.y, eta, some.w))]

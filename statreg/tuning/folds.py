@@ -14,7 +14,8 @@ from statreg.design.rows import Rows
 from statreg.design.source import ModelRows
 from statreg.errors import InputError, check_count, counted
 from statreg.linalg import Array
-from statreg.linalg.blocks import Source, mixed
+from statreg.linalg.blocks import Source
+from statreg.linalg.hashing import hashed
 from statreg.linalg.hessian import CrossProducts
 from statreg.tuning.dependence import Dependence, Units, has_own_effects, outermost
 
@@ -65,7 +66,7 @@ class Folds:
         # Each run of `count` rows is dealt from a random start. The folds are balanced, sorted
         # data is spread over all of them, and nothing is stored, so they are the same on Dask.
         run, place = np.divmod(np.arange(span.start, span.stop), self.count)
-        return (place + (mixed(run) % np.uint64(self.count)).astype(np.int64)) % self.count
+        return (place + (hashed(run) % np.uint64(self.count)).astype(np.int64)) % self.count
 
     def split(self, k: int) -> tuple[Array, Array]:
         """A fold's training rows and test rows."""

@@ -10,7 +10,7 @@ from statreg.bases.axis import Axis
 from statreg.bases.curve import Curve
 from statreg.linalg.hessian import CrossProducts, ExplicitHessian
 from statreg.linalg.matrix import Matrix, banded_gram
-from statreg.tuning.evidence.dependence import Autoregressive, Exchangeable
+from statreg.tuning.evidence.correlation import Autoregressive, Exchangeable
 from statreg.tuning.reml import Dispersion, Evidence, VarianceModel
 
 

@@ -18,10 +18,9 @@ from statreg.linalg.blocks import Block, Source
 from statreg.linalg.hessian import CrossProducts
 from statreg.solvers import Solution
 from statreg.tuning import ridge
+from statreg.tuning.dependence import Declared
 from statreg.tuning.evidence.choose_bases import copies_of, has_curve
-from statreg.tuning.evidence.dependence import Declared
-from statreg.tuning.evidence.problem import Problem
-from statreg.tuning.evidence.working import (
+from statreg.tuning.evidence.performance_iteration import (
     SMOOTH_TOLERANCE,
     Converged,
     PerformanceIteration,
@@ -29,6 +28,7 @@ from statreg.tuning.evidence.working import (
     widened,
     working_response,
 )
+from statreg.tuning.evidence.problem import Problem
 from statreg.tuning.groups import Group, columns_outside, penalty_of
 from statreg.tuning.path import Path
 from statreg.tuning.reml import Dispersion

@@ -7,7 +7,7 @@ import numpy as np
 from statreg.design.source import ModelRows
 from statreg.families import Family
 from statreg.priors import Penalty, Ridge
-from statreg.tuning.evidence.dependence import Declared
+from statreg.tuning.dependence import Declared
 from statreg.tuning.evidence.search import Search, SearchResult, unsettled
 from statreg.tuning.groups import Group, penalty_of, standardised
 from statreg.tuning.ridge import MOST_SPECTRAL, typical_strength

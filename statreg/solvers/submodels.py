@@ -1,8 +1,4 @@
-"""A model with a few columns fewer, fitted from the whole model's optimum and curvature.
-
-A Newton step forms XᵀWX, at a cost of np². Dropping a few of many columns barely changes it, so
-here it is only corrected by BFGS, and a step costs np.
-"""
+"""A fitted model without some of its columns, for likelihood-ratio tests."""
 
 from __future__ import annotations
 
@@ -14,7 +10,9 @@ from statreg.families import Family
 from statreg.linalg import SUM_ROUNDING, Array
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import Factored
-from statreg.solvers.constrained import bfgs_step
+from statreg.solvers.profile import Objective, bfgs_step
+from statreg.solvers.rank import free_span
+from statreg.solvers.solution import Solution
 
 # With fewer columns kept, or more dropped, a fit from scratch is as quick.
 _LEAST_KEPT, _MOST_DROPPED = 15, 200
@@ -29,6 +27,8 @@ def without_columns(
     """The unpenalised optimum at which the `dropped` coefficients are 0; None if it is not near.
 
     `coef` is the optimum with all the columns, and `inverse` the inverse of its curvature, V.
+    A Newton step would form XᵀWX, at a cost of np². Dropping a few of many columns barely changes
+    it, so here it is only corrected by BFGS, and a step costs np.
     """
     places = np.flatnonzero(dropped)
     if len(places) > _MOST_DROPPED or len(coef) - len(places) < max(_LEAST_KEPT, len(places)):
@@ -61,3 +61,18 @@ def _sums(family: Family, coef: Array, block: Block) -> tuple[float, Array]:
     with np.errstate(all="ignore"):
         loss, score, _ = family.newton_terms(block.y, block.eta(coef), block.w)
         return loss, block.X.inner(score)
+
+
+def penalised_rise(rows: Source, whole: Solution, columns: Array) -> tuple[int, float]:
+    """The rank of some columns, and twice the rise in the objective when only they are used.
+
+    That is the penalised likelihood ratio of Heinze and Schemper (2002).
+    """
+    family, kept, moving = whole.family, ~whole.aliasing.aliased, columns.copy()
+    full = Objective(rows, whole.penalty, kept)
+    mode = full.at(full.columns.own(whole.coef), family)
+    if not columns.any():
+        return 0, 2 * (full.at(0 * mode.coef, family).value - mode.value)
+    moving[columns] = ~free_span(rows.columns(columns), whole.penalty.free[columns])[0].aliased
+    some = Objective(rows, whole.penalty, kept, moving)
+    return int(moving.sum()), 2 * (some.minimum(some.start(family)).value - mode.value)

@@ -7,7 +7,6 @@ likelihood and likelihood ratios, in which that prior must stay the whole model'
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,11 +18,9 @@ from statreg.linalg.blocks import Block, Source
 from statreg.linalg.hessian import ExplicitHessian
 from statreg.priors import Penalty
 from statreg.solvers import newton, noise
-from statreg.solvers.conditioned import Conditioned
-from statreg.solvers.jeffreys import PseudoData, with_event_size
+from statreg.solvers.jeffreys import PseudoData
 from statreg.solvers.quadratic import Factorisation, solve_ridge
-from statreg.solvers.rank import free_span
-from statreg.solvers.solution import Solution
+from statreg.solvers.rank import Conditioned
 
 _MOST_STEPS, _MOST_CUTS, _MOST_ROUNDS = 200, 30, 50
 # Newton's decrement, in units of log-likelihood: at the mode, and the most that counts as near it.
@@ -184,50 +181,3 @@ def bfgs_step(
     share = step @ gradient / (step @ change)
     inner = bfgs_step(gradient - share * change, solve, history[:-1])
     return inner + step * (share - change @ inner / (step @ change))
-
-
-def under_jeffreys(rows: Source, plain: Solution) -> Solution:
-    """The mode under Jeffreys' prior if the penalty asks for it, from the fit that lacks it."""
-    penalty, kept = plain.penalty, ~plain.aliasing.aliased
-    is_needed = penalty.jeffreys is None and plain.separation_direction is not None
-    is_needed &= plain.family.can_separate
-    if not (penalty.jeffreys or is_needed) or not (penalty.free & kept).any():
-        return plain
-    if penalty.l1.any() or rows.wide:
-        return plain  # these have solvers of their own, and the fit warns that the data separate
-    penalty = penalty._replace(jeffreys=True)
-    objective = Objective(rows, penalty, kept)
-    start = objective.start(with_event_size(rows, plain.family, plain.coef))
-    # A dispersion sets the prior's weight, and would shrink with it if it were learnt again.
-    mode = objective.with_noise(start) if plain.family.shapes else objective.minimum(start)
-    if is_needed and not mode.decrement < NEAR_MODE:
-        return plain  # as when an exact fit leaves no dispersion, and so no prior
-    if (family := mode.family).shapes:
-        family = family.finished(noise.statistics(objective.rows, family, mode.coef))
-    prior = objective.pseudo_data(mode.coef, family)
-    assert prior is not None
-    return replace(
-        plain,
-        coef=objective.columns.restored(mode.coef),
-        family=family,
-        penalty=penalty,
-        converged=mode.decrement < NEAR_MODE,
-        gap=(mode.decrement / rows.n) ** 0.5,
-        pseudo_data=prior,
-        log_jeffreys=prior.log_density,
-    )
-
-
-def penalised_rise(rows: Source, whole: Solution, columns: Array) -> tuple[int, float]:
-    """The rank of some columns, and twice the rise in the objective when only they are used.
-
-    That is the penalised likelihood ratio of Heinze and Schemper (2002).
-    """
-    family, kept, moving = whole.family, ~whole.aliasing.aliased, columns.copy()
-    full = Objective(rows, whole.penalty, kept)
-    mode = full.at(full.columns.own(whole.coef), family)
-    if not columns.any():
-        return 0, 2 * (full.at(0 * mode.coef, family).value - mode.value)
-    moving[columns] = ~free_span(rows.columns(columns), whole.penalty.free[columns])[0].aliased
-    some = Objective(rows, whole.penalty, kept, moving)
-    return int(moving.sum()), 2 * (some.minimum(some.start(family)).value - mode.value)

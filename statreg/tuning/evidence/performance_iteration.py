@@ -24,11 +24,12 @@ from statreg.priors import Penalty
 from statreg.solvers import Solution, solve
 from statreg.solvers.inverse import invert
 from statreg.solvers.newton import descend, expand
-from statreg.tuning.evidence import dependence
+from statreg.tuning.dependence import Declared
 from statreg.tuning.evidence.choose_bases import has_curve, has_ties
-from statreg.tuning.evidence.dependence import Declared
+from statreg.tuning.evidence.correlation import correlated_maximum, correlations
+from statreg.tuning.evidence.duplicates import repetition
 from statreg.tuning.evidence.problem import Maximum, Problem, Settled
-from statreg.tuning.evidence.unequal import NoiseProfile, noise_profile
+from statreg.tuning.evidence.unequal_noise import NoiseProfile, noise_profile
 from statreg.tuning.groups import Group, columns_outside, penalty_of
 from statreg.tuning.reml import Dispersion, VarianceModel
 
@@ -80,7 +81,7 @@ class PerformanceIteration:
         self._rows, self._family, self._left_out, self._cov = rows, family, left_out, cov
         self._included, self._bounds = columns_outside(left_out, rows.design), bounds
         self._held = rows if family.is_quadratic else rows.held()
-        self._copies = dependence.repetition(self._held) if has_ties(rows.design) else 1.0
+        self._copies = repetition(self._held) if has_ties(rows.design) else 1.0
         self._profile: NoiseProfile | None = None
         # The family's last refit, for the settled design's included columns.
         self._fitted: Solution | None = None
@@ -177,8 +178,8 @@ class PerformanceIteration:
                 0 if source.largest_factor is None else int(source.largest_factor.sum())
             )
             found = (
-                dependence.correlated_maximum(problem, correlation, nobs, bounds, tolerance, last)
-                for correlation in dependence.correlations(rows, source, change, sums, cov)
+                correlated_maximum(problem, correlation, nobs, bounds, tolerance, last)
+                for correlation in correlations(rows, source, change, sums, cov)
             )
             return max(found, key=lambda maximum: maximum.objective)
         sums = problem.turned(sums)
