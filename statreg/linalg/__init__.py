@@ -15,3 +15,8 @@ SUM_ROUNDING = 1e-12
 TINY = 1e-300
 # Below this share of the largest, an eigenvalue of cross-products is rounding.
 NULL_EIGENVALUE = 1e-14
+
+
+def is_per_row(values: Any) -> bool:
+    """Whether a `PerRow` has a value for each row. `np.ndim` would make an array of a number."""
+    return getattr(values, "ndim", 0) > 0

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from copy import copy
 from functools import cached_property, reduce
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from statreg.linalg import EPSILON, Array, PerRow
+from statreg.linalg import EPSILON, Array, PerRow, is_per_row
 from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.hashing import hashed
 from statreg.linalg.hessian import CrossProducts, hessian_of
@@ -40,15 +39,15 @@ class Block(NamedTuple):
     def eta(self, coef: Array) -> Array:
         """The linear predictor."""
         eta = self.X.times(coef)
-        return eta + self.offset if np.ndim(self.offset) else eta
+        return eta + self.offset if is_per_row(self.offset) else eta
 
     def residual_sums(self, centre: float) -> tuple[Array, float]:
         """XᵀWr and rᵀWr, where r is the response less the offset and `centre`."""
         residual = self.y - centre
-        if np.ndim(self.offset):
+        if is_per_row(self.offset):
             residual -= self.offset
-        weighted = residual * self.w if np.ndim(self.w) or self.w != 1 else residual
-        return self.X.inner(weighted), float(weighted @ residual)
+        weighted = residual * self.w if is_per_row(self.w) or self.w != 1 else residual
+        return self.X.inner(weighted), float(weighted.dot(residual))
 
     def cross_products(self, centre: float, wide: bool) -> CrossProducts:
         return CrossProducts(hessian_of(self.X, self.w, wide), *self.residual_sums(centre))
@@ -69,12 +68,12 @@ class Block(NamedTuple):
 
 def at(values: Any, positions: Any) -> Any:
     """Some rows of a `PerRow`."""
-    return values[positions] if np.ndim(values) else values
+    return values[positions] if is_per_row(values) else values
 
 
 def total(values: PerRow, count: int) -> float:
     """The sum of a `PerRow` over `count` rows."""
-    return float(np.sum(values)) if np.ndim(values) else float(values) * count
+    return float(np.sum(values)) if is_per_row(values) else float(values) * count
 
 
 def add(first: Any, second: Any) -> Any:
@@ -208,13 +207,14 @@ class Source(ABC):
 
     def with_cross_products(self, known: CrossProducts) -> Self:
         """These rows, for a caller who has their cross-products already."""
-        other = copy(self)
+        other = self.fresh()
         other.cross_products = known.checked()
         return other
 
     def fresh(self) -> Self:
         """A copy to be changed, which has forgotten its cross-products."""
-        other = copy(self)
+        other = object.__new__(type(self))  # a tenth of the time of `copy`
+        vars(other).update(vars(self))
         vars(other).pop("cross_products", None)
         return other
 

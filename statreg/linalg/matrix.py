@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse as sp
 
-from statreg.linalg import NULL_EIGENVALUE, Array, PerRow, triangular
+from statreg.linalg import NULL_EIGENVALUE, Array, PerRow, is_per_row, triangular
 
 # Past this width, the cross-products of a matrix with sparse columns stay sparse.
 _DENSE_GRAM_WIDTH = 500
@@ -62,7 +62,7 @@ class Matrix:
 
     def gram(self, weights: PerRow = 1.0) -> Any:
         """XᵀWX for weights that are not negative: an array, or CSR if it is wide and sparse."""
-        if np.ndim(weights):
+        if is_per_row(weights):
             return self.scaled(np.sqrt(weights)).gram()
         # A product with the array's own transpose runs as BLAS's syrk, at half the work.
         # And `dot`, unlike `@`, lets other threads run even when the result is small.
@@ -129,7 +129,7 @@ class Matrix:
         sparse = self.sparse
         if sparse is not None:
             sparse = sparse.tocsr()
-            factors = np.repeat(by_row, np.diff(sparse.indptr)) if np.ndim(by_row) else by_row
+            factors = np.repeat(by_row, np.diff(sparse.indptr)) if is_per_row(by_row) else by_row
             entries = (sparse.data * factors, sparse.indices, sparse.indptr)
             sparse = sp.csr_array(entries, shape=sparse.shape)
         return Matrix(self.dense * by_row, sparse, self.is_sparse)

@@ -36,9 +36,9 @@ def directly(rows: Source, family: Gaussian, penalty: Penalty) -> Solution:
     rss = max(sums.total - float(step @ (sums.gradient + l2 * step)), 0.0)
     coef, intercept = rows.origin + step, None
 
-    small = rows.n * rows.p <= _SMALL_CELLS
-    first_allowed, second_allowed = _SMALL_TOLERANCES if small else _LARGE_TOLERANCES
-    first_error, second_error = _errors(rows, inverse, coef, step, sums.total, rss)
+    is_small = rows.n * rows.p <= _SMALL_CELLS
+    first_allowed, second_allowed = _SMALL_TOLERANCES if is_small else _LARGE_TOLERANCES
+    first_error, second_error = _errors(rows, inverse, coef, step, rss, first_allowed)
     if first_error > first_allowed:
         exact = inverse.matrix.base is None and rows.p <= _MOST_COMPENSATED_COLUMNS
         if exact and second_error > second_allowed:
@@ -46,7 +46,7 @@ def directly(rows: Source, family: Gaussian, penalty: Penalty) -> Solution:
         else:
             whiten = EPSILON * inverse.inflation > first_allowed
             coef, inverse, rss = _refined(rows, inverse, coef, l2, whiten)
-    if inverse.kept.sum() >= rows.n and not l2.any():
+    if np.count_nonzero(inverse.kept) >= rows.n and not l2.any():
         rss = 0.0
     aliasing = Aliasing.of(inverse, sums.hessian.diagonal)
     fitted = family.with_residuals(rss, rows.n)
@@ -78,30 +78,36 @@ def iteratively(
 
 
 def _errors(
-    rows: Source, inverse: Inverse, coef: Array, step: Array, total: float, rss: float
+    rows: Source, inverse: Inverse, coef: Array, step: Array, rss: float, allowed: float
 ) -> tuple[float, float]:
     """Estimates of the worst relative error now, and after a plain second pass.
 
     With κ the condition number, the normal equations lose κ² and a corrected solution κ.
     The RSS is a difference of sums, and so is the intercept once it is unshifted.
     """
-    terms = inverse.norms * step
-    size, condition = (float(terms @ terms) + total) ** 0.5, inverse.inflation**0.5
+    terms, condition = inverse.norms * step, inverse.inflation**0.5
+    size = (float(terms.dot(terms)) + rows.cross_products.total) ** 0.5
     if rss <= EPSILON * size**2:
         return np.inf, np.inf if rows.n * rows.p <= _SMALL_CELLS else EPSILON * inverse.inflation
-    sigma, spread = (rss / rows.n) ** 0.5, np.sqrt(inverse.matrix.diagonal())
-    # The smallest of the coefficients, in units of its unscaled standard error.
+    sigma, shifted = (rss / rows.n) ** 0.5, float(np.abs(rows.shift).dot(np.abs(coef)))
+
+    def errors(least: float, intercept: float) -> tuple[float, float]:
+        """Against the least coefficient over its unscaled SE, and the raw intercept's size."""
+        first = max(size * condition / least, size**2 / rss, inverse.inflation)
+        second = max((size + condition * rss**0.5) / least, condition)
+        return EPSILON * max(first, shifted / intercept), EPSILON * max(second, shifted / intercept)
+
+    # Each counts as at least its standard error, and most fits pass on that bound alone.
+    intercept = sigma / float(inverse.norms[0])
+    if (bounds := errors(sigma, intercept))[0] <= allowed:
+        return bounds
+    spread = np.sqrt(inverse.matrix.diagonal())
     least = float((np.abs(coef) / (spread + TINY))[inverse.kept].min(initial=np.inf))
-    unshifting = 0.0
     if rows.has_intercept:
-        combination = rows.shift @ inverse.matrix.left - inverse.matrix.left[0]
-        spread_0, raw = float(combination @ combination) ** 0.5, abs(coef[0] - rows.shift @ coef)
-        least = min(least, raw / spread_0)
-        unshifting = float(np.abs(rows.shift) @ np.abs(coef)) / max(raw, sigma * spread_0)
-    least = max(least, sigma)
-    first = max(size * condition / least, size**2 / rss, inverse.inflation, unshifting)
-    second = max((size + condition * rss**0.5) / least, condition, unshifting)
-    return EPSILON * first, EPSILON * second
+        root = rows.shift @ inverse.matrix.left - inverse.matrix.left[0]
+        spread_0, raw = float(root @ root) ** 0.5, abs(coef[0] - rows.shift @ coef)
+        least, intercept = min(least, raw / spread_0), max(raw, sigma * spread_0)
+    return errors(max(least, sigma), intercept)
 
 
 def _corrected(

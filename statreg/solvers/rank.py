@@ -21,6 +21,12 @@ _MOST_SAMPLED_SPARSE = 200
 # The squared length, on unit columns, below which a combination of columns cancels; and below which
 # a new row lies in the training rows' span.
 _CANCELS, _IN_SPAN = 1e-24, 1e-12
+# The share of what is left of a column that may be rounding, before QR decides on its rank.
+_MOST_ROUNDING = 0.1
+# A smaller share of a null vector's largest entry than this is rounding.
+_NULL_ENTRY = 1e-7
+# A norm so large that the column has no say in what is undetermined.
+_IGNORED_NORM = 1e150
 
 
 class Aliasing(NamedTuple):
@@ -39,7 +45,8 @@ class Aliasing(NamedTuple):
 
     @classmethod
     def of(cls, inverse: Inverse, diagonal: Array) -> Aliasing:
-        return cls(~inverse.kept, ~inverse.kept & (diagonal == 0), inverse.null, inverse.norms)
+        aliased = ~inverse.kept
+        return cls(aliased, aliased & (diagonal == 0), inverse.null, inverse.norms)
 
     def undetermined(self, X: Matrix) -> Array:
         """The rows of X whose prediction depends on an aliased coefficient."""
@@ -61,11 +68,9 @@ def reliable_inverse(
     """Invert the rows' XᵀWX + P, going back to the rows when squaring has lost too much."""
     inverse = inverses.invert(hessian, l2, rows.largest_factor, usable)
     # What is left of a column far from zero may be no more than the rounding of its values.
-    rounding = (
-        _rounding(rows) * (_sizes(rows, hessian.diagonal, inverse.norms) / inverse.norms).max()
-    )
-    doubtful = inverse.inflation > min(trust, 0.01 / rounding**2) or not _cancels(rows, inverse, l2)
-    if doubtful and not rows.wide:
+    remoteness = 1 + _total_weight(rows, hessian) * np.square(rows.shift / inverse.norms).max()
+    trust_here = min(trust, _MOST_ROUNDING**2 / (_rounding(rows) ** 2 * remoteness))
+    if not rows.wide and (inverse.inflation > trust_here or not _cancels(rows, inverse, l2)):
         inverse = _by_qr(rows, hessian, l2, usable)
     if rows.largest_factor is None or not inverse.null.size:
         return inverse
@@ -79,10 +84,9 @@ def _rounding(rows: Source) -> float:
     return max(rows.rounding, rows.effects.rounding if rows.effects else 0.0)
 
 
-def _sizes(rows: Source, hessian_diagonal: Array, norms: Array) -> Array:
-    """The columns' norms before their shift, which set the size of their rounding."""
-    total_weight = hessian_diagonal[0] if rows.has_intercept else 0.0
-    return np.sqrt(norms**2 + total_weight * rows.shift**2)
+def _total_weight(rows: Source, hessian: Hessian) -> float:
+    """Σw, which is the intercept's square. With no intercept there is no shift to weigh."""
+    return float(hessian.diagonal[0]) if rows.has_intercept else 0.0
 
 
 def _cancels(rows: Source, inverse: Inverse, l2: Array) -> bool:
@@ -107,7 +111,8 @@ def _by_qr(rows: Source, hessian: Hessian, l2: Array, usable: Array | None) -> I
 
     prior_rows = (basis.T * np.sqrt(l2)).T[l2 > 0]
     factor = (rows.sum(triangle) + triangular.Stacked(prior_rows)).factor
-    sizes = _sizes(rows, hessian.diagonal, norms) @ np.abs(basis)
+    # The columns' norms before their shift, which set the size of their rounding.
+    sizes = np.sqrt(norms**2 + _total_weight(rows, hessian) * rows.shift**2) @ np.abs(basis)
     kept, kept_factor = triangular.ordered_qr(factor, _rounding(rows) * sizes)
     spanned, rank = None, len(kept_factor)
     if not kept.all():
@@ -121,12 +126,12 @@ def _by_qr(rows: Source, hessian: Hessian, l2: Array, usable: Array | None) -> I
 def latest_dependent(null: Array) -> Array:
     """The last columns whose removal leaves no null vector."""
     latest, vectors = np.zeros(len(null), bool), null / np.abs(null).max(axis=0)
-    lasts = len(null) - 1 - (np.abs(vectors[::-1]) > 1e-7).argmax(axis=0)
+    lasts = len(null) - 1 - (np.abs(vectors[::-1]) > _NULL_ENTRY).argmax(axis=0)
     if len(set(lasts)) == len(lasts):  # already in echelon form
         latest[lasts] = True
         return latest
     while vectors.size:
-        column = np.flatnonzero(np.abs(vectors).max(axis=1) > 1e-7)[-1]
+        column = np.flatnonzero(np.abs(vectors).max(axis=1) > _NULL_ENTRY)[-1]
         pivot = np.abs(vectors[column]).argmax()
         vectors = vectors - np.outer(vectors[:, pivot], vectors[column] / vectors[column, pivot])
         latest[column], vectors = True, np.delete(vectors, pivot, axis=1)
@@ -181,8 +186,7 @@ def free_span(rows: Source, free: Array) -> tuple[Aliasing, Reparametrisation | 
     span = Aliasing(*(np.zeros((rows.p, *part.shape[1:]), part.dtype) for part in inner))
     for whole, part in zip(span, inner, strict=True):
         whole[free] = part
-    # The penalised columns have no say in what is undetermined.
-    span.norms[~free] = 1e150
+    span.norms[~free] = _IGNORED_NORM
     if inverse.inflation < WELL_CONDITIONED:
         return span, None
     columns = free & ~span.aliased & ~rows.is_sparse
