@@ -17,7 +17,7 @@ from statreg.inference import two_stage
 from statreg.linalg import Array
 from statreg.linalg.threads import blas_threads_for
 from statreg.priors import Flat, asks_for_jeffreys
-from statreg.solvers.constrained import under_jeffreys
+from statreg.solvers.firth import under_jeffreys
 from statreg.spec import FitSpec
 from statreg.tuning import Tuned, tune
 from statreg.tuning.absorbed import tune_absorbed

@@ -12,7 +12,7 @@ from statreg.bases import Basis, numbered
 from statreg.bases.sample import Sample
 from statreg.errors import InputError, check_choice, check_count, check_number
 from statreg.linalg import Array
-from statreg.linalg.blocks import mixed
+from statreg.linalg.hashing import hashed
 
 # Bumps this many bandwidths apart add up to a flat line, to ten digits.
 _SPACING = 2 / 3
@@ -273,5 +273,5 @@ def _first_cells(cells: Array) -> Array:
     """The distinct cells with the smallest hashes: a random few, the same for any partitioning."""
     key = np.zeros(len(cells), np.uint64)
     for column in cells.T:
-        key = mixed(key + column.astype(np.uint64))
+        key = hashed(key + column.astype(np.uint64))
     return cells[np.unique(key, return_index=True)[1][: _CELLS + 1]]

@@ -18,8 +18,7 @@ from statreg.linalg import Array
 from statreg.linalg.blocks import Source
 from statreg.priors import Penalty
 from statreg.solvers import Solution, solve
-from statreg.solvers.constrained import penalised_rise
-from statreg.solvers.nearby import without_columns
+from statreg.solvers.submodels import penalised_rise, without_columns
 
 # Residuals below this share of the response's spread are rounding.
 _EXACT_FIT = 1e-12

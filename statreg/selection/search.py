@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from statreg.linalg import Array
-from statreg.linalg.blocks import mixed
+from statreg.linalg.hashing import hashed
 from statreg.selection.scores import Scores
 from statreg.tuning.folds import FOLDS
 
@@ -28,7 +28,7 @@ def error_of_choosing(
     """
     units = np.flatnonzero(rows) if groups is None else groups[rows]
     if units.max() >= _MOST_BATCHES:
-        units = (mixed(units) % np.uint64(_MOST_BATCHES)).astype(np.intp)
+        units = (hashed(units) % np.uint64(_MOST_BATCHES)).astype(np.intp)
     held = np.bincount(units) > 0
     chosen: Any = slice(None) if rows.all() else rows
     losses = np.array([np.bincount(units, scores.losses[chosen])[held] for scores in rivals])

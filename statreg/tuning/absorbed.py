@@ -15,8 +15,7 @@ from statreg.solvers.separated_rows import SeparationError
 from statreg.solvers.within import partialled
 from statreg.tuning import Tuned
 from statreg.tuning.crossval import by_cross_validation
-from statreg.tuning.dependence import Dependence, Units, outermost
-from statreg.tuning.evidence.dependence import Declared
+from statreg.tuning.dependence import Declared, Dependence, Units, outermost
 from statreg.tuning.folds import FOLDS, Splitting
 from statreg.tuning.groups import Group, penalty_of, standardised
 from statreg.tuning.path import Path

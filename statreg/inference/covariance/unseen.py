@@ -13,8 +13,9 @@ from statreg.inference.aliasing import rounding_at
 from statreg.inference.covariance.sandwich import FEW_DIRECTIONS, Meat
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array, triangular
-from statreg.linalg.blocks import Block, mixed
+from statreg.linalg.blocks import Block
 from statreg.linalg.factored import Factored
+from statreg.linalg.hashing import hashed
 from statreg.linalg.matrix import Matrix
 from statreg.solvers.rank import WELL_CONDITIONED
 
@@ -87,7 +88,7 @@ def _within_one_cluster(fitted: Estimate, column: str | None, basis: Array) -> A
     whiten = basis.shape[1] <= FEW_DIRECTIONS or inflation > WELL_CONDITIONED
     grams = partial(_moments, fitted.with_rows(None), basis if whiten else None)
     if column is None:
-        moments = fitted.rows.sum(lambda b: grams(b, mixed(b.start + np.arange(len(b.y)))))
+        moments = fitted.rows.sum(lambda b: grams(b, hashed(b.start + np.arange(len(b.y)))))
     else:
         moments = fitted.rows.sum_with_clusters(column, grams)
     if not whiten:

@@ -19,7 +19,7 @@ from statreg.inference import wald
 from statreg.inference.estimate import Estimate
 from statreg.inference.inversion import LinearInversion
 from statreg.linalg import SUM_ROUNDING, Array
-from statreg.solvers.constrained import Objective, Point
+from statreg.solvers.profile import Objective, Point
 
 _MOST_STEPS, _MOST_CUTS = 60, 30
 # A held fit that stops with a larger decrement than this has not found its optimum.

@@ -20,9 +20,9 @@ from statreg.inference.inversion import LinearInversion
 from statreg.linalg import TINY, Array, PerRow
 from statreg.linalg.hessian import ExplicitHessian
 from statreg.solvers import quantile
-from statreg.solvers.conditioned import Conditioned
-from statreg.solvers.interior import Programme
+from statreg.solvers.interior_point import Programme
 from statreg.solvers.quadratic import Factorisation
+from statreg.solvers.rank import Conditioned
 
 # An end is infinite if it moves the fit by this many times the range of the residuals.
 _FAR = 1e3

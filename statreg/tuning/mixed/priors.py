@@ -19,9 +19,9 @@ from statreg.linalg.hessian import CrossProducts, ExplicitHessian
 from statreg.linalg.matrix import Matrix, as_array
 from statreg.priors import Penalty
 from statreg.tuning.evidence.choose_bases import has_curve, with_smooths
+from statreg.tuning.evidence.performance_iteration import SMOOTH_TOLERANCE, tolerance_for
 from statreg.tuning.evidence.problem import Maximum, Problem
 from statreg.tuning.evidence.search import best_variant, evidence_paths, unsettled
-from statreg.tuning.evidence.working import SMOOTH_TOLERANCE, tolerance_for
 from statreg.tuning.groups import Group, flat_columns, penalty_of, standardised
 from statreg.tuning.mixed.marginal import Mixed, optimum
 from statreg.tuning.mixed.pooled import Pooled
