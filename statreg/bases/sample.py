@@ -34,6 +34,9 @@ class Sample:
         self._data, self._inputs = data, inputs
         self.summary = summary or ColumnSummary()
         self._held = inputs(data.probe()) if data.in_memory else None
+        self.in_memory = data.in_memory
+        # The distinct texts and a basis's columns for them, if it made those as it learnt.
+        self.applied: tuple[list[str], Any] | None = None
 
     def map(self, function: Callable[..., T]) -> list[T]:
         """One pass: `function(*inputs)` on each part that has rows, in order."""
@@ -67,12 +70,15 @@ class Sample:
     def distinct(self) -> Array:
         """The distinct values, sorted."""
         most = np.inf if self._held else _MOST_DISTINCT
-        return np.unique(np.concatenate(self.map(partial(_distinct, most))))
+        parts = self.map(partial(_distinct, most))
+        return parts[0] if len(parts) == 1 else np.unique(np.concatenate(parts))
 
     def quantiles(self, shares: Any, low: float = -np.inf, high: float = np.inf) -> Any:
         """Exact quantiles (R's type 7) of the values from `low` to `high`."""
         if self._held is not None:
-            return np.quantile(_within(self.collect()[0], low, high), shares)
+            # Sorting is quicker than NumPy's selection of several order statistics.
+            x = np.sort(self.collect()[0])
+            return sorted_quantiles(x[x.searchsorted(low) : x.searchsorted(high, "right")], shares)
         # One pass brackets each order statistic, and a second reads what the bracket holds.
         sketches = self.map(lambda x, *_: _sketch(_within(x, low, high)))
         values, weights = (np.concatenate(parts) for parts in zip(*sketches, strict=True))
@@ -85,6 +91,18 @@ class Sample:
         parts = self.map(lambda x, *_: _in_brackets(_within(x, low, high), lows, highs))
         found = [_interpolate(at, [part[k] for part in parts]) for k, at in enumerate(position)]
         return np.array(found) if np.ndim(shares) else found[0]
+
+
+def sorted_quantiles(x: Array, shares: Any) -> Any:
+    """R's type 7 quantiles of values that are in order."""
+    shares = np.asarray(shares, float)
+    if not len(x):
+        raise InputError("no value lies within the bounds.")
+    if not ((shares >= 0) & (shares <= 1)).all():
+        raise InputError("a quantile's probability must be from 0 to 1.")
+    position = shares * (len(x) - 1)
+    lower, upper = x[np.floor(position).astype(int)], x[np.ceil(position).astype(int)]
+    return lower + (upper - lower) * (position % 1)
 
 
 def _on_inputs(function: Callable[..., T], inputs: Callable[[Any], Any], frame: Any) -> list[T]:

@@ -1,20 +1,21 @@
-"""`bs`, `ns`, `cr` and `cc`. The knots are learnt here, and formulaic evaluates the curves."""
+"""`bs`, `ns`, `cr` and `cc`. Each is a set of combinations of B-splines."""
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from formulaic.transforms import basis_spline, cyclic_cubic_spline, natural_cubic_spline
 
 from statreg.bases import Basis, numbered
-from statreg.bases.sample import Sample
+from statreg.bases.sample import Sample, sorted_quantiles
 from statreg.errors import InputError, check_choice, check_count, listing
 from statreg.linalg import Array
 from statreg.linalg.blocks import spans
 
 _MOST_KNOTS, _MOST_DEGREE = 1_000, 20
-_ROWS_AT_ONCE = 16_384
+# The recurrence's many arrays stay in the processor's cache at this length.
+_ROWS_AT_ONCE = 8_192
 
 
 class _Spline(Basis):
@@ -35,6 +36,13 @@ class _Spline(Basis):
         self.knots: Any = knots if knots is None else np.sort(np.array(knots, float).ravel())
         given = (lower_bound, upper_bound) if Boundary_knots is None else sorted(Boundary_knots)
         self.bounds: list[Any] = list(given)
+
+    def apply(self, x: Array) -> Array:  # type: ignore[override]
+        return np.hstack([self.columns(x[rows]) for rows in spans(len(x), _ROWS_AT_ONCE)]).T
+
+    def columns(self, x: Array) -> Array:
+        """The basis, with a row for each of its columns."""
+        raise NotImplementedError
 
     def place_knots(self, sample: Sample, without_knots: int, most_ties: int = 1) -> None:
         """Set the bounds and inner knots. With none of those there are `without_knots` columns."""
@@ -77,14 +85,61 @@ class _Spline(Basis):
         """All the B-splines, one to a row. Past the bounds, the end pieces go on."""
         low, high = self.bounds
         inner = self.knots[(low < self.knots) & (self.knots < high)]
-        # SciPy's `design_matrix` is quicker only with many knots, and slower with the usual few.
-        settings = {"degree": degree, "include_intercept": True, "extrapolation": "extend"}
-        found = basis_spline(x, knots=inner.tolist(), lower_bound=low, upper_bound=high, **settings)
-        splines = np.array(list(found.values()))
+        ties = [degree + 1, *[1] * len(inner), degree + 1]
+        splines = _de_boor(x, np.array([low, *inner, high]).repeat(ties), degree)
         if len(inner) == len(self.knots):
             return splines
         # Each knot on a bound adds a B-spline of no width, which is zero.
         return np.pad(splines, [((self.knots == low).sum(), (self.knots == high).sum()), (0, 0)])
+
+    def at_bounds(self) -> tuple[Array, Array]:
+        """The cubic B-splines' first and second derivatives, with a row for each bound."""
+        low, high = self.bounds
+        knots = np.array([low, low, *self.knots, high, high])
+        slopes, bends = np.zeros((2, 2, len(knots)))
+        # Only the three outermost B-splines have a slope or a bend at a bound.
+        for end, step in ((0, 1), (1, -1)):
+            bound, _, near, far = knots[::step][:4]
+            near, far = near - bound, far - bound
+            slopes[end, ::step][:2] = -3 / near, 3 / near
+            bends[end, ::step][:3] = 6 / near**2, -6 / near**2 - 6 / (near * far), 6 / (near * far)
+        return slopes, bends
+
+    def linear_beyond(self, x: Array) -> Array:
+        """The cubic B-splines, going on along their tangents past the bounds."""
+        inside = np.clip(x, *self.bounds)
+        splines = self.b_splines(inside, 3)
+        if (x != inside).any():
+            beyond = np.array([np.minimum(x - inside, 0), np.maximum(x - inside, 0)])
+            splines += self.at_bounds()[0].T @ beyond
+        return splines
+
+
+def _de_boor(x: Array, knots: Array, degree: int) -> Array:
+    """B-splines by Cox and de Boor's recurrence, on just the `degree` + 1 that touch each value.
+
+    formulaic works out all of them at every value, and SciPy's `design_matrix` is slower too.
+    """
+    count = len(knots) - degree - 1
+    # The first spline that each value touches. A search's branches take ten times as long.
+    first = (x >= knots[degree + 1 : count, None]).sum(axis=0, dtype=np.int32).astype(np.intp)
+    lefts = [x - knots[1 + k :].take(first) for k in range(degree)]
+    rights = [knots[degree + 1 + k :].take(first) - x for k in range(degree)]
+    values: list[Any] = [1.0]
+    for order in range(1, degree + 1):
+        # Each spline of the last degree is shared between two of this one.
+        widths, carried = knots[order:] - knots[:-order], None
+        for k in range(order):
+            back = degree - order + k
+            share = values[k] / widths[back + 1 :].take(first)
+            falling = share * rights[k]
+            values[k] = falling if carried is None else np.add(falling, carried, out=falling)
+            carried = np.multiply(share, lefts[back], out=share)
+        values.append(carried)
+    splines, cells = np.zeros((count, len(x))), first * len(x) + np.arange(len(x))
+    for k, value in enumerate(values):
+        splines[k:].ravel()[cells] = value
+    return splines
 
 
 class BSpline(_Spline):
@@ -112,8 +167,8 @@ class BSpline(_Spline):
     def all_on_bound(self, bound: float) -> None:
         """R leaves them there, and the columns that they add are aliased."""
 
-    def apply(self, x: Array) -> Array:  # type: ignore[override]
-        return self.b_splines(x, self.degree)[not self.spans_intercept :].T
+    def columns(self, x: Array) -> Array:
+        return self.b_splines(x, self.degree)[not self.spans_intercept :]
 
     def fields(self, inputs: int) -> list[str]:
         count = len(self.knots) + self.degree + self.spans_intercept
@@ -125,23 +180,13 @@ class NaturalSpline(_Spline):
 
     def learn(self, sample: Sample) -> None:
         self.place_knots(sample, 1, most_ties=3)
-        low, high = self.bounds
-        knots = np.array([low, low, *self.knots, high, high])
-        slopes, bends = np.zeros((2, 2, len(knots)))
-        # Only the three outermost B-splines have a slope or a bend at a bound.
-        for end, step in ((0, 1), (1, -1)):
-            bound, _, near, far = knots[::step][:4]
-            near, far = near - bound, far - bound
-            slopes[end, ::step][:2] = -3 / near, 3 / near
-            bends[end, ::step][:3] = 6 / near**2, -6 / near**2 - 6 / (near * far), 6 / (near * far)
+        slopes, bends = self.at_bounds()
         self.slopes = slopes[:, 1:]
         # The natural constraint: the null space of the second derivatives at the bounds.
         self.unbent = np.linalg.qr(bends[:, 1:].T, mode="complete")[0][:, 2:]
 
-    def apply(self, x: Array) -> Array:  # type: ignore[override]
-        inside = np.clip(x, *self.bounds)
-        beyond = np.array([np.minimum(x - inside, 0), np.maximum(x - inside, 0)])
-        return (self.unbent.T @ (self.b_splines(inside, 3)[1:] + self.slopes.T @ beyond)).T
+    def columns(self, x: Array) -> Array:
+        return self.unbent.T @ self.linear_beyond(x)[1:]
 
     def fields(self, inputs: int) -> list[str]:
         return numbered(len(self.knots) + 1)
@@ -150,7 +195,8 @@ class NaturalSpline(_Spline):
 class CubicSpline(_Spline):
     """`cr(x, df=None, knots=None)`: mgcv's cubic regression spline, centred."""
 
-    cyclic = False
+    # The number of columns with no inner knots, and the least that make a curve.
+    without_knots, least_df = 1, 2
 
     def __init__(
         self, df: int | None = None, knots: Any = None, constraints: str = "center", **bounds: Any
@@ -158,35 +204,51 @@ class CubicSpline(_Spline):
         check_choice("constraints", constraints, ["center"])
         if df is None and knots is None:
             raise InputError("give df or knots.")
+        if df is not None:
+            check_count("df", df, self.least_df, _MOST_KNOTS)
         super().__init__(df, knots, **bounds)
 
     def learn(self, sample: Sample) -> None:
-        self.place_knots(sample, 1 - self.cyclic)
-        if not np.diff(self.knots).all():  # formulaic would merge them, and give fewer columns
+        self.place_knots(sample, self.without_knots)
+        if not len(self.knots):
+            raise InputError("it needs a knot between the bounds.")
+        if not np.diff(self.knots).all():
             raise InputError("there are too few distinct values for these knots. Lower df.")
-        totals = sum(sample.map(self._column_sums))
+        totals = sum(sample.map(self._spline_sums)) @ self._cardinal
         # The sum-to-zero constraint: the null space of the columns' totals.
         self.centring = np.linalg.qr(np.array([totals]).T, mode="complete")[0][:, 1:]
 
     def quantiles(self, sample: Sample, shares: Array) -> Array:
         distinct = sample.distinct()
         low, high = self.bounds
-        return np.quantile(distinct[(low <= distinct) & (distinct <= high)], shares)
+        return sorted_quantiles(distinct[(low <= distinct) & (distinct <= high)], shares)
 
-    def _column_sums(self, x: Array) -> Array:
-        return np.sum(
-            [self._free(x[rows]).sum(axis=1) for rows in spans(len(x), _ROWS_AT_ONCE)], axis=0
-        )
+    def _spline_sums(self, x: Array) -> Array:
+        blocks = spans(len(x), _ROWS_AT_ONCE)
+        return np.sum([self._splines(x[rows]).sum(axis=1) for rows in blocks], axis=0)
 
-    def _free(self, x: Array) -> Array:
+    def _splines(self, x: Array) -> Array:
+        return self.linear_beyond(x)
+
+    def _conditions(self) -> tuple[Array, Array]:
+        """The points whose values are the parameters, and what is zero at the bounds."""
         low, high = self.bounds
-        spline = cyclic_cubic_spline if self.cyclic else natural_cubic_spline
-        return np.array(
-            list(spline(x, knots=self.knots, lower_bound=low, upper_bound=high).values())
-        )
+        return np.array([low, *self.knots, high]), self.at_bounds()[1]
 
-    def apply(self, x: Array) -> Array:  # type: ignore[override]
-        return (self.centring.T @ self._free(x)).T
+    @cached_property
+    def _cardinal(self) -> Array:
+        """The B-spline coefficients of each curve that is 1 at one point and 0 at the others."""
+        points, zeros = self._conditions()
+        zeros = zeros / np.abs(zeros).max(axis=1, keepdims=True)  # free of the units of x
+        system = np.vstack([self.b_splines(points, 3).T, zeros])
+        return np.linalg.solve(system, np.eye(len(system), len(points)))
+
+    @cached_property
+    def _centred(self) -> Array:
+        return (self._cardinal @ self.centring).T
+
+    def columns(self, x: Array) -> Array:
+        return self._centred @ self._splines(x)
 
     def fields(self, inputs: int) -> list[str]:
         return numbered(self.centring.shape[1])
@@ -195,5 +257,16 @@ class CubicSpline(_Spline):
 class CyclicSpline(CubicSpline):
     """`cc(x, df=None, knots=None, lower_bound=None, upper_bound=None)`: as `cr`, but periodic."""
 
-    cyclic = True
+    without_knots, least_df = 0, 1
     reach = np.inf
+
+    def _splines(self, x: Array) -> Array:
+        low, high = self.bounds
+        if ((x < low) | (x > high)).any():
+            x = low + (x - low) % (high - low)
+        return self.b_splines(x, 3)
+
+    def _conditions(self) -> tuple[Array, Array]:
+        # The value, the slope and the bend are the same at both bounds.
+        ends = self.b_splines(np.array(self.bounds), 3).T, *self.at_bounds()
+        return np.array([self.bounds[0], *self.knots]), np.array([a - b for a, b in ends])

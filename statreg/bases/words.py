@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections import Counter
-from functools import cache
-from itertools import chain, repeat
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from functools import cache, cached_property, partial
+from itertools import chain, count, repeat
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse as sp
 
 from statreg.bases import Basis
@@ -19,8 +21,11 @@ from statreg.linalg import Array
 from statreg.linalg.blocks import spans
 
 # Documents are read this many at a time, so that their words are never all in memory.
-_AT_ONCE = 4096
-_ASCII_WORD = re.compile(r"[a-z0-9_]+(?:'[a-z0-9_]+)*")
+_AT_ONCE = 256
+# ASCII is put in lower case, with spaces between its words: five times as fast as a pattern.
+_SPACED = bytes(ord(c.lower() if c.isalnum() or c in "_'" else " ") for c in map(chr, range(128)))
+_SPACED *= 2  # a table has a place for every byte
+_OUTER_APOSTROPHE = re.compile(r"'(?:(?!\w)|(?<!\w'))")
 
 
 class Words(Basis):
@@ -47,50 +52,96 @@ class Words(Basis):
         self.max_words = max_words if max_words is None else check_count("max_words", max_words)
 
     def learn(self, sample: Sample) -> None:
+        if not sample.in_memory:
+            self._choose(sample.map(lambda texts: _Corpus(self._terms, texts).frequency()))
+            return
+        corpus = _Corpus(self._terms, *sample.collect())
+        self._choose([corpus.frequency()])
+        chosen = corpus.counts[:, [corpus.places[word] for word in self.vocabulary]]
+        sample.applied = corpus.texts, self._finished(chosen)
+
+    def _choose(self, parts: list[dict[str, int]]) -> None:
         frequency: Counter[str] = Counter()
-        for part in sample.map(self._document_frequency):
+        for part in parts:
             frequency.update(part)
-        common = sorted((-count, word) for word, count in frequency.items() if count >= self.min_df)
+        common = sorted(word for word, count in frequency.items() if count >= self.min_df)
         if not common:
             raise InputError(f"no word is in {self.min_df} documents or more. Lower min_df.")
-        self.vocabulary = sorted(word for _, word in common[: self.max_words])
-
-    def _document_frequency(self, texts: Array) -> Counter[str]:
-        return Counter(chain.from_iterable(set(self._terms(text)) for text in texts))
+        common.sort(key=frequency.__getitem__, reverse=True)  # ties stay in alphabetical order
+        self.vocabulary = sorted(common[: self.max_words])
 
     def _terms(self, text: str) -> list[str]:
-        if text.isascii():
-            words = _ASCII_WORD.findall(text.lower())
-        else:
-            folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
-            words = _unicode_word().findall(folded.replace("’", "'"))
+        words = _words(text)
         if self.ngrams == 1:
             return words
-        runs = (
-            (at, size) for size in range(1, self.ngrams + 1) for at in range(len(words) - size + 1)
-        )
-        return [" ".join(words[at : at + size]) for at, size in runs]
+        shifted = [words[start:] for start in range(self.ngrams)]
+        runs = (zip(*shifted[:size], strict=False) for size in range(2, self.ngrams + 1))
+        return [*words, *map(" ".join, chain.from_iterable(runs))]
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {word: place for place, word in enumerate(self.vocabulary)}
 
     def apply(self, texts: Array) -> Any:  # type: ignore[override]
-        if not hasattr(self, "_places"):
-            self._places = {word: place for place, word in enumerate(self.vocabulary)}
-        return sp.vstack([self._rows(texts[rows]) for rows in spans(len(texts), _AT_ONCE)], "csr")
+        width = len(self.vocabulary)
+        # Unknown words go to one more column, which is dropped.
+        places = _places_in(texts, self._terms, lambda t: map(self._places.get, t, repeat(width)))
+        return self._finished(_tallied(*places, width + 1)[:, :width])
 
-    def _rows(self, texts: Array) -> Any:
-        documents = [self._terms(text) for text in texts]
-        terms = chain.from_iterable(documents)
-        column = np.fromiter(map(self._places.get, terms, repeat(-1)), np.int32)
-        row = np.repeat(np.arange(len(texts), dtype=np.int32), [len(d) for d in documents])
-        known = column >= 0
-        entries = (np.ones(known.sum()), (row[known], column[known]))
-        matrix = sp.csr_array(entries, shape=(len(texts), len(self.vocabulary)))
-        matrix.sum_duplicates()
+    def _finished(self, counts: Any) -> Any:
+        matrix = counts.tocsr().astype(float)
         if not self.counts:
             matrix.data[:] = 1.0
         return matrix
 
     def fields(self, inputs: int) -> list[str]:
         return self.vocabulary
+
+
+class _Corpus:
+    """The distinct `texts`, split once: `counts` has a row for each, and a column for each term."""
+
+    def __init__(self, split: Callable[[str], list[str]], texts: Array) -> None:
+        codes, distinct = pd.factorize(texts)
+        self.texts, self._repeats = distinct.tolist(), np.bincount(codes)
+        self.places: dict[str, int] = defaultdict(count().__next__)
+        found = _places_in(distinct, split, partial(map, self.places.__getitem__))
+        self.counts = _tallied(*found, len(self.places))
+
+    def frequency(self) -> dict[str, int]:
+        """How many documents hold each term."""
+        documents = self._repeats @ self.counts.astype(bool)
+        return dict(zip(self.places, documents.tolist(), strict=True))
+
+
+def _places_in(
+    texts: Array, split: Callable[[str], list[str]], look_up: Callable[[Any], Iterable[int]]
+) -> tuple[Array, Array]:
+    """The column of every term of the texts, in order, and where each text's terms start."""
+    columns, lengths = [], [0]
+    for rows in spans(len(texts), _AT_ONCE):
+        documents = [*map(split, texts[rows])]
+        columns.append(np.fromiter(look_up(chain.from_iterable(documents)), np.int32))
+        lengths += map(len, documents)
+    return np.concatenate(columns), np.cumsum(lengths)
+
+
+def _tallied(columns: Array, starts: Array, width: int) -> Any:
+    """How often each text holds each term, as CSC: turning CSR into that sorts in linear time."""
+    starts = starts.astype(np.int32 if starts[-1] < 2**31 else np.int64)
+    entries = np.ones(len(columns), np.int32), columns, starts
+    counts = sp.csr_array(entries, (len(starts) - 1, width)).tocsc()
+    counts.sum_duplicates()
+    return counts
+
+
+def _words(text: str) -> list[str]:
+    """Runs of letters, digits and underscores, which may have apostrophes inside."""
+    if text.isascii():
+        spaced = text.encode().translate(_SPACED).decode()
+        return (_OUTER_APOSTROPHE.sub(" ", spaced) if "'" in spaced else spaced).split()
+    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+    return _unicode_word().findall(folded.replace("’", "'"))
 
 
 @cache

@@ -36,7 +36,6 @@ from statreg.formula.nodes import (
 from statreg.formula.text import backticks_hint
 from statreg.formula.trials import Trials
 from statreg.formula.user_code import Stateful, Watched, is_stateful, witness, works_row_by_row
-from statreg.linalg.threads import one_blas_thread
 
 _FROZEN_TYPES = (np.ndarray, pd.Series, list, tuple, pd.Timestamp, pd.Timedelta)
 
@@ -241,18 +240,17 @@ class Binder:
         inputs = [arg for arg in args if not isinstance(arg, Constant)]
         self.refuse_stray_columns(args[: max(len(inputs), 1)], any_array=True)
         self.refuse_stray_columns(args, any_array=kind.most_inputs > 1)
-        if text not in self.learnt.bases:
-            if not 1 <= len(inputs) <= kind.most_inputs:
-                most = "one column" if kind.most_inputs == 1 else "columns"
-                raise InputError(f"{text} takes {most} of the data, and then its settings.")
-            settings = [arg.value for arg in args if isinstance(arg, Constant)]
-            named = {key: self.constant(node) for key, node in keywords.items()}
-            basis = _with_settings(text, kind, settings, named)
-            with one_blas_thread():
-                sample = Expansion(text, basis, inputs).sample(self.columns())
-                guarded(text, basis.learn, [sample], {})
-            self.learnt.bases[text] = basis
-        return Expansion(text, self.learnt.bases[text], inputs)
+        if text in self.learnt.bases:
+            return Expansion(text, self.learnt.bases[text], inputs)
+        if not 1 <= len(inputs) <= kind.most_inputs:
+            most = "one column" if kind.most_inputs == 1 else "columns"
+            raise InputError(f"{text} takes {most} of the data, and then its settings.")
+        settings = [arg.value for arg in args if isinstance(arg, Constant)]
+        named = {key: self.constant(node) for key, node in keywords.items()}
+        node = Expansion(text, _with_settings(text, kind, settings, named), inputs)
+        node.learn(self.columns())
+        self.learnt.bases[text] = node.basis
+        return node
 
     def refuse_stray_columns(self, args: list[Node], any_array: bool) -> None:
         """A caller's array in a column's place would not follow the rows into `predict`."""

@@ -20,6 +20,7 @@ from statreg.errors import InputError, StatregError, listing
 from statreg.formula import functions
 from statreg.linalg import Array
 from statreg.linalg.matrix import as_array
+from statreg.linalg.threads import one_blas_thread
 
 
 @dataclass(eq=False)
@@ -224,6 +225,12 @@ class Expansion(Node):
         summary = data.probe().summaries.setdefault(names, ColumnSummary())
         return Sample(data, self._finite_inputs, summary)
 
+    def learn(self, data: Dataset) -> None:
+        with one_blas_thread():
+            guarded(self.text, self.basis.learn, [sample := self.sample(data)], {})
+        if sample.applied:
+            data.probe().call_results[self] = sample.applied
+
     def _finite_inputs(self, frame: Frame) -> tuple[Any, ...]:
         inputs = self.inputs(frame)
         rows = _usable(inputs)
@@ -239,7 +246,9 @@ class Expansion(Node):
         inputs = self.inputs(frame)
         if not self.basis.reads_text or len(inputs) > 1:
             return inputs
-        table = self.apply((np.array(inputs[0].levels, object),), slice(None))
+        texts, table = frame.call_results.get(self, (None, None))
+        if texts != inputs[0].levels:
+            table = self.apply((np.array(inputs[0].levels, object),), slice(None))
         return (Labels(inputs[0].codes, inputs[0].levels, table=table),)
 
     def values(self, frame: Frame) -> Array:
@@ -344,7 +353,7 @@ def _documents(node: Node, frame: Frame) -> Labels:
     except (TypeError, NotImplementedError) as error:
         message = f"{node.text!r} holds lists where the formula needs text. Use .str.join(' ')."
         raise InputError(message) from error
-    texts = distinct.tolist()
+    texts = columns.as_list(distinct.array)
     if texts and not any(isinstance(text, str) for text in texts):
         raise InputError(f"{node.text!r} holds {listing(texts, 3)} where the formula needs text.")
     return Labels(codes, [str(text) for text in texts])

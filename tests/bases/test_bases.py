@@ -146,3 +146,24 @@ def test_ns_has_knots_at_quantiles_of_all_values(curve):
 def test_scale_of_a_constant_is_refused(T, value, rows):
     with pytest.raises(sr.InputError, match="dose"):
         sr.fit("y ~ scale(dose)", T.head(rows).assign(dose=value))
+
+
+@pytest.mark.parametrize(("basis", "df"), [("cr", 2), ("cr", 9), ("cc", 1), ("cc", 6)])
+def test_cubic_splines_span_scipys_natural_and_periodic_ones(curve, basis, df):
+    is_cyclic = basis == "cc"
+    knots = np.quantile(curve.x, np.linspace(0, 1, df + 1 + is_cyclic))
+    values = np.eye(df + 1)[[*range(df + 1), 0] if is_cyclic else slice(None)]
+    columns = CubicSpline(knots, values, bc_type="periodic" if is_cyclic else "natural")
+    params = least_squares(curve.y, columns(curve.x), intercept=False)
+    fit = sr.fit(f"y ~ {basis}(x, {df})", curve)
+    assert_close(fit.fittedvalues, columns(curve.x) @ params)
+    if is_cyclic:
+        assert_close(fit.predict({"x": [-31.0, 47.0]}), columns([-31.0, 47.0]) @ params)
+
+
+@pytest.mark.parametrize(
+    ("term", "message"), [("cr(x, 1)", "df must be .* from 2"), ("cc(x, knots=[])", "needs a knot")]
+)
+def test_a_cubic_spline_needs_an_inner_knot(curve, term, message):
+    with pytest.raises(sr.InputError, match=message):
+        sr.fit(f"y ~ {term}", curve)

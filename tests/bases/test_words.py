@@ -6,6 +6,7 @@ import pytest
 from helpers import assert_close, least_squares, may_warn, shared_csv
 
 import statreg as sr
+from statreg.bases import words
 
 FILLER = [f"filler{letter}" for letter in "abcdefghijklmnopqrstuvwxyz"]
 
@@ -148,3 +149,19 @@ def test_texts_can_be_joined_in_the_formula_and_token_lists_are_refused():
     assert fit.design_matrix().iloc[:, 1:].to_numpy().tolist() == [[1, 1, 1], [1, 0, 1], [0, 1, 1]]
     with pytest.raises(sr.InputError, match="lists"):
         sr.fit("y ~ words(a)", df.assign(a=df.a.str.split()))
+
+
+def test_ascii_text_is_split_as_other_text_is():
+    rng = np.random.default_rng(0)
+    texts = ["".join(rng.choice([*"aAb_1'' .-\n\x1c"], 12)) for _ in range(60)]
+    data = pd.DataFrame({"text": texts, "y": rng.normal(size=60)})
+    options = ", counts=True, ngrams=2, min_df=1"
+    assert word_columns(data, options) == word_columns(data.assign(text=data.text + "§"), options)
+
+
+def test_each_document_is_split_once(reviews, monkeypatch):
+    texts, split = [], words._words
+    monkeypatch.setattr(words, "_words", lambda text: texts.append(text) or split(text))
+    fit = sr.fit("y ~ words(text)", reviews, prior=sr.Ridge(1.0))
+    assert sorted(texts) == sorted(set(reviews.text))
+    assert_close(fit.predict(reviews), fit.fittedvalues)
