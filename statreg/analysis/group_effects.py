@@ -54,7 +54,7 @@ def _absorbed(fit: FittedModel, effects: AbsorbedEffects) -> list[dict[str, Arra
         if has_errors and matrix is not None and dummies.inverse is not None:
             # An effect is γ − Πβ, whose two parts are uncorrelated.
             variances = matrix.quadratic(Matrix((contrasts @ slopes.T).T))
-            variances += fit.level_dispersion * dummies.inverse.of_contrasts(contrasts)
+            variances += fit.level_dispersion * dummies.inverse.quadratic(contrasts)
         table = {"estimate": contrasts @ estimates, "se": standard_errors(variances)}
         tables.append(table | {"set": sets} if dummies.sets[0].any() else table)
     return tables

@@ -24,7 +24,7 @@ from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import Factored
 from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.hessian import Hessian
-from statreg.linalg.levels.absorbed_effects import Dummies
+from statreg.linalg.levels.dummies import Dummies
 from statreg.linalg.levels.level_effects import LevelEffects
 from statreg.linalg.matrix import Matrix
 from statreg.priors import Penalty

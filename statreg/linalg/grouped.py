@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
+from itertools import accumulate, combinations_with_replacement
 from typing import Any
 
 import numpy as np
 from scipy import sparse as sp
 
 from statreg.linalg import Array, PerRow
+from statreg.linalg.matrix import Matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,10 @@ class GroupedColumns:
     def entries(self) -> Array:
         """`values`, or a row of ones for dummies."""
         return np.broadcast_to(1.0, (1, len(self.codes))) if self.values is None else self.values
+
+    def take(self, rows: Array) -> GroupedColumns:
+        values = None if self.values is None else self.values[:, rows]
+        return GroupedColumns(self.codes[rows], self.levels, values)
 
     def times(self, effects: Array) -> Array:
         """Zb."""
@@ -77,3 +83,47 @@ class GroupedColumns:
         parents = np.zeros(self.levels, other.codes.dtype)
         parents[self.codes] = other.codes
         return bool((parents[self.codes] == other.codes).all())
+
+
+class StackedColumns:
+    """Z = [Z₁ Z₂ …]. Effects are vectors, or matrices, with a row for each of its columns."""
+
+    def __init__(self, terms: Sequence[GroupedColumns]) -> None:
+        self.terms = tuple(terms)
+        self.starts = [0, *accumulate(term.size for term in terms)]
+        self.size = self.starts[-1]
+
+    def split(self, values: Array) -> list[Array]:
+        """Each term's rows of a vector or a matrix, as levels × k or levels × k × m."""
+        return [
+            values[start : start + term.size].reshape(term.levels, term.width, *values.shape[1:])
+            for term, start in zip(self.terms, self.starts, strict=False)
+        ]
+
+    def times(self, effects: Array) -> Array:
+        """Zb."""
+        first, *others = map(GroupedColumns.times, self.terms, self.split(effects))
+        return sum(others, first)
+
+    def inner(self, vector: Array) -> Array:
+        """Zᵀv."""
+        return np.concatenate([term.inner(vector).ravel() for term in self.terms])
+
+    def cross(self, X: Matrix, weights: PerRow) -> Array:
+        """ZᵀWX."""
+        cross = np.empty((self.size, X.shape[1]))
+        for term, rows in zip(self.terms, self.split(cross), strict=True):
+            for at, values in enumerate(term.entries):
+                rows[:, at] = X.grouped(term.codes, term.levels, values * weights).to_array()
+        return cross
+
+    def sparse(self) -> Any:
+        """Z as CSR. A row has zeros for a level that was not fitted, whose code is −1."""
+        values, columns = [], []
+        for term, start in zip(self.terms, self.starts, strict=False):
+            values.append((term.entries * (term.codes >= 0)).T)
+            firsts = start + np.maximum(term.codes, 0, dtype=np.intp) * term.width
+            columns.append(firsts[:, None] + np.arange(term.width))
+        data, indices = np.hstack(values), np.hstack(columns)
+        parts = data.ravel(), indices.ravel(), np.arange(len(data) + 1) * data.shape[1]
+        return sp.csr_array(parts, (len(data), self.size))

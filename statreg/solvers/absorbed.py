@@ -47,7 +47,7 @@ def solve_absorbed(rows: S, family: Family, penalty: Penalty) -> tuple[S, Soluti
     sums, coef = change.rows(guess).columns(kept).cross_products, np.zeros(rows.p)
     start = minimum(sums.hessian.matrix, sums.gradient, penalty.among(kept), coef[kept], 0.0)
 
-    held, tiers = rows.with_effects(first).held(), tiers and tiers.for_steps()
+    held = rows.with_effects(first).held()
     newton = Newton(change.rows(held).columns(kept), penalty.among(kept), tiers)
     point = Point(start, tuple(0 * values for values in first.values))
     if family.link and family.link.name == "log":

@@ -12,9 +12,9 @@ from statreg.linalg import TINY, Array, PerRow
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.hessian import check_squares
-from statreg.linalg.levels.absorbed_effects import AbsorbedEffects, Dummies
+from statreg.linalg.levels.absorbed_effects import AbsorbedEffects
 from statreg.linalg.levels.absorption import Absorption
-from statreg.linalg.levels.connected import rank_bound
+from statreg.linalg.levels.dummies import Dummies
 from statreg.linalg.levels.tiers import Tiers
 
 S = TypeVar("S", bound=Source)
@@ -75,7 +75,7 @@ def partialled(rows: S, tiers: Tiers | None = None, rank: float | None = None) -
     check_squares(found.squares.sum())
     dummies = found.dummies(tiers.factors if tiers else rows.groups)
     system = Absorption(tiers or Tiers(dummies.factors), dummies.weights)
-    effects = _no_effects(dummies, rank or _rank(dummies, system), rows.p)
+    effects = _no_effects(dummies, rank or system.rank, rows.p)
     lengths, (spreads, inside) = np.sqrt(found.squares), _spreads(found, system)
     noise = max(rows.rounding, _ROUNDING) * lengths
     least = np.maximum(noise, np.append(_SPANNED * spreads[:-1], 0.0))
@@ -100,13 +100,6 @@ def partialled(rows: S, tiers: Tiers | None = None, rank: float | None = None) -
     typical = least[:-1] / np.sqrt(system.totals[0].sum())
     floors = spanned * np.maximum(2 * largest, typical)
     return rows.with_effects(replace(effects, floors=floors, rounding=float(rounding)))
-
-
-def _rank(dummies: Dummies, system: Absorption) -> int:
-    # With two factors the graph gives the rank, which no weights can blur.
-    if not system.tiers.middle and len(dummies.factors) != 2:
-        return system.rank
-    return rank_bound(dummies.factors, [each > 0 for each in system.totals], system.joined)
 
 
 def _no_effects(dummies: Dummies, rank: float, width: int) -> AbsorbedEffects:

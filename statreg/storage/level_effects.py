@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from scipy import sparse as sp
 
 from statreg.design.layout import Design
-from statreg.linalg.levels.absorbed_effects import AbsorbedEffects, Dummies, LevelInverse
+from statreg.linalg.levels.absorbed_effects import AbsorbedEffects
+from statreg.linalg.levels.dummies import Dummies, level_inverse
 from statreg.linalg.levels.level_effects import LevelEffects
 from statreg.linalg.levels.random_effects import RandomEffects
+from statreg.linalg.levels.system import LevelInverse
+from statreg.linalg.levels.tiers import largest_first
 from statreg.storage import records
 from statreg.storage.random_effects import read_random, write_random
 from statreg.storage.schema import COUNT, FLAG, NOT_NEGATIVE, Record, array, row, sequence
@@ -57,8 +62,10 @@ def read_effects(stored: dict[str, Any] | None, design: Design, reader: Reader) 
 def _write_absorbed(effects: AbsorbedEffects, writer: Writer) -> dict[str, Any]:
     stored = _ABSORBED.write(effects, writer) | _DUMMIES.write(effects.dummies, writer)
     if inverse := effects.dummies.inverse:
-        slopes = records.CSR.write(inverse.slopes, writer)
-        stored["inverse"] = _INVERSE.write(inverse, writer) | {"slopes": slopes}
+        diagonal, order = inverse.blocks[0].ravel(), largest_first(effects.dummies.sizes)
+        parts = SimpleNamespace(order=order, diagonal=diagonal, root=inverse.core)
+        slopes = records.CSR.write(sp.diags_array(diagonal) @ inverse.crosses[0], writer)
+        stored["inverse"] = _INVERSE.write(parts, writer) | {"slopes": slopes}
     return stored
 
 
@@ -79,8 +86,8 @@ def _read_dummies(stored: dict[str, Any], sizes: list[int], reader: Reader) -> D
 def _read_inverse(stored: dict[str, Any], sizes: list[int], reader: Reader) -> LevelInverse:
     order, diagonal, root = _INVERSE.read(stored, reader).values()
     shape = len(diagonal), len(root)
-    if sorted(order) != [*range(len(sizes))] or shape != (sizes[order[0]], sum(sizes) - shape[0]):
+    if order != largest_first(sizes) or shape != (max(sizes), sum(sizes) - max(sizes)):
         raise ValueError("the effects' errors are not those of the absorbed levels")
-    return LevelInverse(
-        order, sizes, diagonal, records.read_csr(stored["slopes"], shape, reader), root
-    )
+    totals = np.divide(1, diagonal, out=np.zeros(len(diagonal)), where=diagonal > 0)
+    cross = sp.diags_array(totals) @ records.read_csr(stored["slopes"], shape, reader)
+    return level_inverse(sizes, diagonal, cross, root)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from statreg.linalg.levels.random_effects import EliminatedInverse, RandomEffects, RandomTerm
+from statreg.linalg.levels.random_effects import RandomEffects, RandomTerm
 from statreg.solvers.marginal import Marginal
 from statreg.storage import records
 from statreg.storage.schema import COUNT, FLAG, NUMBER, Record, array, sequence
@@ -55,4 +55,4 @@ def read_random(
         crosses.append(records.read_csr(cross, (levels * width, later), reader))
     if later != len(core):
         raise ValueError("the random effects' errors do not cover their terms")
-    return own | {"terms": terms, "inverse": EliminatedInverse(blocks, tuple(crosses), core)}
+    return own | {"terms": terms, "eliminated": (blocks, tuple(crosses), core)}

@@ -6,9 +6,10 @@ from numpy.testing import assert_allclose
 
 from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.levels import absorption
-from statreg.linalg.levels.absorbed_effects import AbsorbedEffects, Dummies
+from statreg.linalg.levels.absorbed_effects import AbsorbedEffects
 from statreg.linalg.levels.absorption import Absorption
 from statreg.linalg.levels.connected import connected_sets, rank_bound, uninformative
+from statreg.linalg.levels.dummies import Dummies
 from statreg.linalg.levels.iterative import factorisation_cost
 from statreg.linalg.levels.tiers import Tiers
 
@@ -58,9 +59,21 @@ def test_the_rank_is_exact_for_two_factors_or_few_levels_and_else_never_too_low(
     for seed in range(30):
         factors, weights, _ = random_design(seed)
         rank = np.linalg.matrix_rank(dense(factors))
-        bound = rank_bound(factors, [np.ones(Z.levels, bool) for Z in factors])
-        assert bound == rank if len(factors) == 2 else bound >= rank
+        bound, is_exact = rank_bound(factors, [np.ones(Z.levels, bool) for Z in factors])
+        assert bound == rank if is_exact or len(factors) == 2 else bound >= rank
+        assert Absorption(Tiers(factors, 0), weights).rank == rank
         assert Absorption(Tiers(factors), weights).rank == rank
+
+
+def test_stayers_prove_the_rank_and_a_hidden_cohort_is_still_found():
+    worker, year = np.divmod(np.arange(2400), 6)
+    firm = np.where(year > 3, worker * 7, worker) % 150
+    for second, is_exact in [(firm, True), (worker % 150 + year, False)]:
+        factors = [factor(worker), factor(second), factor(year)]
+        assert rank_bound(factors, [np.ones(Z.levels, bool) for Z in factors]).is_exact == is_exact
+        system, D = Absorption(Tiers(factors, 10), 1.0), dense(factors)
+        assert system.tiers.middle
+        assert system.rank == np.linalg.matrix_rank(D.T @ D, hermitian=True)
 
 
 def chain(firms):

@@ -21,9 +21,9 @@ from statreg.linalg import Array, PerRow, triangular
 from statreg.linalg.blocks import add, spans
 from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.levels import iterative
-from statreg.linalg.levels.connected import THREADED_ROWS, side_by_side
+from statreg.linalg.levels.connected import THREADED_ROWS, rank_bound, side_by_side
 from statreg.linalg.levels.schur import Elimination, block_diagonal
-from statreg.linalg.levels.tiers import Tiers, among, tables
+from statreg.linalg.levels.tiers import DIRECT_LEVELS, Tiers, among, tables
 from statreg.linalg.matrix import as_array
 
 # The complement is formed if that takes at most this many products for each cell of the table.
@@ -38,8 +38,6 @@ _MOST_CELLS = 100_000_000
 _ELIMINATED = 1e-13
 # A product with the table is shared among threads in this many strips.
 _STRIPS = 2
-# A level that meets all those of a small factor is looked for among this many.
-_JOINING_ROWS = 1000
 
 
 class Solved(NamedTuple):
@@ -54,7 +52,7 @@ class Absorption:
 
     def __init__(self, tiers: Tiers, weights: PerRow) -> None:
         self.tiers, first, middle, small = tiers, tiers.first, tiers.middle, tiers.small
-        self._each = partial(side_by_side, len(first.codes))
+        self.weights, self._each = weights, partial(side_by_side, len(first.codes))
         cross, self.small_cross, between = self._each(
             partial(tiers.cross, weights),
             partial(tables, [first], small, weights),
@@ -78,13 +76,6 @@ class Absorption:
         # Each factor's total weight in each level.
         totals = [own_totals, self._middle.diagonal(), own.diagonal()]
         self.totals = self._by_factor(np.concatenate(totals))
-        # The pairs of factors in which one level meets all of the other's, and so joins them.
-        self.joined = [
-            {tiers.order[at], tiers.order[-1]}
-            for at, table in enumerate([self.small_cross, between][: 1 + (len(middle) == 1)])
-            if small and not sp.issparse(table)
-            if table[:_JOINING_ROWS, -small[-1].levels :].all(axis=1).any()
-        ]
 
     def _through_largest(self, strip: Elimination, rows: slice) -> tuple[Array, Array]:
         """What eliminating a strip takes from the middle and small tiers' tables with the small."""
@@ -92,20 +83,22 @@ class Absorption:
         slopes = _scaled(table, strip.inverse[:, 0, 0])
         return as_array(strip.transposed @ slopes), as_array(table.T @ slopes)
 
-    @property
-    def small_slopes(self) -> Any:
-        """The regression of the small tier's dummies on the largest factor's."""
-        return _scaled(self.small_cross, self.largest.inverse[:, 0, 0])
-
     def _by_factor(self, stacked: Array) -> list[Array]:
         order, sizes = self.tiers.order, self.tiers.sizes
         parts = np.split(stacked, [*accumulate(sizes[k] for k in order[:-1])])
         return [parts[place] for place in np.argsort(order)]
 
-    @property
+    @cached_property
     def rank(self) -> int:
-        """Of the largest factor and the small tier."""
-        return self.largest.rank + self.root.shape[1]
+        """Of D. It may be too high for three factors or more, of which two are large."""
+        tiers = self.tiers
+        # With two factors the graph gives the rank, which no weights can blur.
+        if not tiers.middle and len(tiers.factors) != 2:
+            return self.largest.rank + self.root.shape[1]
+        bound = rank_bound(tiers.factors, [each > 0 for each in self.totals])
+        if bound.is_exact or sum(tiers.sizes) - tiers.first.levels > DIRECT_LEVELS:
+            return bound.rank
+        return Absorption(Tiers(tiers.factors, DIRECT_LEVELS), self.weights).rank
 
     def solve(self, sums: Sequence[Array], tolerances: Array, floors: Array) -> Solved:
         """Effects a with DᵀWDa = `sums`, where each column's Da is right within its tolerance.

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import combinations
 from operator import call
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse as sp
@@ -14,6 +13,7 @@ from scipy import sparse as sp
 from statreg.linalg import Array
 from statreg.linalg.blocks import spread
 from statreg.linalg.grouped import GroupedColumns
+from statreg.linalg.levels.tiers import largest_first
 from statreg.linalg.threads import in_threads
 
 # This many rows for each level usually connect a graph that is well mixed.
@@ -50,27 +50,47 @@ def _components(starts: Array, ends: Array, nodes: int) -> Array:
     return connected_components(graph, directed=False)[1]
 
 
-def rank_bound(
-    factors: Sequence[GroupedColumns], present: Sequence[Array], joined: Collection[set[int]] = ()
-) -> int:
-    """The rank of the dummies: exact for two factors, and never too low for more.
+class RankBound(NamedTuple):
+    """The rank of some dummies, or more."""
 
-    A factor loses a level for each connected set that it forms with an earlier one. `present`
-    masks the levels that have rows, and the `joined` pairs are known to form one set.
+    rank: int
+    is_exact: bool
+
+
+def rank_bound(factors: Sequence[GroupedColumns], present: Sequence[Array]) -> RankBound:
+    """A factor loses a level for each connected set that it forms with an earlier one.
+
+    That is exact for two factors. `present` masks the levels that have rows.
     """
-    order = sorted(range(len(factors)), key=lambda k: -np.count_nonzero(present[k]))
-    pairs = [*combinations(order, 2)]
+    order = largest_first([int(mask.sum()) for mask in present])
 
-    def count(j: int, k: int) -> int:
-        if {j, k} in joined:
-            return 1
-        return len(np.unique(connected_sets(factors[j], factors[k])[1][present[k]]))
+    def sets(first: GroupedColumns, second: GroupedColumns, k: int) -> int:
+        return len(np.unique(connected_sets(first, second)[1][present[k]]))
 
-    lost = dict.fromkeys(order, 0)
-    counts = side_by_side(len(factors[0].codes), *(partial(count, *pair) for pair in pairs))
-    for (_, k), sets in zip(pairs, counts, strict=True):
-        lost[k] = max(lost[k], sets)
-    return sum(int(present[k].sum()) - lost[k] for k in order)
+    def lost(place: int) -> tuple[int, bool]:
+        k, earlier = order[place], [factors[j] for j in order[:place]]
+        if place > 1:
+            # Rows that differ in this factor alone compare its levels. If they link them all,
+            # it loses just one.
+            alike = _like_their_levels_last_row(earlier)
+            if sets(earlier[0].take(alike), factors[k].take(alike), k) == 1:
+                return 1, True
+        return max(sets(Z, factors[k], k) for Z in earlier), place == 1
+
+    jobs = (partial(lost, place) for place in range(1, len(factors)))
+    losses = side_by_side(len(factors[0].codes), *jobs)
+    rank = sum(int(mask.sum()) for mask in present) - sum(count for count, _ in losses)
+    return RankBound(rank, all(is_exact for _, is_exact in losses))
+
+
+def _like_their_levels_last_row(factors: list[GroupedColumns]) -> Array:
+    """The rows that agree in every factor with the last row of their level of the first."""
+    first, *others = factors
+    agree, last = np.ones(len(first.codes), bool), np.zeros(first.levels, np.intp)
+    for Z in others:
+        last[first.codes] = Z.codes
+        agree &= last.take(first.codes) == Z.codes
+    return np.flatnonzero(agree)
 
 
 def uninformative(

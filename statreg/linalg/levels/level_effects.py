@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse as sp
 
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block
-from statreg.linalg.grouped import GroupedColumns
+from statreg.linalg.grouped import GroupedColumns, StackedColumns
+from statreg.linalg.levels.system import LevelInverse
 from statreg.linalg.matrix import Matrix
 
 
@@ -31,6 +33,10 @@ class LevelEffects:
     unseen = 0.0
     # The share of a column of X − ZΠ that may be error.
     rounding = 0.0
+
+    @property
+    def inverse(self) -> LevelInverse:
+        raise NotImplementedError
 
     @property
     def has_variances(self) -> bool:
@@ -79,8 +85,15 @@ class LevelEffects:
         return np.zeros(inner.shape)
 
     def variances(self, groups: Sequence[GroupedColumns]) -> Array:
-        """zᵀ(ZᵀWZ + P)⁻z for each row: the variance of zᵀγ, over the dispersion."""
-        raise NotImplementedError
+        """zᵀH⁻¹z for each row: the variance of zᵀγ, over the dispersion."""
+        return self.inverse.quadratic(StackedColumns(groups).sparse())
+
+    def band_sum(self, groups: Sequence[GroupedColumns], root: Array) -> float:
+        """For the fitted rows and W^½, the sum of W^½ZH⁻¹ZᵀW^½ on and just above its diagonal."""
+        Z, count = StackedColumns(groups).sparse(), len(root)
+        # Each row is in two sums of neighbours, and (a + b)ᵀM(a + b) = aᵀMa + bᵀMb + 2aᵀMb.
+        neighbours = sp.diags_array([root, root], offsets=[0, -1], shape=(count + 1, count))
+        return float(self.inverse.quadratic(neighbours @ Z).sum()) / 2
 
     def undetermined(self, groups: Sequence[GroupedColumns]) -> Array:
         """The mask of the rows whose levels have no estimate, alone or together."""

@@ -19,6 +19,7 @@ from statreg.linalg import Array, PerRow, triangular
 from statreg.linalg.levels.schur import Elimination, by_level, turned
 from statreg.linalg.levels.sparsity import Sparsity
 from statreg.linalg.levels.stage import Stage
+from statreg.linalg.levels.system import LevelSystem
 from statreg.linalg.matrix import Matrix
 
 # A variance is large, or vast, past this many times a typical level's sampling variance.
@@ -71,12 +72,12 @@ class Selected(NamedTuple):
     gradients: list[Array]
 
 
-class Multilevel:
+class Multilevel(LevelSystem):
     """H, factorised. It raises `FloatingPointError` if H is not positive definite."""
 
     def __init__(self, gram: GroupedGram, roots: Sequence[Array]) -> None:
-        self.gram, self.roots = gram, roots
-        self.sparsity = sparsity = gram.sparsity
+        self.gram, self.roots, self.weights = gram, roots, gram.weights
+        self.columns = self.sparsity = sparsity = gram.sparsity
         self.eliminations: list[Elimination] = []
         self._parts: list[tuple[Array, Array]] = []
         self._arranged: list[Any] = []
@@ -138,6 +139,9 @@ class Multilevel:
         """H⁻¹ right, for a vector or a matrix."""
         return self._solve_from(0, right)
 
+    def regressions(self, X: Matrix, cross: Array) -> Array:
+        return self.solve(cross)
+
     def _solve_from(self, stage: int, right: Array) -> Array:
         if stage < len(self.eliminations):
             return self.eliminations[stage].solve(right, partial(self._solve_from, stage + 1))
@@ -179,18 +183,12 @@ class Multilevel:
         pairs = zip(self.roots, self.gram.typical, strict=True)
         return max(np.square(root).sum() * information for root, information in pairs) > _VAST
 
-    def explained(self, columns: Array) -> tuple[Array, Array]:
-        """For n × m columns C and their effects Π = H⁻¹ZᵀWC: ZΠ, and ΠᵀΣ⁻¹Π."""
-        sparsity, weights = self.sparsity, self.gram.weights
-        effects, pulls = self.solved(
-            np.column_stack([sparsity.inner(c * weights) for c in columns.T])
-        )
-        return np.column_stack([*map(sparsity.times, effects.T)]), effects.T @ pulls
-
     def by_rows(self, columns: Array) -> Array:
         """CᵀV⁻¹C as (C − ZΠ)ᵀW(C − ZΠ) + ΠᵀΣ⁻¹Π, which takes a pass but does not cancel."""
-        fitted, prior = self.explained(columns)
-        return Matrix((columns - fitted).T).gram(self.gram.weights) + (prior + prior.T) / 2
+        effects, pulls = self.solved(self.columns.cross(Matrix(columns.T), self.weights))
+        left = columns.T - np.array([*map(self.columns.times, effects.T)])
+        prior = effects.T @ pulls
+        return Matrix(left).gram(self.weights) + (prior + prior.T) / 2
 
     def marginal(self, directions: Array) -> Array:
         """DᵀZᵀV⁻¹ZD."""

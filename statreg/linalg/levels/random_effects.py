@@ -11,37 +11,14 @@ import numpy as np
 from scipy import sparse as sp
 
 from statreg.linalg import Array
-from statreg.linalg.blocks import spans
-from statreg.linalg.grouped import GroupedColumns
+from statreg.linalg.grouped import GroupedColumns, StackedColumns
 from statreg.linalg.levels.level_effects import LevelEffects
 from statreg.linalg.levels.schur import block_diagonal
+from statreg.linalg.levels.system import LevelInverse
 from statreg.linalg.matrix import Matrix
 
-# Rows are multiplied by the core's inverse in runs that give this many products.
-_CELLS_AT_ONCE = 2_000_000
 # A standard deviation below this share of its term's is rounding.
 _NO_SD = 1e-14
-
-
-class EliminatedInverse(NamedTuple):
-    """H⁻¹ = (ZᵀWZ + Σ⁻¹)⁻¹, as each stage's K and B, and the core's own inverse."""
-
-    blocks: tuple[Array, ...]
-    crosses: tuple[Any, ...]
-    core: Array
-
-    def quadratic(self, rows: Any) -> Array:
-        """zᵀH⁻¹z for each row z of a sparse matrix."""
-        total = np.zeros(rows.shape[0])
-        for blocks, cross in zip(self.blocks, self.crosses, strict=True):
-            own, rest = rows[:, : cross.shape[0]], rows[:, cross.shape[0] :]
-            solved = own @ block_diagonal(blocks)
-            total += solved.multiply(own).sum(axis=1)
-            rows = rest - solved @ cross
-        if self.core.size:
-            for run in spans(len(total), max(_CELLS_AT_ONCE // len(self.core), 1)):
-                total[run] += rows[run].multiply(rows[run] @ self.core).sum(axis=1)
-        return total
 
 
 class RandomTerm(NamedTuple):
@@ -77,31 +54,25 @@ class RandomEffects(LevelEffects):
     """
 
     terms: tuple[RandomTerm, ...]
-    inverse: EliminatedInverse
-    # Π = H⁻¹ZᵀWX: an error in the coefficients moves the modes by −Π times it.
+    # The `blocks`, `crosses` and `core` of `inverse`.
+    eliminated: tuple[tuple[Array, ...], tuple[Any, ...], Array]
+    # Π = H⁻¹ZᵀWX, with H's rows: an error in the coefficients moves the modes by −Π times it.
     regressions: Array
 
-    def _rows(self, groups: Sequence[GroupedColumns], terms: Sequence[RandomTerm]) -> Any:
-        """Z in H's columns."""
-        values, columns = [], []
-        for Z, term in zip(groups, terms, strict=True):
-            values.append((Z.entries * (Z.codes >= 0)).T @ term.change)
-            columns.append(term.places[Z.codes])
-        data, indices = np.hstack(values), np.hstack(columns)
-        parts = data.ravel(), indices.ravel(), np.arange(len(data) + 1) * data.shape[1]
-        return sp.csr_array(parts, (len(data), len(self.regressions)))
-
-    def matrix(self, groups: Sequence[GroupedColumns]) -> Matrix:
-        """Z, in the columns that `inverse` has."""
-        rows = self._rows(groups, self.terms)
-        return Matrix(np.empty((0, rows.shape[0])), rows, np.ones(rows.shape[1], bool))
+    @cached_property
+    def inverse(self) -> LevelInverse:
+        places = np.concatenate([term.places.ravel() for term in self.terms])
+        picks = sp.eye_array(len(self.regressions), format="csr")[places]
+        changes = [block_diagonal(np.tile(t.change, (len(t.places), 1, 1))) for t in self.terms]
+        change = sp.csr_array(sp.block_diag(changes, "csr") @ picks)
+        return LevelInverse(change, *self.eliminated, is_root=False)
 
     def net(self, X: Matrix, groups: Sequence[GroupedColumns]) -> Matrix:
-        return Matrix((X.to_array() - self._rows(groups, self.terms) @ self.regressions).T)
+        Z = StackedColumns(groups).sparse() @ self.inverse.change
+        return Matrix((X.to_array() - Z @ self.regressions).T)
 
     def variances(self, groups: Sequence[GroupedColumns]) -> Array:
-        seen = self.inverse.quadratic(self._rows(groups, self.terms))
-        return seen + self.unseen_variances(groups).sum(axis=0)
+        return super().variances(groups) + self.unseen_variances(groups).sum(axis=0)
 
     def unseen_variances(self, groups: Sequence[GroupedColumns]) -> Array:
         """For each term and row, the prior's variance if the row's level was not fitted."""
@@ -114,15 +85,10 @@ class RandomEffects(LevelEffects):
     @cached_property
     def level_variances(self) -> list[Array]:
         """Each effect's variance, given the coefficients and over the dispersion, as levels × k."""
-        found = []
-        for term in self.terms:
-            levels, width = term.places.shape
-            each = GroupedColumns(
-                np.arange(levels).repeat(width), levels, np.tile(np.eye(width), levels)
-            )
-            variances = self.inverse.quadratic(self._rows([each], [term])).reshape(levels, width)
-            found.append(variances * (term.sds > 0))
-        return found
+        sizes = [term.places.size for term in self.terms]
+        variances = self.inverse.quadratic(sp.eye_array(sum(sizes), format="csr"))
+        pairs = zip(self.terms, np.split(variances, np.cumsum(sizes)), strict=False)
+        return [own.reshape(term.places.shape) * (term.sds > 0) for term, own in pairs]
 
     def expected(self, term: int, inner: Array) -> Array:
         """Σ⁻¹b. Along a variance of zero, any Zᵀψ will do."""

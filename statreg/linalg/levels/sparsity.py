@@ -11,13 +11,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate, combinations_with_replacement, product
+from itertools import combinations_with_replacement, product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from statreg.linalg import Array, PerRow
-from statreg.linalg.grouped import GroupedColumns
+from statreg.linalg.grouped import GroupedColumns, StackedColumns
 from statreg.linalg.levels.stage import Fill, Pairs, Slabs, Stage
 
 # Pairs of cells that are indexed, at 16 bytes each.
@@ -66,13 +66,11 @@ class _Table(NamedTuple):
                 )
 
 
-class Sparsity:
+class Sparsity(StackedColumns):
     """The pattern of these terms, of which the first `nested` are each nested in the next."""
 
     def __init__(self, terms: Sequence[GroupedColumns], nested: int) -> None:
-        self.terms = tuple(terms)
-        self.starts = [0, *accumulate(term.size for term in terms)]
-        self.size = self.starts[-1]
+        super().__init__(terms)
         couples = combinations_with_replacement(range(len(terms)), 2)
         met = {(t, s): _levels_met(terms[t], terms[s]) for t, s in couples}
         self.stages: list[Stage] = []
@@ -121,22 +119,6 @@ class Sparsity:
             cell = np.searchsorted(stage.keys, level * stage.later + high[beside] - stop)
             places[beside] = stage.cells.start + cell * width + within
         return places
-
-    def split(self, values: Array) -> list[Array]:
-        """Each term's rows of a vector or a matrix, as levels × k or levels × k × m."""
-        return [
-            values[start : start + term.size].reshape(term.levels, term.width, *values.shape[1:])
-            for term, start in zip(self.terms, self.starts, strict=False)
-        ]
-
-    def times(self, effects: Array) -> Array:
-        """Zb."""
-        first, *others = map(GroupedColumns.times, self.terms, self.split(effects))
-        return sum(others, first)
-
-    def inner(self, vector: Array) -> Array:
-        """Zᵀv."""
-        return np.concatenate([term.inner(vector).ravel() for term in self.terms])
 
     def tabulated(self, weights: PerRow) -> Array:
         """ZᵀWZ, flat."""

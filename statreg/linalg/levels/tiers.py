@@ -15,31 +15,29 @@ from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.levels.cross_table import CrossTable
 from statreg.linalg.levels.schur import block_diagonal
 
-# With no more levels than this besides the largest factor's, all are factorised densely.
-DIRECT_LEVELS = 500
-# With no more than this, that is also the quickest way.
-_QUICKLY_DIRECT = 100
+# The most levels that are factorised densely; and as many as always are.
+DIRECT_LEVELS, _ALWAYS_DIRECT = 500, 100
+# What iterating costs, in dense products: to set out, and for each row.
+_ITERATING_COST, _ROW_COST = 30_000_000, 300
 # A cross-table is dense if it has at most this many cells for each row of data.
 _DENSE_CELLS = 4
 
 
 class Tiers:
-    """All about some factors that no weights change. `direct` levels may be in the small tier."""
+    """All about some factors that no weights change.
 
-    def __init__(self, factors: Sequence[GroupedColumns], direct: int = DIRECT_LEVELS) -> None:
+    `direct` levels may be in the small tier; by default, as many as is quickest.
+    """
+
+    def __init__(self, factors: Sequence[GroupedColumns], direct: int | None = None) -> None:
         self.factors, self.sizes = factors, [Z.levels for Z in factors]
-        self.order = sorted(range(len(factors)), key=lambda k: -self.sizes[k])
+        self.order = largest_first(self.sizes)
         self.first, *rest = (factors[k] for k in self.order)
+        direct = _worth_factorising(self.first, rest) if direct is None else direct
         self.small = _small(self.first, rest, direct)
         self.middle = rest[: len(rest) - len(self.small)]
         # Whether iterating has proved slower than a factorisation, and so is not tried again.
         self.slow = False
-
-    def for_steps(self) -> Tiers:
-        """The tiers for many rough solves, which need no rank: then iterating pays sooner."""
-        if self.middle or not self.small or self.small[0].levels <= _QUICKLY_DIRECT:
-            return self
-        return Tiers(self.factors, sum(Z.levels for Z in self.small) - 1)
 
     @cached_property
     def _patterns(self) -> list[CrossTable]:
@@ -51,6 +49,19 @@ class Tiers:
         if len(parts) > 1:
             return sp.hstack(parts, format="csr")
         return parts[0] if parts else sp.csr_array((self.first.levels, 0))
+
+
+def largest_first(sizes: Sequence[int]) -> list[int]:
+    return sorted(range(len(sizes)), key=lambda k: -sizes[k])
+
+
+def _worth_factorising(first: GroupedColumns, rest: list[GroupedColumns]) -> int:
+    """All the other factors' levels, unless it is quicker to iterate on the largest of those."""
+    levels = sum(Z.levels for Z in rest)
+    is_few = all(Z.levels <= _ALWAYS_DIRECT for Z in rest)
+    products = (first.levels + 3 * levels) * levels**2
+    is_quick = is_few or products <= _ITERATING_COST + _ROW_COST * len(first.codes)
+    return min(levels if is_quick else levels - 1, DIRECT_LEVELS)
 
 
 def _small(first: GroupedColumns, rest: list[GroupedColumns], direct: int) -> list[GroupedColumns]:

@@ -236,7 +236,7 @@ class LaplacePoint(Point):
     @cached_property
     def cross(self) -> Array:
         """ZᵀWX."""
-        return self.model.structure.cross(self.pooled.block.X, self.weights)
+        return self.model.structure.sparsity.cross(self.pooled.block.X, self.weights)
 
     @cached_property
     def _precision(self) -> Array:

@@ -15,7 +15,7 @@ from statreg.errors import InputError
 from statreg.linalg import TINY, Array, triangular
 from statreg.linalg.factored import Factored
 from statreg.linalg.hessian import ExplicitHessian
-from statreg.linalg.levels.random_effects import EliminatedInverse, RandomEffects, RandomTerm
+from statreg.linalg.levels.random_effects import RandomEffects, RandomTerm
 from statreg.linalg.matrix import as_array
 from statreg.linalg.threads import blas_threads_for
 from statreg.priors import Penalty
@@ -89,8 +89,8 @@ class Mixed(Marginal):
         width = structure.sparsity.core_width
         core = factor.selected.flat[structure.sparsity.core].reshape(width, width)
         blocks, crosses = zip(*((stage.inverse, stage.cross) for stage in stages), strict=True)
-        inverse, regressions = EliminatedInverse(blocks, crosses, core), self._regressions
-        return RandomEffects(tuple(values), None, self._edf(), tuple(terms), inverse, regressions)
+        errors = (blocks, crosses, core), self._regressions
+        return RandomEffects(tuple(values), None, self._edf(), tuple(terms), *errors)
 
     @cached_property
     def _regressions(self) -> Array:
@@ -114,7 +114,7 @@ class Mixed(Marginal):
         return ExplicitHessian(gram - self.point.cross.T @ self._regressions)
 
     def explained(self, columns: Array) -> Array:
-        return self.point.factor.explained(columns)[0]
+        return self.point.factor.fitted(columns)
 
     def recoded(self, rows: Rows) -> tuple[Rows, Solution]:
         old, rows = self.pooled, rows.with_effects(None)

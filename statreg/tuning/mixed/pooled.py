@@ -46,7 +46,7 @@ class Pooled:
         self.weights = solution.family.information(block.y, self.eta, block.w)
         # ZᵀWZ and ZᵀWX; and the latter for γ.
         self.gram = GroupedGram(structure.sparsity, self.weights)
-        self.raw_cross = structure.cross(block.X, self.weights)
+        self.raw_cross = structure.sparsity.cross(block.X, self.weights)
         self.cross = self.raw_cross @ self.root
         self.total_weight = total(self.weights, rows.n)
         # For each row of Σ, the information that a typical level has on its effect.

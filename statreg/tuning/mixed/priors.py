@@ -110,7 +110,9 @@ class _Working:
         w, structure = self._point.weights, self._structure
         weighted, gram = self._residual * w, as_array(X.gram(w))
         plain = CrossProducts(ExplicitHessian(gram), X.inner(weighted), weighted @ self._residual)
-        right = np.column_stack([structure.cross(X, w), structure.sparsity.inner(weighted)])
+        right = np.column_stack(
+            [structure.sparsity.cross(X, w), structure.sparsity.inner(weighted)]
+        )
         taken = right.T @ self._point.factor.solve(right)
         hessian = ExplicitHessian(gram - (taken + taken.T)[:-1, :-1] / 2)
         left = plain.gradient - taken[-1, :-1], float(plain.total - taken[-1, -1])

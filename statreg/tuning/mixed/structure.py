@@ -12,10 +12,9 @@ import numpy as np
 from statreg import limits
 from statreg.design.grouping import GroupedTerm, Grouping
 from statreg.errors import InputError, listing
-from statreg.linalg import Array, PerRow, triangular
+from statreg.linalg import Array, triangular
 from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.levels.sparsity import Sparsity, nested_chain
-from statreg.linalg.matrix import Matrix
 from statreg.tuning.mixed.variances import Entries
 
 # A column that the term's earlier ones leave less of than this share is spanned by them.
@@ -137,19 +136,6 @@ class Structure:
         parts = zip(self.spread(self.entries.basis), self.sparsity.split(scores), strict=True)
         each = [np.dot(a, basis.T.reshape(a.shape[1], -1)) for basis, a in parts]
         return np.concatenate([part.reshape(-1, len(self.entries)) for part in each])
-
-    def cross(self, X: Matrix, weights: PerRow) -> Array:
-        """ZᵀWX."""
-        if self.sparsity.size * X.shape[1] > limits.CELLS:
-            raise InputError(
-                f"the products of {self.sparsity.size:,} random effects and {X.shape[1]:,} columns "
-                f"are past the limit of {limits.CELLS:,} cells. Use fewer columns or levels."
-            )
-        cross = np.empty((self.sparsity.size, X.shape[1]))
-        for term, rows in zip(self.sparsity.terms, self.sparsity.split(cross), strict=True):
-            for at, values in enumerate(term.entries):
-                rows[:, at] = X.grouped(term.codes, term.levels, values * weights).to_array()
-        return cross
 
 
 def _in_order(merged: list[_Merged]) -> tuple[list[_Merged], int]:
