@@ -19,7 +19,7 @@ from statreg.errors import InputError, counted, listing
 from statreg.families import as_family
 from statreg.formula.parse import as_text
 from statreg.inference.leave_one_out import would_have_closed_form
-from statreg.linalg.levels.absorbed_effects import has_inverse
+from statreg.linalg.levels.dummies import has_inverse
 from statreg.linalg.threads import one_blas_thread
 from statreg.priors import as_prior
 from statreg.progress import progress

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,11 @@ from statreg.families.base import LEAST_INFORMATION
 from statreg.fitted import FittedModel
 from statreg.inference import residuals, wald
 from statreg.inference.covariance.quasi import PearsonTest
-from statreg.inference.grouped import AbsorbedEstimate
+from statreg.inference.estimate import Estimate
 from statreg.inference.heteroscedasticity import breusch_pagan, tests_every_column
 from statreg.linalg import Array
-from statreg.linalg.levels.random_effects import RandomEffects
+from statreg.linalg.blocks import Block
+from statreg.linalg.matrix import Matrix
 
 _ALPHA = 0.05
 # Past this many coefficients, a fit leaves marks on its own residuals that tests must allow for.
@@ -116,6 +118,28 @@ def _dispersion(fit: FittedModel) -> Check:
     return Check("Pearson chi-squared", float(test.statistic), test.df, test.pvalue, reading)
 
 
+def _hat_between_neighbours(estimate: Estimate, root: Array) -> float:
+    """The sum of the entries just above the diagonal of the hat matrix, given W^½."""
+    assert estimate.inverse is not None
+    rows, effects, quadratic = (
+        estimate.local_rows,
+        estimate.effects,
+        estimate.inverse.matrix.quadratic,
+    )
+
+    def band(block: Block) -> tuple[float, list[Matrix]]:
+        X = effects.net(block.X, block.groups) if effects else block.X
+        X = X.scaled(root[block.span])
+        return quadratic(X.moving_sums(2)).sum() / 2, [X.rows(np.array([0, -1]))]
+
+    # (a + b)ᵀM(a + b) = aᵀMa + bᵀMb + 2aᵀMb, for neighbours in a block and then in two blocks.
+    total, ends = rows.sum(band)
+    for before, after in pairwise(ends):
+        last, first = before.rows(np.array([1])), after.rows(np.array([0]))
+        total += (quadratic(last + first) - quadratic(last) - quadratic(first))[0] / 2
+    return total + (effects.band_sum(rows.groups, root) if effects else 0.0) - estimate.edf
+
+
 def _autocorrelation(fit: FittedModel) -> Check:
     estimate, scores = fit.estimate, ScoreTests(fit, robust=False)
     root = np.sqrt(np.maximum(scores.weights, LEAST_INFORMATION))
@@ -125,15 +149,7 @@ def _autocorrelation(fit: FittedModel) -> Check:
         found = wald.from_chi_squared(np.nan, 1, np.inf)
     elif estimate.is_map or estimate.effects or fit.edf > _MANY:
         # Rows that share coefficients have residuals that oppose each other, by −H between them.
-        block, effects, shared = estimate.rows.whole(), estimate.effects, -fit.edf
-        X = effects.net(block.X, block.groups) if effects else block.X
-        shared += estimate.inverse.matrix.quadratic(X.scaled(root).moving_sums(2)).sum() / 2
-        if isinstance(effects, RandomEffects):
-            pairs = effects.matrix(block.groups).scaled(root).moving_sums(2)
-            shared += effects.inverse.quadratic(pairs.sparse).sum() / 2
-        elif isinstance(estimate, AbsorbedEstimate):
-            shared += estimate.levels_df + estimate.dummies.between_neighbours()
-        correlation += shared / fit.df_resid
+        correlation += _hat_between_neighbours(estimate, root) / fit.df_resid
         statistic = float(correlation * fit.df_resid) ** 2 / fit.nobs
         found = wald.from_chi_squared(statistic, 1, np.inf)
     else:

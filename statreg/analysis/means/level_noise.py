@@ -17,7 +17,7 @@ from statreg.inference.covariance.clusters.absorbed import Crossing
 from statreg.inference.grouped import AbsorbedEstimate
 from statreg.inference.wald import standard_errors
 from statreg.linalg import Array
-from statreg.linalg.levels.absorbed_effects import Dummies
+from statreg.linalg.levels.dummies import Dummies
 from statreg.linalg.matrix import Matrix
 
 
