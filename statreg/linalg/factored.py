@@ -12,7 +12,8 @@ from scipy import sparse as sp
 from statreg import limits
 from statreg.errors import InputError
 from statreg.linalg import Array, PerRow
-from statreg.linalg.matrix import Matrix
+from statreg.linalg.blocks import spans
+from statreg.linalg.matrix import Matrix, row_products
 
 # Quadratic forms take as many of a factor's columns at a time as give 32 MB of products.
 _CELLS_AT_ONCE = 4_000_000
@@ -36,7 +37,7 @@ class Factored:
     def __reduce__(self) -> tuple[Any, ...]:
         # joblib copies each array apart, which would lose that the two are one.
         right = None if self.right is self.left else self.right
-        return _restored, (self.left, right, self.base, self.scale)
+        return _restored, (type(self), self.left, right, self.base, self.scale)
 
     def scaled(self, factor: float) -> Factored:
         return Factored(self.left, self.right, self.base, self.scale * factor)
@@ -113,10 +114,34 @@ class Factored:
         return array * self.scale
 
 
+class Formed(Factored):
+    """A matrix that is held whole, as itself times the identity: a sparse row reads few entries."""
+
+    @classmethod
+    def of(cls, array: Array) -> Formed:
+        # The transpose is the same matrix, in the order that a sandwich's product leaves.
+        return cls(array.T, sp.eye_array(len(array), format="csr"))
+
+    def quadratic(self, X: Matrix) -> Array:
+        count, width = X.shape
+        is_dense, sparse = ~X.is_sparse, X.sparse.tocsr()
+        # The dense columns' pairs: with one another, and twice with each sparse column.
+        columns = self.left[:, is_dense] * np.where(is_dense, 1.0, 2.0)[:, None]
+        total = np.einsum("ij,ji->i", X.times(columns), X.dense)
+        places = np.flatnonzero(X.is_sparse)[sparse.indices]
+        rows = sp.csr_array((sparse.data, places, sparse.indptr), (count, width))
+        pairs = int(np.diff(rows.indptr).max(initial=1)) ** 2
+        for some in spans(count, max(_CELLS_AT_ONCE // pairs, 1)):
+            total[some] += row_products(rows[some], rows[some]) @ self.left.ravel("K")
+        return total
+
+
 def one_minus_leverage(inverse: Factored, X: Matrix, weights: PerRow) -> Array:
     """1 − w xᵀ(XᵀWX + P)⁻¹x for each row: what a residual is divided by to leave its row out."""
     return 1 - inverse.quadratic(X) * weights
 
 
-def _restored(left: Array, right: Array | None, base: Any, scale: float) -> Factored:
-    return Factored(left, left if right is None else right, base, scale)
+def _restored(
+    kind: type[Factored], left: Array, right: Array | None, base: Any, scale: float
+) -> Factored:
+    return kind(left, left if right is None else right, base, scale)

@@ -14,9 +14,10 @@ from scipy import sparse as sp
 
 from statreg import limits
 from statreg.linalg import Array, triangular
-from statreg.linalg.factored import Factored
+from statreg.linalg.factored import Factored, Formed
 from statreg.linalg.hessian import ExplicitHessian, Hessian, ImplicitHessian
 from statreg.linalg.matrix import as_array
+from statreg.linalg.products import product, thinned
 
 # Woodbury's identity pays with fewer rows than this share of the penalised columns, and holds an
 # n×p array, which may have this many cells.
@@ -34,6 +35,22 @@ class Inverse(NamedTuple):
     log_determinant: float
     # The largest variance inflation factor: about the square of the condition number.
     inflation: float
+    # The one that gave it, less its remainder, if that has sparse slopes.
+    sparse_elimination: Elimination | None = None
+
+    def formed(self) -> Formed:
+        """`matrix`, with every entry worked out. It must be a root's square plus a base."""
+        root, base, left = self.matrix.left, self.matrix.base, self.sparse_elimination
+        if left is None:
+            array = root @ root.T
+        else:
+            # The root is L times its own rows for the rest, and L = [−slopes; I] is sparse.
+            core = root[left.rest]
+            array = left.lifted(left.lifted(core @ core.T).T)
+        if base is not None:
+            entries = base.tocoo()
+            array[entries.row, entries.col] += entries.data
+        return Formed.of(array)
 
 
 class Elimination(NamedTuple):
@@ -59,6 +76,9 @@ class Elimination(NamedTuple):
         """Coefficients for all the columns, from some for the rest."""
         if len(vectors) == len(self.rest):
             return vectors
+        if self.easy is not None and sp.issparse(self.slopes):
+            lift = _spread(self.rest) - _spread(self.easy) @ self.slopes
+            return product(lift.tocsr(), vectors)
         full = np.zeros((len(self.rest), vectors.shape[1]))
         full[self.rest] = vectors
         if self.easy is not None:
@@ -97,7 +117,7 @@ def eliminate(
     if isinstance(hessian, ImplicitHessian):
         if _by_rows(hessian.X.shape[0], l2[usable]):
             return _eliminate_by_rows(hessian, l2, usable, diagonal)
-        hessian = _formed(hessian, usable)
+        hessian = _explicit(hessian, usable)
     easy = None if largest_factor is None else largest_factor & usable
     rest = usable if easy is None else usable & ~easy
     dense = not hessian.is_sparse and rest.all()
@@ -106,9 +126,9 @@ def eliminate(
     if easy is None:
         return Elimination(None, rest, None, remainder, diagonal)
     # The Schur complement C − BᵀD⁻¹B of the diagonal block D.
-    cross, pivots = hessian.part(easy, rest), diagonal[easy]
-    slopes = cross / pivots[:, None]
-    remainder -= cross.T @ slopes
+    cross, pivots = thinned(hessian.matrix[easy][:, rest]), diagonal[easy]
+    slopes = thinned(cross / pivots[:, None])
+    remainder -= as_array(cross.T @ slopes)
     return Elimination(easy, rest, slopes, remainder, diagonal, pivots, None, np.log(pivots).sum())
 
 
@@ -131,19 +151,24 @@ def eliminate_blocks(
         slopes.append(root @ whitened)
     # The rest are judged against what the penalised columns leave, however little it is.
     diagonal[rest] = remainder.diagonal()
-    spread = sp.eye_array(len(l2), format="csc")[:, np.flatnonzero(easy)]
+    spread = _spread(easy)
     inverse = sp.csr_array(spread @ sp.block_diag(inverses, "csr") @ spread.T)
     return Elimination(
         easy, rest, np.vstack(slopes), remainder, diagonal, None, None, log_determinant, inverse
     )
 
 
-def _formed(hessian: ImplicitHessian, usable: Array) -> ExplicitHessian:
+def _spread(chosen: Array) -> Any:
+    """The identity's columns that a mask chooses, which put values in those places."""
+    return sp.eye_array(len(chosen), format="csc")[:, np.flatnonzero(chosen)]
+
+
+def _explicit(hessian: ImplicitHessian, usable: Array) -> ExplicitHessian:
     """The usable columns' cross-products, in their places among all the columns."""
     matrix = hessian.among(usable).explicit().matrix
     if usable.all():
         return ExplicitHessian(matrix)
-    spread = sp.eye_array(len(usable), format="csc")[:, np.flatnonzero(usable)]
+    spread = _spread(usable)
     return ExplicitHessian((spread @ sp.csr_array(matrix) @ spread.T).tocsr())
 
 
@@ -206,4 +231,5 @@ def assemble(left: Elimination, kept: Array, root: Array, spanned: Array | None)
         downdate = np.zeros((len(all_norms), left.downdate.shape[1]))
         downdate[left.easy] = left.downdate
         matrix = Factored(np.hstack([root, downdate]), np.hstack([root, -downdate]), matrix.base)
-    return Inverse(matrix, all_kept, null, all_norms, float(log_determinant), inflation)
+    sparse = left._replace(remainder=np.empty((0, 0))) if sp.issparse(left.slopes) else None
+    return Inverse(matrix, all_kept, null, all_norms, float(log_determinant), inflation, sparse)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -11,12 +12,14 @@ from statreg.families.estimation import unbiasing
 from statreg.inference.covariance import Covariance, Uncertainty, by_rows
 from statreg.inference.covariance.sandwich import (
     Meat,
+    formed_bread,
     meat_of,
     robust_bread,
+    sandwich,
 )
 from statreg.inference.estimate import Estimate
 from statreg.linalg.blocks import Block
-from statreg.linalg.factored import LEVERAGE_TOLERANCE, one_minus_leverage
+from statreg.linalg.factored import LEVERAGE_TOLERANCE, Factored, one_minus_leverage
 
 
 @dataclass(frozen=True)
@@ -26,35 +29,41 @@ class HC(Covariance):
     variant: int
 
     def estimate(self, fitted: Estimate) -> Uncertainty:
-        label, variant = f"HC{self.variant}", self.variant
-        if variant >= 2 and fitted.family.is_robust:
+        label, df = f"HC{self.variant}", fitted.test_df
+        if self.variant >= 2 and fitted.family.is_robust:
             raise InputError(f"{label} is not defined for {fitted.family.name} noise. Use 'HC1'.")
         bread = robust_bread(fitted, label)
-        portable = fitted.with_rows(None)
+        formed, portable = formed_bread(fitted, bread), fitted.with_rows(None)
+        factor = unbiasing(fitted.nobs, fitted.edf) if self.variant == 1 else 1.0
+        if formed or self.variant >= 2:
+            # With no leverage of 1, nothing rests on a single row, and the sandwich sees all.
+            meat, certain = fitted.rows.sum(partial(self._adjusted, portable, formed or bread))
+            if not certain:
+                return Uncertainty(sandwich(fitted, formed or bread, meat, factor), df, label)
+            if self.variant >= 2:
+                warning = _undefined(fitted, label, certain)
+                return Uncertainty(bread.scaled(np.nan), df, label, warnings=(warning,))
+        meat = fitted.rows.sum(lambda b: meat_of(b.X.scaled(portable.scores(b)), bread))
+        return by_rows(fitted, bread, meat, label, factor)
 
-        def sums(block: Block) -> tuple[Meat, list[int]]:
-            eta, certain = portable.eta(block), []
-            score = portable.scores(block, eta)
-            if variant >= 2:
-                information = portable.family.information(block.y, eta, block.w)
-                remaining = one_minus_leverage(bread, block.X, information)
-                if portable.effects:
-                    remaining -= portable.effects.variances(block.groups) * information
-                is_certain = ~(remaining > LEVERAGE_TOLERANCE)
-                if is_certain.any():
-                    certain = (block.start + np.flatnonzero(is_certain)).tolist()
-                score = score / np.where(is_certain, 1.0, remaining) ** ((variant - 1) / 2)
-            return meat_of(block.X.scaled(score), bread), certain
+    def _adjusted(self, fitted: Estimate, bread: Factored, block: Block) -> tuple[Meat, list[int]]:
+        """The meat of the scores over a power of 1 − h, and the places of the rows where h is 1."""
+        eta = fitted.eta(block)
+        information = fitted.family.information(block.y, eta, block.w)
+        remaining = one_minus_leverage(bread, block.X, information)
+        if fitted.effects:
+            remaining -= fitted.effects.variances(block.groups) * information
+        is_certain = ~(remaining > LEVERAGE_TOLERANCE)
+        shrinkage = np.where(is_certain, 1.0, remaining) ** (max(self.variant - 1, 0) / 2)
+        meat = meat_of(block.X.scaled(fitted.scores(block, eta) / shrinkage), bread)
+        return meat, (block.start + np.flatnonzero(is_certain)).tolist()
 
-        meat, certain = fitted.rows.sum(sums)
-        factor = unbiasing(fitted.nobs, fitted.edf) if variant == 1 else 1.0
-        if not certain:
-            return by_rows(fitted, bread, meat, label, factor)
-        rows = fitted.rows
-        kind, places = ("index", rows.index[certain]) if rows.in_memory else ("position", certain)
-        where = f"{kind} {listing(places)}"
-        warning = (
-            f"{label} standard errors are undefined: {counted(len(certain), 'row')} ({where}) with "
-            "a leverage of 1. Use 'HC1', or merge the levels that have a single row."
-        )
-        return Uncertainty(bread.scaled(np.nan), fitted.test_df, label, (), (warning,))
+
+def _undefined(fitted: Estimate, label: str, certain: list[int]) -> str:
+    rows = fitted.rows
+    kind, places = ("index", rows.index[certain]) if rows.in_memory else ("position", certain)
+    return (
+        f"{label} standard errors are undefined: {counted(len(certain), 'row')} ({kind} "
+        f"{listing(places)}) with a leverage of 1. Use 'HC1', or merge the levels that have a "
+        "single row."
+    )

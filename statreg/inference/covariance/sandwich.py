@@ -16,6 +16,7 @@ from statreg.linalg.blocks import Block, add
 from statreg.linalg.factored import Factored
 from statreg.linalg.hessian import ExplicitHessian
 from statreg.linalg.matrix import Matrix
+from statreg.linalg.products import product, thinned
 from statreg.solvers.inverse import invert
 from statreg.solvers.rank import WELL_CONDITIONED, reliable_inverse
 
@@ -27,6 +28,8 @@ TOO_EXTREME = (
 _CROSSING = 1e-8
 # Up to this many directions, it costs less to whiten the rows than their cross-products.
 FEW_DIRECTIONS = 50
+# A bread is held whole if it is less than this many times the size of its root.
+_MOST_FORMED = 3
 
 
 class Meat(NamedTuple):
@@ -54,6 +57,8 @@ class Meat(NamedTuple):
 
 
 def meat_of(scores: Matrix, bread: Factored) -> Meat:
+    if sp.issparse(bread.right):  # the identity of a `Formed` bread
+        return Meat(scores.gram(), None, None, [])
     if meat := _from_sparse_gram(scores, bread):
         return meat
     # Whitening before squaring keeps the digits that an ill-conditioned design would lose.
@@ -77,7 +82,7 @@ def _from_sparse_gram(scores: Matrix, bread: Factored) -> Meat | None:
     if np.diff(sparse.indptr).max() + len(scores.dense) > FEW_DIRECTIONS:
         return None
     gram = sp.csr_array(scores.gram())
-    half = gram @ root
+    half = product(thinned(gram), root)
     whitened, cancelled = root.T @ half, np.einsum("j,jk,jk->k", gram.diagonal(), root, root)
     if cancelled.max() > WELL_CONDITIONED * whitened.diagonal().mean():
         return None
@@ -100,7 +105,7 @@ def meat_of_diagonal(diagonal: Array, bread: Factored) -> Meat:
 def sandwich_product(bread: Factored, meat: Meat) -> Factored:
     """B M B. For B = D + LRᵀ with D diagonal, it is DMD + (DMR)Lᵀ + L(DMR)ᵀ + L(RᵀMR)Lᵀ."""
     root = bread.left
-    left = root @ meat.whitened
+    left = product(thinned(meat.whitened), root.T).T
     if bread.base is None:
         return Factored(left, root)
     diagonal = bread.base.diagonal()
@@ -177,6 +182,24 @@ def robust_bread(fitted: Estimate, name: str) -> Factored:
     if observed is None and rows_beyond(fitted) < 1:
         raise InputError(f"{name} cannot be computed: {TOO_EXTREME}")
     return observed or fitted.inverse.matrix
+
+
+def formed_bread(fitted: Estimate, bread: Factored) -> Factored | None:
+    """The same bread held whole, if that makes a sandwich of single rows cheaper.
+
+    Sparse rows have a sparse meat, which whitening would fill in. It can be left out where the
+    design is well conditioned, and then a row's leverage is a few of the bread's entries.
+    """
+    inverse, (width, rank) = fitted.inverse, bread.left.shape
+    assert inverse is not None
+    is_sparse = fitted.rows.is_sparse.sum() > width - FEW_DIRECTIONS and not fitted.effects
+    is_cheaper = (
+        is_sparse
+        and rank > 2 * FEW_DIRECTIONS
+        and width < min(_MOST_FORMED * rank, fitted.nobs / 2)
+    )
+    is_accurate = bread is inverse.matrix and inverse.inflation < WELL_CONDITIONED
+    return inverse.formed() if is_cheaper and is_accurate else None
 
 
 def dense_root(bread: Factored, levels: Array | None = None) -> Array:
