@@ -8,8 +8,7 @@ interval ends where that slope is critical, which is the optimum of a tilted pro
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import cache, cached_property
 
 import numpy as np
 from scipy import optimize, special
@@ -39,7 +38,8 @@ class RankScoreTest(wald.WaldTest):
     name = "Rank-score"
 
 
-class _Tosses(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Tosses:
     """The law of Σ z (b − τ), for independent b that are 1 with chance τ.
 
     It is skewed if few rows decide it, and then the normal law has too thin a tail on one side.
@@ -49,27 +49,33 @@ class _Tosses(NamedTuple):
     z: Array
     tau: float
 
-    @property
+    @cached_property
+    def _largest(self) -> float:
+        return float(np.abs(self.z).max())
+
+    @cached_property
     def sd(self) -> float:
         return float(self.tau * (1 - self.tau) * self.z @ self.z) ** 0.5
 
     def _tilted(self, tilt: float) -> tuple[float, float]:
         """The sum's mean under an exponential tilt, and the normal deviate of that mean."""
-        exponents = self.z * (tilt / np.abs(self.z).max())
-        odds = special.logit(self.tau) + exponents
-        chances = special.expit(odds)
-        divergence = chances @ exponents - (np.logaddexp(0, odds) + np.log1p(-self.tau)).sum()
+        exponents = self.z * (tilt / self._largest)
+        # A toss's moment generating function is 1 + τ(eˣ − 1).
+        excess = self.tau * np.expm1(exponents)
+        chances = (self.tau + excess) / (1 + excess)
+        divergence = chances @ exponents - np.log1p(excess).sum()
         return float(self.z @ (chances - self.tau)), max(2 * divergence, 0.0) ** 0.5
 
     def _where(self, part: int, value: float) -> tuple[float, float]:
         """`_tilted`, at the tilt that gives one of its parts this value; or at the last tilt."""
-        if (last := self._tilted(_MOST_TILT))[part] <= value:
-            return last
-        if (first := self._tilted(0.0))[part] >= value:  # by rounding
-            return first
-        return self._tilted(
-            optimize.brentq(lambda tilt: self._tilted(tilt)[part] - value, 0, _MOST_TILT)
-        )
+        tilted = cache(self._tilted)
+        # Under the normal law a tilt t gives the mean sd² t, and the deviate sd t.
+        low, high = 0.0, min(value / self.sd ** (2 - part) * self._largest, _MOST_TILT)
+        while tilted(high)[part] < value:
+            if high == _MOST_TILT:
+                return tilted(high)
+            low, high = high, min(2 * high, _MOST_TILT)
+        return tilted(optimize.brentq(lambda tilt: tilted(tilt)[part] - value, low, high))
 
     def p_value(self, total: float, df: float) -> float:
         guard = special.ndtr(-self._where(0, total)[1]) if total > 0 else 0.0
