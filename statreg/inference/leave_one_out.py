@@ -64,17 +64,19 @@ def _primal(estimate: Estimate, with_rss: bool) -> LeaveOneOut:
     shrunk = sandwich_product(inverse, meat_of_diagonal(l2, inverse)) if is_shrunk else None
     shrinkage = inverse.times(l2 * estimate.coef)
 
-    def of_block(block: Block) -> list[Array]:
+    def of_block(block: Block) -> tuple[list[Array], ...]:
         remaining = 1 - estimate.leverage(block)
         remaining[remaining <= LEVERAGE_TOLERANCE] = np.nan
         errors = (block.y - estimate.eta(block)) / remaining
+        if not with_rss:
+            return [errors], [remaining], [np.empty(0)]
         step = block.w * errors
         rss = estimate.ssr - step * errors * remaining
         if shrunk is not None:
             rss += step * (2 * block.X.times(shrinkage) - step * shrunk.quadratic(block.X))
-        return [np.array([errors, remaining, rss])]
+        return [errors], [remaining], [rss]
 
-    errors, remaining, rss = np.hstack(estimate.rows.sum(of_block))
+    errors, remaining, rss = map(np.concatenate, estimate.rows.sum(of_block))
     imprecise = np.flatnonzero(remaining < IMPRECISE_LEVERAGE)
     return LeaveOneOut(errors, rss, imprecise[np.argsort(remaining[imprecise])])
 

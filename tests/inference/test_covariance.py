@@ -62,13 +62,21 @@ def test_an_absorbed_factor_changes_nothing(cov, options):
         )
 
 
-def test_two_large_factors_have_the_sandwich_of_the_textbook():
-    data = many_levels(150, 12).assign(h=lambda data: data.index % 110)
-    fit = sr.fit("y ~ z + C(g) + C(h)", data, cov="HC3")
-    X = fit.design_matrix().to_numpy()
-    solver = np.linalg.solve(X.T @ X, X.T)
-    terms = solver * fit.resid.to_numpy() / (1 - (X * solver.T).sum(axis=1))
-    assert_same_matrix(fit.cov_params(), terms @ terms.T)
+@pytest.mark.parametrize(
+    ("levels", "size", "cov", "lam"),
+    [(150, 12, "HC3", 0), (300, 4, "HC3", 0), (300, 4, "HC0", 0), (300, 4, "HC2", 0.5)],
+)
+def test_two_large_factors_have_the_sandwich_of_the_textbook(levels, size, cov, lam):
+    data = many_levels(levels, size)
+    data["h"] = np.random.default_rng(0).permutation(len(data)) % 210
+    prior = sr.Ridge(lam, standardize=False) if lam else None
+    fit = sr.fit("y ~ z + C(g) + C(h)", data, cov=cov, prior=prior)
+    X, l2 = fit.design_matrix().to_numpy(), fit.estimate.penalty.l2
+    bread = np.linalg.inv(X.T @ X + np.diag(l2))
+    remaining = 1 - (X @ bread * X).sum(axis=1)
+    terms = X.T * fit.resid.to_numpy() / remaining ** {"HC0": 0, "HC2": 0.5, "HC3": 1}[cov]
+    meat = terms @ terms.T + fit.scale * np.diag(l2)
+    assert_same_matrix(fit.cov_params(), bread @ meat @ bread)
 
 
 @pytest.mark.parametrize("lags", [0, 3, 70])

@@ -57,6 +57,15 @@ def test_medians_of_ratings_that_differ_by_chance_are_not_significant():
     assert shifted.pvalues["g"] < 1e-6
 
 
+def test_errors_match_the_intervals_where_a_slope_carries_the_fit_across_the_ties():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=3000)
+    fit = sr.fit("y ~ x", {"x": x, "y": rng.poisson(3 * np.exp(x / 3))}, family="laplace")
+    assert fit.cov_type == "from rank inversion"
+    lower, upper = fit.conf_int().loc["x"]
+    assert 1 < 2 * 1.96 * fit.bse["x"] / (upper - lower) < 1.5
+
+
 def test_an_end_that_the_rows_cannot_bound_is_infinite():
     y = np.random.default_rng(0).normal(size=200)
     # All 200 rows lie below the 0.99 quantile 13% of the time.

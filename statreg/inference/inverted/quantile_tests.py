@@ -170,5 +170,6 @@ def _matched(fitted: Estimate, block: Block, inversion: RankInversion, step: flo
         return shape.scaled(np.nan)
     reach = np.sqrt(np.mean(reaches**2))
     if step:
-        reach = reaches.max() + step / 2 / np.sqrt(np.mean(block.w**2 * shape.quadratic(block.X)))
+        jump = step if fitted.family.exact_rows > fitted.edf else 0.0
+        reach = reaches.max() + jump / 2 / np.sqrt(np.mean(block.w**2 * shape.quadratic(block.X)))
     return shape.scaled((reach / wald.critical_value(_ALPHA, fitted.df_resid)) ** 2)

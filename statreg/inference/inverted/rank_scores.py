@@ -17,7 +17,9 @@ from statreg.inference import wald
 from statreg.inference.estimate import Estimate
 from statreg.inference.inversion import LinearInversion
 from statreg.linalg import TINY, Array, PerRow
+from statreg.linalg.hashing import hashed, row_hashes
 from statreg.linalg.hessian import ExplicitHessian
+from statreg.linalg.matrix import Matrix
 from statreg.solvers import quantile
 from statreg.solvers.interior_point import Programme
 from statreg.solvers.quadratic import Factorisation
@@ -118,6 +120,14 @@ class RankInversion(LinearInversion):
         )
 
     @cached_property
+    def _pooled(self) -> Programme:
+        """The same programme with equal rows merged, which tied responses often are."""
+        X, residual, w, *_ = programme = self._programme
+        keys = hashed(row_hashes(X)) + row_hashes(Matrix(residual[None]))
+        _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
+        return programme.rows(firsts)._replace(w=np.bincount(places, w))
+
+    @cached_property
     def _bread(self) -> Factorisation:
         X, _, w, _, penalty, largest_factor, _ = self._programme
         hessian = ExplicitHessian(X.gram(w**2 * self.densities))
@@ -132,7 +142,7 @@ class RankInversion(LinearInversion):
         return way, moves, _FAR * np.ptp(w * residual) / np.sqrt(np.mean(moves**2))
 
     def test_of(self, combination: Array, estimate: float) -> tuple[float, float]:
-        programme = self._programme
+        programme = self._pooled
         towards_zero = -np.sign(estimate or 1.0) * self._columns.combination(combination)
         way, moves, far = self._along(towards_zero)
         if abs(estimate) <= _ZERO * far:
@@ -141,7 +151,7 @@ class RankInversion(LinearInversion):
         tau, rise = programme.tau, abs(estimate) * (1 - _ASIDE)
         weight = 2 * np.abs(moves).sum() / min(tau, 1 - tau)
         scores = quantile.with_row(programme, towards_zero, rise, weight, way * rise).scores[:-1]
-        total, law = max(float(-moves @ (scores / programme.w)) / 2, 0.0), _Tosses(moves, tau)
+        total, law = max(float(-way @ programme.X.inner(scores)) / 2, 0.0), _Tosses(moves, tau)
         if blur := self._blur(moves):
             is_past = rise > self._rise(towards_zero, total, blur)
             total = total + blur if is_past else max(total - blur, 0.0)
@@ -179,7 +189,7 @@ class RankInversion(LinearInversion):
             return sum(self._rise(combination, total + side) for side in (-blur, blur)) / 2
         if not 0 < total < np.inf:
             return max(total, 0.0)
-        programme, (way, _, far) = self._programme, self._along(combination)
+        programme, (way, _, far) = self._pooled, self._along(combination)
         found = quantile.with_row(programme, combination, far, total / programme.tau, 0 * way)
         rise = max(float(combination @ found.coef), 0.0)
         return rise if rise < far / 2 + TINY else np.inf

@@ -50,17 +50,16 @@ class Hat:
     # Whether the working model gives rows of any weight one variance, as estimatr's does.
     equal_variances: bool
 
-    def rows(self, fitted: Estimate, block: Block) -> Array:
-        """[U, e], with the columns that multiply e in the scores first."""
-        information = np.maximum(fitted.information(block), LEAST_INFORMATION)
-        root = np.sqrt(np.broadcast_to(information, len(block.y)))[:, None]
-        columns, residuals = block.X.times(self.root), fitted.scores(block)[:, None] / root
+    def columns(self, fitted: Estimate, block: Block) -> Array:
+        """[U, e]ᵀ, with the columns that multiply e in the scores first."""
+        root = np.sqrt(np.maximum(fitted.information(block), LEAST_INFORMATION))
+        columns, residuals = block.X.times(self.root).T, fitted.scores(block) / root
         if self.further is not None:
-            columns = np.hstack([columns, self.further(block)])
+            columns = np.vstack([columns, self.further(block).T])
         if not self.equal_variances:
-            return np.hstack([columns * root, residuals])
-        spread = np.sqrt(block.w)[:, None]
-        return np.hstack([columns * (root * spread), columns * (root / spread), residuals / spread])
+            return np.vstack([columns * root, residuals])
+        spread = np.sqrt(block.w)
+        return np.vstack([columns * (root * spread), columns * (root / spread), residuals / spread])
 
 
 def size(nobs: int, clusters: int, largest: float, width: float) -> tuple[float, float]:
@@ -91,7 +90,7 @@ def _adjusted(fitted: Estimate, hat: Hat, stack: Array) -> Adjusted:
 
 
 def _gathered(hat: Hat, fitted: Estimate, most: int, block: Block, keys: Array) -> ClusterRows:
-    return ClusterRows([(keys, hat.rows(fitted, block))], most).within_limit()
+    return ClusterRows([(keys, hat.columns(fitted, block))], most).within_limit()
 
 
 def _middle(U: Array, equal_variances: bool) -> Array:

@@ -1,8 +1,8 @@
-"""Each cluster's rows, reduced to as many as they have columns, with the same cross-products."""
+"""Each cluster's rows, reduced to no more than they have columns, with the same cross-products."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.linalg import lapack
@@ -12,40 +12,47 @@ from statreg.linalg import Array
 
 @dataclass(frozen=True, eq=False)
 class ClusterRows:
-    """Parts of (keys, rows), which add over blocks and are reduced once they pass `most` rows."""
+    """Adds over blocks. Past `most` rows, the long clusters' give way to their cross-products."""
 
+    # Each is the rows' keys, and their columns with one column in each row of the array.
     parts: list[tuple[Array, Array]]
     most: int
+    grams: dict[int, Array] = field(default_factory=dict)
 
     def __add__(self, other: ClusterRows) -> ClusterRows:
-        return ClusterRows(self.parts + other.parts, self.most).within_limit()
+        grams = self.grams | other.grams
+        for key in self.grams.keys() & other.grams.keys():
+            grams[key] = self.grams[key] + other.grams[key]
+        return ClusterRows(self.parts + other.parts, self.most, grams).within_limit()
 
     def within_limit(self) -> ClusterRows:
-        if sum(len(keys) for keys, _ in self.parts) <= self.most:
-            return self
-        keys, sizes, rows = self._reduced()
-        return ClusterRows([(keys.repeat(sizes), rows)], self.most)
+        return self if sum(len(keys) for keys, _ in self.parts) <= self.most else self._reduced()
 
     def stacked(self) -> Array:
         """Clusters × rows × columns. Rows of zeros fill up the clusters that have fewer."""
-        _, sizes, rows = self._reduced()
-        stack = np.zeros((len(sizes), max(sizes.max(), 1), rows.shape[1]))
-        stack[np.arange(stack.shape[1]) < sizes[:, None]] = rows
+        reduced = self._reduced()
+        [(keys, columns)] = reduced.parts
+        sizes = np.unique(keys, return_counts=True)[1]
+        roots = [_root(reduced.grams[key]) for key in sorted(reduced.grams)]
+        sizes = np.array([*sizes, *map(len, roots)])
+        stack = np.zeros((len(sizes), max(sizes.max(), 1), len(columns)))
+        stack[np.arange(stack.shape[1]) < sizes[:, None]] = np.vstack([columns.T, *roots])
         return stack
 
-    def _reduced(self) -> tuple[Array, Array, Array]:
-        """The clusters' keys, their numbers of rows, and the rows in that order."""
-        keys, rows = map(np.concatenate, zip(*self.parts, strict=True))
-        order = np.argsort(keys, kind="stable")
-        keys, rows = keys[order], rows[order]
-        starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
-        sizes, kept = np.diff(starts, append=len(keys)), np.ones(len(keys), bool)
-        for at in np.flatnonzero(sizes > rows.shape[1]):
-            own = slice(starts[at], starts[at] + sizes[at])
-            root = _root(rows[own].T @ rows[own])
-            sizes[at] = count = len(root)
-            rows[own][:count], kept[own][count:] = root, False
-        return keys[starts], sizes, rows[kept]
+    def _reduced(self) -> ClusterRows:
+        """With each cluster either in `grams`, or in one part that is sorted by key."""
+        keys, columns = map(np.hstack, zip(*self.parts, strict=True))
+        order = np.argsort(keys)
+        keys, columns = keys[order], columns.take(order, axis=1)
+        starts = np.flatnonzero(np.append(len(keys) > 0, keys[1:] != keys[:-1]))
+        distinct, sizes, grams = keys[starts], np.diff(starts, append=len(keys)), dict(self.grams)
+        is_long = (sizes > len(columns)) | np.isin(distinct, np.array([*grams], keys.dtype))
+        runs = (values[is_long].tolist() for values in (distinct, starts, sizes))
+        for key, start, size in zip(*runs, strict=True):
+            own = columns[:, start : start + size]
+            grams[key] = own @ own.T + grams.get(key, 0.0)
+        short = np.repeat(~is_long, sizes)
+        return ClusterRows([(keys[short], columns[:, short])], self.most, grams)
 
 
 def _root(gram: Array) -> Array:
