@@ -15,7 +15,7 @@ from statreg.families.glm import GLM
 from statreg.families.links import Log, Logit, as_link
 from statreg.families.ranges import are_whole, refuse_values
 from statreg.linalg import SUM_ROUNDING, Array, PerRow
-from statreg.linalg.blocks import Source
+from statreg.linalg.blocks import Source, at
 
 # How far from whole the successes may be, per trial, when they come from a printed share.
 _SHARE_ROUNDING = 1e-3
@@ -30,6 +30,8 @@ _FACTORS, _LEAST_SURPRISE = 64, 0.01
 _MOST_SUMMED = 1000
 # The search for a quantile starts within this share of its guess. These steps span float64.
 _FIRST_BRACKET, _MOST_STEPS = 1e-6, 64
+# Quantiles are first found at the ends of runs of this many sorted rows.
+_RUN = 64
 
 
 class Counts(GLM):
@@ -70,7 +72,19 @@ class Counts(GLM):
         return self.cdf(np.maximum(count - 1, 0), eta, w) * (count > 0), self.cdf(count, eta, w)
 
     def quantile(self, share: float, eta: Array, w: PerRow) -> Array:
-        # The search starts from the gamma law with the count's mean and variance.
+        # At one weight it rises with η, in steps. So rows between two with one value share that.
+        order = np.lexsort((eta, np.asarray(w))) if np.ndim(w) else np.argsort(eta)
+        ends = np.append(order[::_RUN], order[-1:])
+        at_ends = self._searched(share, eta[ends], at(w, ends))
+        is_flat = (at_ends[:-1] == at_ends[1:]) & (at(w, ends[:-1]) == at(w, ends[1:]))
+        runs, found = np.arange(len(eta)) // _RUN, np.empty(len(eta))
+        found[order] = at_ends[runs]
+        others = order[~is_flat[runs]]
+        found[others] = self._searched(share, eta[others], at(w, others))
+        return found
+
+    def _searched(self, share: float, eta: Array, w: PerRow) -> Array:
+        """The quantile, sought from that of the gamma law with the count's mean and variance."""
         trials, mean = self.trials(w), np.clip(self.mean(eta), _LEAST_MEAN, _MOST_MEAN)
         scale = np.maximum(self.overdispersion * self.variance_function(mean) / mean, _LEAST_MEAN)
         guess = scale * special.gammaincinv(trials * mean / scale, share)

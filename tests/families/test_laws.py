@@ -114,3 +114,11 @@ def test_the_remainders_of_the_gamma_functions():
     assert_close(gamma_functions.stirling_error(x), special.gammaln(x) - leading)
     assert_close(gamma_functions.digamma_excess(x), special.digamma(x) - np.log(x), rtol=1e-11)
     assert_close(gamma_functions.trigamma_excess(x), special.polygamma(1, x) - 1 / x, rtol=1e-11)
+
+
+def test_counts_quantiles_of_many_rows_are_those_of_each():
+    rng = np.random.default_rng(0)
+    eta, trials = rng.normal(size=3000), rng.choice([5.0, 6.0, 40.0], 3000)
+    assert_close(sr.Poisson().quantile(0.9, eta, 1.0), stats.poisson.ppf(0.9, np.exp(eta)))
+    expected = stats.binom.ppf(0.9, trials, special.expit(eta))
+    assert_close(trials * sr.Binomial().quantile(0.9, eta, trials), expected)
