@@ -43,6 +43,15 @@ class ExplicitHessian:
     def times(self, values: Array) -> Array:
         return self.matrix @ values
 
+    def times_among(self, chosen: Array, part: Any, values: Array) -> Array:
+        """H[:, chosen] @ values, where `part` is `among(chosen)`."""
+        padded = np.zeros(len(chosen))
+        padded[chosen] = values
+        return self.times(padded)
+
+    def column(self, at: int) -> Array:
+        return self.times(np.eye(1, len(self.diagonal), at)[0])
+
     def between(self, values: Array) -> float:
         return float(values @ self.times(values))
 
@@ -63,6 +72,7 @@ class ImplicitHessian:
     def __init__(self, X: Matrix, weights: PerRow) -> None:
         self.X, self.weights = X, weights
         self.is_sparse = X.sparse is not None
+        self._columns: dict[int, Array] = {}
 
     @cached_property
     def diagonal(self) -> Array:
@@ -70,6 +80,15 @@ class ImplicitHessian:
 
     def times(self, values: Array) -> Array:
         return self.X.inner(self._fitted(values) * self.weights)
+
+    def times_among(self, chosen: Array, part: Any, values: Array) -> Array:
+        return self.X.inner(part.X.times(values) * self.weights)
+
+    def column(self, at: int) -> Array:
+        """It is kept, as a path asks for the intercept's at every step."""
+        if at not in self._columns:
+            self._columns[at] = self.times(np.eye(1, self.X.shape[1], at)[0])
+        return self._columns[at]
 
     def between(self, values: Array) -> float:
         return float(np.sum(np.square(self._fitted(values)) * self.weights))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import combinations_with_replacement, pairwise, product
 from typing import Any
 
@@ -11,8 +12,9 @@ from scipy import sparse as sp
 
 from statreg.linalg import NULL_EIGENVALUE, Array, PerRow, is_per_row, triangular
 
-# Past this width, the cross-products of a matrix with sparse columns stay sparse.
-_DENSE_GRAM_WIDTH = 500
+# Past this width, the cross-products of a matrix with sparse columns stay sparse, unless they fill
+# this share of their cells; or for bands, which are tabulated densely, this share.
+_DENSE_GRAM_WIDTH, _FILLED, _THIN = 500, 0.25, 0.1
 # Rows with this many entries each, as B-splines have, are cross-tabulated: up to a width past which
 # most cells of the result are empty.
 _LEAST_ENTRIES, _MOST_ENTRIES = 3, 60
@@ -26,8 +28,6 @@ class Matrix:
     CSR. `is_sparse` says which of the p columns it holds; both parts keep their order.
     """
 
-    __slots__ = ("dense", "is_sparse", "sparse")
-
     def __init__(self, dense: Array, sparse: Any = None, is_sparse: Any = None) -> None:
         self.dense, self.sparse, self.is_sparse = dense, sparse, is_sparse
 
@@ -37,6 +37,11 @@ class Matrix:
         first = parts[0]
         sparse = None if first.sparse is None else sp.vstack([p.sparse for p in parts], "csr")
         return cls(np.hstack([part.dense for part in parts]), sparse, first.is_sparse)
+
+    @cached_property
+    def _transposed(self) -> Any:
+        """A view of `sparse`, which takes SciPy as long to make as a small product takes."""
+        return self.sparse.T
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -56,7 +61,7 @@ class Matrix:
         if self.sparse is None:
             return np.dot(self.dense, values)
         product = np.empty((len(self.is_sparse), *values.shape[1:]))
-        product[self.is_sparse] = self.sparse.T @ values
+        product[self.is_sparse] = self._transposed @ values
         product[~self.is_sparse] = self.dense @ values
         return product
 
@@ -72,20 +77,22 @@ class Matrix:
         return gram if weights == 1.0 else gram * weights
 
     def _bordered(self, dense_gram: Array) -> Any:
-        cross = self.sparse.T @ self.dense.T
-        banded = is_banded(self.sparse)
-        corner = banded_gram(self.sparse) if banded else _sparse_gram(self.sparse)
+        """The cross-products of all the columns, from those of the dense ones."""
+        cross, width = self._transposed @ self.dense.T, len(self.is_sparse)
         order = np.argsort(np.argsort(self.is_sparse, kind="stable"))
-        if len(order) <= _DENSE_GRAM_WIDTH or banded:
-            gram = np.block([[dense_gram, cross.T], [cross, as_array(corner)]])
-            gram = gram if (np.diff(order) > 0).all() else gram.take(order, 0).take(order, 1)
+        if is_banded(self.sparse):
+            corner = banded_gram(self.sparse)
             # One band alone leaves nearly every cell empty, and Dask sends this from each worker.
-            is_thin = (
-                banded and len(order) > _DENSE_GRAM_WIDTH / 2 and gram.astype(bool).mean() < 0.1
-            )
-            return sp.csr_array(gram) if is_thin else gram
-        parts = [[sp.csr_array(dense_gram), sp.csr_array(cross.T)], [sp.csr_array(cross), corner]]
-        return sp.block_array(parts, format="csr")[order][:, order]
+            stays_sparse = 2 * width > _DENSE_GRAM_WIDTH and corner.astype(bool).mean() < _THIN
+        else:
+            corner = _sparse_gram(self.sparse)
+            stays_sparse = width > _DENSE_GRAM_WIDTH and corner.nnz < _FILLED * width**2
+        if stays_sparse:
+            parts = [[dense_gram, cross.T], [cross, corner]]
+            gram = sp.block_array([[*map(sp.csr_array, row)] for row in parts], format="csr")
+            return gram[order][:, order]
+        gram = np.block([[dense_gram, cross.T], [cross, as_array(corner)]])
+        return gram if (np.diff(order) > 0).all() else gram.take(order, 0).take(order, 1)
 
     def outer(self) -> Array:
         """XXᵀ, the m×m matrix of the rows' inner products."""

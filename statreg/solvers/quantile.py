@@ -15,7 +15,7 @@ from statreg.linalg.matrix import Matrix
 from statreg.priors import Penalty
 from statreg.solvers.interior_point import Optimum, Programme, interior_point
 from statreg.solvers.inverse import Inverse, can_invert, invert
-from statreg.solvers.quadratic import LEAST_ADDED, NEAR_BOUND
+from statreg.solvers.lasso import LEAST_ADDED, NEAR_BOUND
 from statreg.solvers.solution import ACCEPTABLE_GAP, Solution
 
 _LEAST_ROWS_TO_THIN = 4000

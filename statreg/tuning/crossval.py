@@ -38,6 +38,8 @@ _LEAST_DECADES_IF_CHEAP, _LEAST_DECADES = 3, 1
 # The error has turned up if, this many decades past its least, it is higher by some standard
 # errors. That takes more if the least is at the start, where the path may not have got going.
 _RISE_DECADES, _RISE_SE, _RISE_SE_FROM_START = 0.3, 0.5, 1.0
+# A sharp rise counts after two steps, which spares those with most columns in play.
+_SHARP_RISE_STEPS, _SHARP_RISE_SE = 2, 2.0
 # A smaller rise counts if it has been steady for this many decades.
 _STEADY_RISE_DECADES = 0.65
 # The penalty no longer matters if half a decade moves the error by this many standard errors,
@@ -124,11 +126,13 @@ def _path(
     shares = fits.weights / fits.weights.sum()
     is_cheap = family.is_quadratic and not rows.wide and rows.p < min(rows.n / 2, _CHEAP_COLUMNS)
     may_overfit_scale = family.is_robust and 2 * rows.p > rows.n
+    # A lasso's path is piecewise linear in λ, whose steps shrink by this factor.
+    trend = 10 ** (-1 / per_decade) if kind == "lasso" else 0.0
     lams, scores, errors, coefs = [], [], [], []
     for step in progress(range(_MOST_DECADES * per_decade), "choosing lambda", counted=False):
         lams.append(top * 10 ** (-step / per_decade))
         penalty = combined([others, unit.times(lams[-1])], rows.p)
-        by_fold = fits.advance(penalty)
+        by_fold = fits.advance(penalty, trend if step > 1 else 0.0)
         scores.append(float(shares @ by_fold))
         errors.append(float(shares @ (by_fold - scores[-1]) ** 2 / (folds.count - 1)) ** 0.5)
         coefs.append(fits.whole.coef)
@@ -165,6 +169,9 @@ def _has_passed_the_best(scores: list[float], se: float, is_cheap: bool, kind: s
         return False
     rise = _RISE_SE if best else _RISE_SE_FROM_START
     if since >= _RISE_DECADES and scores[-1] > scores[best] + rise * se:
+        return True
+    is_sharp = scores[-1] > scores[best] + _SHARP_RISE_SE * se
+    if best and is_sharp and len(scores) > best + _SHARP_RISE_STEPS:
         return True
     if best and since >= _STEADY_RISE_DECADES and np.all(np.diff(scores[best:]) > 0):
         return True

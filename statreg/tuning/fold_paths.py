@@ -16,6 +16,7 @@ from statreg.linalg.hashing import hashed
 from statreg.linalg.hessian import CrossProducts, Hessian, ImplicitHessian
 from statreg.linalg.threads import in_threads
 from statreg.priors import Penalty
+from statreg.solvers.lasso import first_order_steps
 from statreg.solvers.newton import descend, expand
 from statreg.solvers.quadratic import minimise
 from statreg.tuning.folds import Folds, training_cross_products
@@ -58,12 +59,15 @@ class FoldPaths:
         # λ is set against a sum over the rows, so fewer rows take a smaller one.
         self._shares = [1.0, *(trained / self.weights.sum())]
 
-    def advance(self, penalty: Penalty) -> Array:
-        """Move every path to this penalty, and return the folds' mean held-out errors."""
+    def advance(self, penalty: Penalty, trend: float = 0.0) -> Array:
+        """Move every path to this penalty, and return the folds' mean held-out errors.
+
+        The coefficients are expected to move by `trend` times their last move.
+        """
 
         def advanced(pair: tuple[FoldPath, float]) -> float:
             path, share = pair
-            path.advance(penalty.times(share))
+            path.advance(penalty.times(share), trend)
             return np.nan if path is self.whole else path.held_out()
 
         pairs = [*zip([self.whole, *self.paths], self._shares, strict=True)]
@@ -81,20 +85,26 @@ class _QuadraticPath:
         self._step = start - self._origin
         self.hessian = train.hessian
         self.gradient = train.gradient - train.hessian.times(self._step)
+        self._last = self._step, self.gradient
 
     @property
     def coef(self) -> Array:
         return self._origin + self._step
 
-    def advance(self, penalty: Penalty) -> None:
-        train, rows = self._train, self._rows
+    def advance(self, penalty: Penalty, trend: float = 0.0) -> None:
+        train, rows, step, gradient = self._train, self._rows, self._step, self.gradient
         # RSS(s) = rᵀWr − sᵀ(g₀ + g), where g = g₀ − Hs is the gradient after the step s.
-        rss = train.total - self._step @ (train.gradient + self.gradient)
+        rss = train.total - step @ (train.gradient + gradient)
         rss = max(rss, _LEAST_RSS * train.total)
         whole = _WIDE_TOLERANCE if rows.wide else _EXACT_TOLERANCE
         tolerance = (_FOLD_TOLERANCE if self._test else whole) * (rss / rows.n) ** 0.5
+        (last_step, last_gradient), self._last = self._last, (step, gradient)
+        # A secant start costs no product, as g is linear in s. A factorisation has no use for it.
+        if trend and first_order_steps(train.hessian, int(np.count_nonzero(step))):
+            step = step + trend * (step - last_step)
+            gradient = gradient + trend * (gradient - last_gradient)
         self._step, self.gradient = minimise(
-            train.hessian, self.gradient, penalty, self._step, tolerance, rows.largest_factor, True
+            train.hessian, gradient, penalty, step, tolerance, rows.largest_factor, True
         )
 
     def held_out(self) -> float:
@@ -114,6 +124,9 @@ def _quadratic_paths(rows: Source, family: Family, folds: Folds, start: Array) -
     whole, (tests, weights) = rows.cross_products, zip(*rows.sum(by_fold), strict=True)
     # Every step of every path takes a working set of columns from this one copy.
     columns = rows.whole().X.by_columns() if wide else None
+
+    if columns is not None:
+        whole = whole._replace(hessian=ImplicitHessian(columns, whole.hessian.weights))
 
     def train(k: int) -> CrossProducts:
         chosen = folds.training_folds(k)
@@ -144,7 +157,8 @@ class _NewtonPath:
     def gradient(self) -> Array:
         return self._state.gradient - self.hessian.times(self.coef - self._state.coef)
 
-    def advance(self, penalty: Penalty) -> None:
+    def advance(self, penalty: Penalty, trend: float = 0.0) -> None:
+        """The first step, from the last expansion, foresees the move better than a `trend`."""
         train = self._train
         whole = _WIDE_TOLERANCE if train.wide else _NEWTON_TOLERANCE
         share = whole if self._test is train else _FOLD_TOLERANCE
