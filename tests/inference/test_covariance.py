@@ -88,6 +88,21 @@ def test_hac_runs_across_blocks(terms, lags):
     assert_close(fit.with_cov(sr.HAC(lags)).bse, whole.bse)
 
 
+def test_hac_refuses_what_is_not_one_series_in_order():
+    data = sr.datasets.load("grunfeld")
+    lagged = "invest ~ lag(value, by=firm, time=year)"
+    with pytest.raises(sr.InputError, match=r"are a panel.*Cluster\('firm'\)"):
+        sr.fit(lagged, data, cov=sr.HAC())
+    with pytest.raises(sr.InputError, match="absorbs 'firm' may be of a panel"):
+        sr.fit("invest ~ value | firm", data).with_cov(sr.HAC(2))
+    one = data[data.firm == data.firm[0]]
+    plain = sr.fit("invest ~ before", one.assign(before=one.value.shift()), cov=sr.HAC(2))
+    for rows in (one, one[::-1]):
+        assert_close(sr.fit(lagged, rows, cov=sr.HAC(2)).bse, plain.bse)
+    with pytest.raises(sr.InputError, match="not that of year"):
+        sr.fit(lagged, one.sample(frac=1, random_state=0), cov=sr.HAC(2))
+
+
 def test_clusters_follow_the_index_and_the_row_mask():
     data = PANEL.assign(x=PANEL.x.mask(PANEL.index % 7 == 0), w=PANEL.w.mask(PANEL.firm == 3, 0))
     used = data.dropna().query("w > 0")

@@ -8,7 +8,9 @@ from functools import reduce
 
 import numpy as np
 
-from statreg.errors import InputError, check_choice, check_count, counted
+from statreg.design.rows import Rows
+from statreg.errors import InputError, check_choice, check_count, counted, listing
+from statreg.formula.lags import Lag
 from statreg.inference.covariance import Covariance, Uncertainty, by_rows, without_errors
 from statreg.inference.covariance.sandwich import (
     Meat,
@@ -42,6 +44,7 @@ class HAC(Covariance):
 
     `HAC()` is R's `NeweyWest(fit)`. The weights are Bartlett's, with no small-sample correction.
     After prewhitening, each test has Satterthwaite's df, which allow for the estimate's noise.
+    The rows must be one series, in order of time. For a panel, use `Cluster(unit)`.
 
     Parameters
     ----------
@@ -71,6 +74,7 @@ class HAC(Covariance):
     def applied(self, fitted: Estimate) -> tuple[Covariance, Uncertainty]:
         if not fitted.rows.in_memory:
             raise InputError("HAC needs the rows in one order, so it is not done on a Dask frame.")
+        _check_one_series(fitted.local_rows)
         if found := without_errors(fitted):
             return self, found
         bread, notes = robust_bread(fitted, "HAC"), []
@@ -169,6 +173,32 @@ class Prewhitened(Satterthwaite):
         squared_weights = (2 * window + 1 / window) / 3
         return np.maximum(
             self.df_resid / (_HEAVY_TAILS * (squared_weights + 2 * inflation)), _LEAST_DF
+        )
+
+
+def _check_one_series(rows: Rows) -> None:
+    """Refuse a fit whose formula says, or may say, that its rows are not one series in order.
+
+    On a panel, even lags within each unit miss much of the correlation, and clusters miss none.
+    """
+    for lag in (node for node in rows.design.nodes if isinstance(node, Lag)):
+        units, times = (values[rows.row_mask.rows] for values in lag.places(rows.frame))
+        if lag.by is not None and np.ptp(units):
+            raise InputError(
+                f"HAC is for a single series, and {lag.text} says that these rows are a panel. "
+                f"Use cov=sr.Cluster({lag.by.text!r}), which allows for any correlation over time."
+            )
+        steps = np.diff(times)
+        if lag.time is not None and (steps > 0).any() and (steps < 0).any():
+            raise InputError(
+                f"HAC takes the rows in the frame's order, which is not that of {lag.time.text}. "
+                "Sort the frame by it."
+            )
+    if absorbed := [term.label for term in rows.design.absorbed_terms]:
+        raise InputError(
+            f"HAC is for a single series, and a fit that absorbs {listing(absorbed)} may be of a "
+            "panel. For a panel, use cov=sr.Cluster(unit), which allows for any correlation over "
+            "time. For a single series, write the factors as ordinary terms, as in + C(month)."
         )
 
 
