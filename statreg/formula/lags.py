@@ -58,12 +58,15 @@ class Lag(Node):
             frame.call_results[self] = self._looked_up(frame)
         return frame.call_results[self]
 
-    def _looked_up(self, frame: Frame) -> Array:
+    def places(self, frame: Frame) -> tuple[Array, Array]:
+        """Each row's unit, as a code, and its period."""
         units = group_labels(self.by, frame).codes if self.by else np.zeros(len(frame), np.intp)
         if self.time is None:
-            times = pd.Series(units).groupby(units).cumcount().to_numpy(float)
-        else:
-            times = _periods(self.time, frame, self.clock)
+            return units, pd.Series(units).groupby(units).cumcount().to_numpy(float)
+        return units, _periods(self.time, frame, self.clock)
+
+    def _looked_up(self, frame: Frame) -> Array:
+        units, times = self.places(frame)
         rows = np.flatnonzero((units >= 0) & np.isfinite(times))
         codes, distinct = pd.factorize(times[rows])
         before = pd.Index(distinct).get_indexer(distinct - self.periods)[codes]

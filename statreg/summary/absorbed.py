@@ -48,8 +48,6 @@ def notes(fit: FittedModel) -> Iterator[str]:
             f"The levels of {first} and {second} form {sets + 1:,} connected sets. Their effects "
             "compare only within a set."
         )
-    if fit.spec.cov.is_serial:
-        yield "HAC reads the rows in order as one series. For a panel, use cov=sr.Cluster(unit)."
     yield from _on_short_panels(fit)
 
 

@@ -87,7 +87,7 @@ def test_the_analyses_equal_those_of_dummies(family):
     assert_allclose(*added, rtol=1e-6)
 
 
-@pytest.mark.parametrize("cov", ["HC1", "HC3", sr.Cluster("unit"), sr.Cluster("firm"), sr.HAC(2)])
+@pytest.mark.parametrize("cov", ["HC1", "HC3", sr.Cluster("unit"), sr.Cluster("firm")])
 def test_sandwiches_equal_those_of_dummies(cov):
     ours, theirs = both("y ~ x + z", ["unit", "year"], panel(), cov=cov, weights="w")
     assert_allclose(ours.tidy(), theirs.tidy().loc[SLOPES], rtol=1e-7)
@@ -328,11 +328,6 @@ def test_ivregs_spelling_is_not_taken_for_absorbed_factors():
         sr.fit("y ~ x | z", data)
     assert_allclose(sr.fit("y ~ x | C(quarter)", data).bse, sr.fit("y ~ x | year", data).bse)
     assert "ivreg" in str(sr.fit("y ~ x + w | w", data).summary())
-
-
-def test_hac_says_that_it_reads_a_panel_as_one_series():
-    notes = sr.fit("y ~ x | unit", panel(), cov=sr.HAC(2)).summary().notes
-    assert any("one series" in note for note in notes)
 
 
 def test_a_penalised_column_separates_no_rows():

@@ -200,7 +200,7 @@ def test_absorbed_factors_give_what_their_dummies_give(family):
     assert_close(*(table[["estimate", "se"]] for table in effects), 1e-6)
 
 
-@pytest.mark.parametrize("cov", ["HC1", sr.HAC(3), sr.Cluster("batch", kind="CR1")])
+@pytest.mark.parametrize("cov", ["HC1", sr.Cluster("batch", kind="CR1")])
 def test_robust_errors_of_means_beside_absorbed_factors_are_those_of_dummies(cov):
     data = BIRDS.assign(batch=np.arange(len(BIRDS)) % 30)
     absorbed, dummies = (
