@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from statreg.analysis.grid import Covariate, as_settings, covariates_of, crossed, reference_values
+from statreg.analysis.lags import with_lags_as_predictors
+from statreg.arguments import check_fit
 from statreg.data.frame import Frame
 from statreg.data.partitions import as_table
 from statreg.design.layout import Term
@@ -188,6 +190,12 @@ def _finest(rows: Rows | None, groupings: list[tuple[str, ...]]) -> tuple[str, .
     units = [Units.of(rows, columns) for columns in groupings]
     finest = int(np.argmax([each.count for each in units]))
     return groupings[finest] if all(each.nest(units[finest].codes) for each in units) else None
+
+
+def as_drawn(fit: Fit, data: Any) -> Fit:
+    """The fit, with its lags as columns if its own rows are the ones to draw."""
+    check_fit(fit)
+    return with_lags_as_predictors(fit) if data is None else fit
 
 
 def columns_read(fit: Fit, term: Term) -> list[str]:

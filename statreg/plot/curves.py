@@ -11,13 +11,12 @@ import pandas as pd
 
 from statreg.analysis.grid import inputs_in
 from statreg.analysis.means import adjusted_means
-from statreg.arguments import check_fit
 from statreg.data.frame import Frame
 from statreg.errors import InputError, check_choice, check_number
 from statreg.linalg import PerRow
 from statreg.notation import typeset
 from statreg.plot import canvas, group_lines
-from statreg.plot.conditioning import Conditioning, GroupGrid
+from statreg.plot.conditioning import Conditioning, GroupGrid, as_drawn
 from statreg.plot.traces import Points, Trace, draw
 from statreg.result import Fit
 from statreg.summary.alignment import as_names
@@ -74,7 +73,7 @@ def fit(
     >>> sr.plot.fit(model).get_xlabel()
     'flipper_length_mm'
     """
-    check_fit(fit)
+    fit = as_drawn(fit, data)
     check_number("alpha", alpha, 0, 1)
     check_choice("rates", rates, [False, True])
     plan = Conditioning(fit, x, by, at, data)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from statreg.analysis.grid import PredictionGrid
-from statreg.arguments import check_fit
 from statreg.design.layout import Term
 from statreg.design.rows import Rows
 from statreg.errors import InputError, check_number, listing
@@ -18,7 +17,7 @@ from statreg.linalg import Array
 from statreg.linalg.blocks import Block, spans, total
 from statreg.linalg.matrix import Matrix
 from statreg.plot import canvas, surfaces
-from statreg.plot.conditioning import Conditioning, columns_read
+from statreg.plot.conditioning import Conditioning, as_drawn, columns_read
 from statreg.plot.traces import Points, Trace, draw
 from statreg.result import Fit
 
@@ -61,7 +60,7 @@ def partial(
     >>> sr.plot.partial(model, "airflow").get_ylabel()
     'Partial effect on stackloss'
     """
-    check_fit(fit)
+    fit = as_drawn(fit, data)
     check_number("alpha", alpha, 0, 1)
     term = Conditioning(fit, None, False, None, data).x.name if term is None else str(term)
     terms = _terms_named(fit, term)

@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 
 from statreg.analysis.grid import Covariate, crossed
-from statreg.arguments import check_fit
 from statreg.errors import InputError, listing
 from statreg.linalg import Array
 from statreg.plot import canvas
-from statreg.plot.conditioning import Conditioning, columns_read, shown_covariates
+from statreg.plot.conditioning import Conditioning, as_drawn, columns_read, shown_covariates
 from statreg.plot.curves import averaged, title_of
 from statreg.result import Fit
 
@@ -54,7 +53,7 @@ def contour(
     >>> sr.plot.contour(model).get_ylabel()
     'bill_depth_mm'
     """
-    check_fit(fit)
+    fit = as_drawn(fit, data)
     numbers = _numbers(fit, data)
     read = (dict.fromkeys(columns_read(fit, term)) for term in fit.design.terms)
     together = [pair for names in read if len(pair := [n for n in names if n in numbers]) == 2]

@@ -25,6 +25,7 @@ from statreg.priors import as_prior
 from statreg.progress import progress
 from statreg.selection.scores import Scores
 from statreg.spec import FitSpec
+from statreg.tuning.dependence import Dependence
 from statreg.tuning.groups import assign, coded_for, combined
 
 # A column that is missing wherever some candidate cannot use the row.
@@ -176,6 +177,10 @@ def standing(found: list[Candidate]) -> list[Candidate]:
         return alive
     first = found[0]
     raise InputError(f"no candidate can be used. For {first.spec.formula!r}: {first.reason}")
+
+
+def declared_by(alive: list[Candidate]) -> list[tuple[Rows, Dependence]]:
+    return [(c.rows, Dependence.of(c.spec.cov, c.rows.design)) for c in alive]
 
 
 def same_response(first: Rows, second: Rows) -> None:

@@ -110,7 +110,8 @@ def _loss(fits: list[Fit], setting: Any) -> Loss:
 
 
 def _facts(fit: Fit) -> dict[str, Any]:
-    prior = written(fit.spec.prior) if fit.estimate.is_map else "flat"
+    unpenalised = "jeffreys" if fit.estimate.penalty.jeffreys else "flat"
+    prior = written(fit.spec.prior) if fit.estimate.is_map else unpenalised
     model = {"formula": fit.formula, "family": written(fit.spec.family), "prior": prior}
     return model | {name: getattr(fit, name) for name in ("edf", "llf", "aic", "bic")}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -19,7 +20,7 @@ from statreg.report import format_number
 from statreg.result import Fit
 from statreg.selection.loo import leave_one_out
 from statreg.selection.losses import Loss, as_loss
-from statreg.selection.refit import Refitter, UnfittableError, span_is_fixed
+from statreg.selection.refit import Refit, Refitter, UnfittableError, span_is_fixed
 from statreg.selection.scores import UNDETERMINED, Scores, Unseen, factors, refuse_whole_columns
 from statreg.tuning.folds import Folds, as_folds
 
@@ -133,19 +134,24 @@ def _by_data_row(rows: Rows, values: Array) -> pd.Series:
 
 def held_out(fit: Fit, folds: Folds, loss: Loss) -> Scores:
     with blas_threads_for(fit.nobs, len(fit.design.names)):
-        scores = leave_one_out(fit, loss) if folds.is_loo else _by_folds(fit, folds, loss)
-    if not loss.is_ranking:
-        return scores
-    return replace(scores, y=fit.estimate.local_rows.y, folds=folds.labels)
+        if folds.is_loo:
+            return replace(
+                leave_one_out(fit, loss), y=fit.estimate.local_rows.y, folds=folds.labels
+            )
+        # Each fold is predicted by a fit that learnt nothing from it.
+        estimate, rows = fit.estimate, fit.estimate.local_rows
+        is_fixed = not estimate.is_map and not fit.paths and span_is_fixed(fit.design)
+        fixed = partial(estimate.refit, family=fit.spec.family.for_fitting()) if is_fixed else None
+        refitter = Refitter(replace(fit.spec, drops_singletons=False), rows, fixed)
+        refuse_whole_columns(fit.design, refitter.frame)
+        predict = partial(refitter.predict, loss=loss, on_rest=folds.train_on_the_rest)
+        return by_folds(rows, folds, loss, predict)
 
 
-def _by_folds(fit: Fit, folds: Folds, loss: Loss) -> Scores:
-    """Each fold is predicted by a fit that learnt nothing from it."""
-    refuse_whole_columns(fit.design)
-    estimate, rows = fit.estimate, fit.estimate.local_rows
-    is_fixed = not estimate.is_map and not fit.paths and span_is_fixed(fit.design)
-    fixed = partial(estimate.refit, family=fit.spec.family.for_fitting()) if is_fixed else None
-    refitter = Refitter(replace(fit.spec, drops_singletons=False), rows, fixed)
+def by_folds(
+    rows: Rows, folds: Folds, loss: Loss, predict: Callable[[Array, Array], Refit]
+) -> Scores:
+    """The scores of all the folds, from `predict(train, test)` for each."""
     labels = factors(rows)
     predictions, losses, counts = np.zeros((3, rows.n))
     tested, unseen = np.zeros((2, rows.n), bool)
@@ -158,7 +164,7 @@ def _by_folds(fit: Fit, folds: Folds, loss: Loss) -> Scores:
         unseen[test] |= here.rows
         levels += here.levels
         try:
-            refit = refitter.predict(train, test, loss, on_rest=folds.train_on_the_rest)
+            refit = predict(train, test)
         except UnfittableError as error:
             cause = f"a training fold cannot be fitted, as {error}"
             # A rare level that leaves a factor with one is no fault of the model's.
@@ -173,7 +179,16 @@ def _by_folds(fit: Fit, folds: Folds, loss: Loss) -> Scores:
     # A row that several folds test gets the mean of what they found.
     counts[counts == 0] = np.nan
     predictions, losses = predictions / counts, losses / counts
-    shares, lacking = loss.shares(rows.w), Unseen(unseen, levels)
     return Scores(
-        rows.index, predictions, losses, shares, loss, tested, lacking, cause, all_optimal
+        rows.index,
+        predictions,
+        losses,
+        loss.shares(rows.w),
+        loss,
+        tested,
+        Unseen(unseen, levels),
+        cause,
+        all_optimal,
+        rows.y,
+        folds.labels,
     )

@@ -118,7 +118,6 @@ class _Population:
     def __init__(self, spec: FitSpec, table: Dataset) -> None:
         best, family = _best_in_class(spec, table).estimate, spec.family.for_fitting()
         self.rows = rows = best.local_rows
-        refuse_whole_columns(rows.design)
         if best.absorbs:
             raise InputError(
                 "learning_curve does not take absorbed factors: a sample lacks some of their "
@@ -135,6 +134,7 @@ class _Population:
             rows = rows.with_frame(rows.frame.with_column(_ORIGIN, origin))
             spec = replace(spec, cov=Cluster(_ORIGIN))
         self.refitter = Refitter(spec, rows, fixed)
+        refuse_whole_columns(rows.design, self.refitter.frame)
         # The smallest sample that leaves residuals, or else has a row for each fold of tuning.
         self.least = rows.p + 2 if is_flat else FOLDS
         self.w = np.broadcast_to(rows.w, rows.n)

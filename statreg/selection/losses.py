@@ -7,10 +7,21 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from statreg.errors import InputError, check_choice
 from statreg.families import Binomial, Family
 from statreg.linalg import Array, PerRow
+from statreg.linalg.roots import bracketed_roots
+
+_NODES, _WEIGHTS = special.roots_hermitenorm(15)
+# A new group's most likely effect is looked for within this many of its standard deviations.
+_FARTHEST = 30.0
+
+MIXED_MEASURES = (
+    "Some of these likelihoods are densities, and others are not. A density and the probability "
+    "of a count are in different units, so prefer the held-out squared error."
+)
 
 
 class Loss(NamedTuple):
@@ -112,9 +123,8 @@ def _named(setting: Any, families: Sequence[Family]) -> Loss:
     quantiles = {family.target_quantile for family in families}
     if setting == "pinball" and (None in quantiles or len(quantiles) > 1):
         raise InputError("loss='pinball' needs fits of one quantile. Use 'absolute' or 'log'.")
-    if setting in ("misclassification", "auc") and not all(
-        isinstance(f, Binomial) for f in families
-    ):
+    are_binomial = all(isinstance(family, Binomial) for family in families)
+    if setting in ("misclassification", "auc") and not are_binomial:
         raise InputError(f"loss={setting!r} needs family='binomial'. Use 'squared'.")
     return LOSSES[setting]
 
@@ -124,7 +134,54 @@ def mixes_measures(families: Sequence[Family]) -> bool:
     return len({family.measure for family in families}) > 1
 
 
-MIXED_MEASURES = (
-    "Some of these likelihoods are densities, and others are not. A density and the probability "
-    "of a count are in different units, so prefer the held-out squared error."
-)
+def ranking_losses(y: Array, predictions: Array, w: Array, folds: Array) -> Array:
+    """Row losses that add to Σw (1 − AUC), and vary as its influence function does.
+
+    1 − AUC is the share θ of the pairs of a success and a failure that are ranked wrongly; a tie
+    is half wrong. Only rows of one fold are paired, since two folds' fits differ in their level.
+    A row with p partners, d of them wrongly ranked, has the influence (d − θp) / pairs (DeLong).
+    """
+    # A cell holds the rows of one fold with one prediction. Cells are in order within folds.
+    ranks = np.unique(predictions, return_inverse=True)[1]
+    cells, cell = np.unique(folds * len(y) + ranks, return_inverse=True)
+    fold = np.unique(cells // len(y), return_inverse=True)[1]
+
+    def below(weights: Array) -> tuple[Array, Array]:
+        """For each row, the weight in its fold that is ranked lower, and all of it."""
+        sums = np.bincount(cell, weights)
+        by_fold = np.bincount(fold, sums)
+        lower = np.cumsum(sums) - sums / 2 - (np.cumsum(by_fold) - by_fold)[fold]
+        return lower[cell], by_fold[fold][cell]
+
+    successes, failures = w * y, w * (1 - y)
+    lower_successes, all_successes = below(successes)
+    lower_failures, all_failures = below(failures)
+    wrong = successes * (all_failures - lower_failures) + failures * lower_successes
+    partners = successes * all_failures + failures * all_successes
+    if not partners.any():
+        raise InputError(
+            "loss='auc' ranks successes against failures, but no test fold has both. Use fewer "
+            "folds, and not 'loo'."
+        )
+    share = wrong.sum() / partners.sum()
+    return share * w.mean() + w.sum() * (wrong - share * partners) / (partners.sum() / 2)
+
+
+def marginal_log_density(family: Family, y: Array, eta: Array, w: Array, sd: Array) -> Array:
+    """log ∫ p(y | η + sd u) φ(u) du for each row of a group that the fit has not seen.
+
+    The group's effect is integrated out by adaptive Gauss–Hermite quadrature.
+    """
+    scale = family.loss_scale
+
+    def slope(u: Array, at: Array) -> Array:
+        score = family.derivatives(y[at], eta[at] + sd[at] * u, w[at])[0]
+        return sd[at] * score / scale - u
+
+    with np.errstate(all="ignore"):
+        mode = bracketed_roots(slope, *np.multiply.outer([-1, 1], np.full(len(y), _FARTHEST)))
+        width = (1 + sd**2 * family.information(y, eta + sd * mode, w) / scale) ** -0.5
+        points = mode + np.multiply.outer(_NODES, width)
+        logs = [family.log_density(y, eta + sd * u, w) - u**2 / 2 for u in points]
+    shares = np.log(_WEIGHTS / _WEIGHTS.sum()) + _NODES**2 / 2
+    return special.logsumexp(np.add(logs, shares[:, None]), axis=0) + np.log(width)

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from statreg.analysis.lags import with_lag_columns
 from statreg.data.frame import Frame
 from statreg.design.copies import copy_column
 from statreg.design.layout import Design
@@ -49,6 +51,11 @@ class Refitter:
     # If given, the columns stay as they are, and this fits them to a subset of the rows.
     at_fixed_basis: Callable[[Rows], Estimate] | None = None
 
+    @cached_property
+    def frame(self) -> Frame:
+        """The data, with the lags that each row takes along."""
+        return with_lag_columns(self.rows.design, self.rows.frame)
+
     def fit(
         self,
         chosen: Array,
@@ -60,7 +67,7 @@ class Refitter:
         In a sample with replacement, `copies` tells apart the copies of each grouping's groups, and
         rows with the same `sources` stay in one fold when a strength is cross-validated.
         """
-        frame: Any = self._frame(chosen)
+        frame: Any = self._taken(chosen)
         cov, copies = self.spec.cov, copies or {}
         for term in self.rows.design.grouped:
             if term.columns in copies:
@@ -86,26 +93,41 @@ class Refitter:
     def predict(self, train: Array, test: Array | None, loss: Loss, on_rest: bool = False) -> Refit:
         """Refit, and score the `test` rows, or all if None. `on_rest` if `train` is the rest."""
         if self.at_fixed_basis is None:
-            fit = self.fit(train)
-            scores = on_frame(fit, self._frame(test), loss)
-            estimate, predictions, losses = fit.estimate, scores.predictions, scores.losses
-        else:
-            inside = self.rows.subset(train)
-            outside = self.rows if test is None else self.rows.subset(test).held()
-            if on_rest and self.spec.family.is_quadratic:
-                # Least squares then needs no pass over the training rows.
-                sums = training_cross_products(self.rows, outside.cross_products)
-                inside = inside if sums is None else inside.with_cross_products(sums)
-            estimate = self.at_fixed_basis(inside)
-            predictions, losses = predict_and_score(estimate, outside, loss)
-        return Refit(predictions, losses, estimate.converged and not estimate.separates)
+            return self.scored(self.fit(train), test, loss)
+        inside = self.rows.subset(train)
+        outside = self.rows if test is None else self.rows.subset(test).held()
+        if on_rest and self.spec.family.is_quadratic:
+            # Least squares then needs no pass over the training rows.
+            sums = training_cross_products(self.rows, outside.cross_products)
+            inside = inside if sums is None else inside.with_cross_products(sums)
+        estimate = self.at_fixed_basis(inside)
+        predictions, losses = predict_and_score(estimate, outside, loss)
+        return Refit(predictions, losses, is_optimal(estimate))
 
-    def _frame(self, chosen: Array | None) -> Frame:
-        rows, spec = self.rows, self.spec
+    def scored(self, fit: Fit, test: Array | None, loss: Loss) -> Refit:
+        """A whole new fit's predictions of the `test` rows, or of all if None."""
+        scores = on_frame(fit, self._taken(test), loss)
+        return Refit(scores.predictions, scores.losses, is_optimal(fit.estimate))
+
+    def _taken(self, chosen: Array | None) -> Frame:
+        rows, spec, frame = self.rows, self.spec, self.frame
         if chosen is None and rows.positions is None:
-            return rows.frame
-        names = [*rows.design.formula.columns, *spec.cov.columns, *filter(None, [spec.weights])]
-        return rows.frame.take(rows.in_frame(slice(None) if chosen is None else chosen), names)
+            return frame
+        lags = filter(frame.has_read, rows.design.learnt.whole_column)
+        weights = filter(None, [spec.weights])
+        names = [*rows.design.formula.columns, *spec.cov.columns, *weights, *lags]
+        return frame.take(rows.in_frame(slice(None) if chosen is None else chosen), names)
+
+
+def is_optimal(estimate: Estimate) -> bool:
+    return estimate.converged and not estimate.separates
+
+
+def learnt_expressions(design: Design) -> list[str]:
+    """Those that other rows would give other knots, means or levels. A lag goes with its row."""
+    learnt = design.learnt
+    texts = *learnt.bases, *learnt.constants, *learnt.states
+    return [text for text in texts if text not in learnt.whole_column]
 
 
 def span_is_fixed(design: Design) -> bool:
@@ -119,5 +141,5 @@ def span_is_fixed(design: Design) -> bool:
         with_constant = design.has_intercept and place not in crossed
         is_harmless = variable.basis and variable.basis.keeps_span(with_constant)
         expressions += node.args if is_harmless else [node]
-    learnt = [*design.learnt.bases, *design.learnt.constants, *design.learnt.states]
+    learnt = learnt_expressions(design)
     return not any(text in node.text for node in expressions for text in learnt)

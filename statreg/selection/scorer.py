@@ -1,31 +1,25 @@
-"""How `select` scores its candidates, chooses one, and estimates the error of that choice."""
+"""How `select` scores its candidates, and chooses one."""
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from statreg.analysis.lags import with_lag_columns
 from statreg.data.frame import Frame
-from statreg.design.rows import Rows
+from statreg.design.lagged import check_new_rows
 from statreg.errors import InputError, listing
 from statreg.linalg import EPSILON
 from statreg.model import fit_spec
 from statreg.progress import progress
 from statreg.result import Fit
-from statreg.selection.candidates import (
-    Candidate,
-    Figures,
-    standing,
-)
+from statreg.selection.candidates import Candidate, Figures, standing
 from statreg.selection.cross_validation import held_out
 from statreg.selection.loo import column_keys, score_nested
 from statreg.selection.losses import Loss
-from statreg.selection.scores import Scores, Unseen, comparable_rows, on_frame, training_error
-from statreg.selection.search import error_of_choosing
-from statreg.tuning.dependence import Dependence
-from statreg.tuning.folds import Folds, as_folds
+from statreg.selection.scores import Scores, comparable_rows, on_frame, training_error
+from statreg.tuning.folds import Folds
 
 LIKELIHOODS = ("aic", "bic", "evidence")
 # Scores this close are a tie, which the simpler model wins.
@@ -50,6 +44,10 @@ class Scorer:
         if self.criterion in LIKELIHOODS:
             return "the log evidence" if self.criterion == "evidence" else self.criterion.upper()
         return f"{self.folds.method if self.folds else 'validation'} {self.loss.title}"
+
+    def cost(self, score: float) -> float:
+        """What is to be least. The marginal likelihood is the one criterion to be greatest."""
+        return -score if self.criterion == "evidence" else score
 
     def fitted(self, candidate: Candidate) -> Fit:
         return fit_spec(candidate.spec, self.frame, self.required)
@@ -83,7 +81,7 @@ class Scorer:
             figures = figures._replace(train_error=training_error(estimate, self.loss))
             scores = self._held_out(fit)
             if self.criterion in LIKELIHOODS:
-                figures = figures._replace(score=_by_likelihood(fit, self.criterion))
+                figures = figures._replace(score=by_likelihood(fit, self.criterion))
         except InputError as error:
             return replace(candidate, figures=figures, reason=str(error))
         if self.criterion == "evidence":
@@ -95,7 +93,8 @@ class Scorer:
         if self.validation is None:
             return held_out(fit, self.folds, self.loss) if self.folds else None
         try:
-            return on_frame(fit, self.validation, self.loss)
+            check_new_rows(fit.design, in_memory=True)
+            return on_frame(fit, with_lag_columns(fit.design, self.validation), self.loss)
         except InputError as error:
             raise InputError(f"in validation=, {error}") from None
 
@@ -125,12 +124,20 @@ class Scorer:
             done[candidate] = replace(candidate, figures=figures, scores=scores, reason=reason)
         return [done.get(candidate, candidate) for candidate in found], notes
 
+    def choice(self, alive: list[Candidate], one_se: bool) -> Candidate:
+        """The simplest candidate that ties with the best, or is within one standard error of it."""
+        # Errors that are only the response's rounding are all as good as zero.
+        power, rounding = self.loss.power, _ROUNDING * np.abs(alive[0].rows.y).max()
+        floor = rounding**power if power and self.criterion not in LIKELIHOODS else -np.inf
+        costs = {c: max(self.cost(c.figures.score), floor) for c in alive}
+        best = min(alive, key=lambda candidate: costs[candidate])
+        margin = best.figures.cv_se if one_se else _TIE * abs(best.figures.score)
+        bound = costs[best] + np.nan_to_num(margin, posinf=0.0)
+        close = [candidate for candidate in alive if costs[candidate] <= bound]
+        return min(close, key=lambda c: (round(c.figures.edf, 6), costs[c] if one_se else 0.0))
 
-def declared_by(alive: list[Candidate]) -> list[tuple[Rows, Dependence]]:
-    return [(c.rows, Dependence.of(c.spec.cov, c.rows.design)) for c in alive]
 
-
-def _by_likelihood(fit: Fit, criterion: str) -> float:
+def by_likelihood(fit: Fit, criterion: str) -> float:
     if not fit.estimate.has_likelihood:
         raise InputError(
             f"it has no likelihood for criterion={criterion!r}, since its weights are a sample's "
@@ -146,58 +153,3 @@ def _by_likelihood(fit: Fit, criterion: str) -> float:
     if np.isnan(evidence):
         raise InputError("the marginal likelihood needs a Gaussian prior. Use prior='ridge'.")
     return evidence
-
-
-def choice(alive: list[Candidate], scorer: Scorer, one_se: bool) -> Candidate:
-    # Errors that are only the response's rounding are all as good as zero.
-    power, rounding = scorer.loss.power, _ROUNDING * np.abs(alive[0].rows.y).max()
-    floor = rounding**power if power and scorer.criterion not in LIKELIHOODS else -np.inf
-
-    def cost(candidate: Candidate) -> float:
-        score = candidate.figures.score
-        return -score if scorer.criterion == "evidence" else max(score, floor)
-
-    least = min(alive, key=cost)
-    margin = least.figures.cv_se if one_se else _TIE * abs(least.figures.score)
-    close = [c for c in alive if cost(c) <= cost(least) + np.nan_to_num(margin, posinf=0.0)]
-    return min(close, key=lambda c: (round(c.figures.edf, 6), cost(c) if one_se else 0.0))
-
-
-def held_out_error(
-    alive: list[Candidate], scorer: Scorer, one_se: bool, seed: int
-) -> tuple[float, float]:
-    if len(alive) == 1:
-        return alive[0].figures.cv_error, alive[0].figures.cv_se
-    simplest_first = sorted(alive, key=lambda candidate: candidate.figures.edf)
-    rivals = [candidate.scores for candidate in simplest_first if candidate.scores]
-    margins = np.nan_to_num([c.figures.cv_se * one_se for c in simplest_first], posinf=0.0)
-    common = np.logical_and.reduce([scores.scored for scores in rivals])
-    groups = scorer.folds.groups if scorer.folds else None
-    return error_of_choosing(rivals, common, groups, margins, seed)
-
-
-def nested_error(alive: list[Candidate], scorer: Scorer, seed: int) -> tuple[float, float]:
-    """A likelihood has no held-out losses to choose by, so each training fold searches again."""
-    rows = alive[0].rows
-    folds = as_folds(declared_by(alive), None, None, seed)
-    (predictions, losses), sign = (
-        np.full((2, rows.n), np.nan),
-        -1 if scorer.criterion == "evidence" else 1,
-    )
-    for k in progress(range(folds.count), "Selecting in each fold"):
-        train, test = (rows.frame.view(rows.in_frame(part)) for part in folds.split(k))
-        best, least = None, np.inf
-        for candidate in alive:
-            with suppress(InputError):
-                fit = fit_spec(candidate.spec, train)
-                if (cost := sign * _by_likelihood(fit, scorer.criterion)) < least:
-                    best, least = fit, cost
-        if best is not None:
-            found, tested = on_frame(best, test, scorer.loss), folds.labels == k
-            predictions[tested], losses[tested] = found.predictions, found.losses
-    everyone, nobody = np.ones(rows.n, bool), Unseen.among(rows.n, [])
-    scores = Scores(
-        rows.index, predictions, losses, scorer.loss.shares(rows.w), scorer.loss, everyone, nobody,
-        y=rows.y, folds=folds.labels,
-    )  # fmt: skip
-    return scores.among(scores.scored).mean(scores.scored, folds.groups)

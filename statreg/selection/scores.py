@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from statreg.analysis.lags import whole_columns
 from statreg.data.column_types import places_among
 from statreg.data.columns import Labels
 from statreg.data.frame import Frame
@@ -20,9 +21,7 @@ from statreg.inference.estimate import Estimate
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block, Source, at, total
 from statreg.result import Fit
-from statreg.selection.auc import ranking_losses
-from statreg.selection.losses import Loss
-from statreg.selection.new_groups import marginal_log_density
+from statreg.selection.losses import Loss, marginal_log_density, ranking_losses
 
 UNDETERMINED = "the training rows do not determine the prediction"
 _NO_OPTIMUM = (
@@ -128,8 +127,8 @@ class Scores:
         ]
 
 
-def refuse_whole_columns(design: Design) -> None:
-    for text in design.learnt.whole_column[:1]:
+def refuse_whole_columns(design: Design, frame: Frame) -> None:
+    for text in whole_columns(design, frame)[:1]:
         raise InputError(
             f"{text} depends on the other rows of its column, so it has no meaning for held-out "
             "rows. Make it a column of the data before fitting."
@@ -146,7 +145,6 @@ def factors(rows: Rows) -> list[tuple[str, Labels]]:
 
 def predict_and_score(estimate: Estimate, rows: Source, loss: Loss) -> Array:
     """Predictions and losses, as two rows. Both are NaN where the fit does not determine them."""
-
     effects = estimate.effects if estimate.marginal else None
 
     def both(block: Block) -> list[Array]:
@@ -179,8 +177,9 @@ def training_error(estimate: Estimate, loss: Loss) -> float:
 
 def on_frame(fit: Fit, frame: Frame, loss: Loss) -> Scores:
     """A fit's scores on any frame. Rows with a missing value or no weight are not tested."""
-    design, column, index, n = fit.design, fit.spec.weights, frame.index, len(frame)
-    refuse_whole_columns(design)
+    design, column = fit.design, fit.spec.weights
+    index, n = frame.index, len(frame)
+    refuse_whole_columns(design, frame)
     frame.select([*design.formula.columns, *([column] if column else [])])
     read = [(v.name, v.levels, v.read(frame)[0]) for v in design.variables if v.levels is not None]
     absent = (
@@ -194,7 +193,8 @@ def on_frame(fit: Fit, frame: Frame, loss: Loss) -> Scores:
     weights = Variable.of_column(column) if column else None
     rows = Rows.of(design, frame, response=True, weights=weights)
     places = places[rows.row_mask.rows]
-    (predictions, losses), shares, tested = np.full((2, n), np.nan), np.ones(n), unseen.rows.copy()
+    predictions, losses = np.full((2, n), np.nan)
+    shares, tested = np.ones(n), unseen.rows.copy()
     predictions[places], losses[places] = predict_and_score(fit.estimate, rows, loss)
     shares[places], tested[places] = loss.shares(rows.w), True
     for term in design.absorbed_terms:
@@ -216,7 +216,9 @@ def comparable_rows(rivals: Sequence[Scores]) -> tuple[Array, list[str | None], 
     another can rules the first out: to drop the row would hide just where that model fails.
     """
     anyone = np.logical_or.reduce([scores.scored for scores in rivals])
-    common, reasons, notes = anyone.copy(), list[str | None](), list[str]()
+    common = anyone.copy()
+    reasons: list[str | None] = []
+    notes: list[str] = []
     for scores in rivals:
         missed = scores.unscored & anyone
         fails = (missed & ~scores.unseen.rows).any()

@@ -3,19 +3,60 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from statreg.errors import InputError
 from statreg.linalg import Array
 from statreg.linalg.hashing import hashed
+from statreg.selection.candidates import Candidate, declared_by
+from statreg.selection.cross_validation import by_folds
+from statreg.selection.refit import Refit, Refitter, UnfittableError
+from statreg.selection.scorer import Scorer, by_likelihood
 from statreg.selection.scores import Scores
-from statreg.tuning.folds import FOLDS
+from statreg.tuning.folds import FOLDS, as_folds
 
 # Independent units are pooled into this many batches, so that the work does not grow with them.
 _MOST_BATCHES = 500
 # One split of the batches would add noise of its own, which the mean over this many does not.
 _SPLITS = 20
+
+
+def nested_error(alive: list[Candidate], scorer: Scorer, seed: int) -> tuple[float, float]:
+    """A likelihood has no held-out losses to choose by, so each training fold searches again."""
+    folds = as_folds(declared_by(alive), None, None, seed)
+    refitters = [Refitter(candidate.spec, candidate.rows) for candidate in alive]
+
+    def predict(train: Array, test: Array) -> Refit:
+        best, least = None, np.inf
+        for refitter in refitters:
+            with suppress(InputError):
+                fit = refitter.fit(train)
+                if (cost := scorer.cost(by_likelihood(fit, scorer.criterion))) < least:
+                    best, least = (refitter, fit), cost
+        if best is None:
+            raise UnfittableError("no candidate can be fitted to it.")
+        refitter, fit = best
+        return refitter.scored(fit, test, scorer.loss)
+
+    scores = by_folds(alive[0].rows, folds, scorer.loss, predict)
+    return scores.among(scores.scored).mean(scores.scored, folds.groups)
+
+
+def held_out_error(
+    alive: list[Candidate], scorer: Scorer, one_se: bool, seed: int
+) -> tuple[float, float]:
+    """The error of a choice that was made by held-out losses, from those same losses."""
+    if len(alive) == 1:
+        return alive[0].figures.cv_error, alive[0].figures.cv_se
+    simplest_first = sorted(alive, key=lambda candidate: candidate.figures.edf)
+    rivals = [candidate.scores for candidate in simplest_first if candidate.scores]
+    margins = np.nan_to_num([c.figures.cv_se * one_se for c in simplest_first], posinf=0.0)
+    common = np.logical_and.reduce([scores.scored for scores in rivals])
+    groups = scorer.folds.groups if scorer.folds else None
+    return error_of_choosing(rivals, common, groups, margins, seed)
 
 
 def error_of_choosing(

@@ -23,19 +23,14 @@ from statreg.selection.candidates import (
     Candidate,
     Figures,
     candidates,
+    declared_by,
     on_shared_rows,
     standing,
     written,
 )
 from statreg.selection.losses import MIXED_MEASURES, as_loss, mixes_measures
-from statreg.selection.scorer import (
-    LIKELIHOODS,
-    Scorer,
-    choice,
-    declared_by,
-    held_out_error,
-    nested_error,
-)
+from statreg.selection.scorer import LIKELIHOODS, Scorer
+from statreg.selection.search import held_out_error, nested_error
 from statreg.spec import FitSpec
 from statreg.tuning.folds import Folds, are_by_rows, as_folds
 
@@ -66,6 +61,7 @@ class Selection:
     error, se
         The error that the choice can be expected to make on new rows, and its standard error.
         Unlike the winner's `cv_error`, which is the least of many, it allows for the search.
+        `se` takes the fits as given, so `error ± 2 se` is too narrow for a 95% interval.
     """
 
     best: Fit
@@ -96,10 +92,10 @@ class Selection:
         named_by_keys = self.grid and len(keys.drop_duplicates()) == table["formula"].nunique()
         labels = [*self.grid] if named_by_keys else ["formula"]
         labels += [name for name in ("family", "prior") if table[name].nunique() > 1]
-        repeated = None if self.criterion in LIKELIHOODS else "score"  # it is the `cv_error`
-        figures = [name for name in _FIGURES if table[name].notna().any() and name != repeated]
+        figures = [name for name in _FIGURES if table[name].notna().any()]
         notes = [f"The star marks the choice, {self.best.formula}. The loss is {self.loss!r}."]
         if self.criterion not in LIKELIHOODS:
+            figures.remove("score")  # it is the `cv_error`
             notes.append(_allowing_for_the_search("error", *self._error))
         rows = []
         for row in table.to_dict("records"):
@@ -187,34 +183,32 @@ def select(
     with blas_threads_for(len(frame), max(candidate.rows.p for candidate in alive)):
         found, left_out = scorer.on_common_rows(scorer.assess(found))
         notes += left_out
-        chosen = choice(standing(found), scorer, one_se)
+        alive = standing(found)
+        chosen = scorer.choice(alive, one_se)
         best = scorer.fitted(chosen)
     for message in (*notes, *best.warnings):
         warn(message)
     method = f"{scorer.method}, with the one-standard-error rule" if one_se else scorer.method
     search = (
-        f"Chosen by sr.select from {counted(len(standing(found)), 'candidate')}, by {method}. Its "
-        "tests and intervals do not allow for that search, and so are too hopeful."
+        f"Chosen by sr.select from {counted(len(alive), 'candidate')}, by {method}. Its tests and "
+        "intervals do not allow for that search, and so are too hopeful."
     )
-    if criterion in LIKELIHOODS:
-        error: Any = partial(nested_error, standing(found), scorer, seed)
+    if criterion in LIKELIHOODS:  # This takes ten more searches, so it waits to be asked for.
+        error: Any = partial(nested_error, alive, scorer, seed)
     else:
-        figures = held_out_error(standing(found), scorer, one_se, seed)
-        error, search = (
-            partial(tuple, figures),
-            f"{search} {_allowing_for_the_search(loss.title, *figures)}",
-        )
-    if len(standing(found)) > 1:
+        figures = held_out_error(alive, scorer, one_se, seed)
+        error = partial(tuple, figures)
+        search += f" {_allowing_for_the_search(loss.title, *figures)}"
+    if len(alive) > 1:
         best = replace(best, spec=replace(best.spec, search=search))
-    shown = _table(found, chosen, tuple(grid))
-    return Selection(
-        best, scorer.criterion, shown, tuple(grid), loss.name, method, tuple(notes), error
-    )
+    keys = tuple(grid)
+    shown = _table(found, chosen, keys)
+    return Selection(best, scorer.criterion, shown, keys, loss.name, method, tuple(notes), error)
 
 
 def _allowing_for_the_search(title: str, error: float, se: float) -> str:
-    figures = f"{format_number(error)} (SE {format_number(se, 3)})"
-    return f"Allowing for the search, the choice's {title} on new rows is {figures}."
+    figures = f"{format_number(error)} (SE {format_number(se, 3)}, which is on the low side)"
+    return f"Allowing for the search, the choice's {title} on new rows is about {figures}."
 
 
 def _check_options(

@@ -525,3 +525,12 @@ def test_a_surveys_residuals_and_means_on_the_original_scale(data):
     fit = sr.fit("log(x) ~ z + g", data, weights=sr.Sampling("w"))
     assert_close(points(sr.plot.residuals(fit, "fitted"))[1], fit.resid)
     assert sr.plot.means(fit, "g", scale="original").get_ylabel() == "Mean x"
+
+
+def test_a_lag_is_drawn_as_a_column_of_its_own(data):
+    data = data.assign(before=data.z.shift())
+    lagged, plain = (sr.fit(f"y ~ poly({z}, 2) + z", data) for z in ("lag(z)", "before"))
+    for draw in (sr.plot.fit, sr.plot.partial):
+        ax = draw(lagged)
+        assert ax.get_xlabel() == "lag(z)"
+        assert_close(curves(ax)[0], curves(draw(plain))[0], 1e-8)

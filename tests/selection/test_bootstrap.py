@@ -107,7 +107,7 @@ def test_blocks_carry_their_lags():
     assert found.method == "blocks of 15 among 199 rows"
     assert_close(found.draws, sr.bootstrap(plain, repeats=3).draws)
     with pytest.raises(sr.InputError, match="Make it a column"):
-        sr.bootstrap(sr.fit("y ~ lag(y)", data, prior="ridge"))
+        sr.bootstrap(sr.fit("y ~ y.shift()", data, prior="ridge"))
 
 
 def test_a_penalty_and_a_smooth_are_learnt_again():

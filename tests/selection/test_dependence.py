@@ -7,7 +7,7 @@ from helpers import assert_close, may_warn
 from scipy import stats
 
 import statreg as sr
-from statreg.selection.new_groups import marginal_log_density
+from statreg.selection.losses import marginal_log_density
 
 TRAITS = " + ".join(f"z{k}" for k in range(30))
 

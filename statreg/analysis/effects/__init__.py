@@ -18,6 +18,7 @@ from statreg.analysis.effects.derivative import ChainRule
 from statreg.analysis.effects.profiled import profiled
 from statreg.analysis.effects.variables import EffectVariable, check_columns, effect_variables
 from statreg.analysis.grid import Covariate, PredictionGrid, as_names, as_settings, covariates_of
+from statreg.analysis.lags import with_lags_as_predictors
 from statreg.analysis.own_tests import OwnTests, rests_on_own_tests, warn_of_wald
 from statreg.arguments import rows_in_memory
 from statreg.design.rows import Rows
@@ -46,7 +47,7 @@ def effects(
     A number's effect is the mean of ∂μ/∂x. A factor's is the mean of μ(level) − μ(reference),
     and a boolean or 0/1 column counts as a factor. Both go through every term that uses the
     column, and through the link. Standard errors are by the delta method, √(gᵀVg), with the
-    fit's covariance V.
+    fit's covariance V. A lag counts as a column of its own, such as `"lag(x)"`.
 
     Parameters
     ----------
@@ -77,8 +78,10 @@ def effects(
     income      slope     500      0.63  0.07
     income      slope    2000      0.42  0.02
     """
-    rows = rows_in_memory(fit, "effects()")
+    rows_in_memory(fit, "effects()")
     check_number("alpha", alpha, 0, 1)
+    fit = with_lags_as_predictors(fit)
+    rows = fit.estimate.local_rows
     covariates, observed = covariates_of(fit, rows), PredictionGrid.observed(rows)
     if fit.design.random and is_linear(fit.family):
         # Random effects average to zero, so they leave a linear model's average effect alone.

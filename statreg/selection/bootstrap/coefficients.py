@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import lapack
 
+from statreg.analysis.lags import whole_columns
 from statreg.design.layout import Design
 from statreg.errors import InputError
 from statreg.inference.aliasing import null_vectors
@@ -17,7 +18,7 @@ from statreg.linalg import Array
 from statreg.linalg.blocks import Block
 from statreg.result import Fit
 from statreg.selection.bootstrap.resampling import Draw, Resampling
-from statreg.selection.refit import Refitter, UnfittableError
+from statreg.selection.refit import Refitter, UnfittableError, learnt_expressions
 
 # The whitened model matrix is held if it has at most this many cells.
 _MOST_WHITENED_CELLS = 50_000_000
@@ -35,11 +36,10 @@ class Redrawer:
     def __init__(self, fit: Fit, resampling: Resampling) -> None:
         self.fit, self.resampling, design = fit, resampling, fit.design
         self.refitter = Refitter(fit.spec, fit.estimate.local_rows)
-        # A lag is drawn with its row, since the sample has no row before it.
-        self.whole_column = design.learnt.whole_column
+        # A value such as x.diff() is drawn with its row, so the columns cannot be made again.
+        self.whole_column = whole_columns(design, self.refitter.frame)
         is_plain = not (fit.groups or design.random or fit.estimate.penalty.jeffreys)
-        learnt = design.learnt.bases or design.learnt.constants or design.learnt.states
-        self.keeps_columns = is_plain and bool(self.whole_column or not learnt)
+        self.keeps_columns = is_plain and bool(self.whole_column or not learnt_expressions(design))
 
     def check(self, needs_fits: bool) -> None:
         if self.whole_column and (not self.keeps_columns or (needs_fits and self.fit.cov.columns)):
