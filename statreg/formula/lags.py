@@ -24,7 +24,10 @@ _SHORTEST_MONTH = 26
 
 @dataclass(eq=False)
 class Lag(Node):
-    """With no `time`, a unit's periods are its rows, in order. `args` are all that it reads."""
+    """With no `time`, a unit's periods are its rows, in order. `args` are all that it reads.
+
+    A fold or a sample lacks the earlier rows, so it holds the lag as a column, named by its text.
+    """
 
     args: list[Node]
     periods: int
@@ -34,6 +37,8 @@ class Lag(Node):
     clock: dict[str, Any]
 
     def values(self, frame: Frame) -> Any:
+        if frame.has_read(self.text):
+            return Column(self.text).values(frame)
         values, earlier = self.args[0].values(frame), self._earlier(frame)
         if isinstance(values, Labels):
             return Labels(groups.recoded(earlier, values.codes), values.levels, values.declared)
@@ -42,12 +47,16 @@ class Lag(Node):
         return lagged
 
     def native(self, frame: Frame) -> Any:
+        if frame.has_read(self.text):
+            return Column(self.text).native(frame)
         source = self.args[0].native(frame)
         if not isinstance(source, pd.Series) or source.dtype.kind == "b":
             return super().native(frame)
         return pd.Series(source.array.take(self._earlier(frame), allow_fill=True), frame.index)
 
     def labels(self, frame: Frame) -> Labels:
+        if frame.has_read(self.text):
+            return Column(self.text).labels(frame)
         labels = self.args[0].labels(frame)
         codes = groups.recoded(self._earlier(frame), labels.codes)
         return Labels(codes, labels.levels, labels.declared)
