@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from statreg.errors import InputError, check_choice, check_number
-from statreg.linalg import Array
+from statreg.linalg import Array, PerRow
 from statreg.settings import Settings, resolve
 
 
@@ -43,6 +43,10 @@ class Penalty(NamedTuple):
         """The value that each of Xᵀψ should have at the optimum, or the nearest such value."""
         at_zero = np.minimum(np.maximum(inner, -self.l1), self.l1)
         return np.where(coef == 0, at_zero, self.l1 * np.sign(coef) + self.l2 * coef)
+
+    def violations(self, coef: Array, inner: Array, norms: PerRow = 1.0) -> Array:
+        """How far each of Xᵀψ is from that value, over its column's norm (the KKT conditions)."""
+        return np.abs(inner - self.subgradient(coef, inner)) / np.where(norms > 0, norms, np.inf)
 
     def log_density(self, coef: Array, loss_scale: float) -> float:
         """The log of the normalised prior ∝ exp(−penalty / loss_scale). Flat columns add 0."""

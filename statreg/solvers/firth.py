@@ -9,7 +9,7 @@ import numpy as np
 from statreg.families import Binomial, Family, Poisson
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, Source, total
-from statreg.solvers import noise
+from statreg.solvers import cox_reid, noise
 from statreg.solvers.profile import NEAR_MODE, Objective
 from statreg.solvers.solution import Solution
 
@@ -19,21 +19,25 @@ _EXACT = 1e-6
 
 def under_jeffreys(rows: Source, plain: Solution) -> Solution:
     """The mode under Jeffreys' prior if the penalty asks for it, from the fit that lacks it."""
-    penalty, kept = plain.penalty, ~plain.aliasing.aliased
-    is_needed = penalty.jeffreys is None and plain.separation_direction is not None
-    is_needed &= plain.family.can_separate
-    if not (penalty.jeffreys or is_needed) or not (penalty.free & kept).any():
+    penalty, family = plain.penalty, plain.family
+    separates = plain.separation_direction is not None and family.can_separate
+    is_default = penalty.jeffreys is None and separates
+    if not (penalty.jeffreys or is_default):
         return plain
-    if penalty.l1.any() or rows.wide:
-        return plain  # these have solvers of their own, and the fit warns that the data separate
+    kept = ~plain.aliasing.aliased
+    if not (penalty.free & kept).any():
+        return plain
     penalty = penalty._replace(jeffreys=True)
     objective = Objective(rows, penalty, kept)
-    start = objective.start(with_event_size(rows, plain.family, plain.coef))
-    # A dispersion sets the prior's weight, and would shrink with it if it were learnt again.
-    mode = objective.with_noise(start) if plain.family.shapes else objective.minimum(start)
-    if is_needed and not mode.decrement < NEAR_MODE:
+    start = objective.start(with_event_size(rows, family, plain.coef))
+    # A dispersion sets the prior's weight, and would shrink with it if it were learnt again. And a
+    # shape by restricted likelihood must not give way to the maximum likelihood's.
+    learns_again = bool(family.shapes) and not cox_reid.applies(rows, family, penalty)
+    mode = objective.with_noise(start) if learns_again else objective.minimum(start)
+    if is_default and not mode.decrement < NEAR_MODE:
         return plain  # as when an exact fit leaves no dispersion, and so no prior
-    if (family := mode.family).shapes:
+    family = mode.family
+    if learns_again:
         family = family.finished(noise.statistics(objective.rows, family, mode.coef))
     prior = objective.pseudo_data(mode.coef, family)
     assert prior is not None

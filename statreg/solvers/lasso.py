@@ -40,7 +40,7 @@ def minimise(
     norms[~usable] = np.inf
     worst, inside = np.inf, None
     for _ in range(_MOST_ROUNDS):
-        violation = np.abs(gradient - penalty.subgradient(coef, gradient)) / norms
+        violation = penalty.violations(coef, gradient, norms)
         before, worst = worst, violation.max()
         # Rounding sets a floor: stop when only solved columns are left, and they gain nothing.
         stalled = inside is not None and inside[violation.argmax()] and worst > before / 2
@@ -121,7 +121,7 @@ class _WorkingSet:
             move = new - ahead
             new_slope = gradient - self.hessian.times((new - start) / norms) / norms
             new, new_slope = profiled(new, new_slope)
-            if np.abs(new_slope - penalty.subgradient(new, new_slope)).max() <= tolerance:
+            if penalty.violations(new, new_slope).max() <= tolerance:
                 return new, new_slope, True
             # The curvature along the move sets the next step's length. Rounding must not raise it.
             bend = float(move @ (slope_ahead - new_slope)) - tolerance**2 / 100

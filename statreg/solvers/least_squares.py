@@ -65,9 +65,8 @@ def iteratively(
     for _ in range(3):
         step, _ = minimise(sums.hessian, gradient, penalty, step, accuracy, rows.largest_factor)
         gradient = sums.gradient - sums.hessian.times(step)
-        violation = np.abs(gradient - penalty.subgradient(step, gradient))
         scale = size + 1e-3 * float(np.linalg.norm(norms * step))
-        gap = float((violation / np.where(norms > 0, norms, 1)).max() / (scale or 1))
+        gap = float(penalty.violations(step, gradient, norms).max() / (scale or 1))
         if gap <= TOLERANCE:
             break
     rss, coef = sums.total - float(step @ (sums.gradient + gradient)), base + step

@@ -122,7 +122,7 @@ def _between_fits(rows: Source, family: Family, penalty: Penalty, start: Array |
         if isinstance(family, LogLinkGaussian):
             return replace(found, separation_direction=vanishing.direction(rows, found))
         return found
-    start = _first_guess(rows, family, penalty) if start is None else start
+    start = first_guess(rows, family, penalty) if start is None else start
     found = noise.fixed_point(fit, noise.started(rows, family, start), start)
     return replace(found, family=noise.with_precision_se(rows, found))
 
@@ -149,7 +149,7 @@ def _by_reml(rows: Source, family: Family, penalty: Penalty, start: Array | None
     # The search starts from the noise about the mean, and so finds the maximum with most noise.
     family = family.with_values(**dict.fromkeys(family.learnt))
     family = noise.started(rows, family, _intercept_alone(rows, family))
-    start = _first_guess(rows, family, penalty) if start is None else start
+    start = first_guess(rows, family, penalty) if start is None else start
     return cox_reid.solve(rows, fit, family, start)
 
 
@@ -160,7 +160,8 @@ def _intercept_alone(rows: Source, family: Family) -> Array:
     return flat
 
 
-def _first_guess(rows: Source, family: Family, penalty: Penalty) -> Array:
+def first_guess(rows: Source, family: Family, penalty: Penalty) -> Array:
+    """The penalised least-squares fit of the family's guess at each row's η."""
     guess, zero = first_guess_squares(rows, family), np.zeros(rows.p)
     rough, factor = _GUESS_GAP * guess.total**0.5, rows.largest_factor
     return minimise(guess.hessian, guess.gradient, penalty, zero, rough, factor, True)[0]
@@ -185,7 +186,7 @@ def _from_start(
         family, here = found
         start = here.coef
     else:
-        start = _first_guess(rows, family, penalty) if start is None else start
+        start = first_guess(rows, family, penalty) if start is None else start
         family = noise.started(rows, family, start)
         here = expand(rows, family, start)
     if family.learnt:

@@ -1,7 +1,7 @@
-"""The least of a smooth loss and its priors, with some coefficients held.
+"""The profile likelihood: the least of a smooth loss and its priors, with some coefficients held.
 
-With none held, this finds the mode under Jeffreys' prior. With some, it gives the profile
-likelihood and likelihood ratios, in which that prior must stay the whole model's.
+With none held, this finds the mode under Jeffreys' prior. In a profile or a likelihood ratio, that
+prior must stay the whole model's.
 """
 
 from __future__ import annotations
@@ -15,11 +15,11 @@ from statreg.errors import InputError
 from statreg.families import Family
 from statreg.linalg import SUM_ROUNDING, Array
 from statreg.linalg.blocks import Block, Source
-from statreg.linalg.hessian import ExplicitHessian
+from statreg.linalg.hessian import Hessian, hessian_of
 from statreg.priors import Penalty
 from statreg.solvers import newton, noise
 from statreg.solvers.jeffreys import PseudoData
-from statreg.solvers.quadratic import Factorisation, solve_ridge
+from statreg.solvers.quadratic import Factorisation, minimise
 from statreg.solvers.rank import Conditioned
 
 _MOST_STEPS, _MOST_CUTS, _MOST_ROUNDS = 200, 30, 50
@@ -29,6 +29,8 @@ _AT_MODE, NEAR_MODE = 1e-17, 1e-7
 _SETTLED = 1e-8
 # Rounding has taken over after this many steps that lower neither the value nor the decrement.
 _MOST_IDLE = 3
+# A step that is found by iterating leaves this share of the gradient (inexact Newton).
+_FORCING = 1e-3
 # The steps that BFGS remembers.
 _MEMORY = 8
 
@@ -76,9 +78,9 @@ class Objective:
         )
 
     def at(self, coef: Array, family: Family) -> Point:
-        columns, penalty = self.columns, self.penalty
+        columns, penalty, wide = self.columns, self.penalty, self.rows.wide
 
-        def sums(block: Block) -> tuple[float, Array, ExplicitHessian]:
+        def sums(block: Block) -> tuple[float, Array, Hessian]:
             own = block._replace(X=columns.columns(block.X))
             eta = own.eta(coef)
             with np.errstate(all="ignore"):
@@ -86,7 +88,7 @@ class Objective:
                 if prior is not None:
                     more_score, more_curvature = prior.derivatives(block, eta)
                     score, curvature = score + more_score, curvature + more_curvature
-                return loss, own.X.inner(score), ExplicitHessian(own.X.gram(curvature))
+                return loss, own.X.inner(score), hessian_of(own.X, curvature, wide)
 
         with np.errstate(all="ignore"):
             prior = self.pseudo_data(coef, family)
@@ -94,14 +96,25 @@ class Objective:
         value += penalty.value(coef) - (family.loss_scale * prior.log_density if prior else 0.0)
         if not np.isfinite(value + gradient.sum() + hessian.diagonal.sum()):
             return Point(coef, family, np.inf, gradient, None)
-        solve = Factorisation(hessian, penalty.l2, self.rows.largest_factor)
-        return Point(coef, family, value, gradient - penalty.l2 * coef, solve)
+        return Point(coef, family, value, gradient - penalty.l2 * coef, self._solver(hessian, coef))
+
+    def _solver(self, hessian: Hessian, coef: Array) -> Callable[[Array], Array]:
+        """Newton's step from `coef`, for a gradient. Under an L1 prior it is a proximal step."""
+        penalty, factor = self.penalty, self.rows.largest_factor
+        if not (self.rows.wide or penalty.l1.any()):
+            return Factorisation(hessian, penalty.l2, factor)
+
+        def step(gradient: Array) -> Array:
+            gradient = gradient + penalty.l2 * coef
+            norms = np.sqrt(hessian.diagonal + penalty.l2)
+            tolerance = _FORCING * penalty.violations(coef, gradient, norms).max()
+            return minimise(hessian, gradient, penalty, coef, tolerance, factor, True)[0] - coef
+
+        return step
 
     def start(self, family: Family) -> Point:
         """At the least-squares fit of the family's first guess, which is never far out."""
-        rows = self.rows
-        guess = newton.first_guess_squares(rows, family)
-        coef = solve_ridge(guess.hessian, self.penalty.l2, guess.gradient, 0.0, rows.largest_factor)
+        coef = newton.first_guess(self.rows, family, self.penalty)
         if not np.isfinite((point := self.at(coef, family)).value):
             raise InputError("Jeffreys' prior vanishes at the starting point. Use prior='ridge'.")
         return point
@@ -114,15 +127,15 @@ class Objective:
     ) -> Point:
         """Newton steps from `here`, along which the combination `held` does not change.
 
-        The pseudo-data's curvature overstates that of Jeffreys' prior, so BFGS corrects it.
+        The pseudo-data's curvature overstates that of Jeffreys' prior, so BFGS corrects it. Under
+        an L1 prior the steps stay a little short instead, as BFGS would spoil the exact zeros.
         """
         history: list[tuple[Array, Array]] = []
-        least, idle = np.inf, 0
+        least, idle, l1 = np.inf, 0, self.penalty.l1
         for _ in range(_MOST_STEPS):
             step = bfgs_step(here.gradient, here.holding(held), history)
-            here = here._replace(
-                decrement=abs(float(step @ here.gradient)) / here.family.loss_scale
-            )
+            promised = step @ here.gradient - l1 @ (np.abs(here.coef + step) - np.abs(here.coef))
+            here = here._replace(decrement=abs(float(promised)) / here.family.loss_scale)
             if is_enough(here) or (there := self._line_search(here, step)) is None:
                 break
             has_gained = there.value < here.value - SUM_ROUNDING * abs(here.value)
@@ -131,7 +144,7 @@ class Objective:
                 break
             least = min(least, here.decrement)
             step, change = there.coef - here.coef, here.gradient - there.gradient
-            if self.penalty.jeffreys:
+            if self.penalty.jeffreys and not l1.any():
                 history = [*history[1 - _MEMORY :], (step, change)] if step @ change > 0 else []
             here = there
         return here

@@ -121,7 +121,8 @@ def _path(
     family: Family,
 ) -> Path:
     """Weaken the penalty from the strongest that matters, until the error has passed its least."""
-    fits, kind = FoldPaths(rows, family, folds, start), "lasso" if unit.l1.any() else "ridge"
+    fits = FoldPaths(rows, family, folds, unit.free & others.free, start)
+    kind = "lasso" if unit.l1.any() else "ridge"
     top, per_decade = _strongest(fits.whole, unit, others), _PER_DECADE[kind]
     shares = fits.weights / fits.weights.sum()
     is_cheap = family.is_quadratic and not rows.wide and rows.p < min(rows.n / 2, _CHEAP_COLUMNS)

@@ -16,8 +16,10 @@ from statreg.linalg.hashing import hashed
 from statreg.linalg.hessian import CrossProducts, Hessian, ImplicitHessian
 from statreg.linalg.threads import in_threads
 from statreg.priors import Penalty
+from statreg.solvers import Solution, solve
 from statreg.solvers.lasso import first_order_steps
 from statreg.solvers.newton import descend, expand
+from statreg.solvers.profile import Objective
 from statreg.solvers.quadratic import minimise
 from statreg.tuning.folds import Folds, training_cross_products
 
@@ -44,7 +46,10 @@ _RESIDUALS = 20_000
 class FoldPaths:
     """The path of all the rows, and one for each fold with the weight of its test rows."""
 
-    def __init__(self, rows: Source, family: Family, folds: Folds, start: Array) -> None:
+    def __init__(
+        self, rows: Source, family: Family, folds: Folds, free: Array, start: Array
+    ) -> None:
+        """`free` masks the columns that will have no penalty."""
         if not family.is_quadratic and not rows.in_memory:
             raise InputError(
                 f"cross-validating {family.name} noise takes thousands of passes, so it is not "
@@ -53,8 +58,11 @@ class FoldPaths:
         width = int((~rows.is_sparse).sum()) + (_SPARSE_WIDTH if rows.is_sparse.any() else 0)
         reads_rows = rows.wide or not family.is_quadratic
         self._in_threads = reads_rows and rows.n * width > _THREADED_CELLS
-        make = _quadratic_paths if family.is_quadratic else _newton_paths
-        (self.whole, *self.paths), self.weights = make(rows, family, folds, start)
+        if family.is_quadratic:
+            paths, self.weights = _quadratic_paths(rows, folds, start)
+        else:
+            paths, self.weights = _newton_paths(rows, family, folds, free, start)
+        self.whole, *self.paths = paths
         trained = [self.weights[folds.training_folds(k)].sum() for k in range(folds.count)]
         # λ is set against a sum over the rows, so fewer rows take a smaller one.
         self._shares = [1.0, *(trained / self.weights.sum())]
@@ -113,7 +121,7 @@ class _QuadraticPath:
         return total_squares - 2 * float(self._step @ gradient) + hessian.between(self._step)
 
 
-def _quadratic_paths(rows: Source, family: Family, folds: Folds, start: Array) -> _Paths:
+def _quadratic_paths(rows: Source, folds: Folds, start: Array) -> _Paths:
     centre, wide = rows.origin[0], rows.wide
 
     def by_fold(block: Block) -> tuple[tuple[CrossProducts, float], ...]:
@@ -148,6 +156,8 @@ class _NewtonPath:
     def __init__(self, train: Source, test: Source, family: Family, start: Array) -> None:
         self._train, self._test, self._family = train, test, family
         self._state, self.coef = expand(train, family, start), start
+        whole = _WIDE_TOLERANCE if train.wide else _NEWTON_TOLERANCE
+        self._share = whole if test is train else _FOLD_TOLERANCE
 
     @property
     def hessian(self) -> Hessian:
@@ -159,10 +169,7 @@ class _NewtonPath:
 
     def advance(self, penalty: Penalty, trend: float = 0.0) -> None:
         """The first step, from the last expansion, foresees the move better than a `trend`."""
-        train = self._train
-        whole = _WIDE_TOLERANCE if train.wide else _NEWTON_TOLERANCE
-        share = whole if self._test is train else _FOLD_TOLERANCE
-        tolerance = max(_LAST_STEP * share / train.n**0.5, _LEAST_STEP)
+        tolerance = max(_LAST_STEP * self._share / self._train.n**0.5, _LEAST_STEP)
         solution, self._state = descend(self._train, self._family, penalty, self._state, tolerance)
         self.coef = solution.coef
 
@@ -171,7 +178,41 @@ class _NewtonPath:
         return self._test.sum(lambda b: float(family.error(b.y, b.eta(coef), b.w).sum()))
 
 
-def _newton_paths(rows: Source, family: Family, folds: Folds, start: Array) -> _Paths:
+class _FirthPath(_NewtonPath):
+    """Where the `free` columns separate the training rows, they have Jeffreys' prior, as in a fit.
+
+    Else a held-out row's error would be vast, and grow with each step whatever the penalty.
+    """
+
+    def __init__(self, train: Source, test: Source, free: Array, alone: Solution) -> None:
+        start, self._kept = np.zeros(train.p), ~free
+        start[free], self._kept[free] = alone.coef, ~alone.aliasing.aliased
+        super().__init__(train, test, alone.family, start)
+        self._gradient = np.zeros(train.p)
+
+    @property
+    def gradient(self) -> Array:
+        return self._gradient
+
+    def advance(self, penalty: Penalty, trend: float = 0.0) -> None:
+        objective = Objective(self._train, penalty._replace(jeffreys=True), self._kept)
+        start, enough = objective.at(objective.columns.own(self.coef), self._family), self._share**2
+        mode = objective.minimum(start, is_enough=lambda point: point.decrement < enough)
+        self.coef, self._gradient[self._kept] = objective.columns.restored(mode.coef), mode.gradient
+
+
+def _newton_path(
+    train: Source, test: Source, family: Family, free: Array, start: Array
+) -> _NewtonPath:
+    if family.can_separate and free.sum() > train.has_intercept:
+        by_default = Penalty.none(int(free.sum()))._replace(jeffreys=None)
+        alone = solve(train.columns(free), family, by_default)
+        if alone.penalty.jeffreys:
+            return _FirthPath(train, test, free, alone)
+    return _NewtonPath(train, test, family, start)
+
+
+def _newton_paths(rows: Source, family: Family, folds: Folds, free: Array, start: Array) -> _Paths:
     rows, count = rows.held(), folds.count
     room = rows.n * int((~rows.is_sparse).sum()) * count < _HELD_CELLS
 
@@ -181,9 +222,9 @@ def _newton_paths(rows: Source, family: Family, folds: Folds, start: Array) -> _
         return Held(some, some.sum(lambda block: [block])) if inside or room else some
 
     tests = [part(k, True) for k in range(count)]
-    paths = [_NewtonPath(part(k, False), tests[k], family, start) for k in range(count)]
+    paths = [_newton_path(part(k, False), tests[k], family, free, start) for k in range(count)]
     weights = [test.sum(lambda block: total(block.w, len(block.y))) for test in tests]
-    return [_NewtonPath(rows, rows, family, start), *paths], np.array(weights)
+    return [_newton_path(rows, rows, family, free, start), *paths], np.array(weights)
 
 
 # One training set's fit. It has `coef`, the `gradient` Xᵀψ there and the `hessian` XᵀWX; `advance`
@@ -214,7 +255,7 @@ def _out_of_fold(
     rows: Source, family: Family, penalty: Penalty, start: Array, folds: Folds
 ) -> Array:
     """y, η and w for a sample of the rows, each from the fit that did not see it."""
-    fits = FoldPaths(rows, family, folds, start)
+    fits = FoldPaths(rows, family, folds, penalty.free, start)
     fits.advance(penalty)
     coefs = np.array([path.coef for path in fits.paths]).T
     stride = np.uint64(max(1, rows.n // _RESIDUALS))

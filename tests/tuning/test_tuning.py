@@ -173,7 +173,7 @@ def test_a_path_takes_grouped_folds_and_loses_no_digits_to_one(outlier):
     fit = sr.fit("y ~ 0 + x", df)
     rows = fit.estimate.rows
     folds = as_folds([(rows, fit.dependence)], 4, "firm", 0)
-    paths = FoldPaths(rows, fit.family, folds, rows.origin)
+    paths = FoldPaths(rows, fit.family, folds, fit.estimate.penalty.free, rows.origin)
     found = sr.cross_validate(fit, 4, groups="firm")
     expected = found.losses.groupby(found.folds).mean()
     np.testing.assert_allclose(paths.advance(fit.estimate.penalty), expected, rtol=1e-6)
