@@ -222,9 +222,8 @@ def test_an_ordinary_fit_needs_no_search(monkeypatch):
 def test_columns_with_no_prior_separate_beside_those_with_one():
     ridge = sr.fit("rare ~ a + g", DATA, family="binomial", prior={"a": sr.Ridge(1e9)})
     assert_close(ridge.params.drop("a"), sr.fit("rare ~ g", DATA, family="binomial").params, 1e-6)
-    with pytest.warns(sr.StatregWarning, match="separate"):
-        lasso = sr.fit("rare ~ a + b + g", DATA, family="binomial", prior={"a + b": "lasso"})
-    assert lasso.params["g[T.r]"] == -np.inf
+    lasso = sr.fit("rare ~ a + b + g", DATA, family="binomial", prior={"a + b": sr.Lasso(1e3)})
+    assert_close(lasso.params.drop(["a", "b"]), ridge.params.drop("a"), 1e-6)
 
 
 def test_a_reference_level_that_separates_is_named():
