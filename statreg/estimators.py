@@ -22,6 +22,7 @@ from statreg.spec import FitSpec
 from statreg.tuning import Tuned, tune
 from statreg.tuning.absorbed import tune_absorbed
 from statreg.tuning.groups import Group, assign, coded_for, flat_columns
+from statreg.tuning.levels import Levels
 from statreg.tuning.mixed import tune_mixed
 
 # Tuning may widen a basis, so BLAS's threads are set for this many more columns.
@@ -46,7 +47,7 @@ def _plain(
     rows = rows if flat.all() else rows.under_prior()
     checks.check_size(rows, flat)
     with _threads(rows, groups):
-        tuned = tune(rows.with_learnt_shift(), family, groups, spec.cov)
+        tuned = tune(rows.with_learnt_shift(), family, groups, spec.cov, Levels())
         penalty = tuned.solution.penalty._replace(jeffreys=asks_for_jeffreys(spec.prior))
         solution = under_jeffreys(tuned.rows, replace(tuned.solution, penalty=penalty))
     return tuned._replace(solution=solution), counts
@@ -69,7 +70,7 @@ def _mixed(
     checks.check_size(rows, flat)
     with _threads(rows, groups):
         rows, jeffreys = rows.with_learnt_shift(), asks_for_jeffreys(spec.prior)
-        return tune_mixed(rows, family, groups, spec.reml, jeffreys), counts
+        return tune_mixed(rows, family, groups, spec.cov, spec.reml, jeffreys), counts
 
 
 def _two_stage(

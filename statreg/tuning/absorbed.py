@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
 import numpy as np
 
-from statreg import limits
 from statreg.design.informative import without_separated
 from statreg.design.source import ModelRows
 from statreg.design.variables import RowCounts
 from statreg.errors import InputError, counted, listing
 from statreg.families import Family
+from statreg.linalg import Array, PerRow
+from statreg.linalg.blocks import Block, Source
+from statreg.linalg.levels.dummies import Dummies
+from statreg.linalg.matrix import Matrix
+from statreg.priors import Penalty
 from statreg.solvers.absorbed import solve_absorbed
 from statreg.solvers.separated_rows import SeparationError
 from statreg.solvers.within import partialled
-from statreg.tuning import Tuned
+from statreg.tuning import Tuned, tune
 from statreg.tuning.crossval import by_cross_validation
 from statreg.tuning.dependence import Declared, Dependence, Units, outermost
 from statreg.tuning.folds import FOLDS, Splitting
-from statreg.tuning.groups import Group, penalty_of, standardised
+from statreg.tuning.groups import Group
+from statreg.tuning.levels import GroupedLevels, Refit
 from statreg.tuning.path import Path
 
 _DUMMIES = "Write the factors as C(name) before the bar, and leave the bar out."
@@ -32,41 +41,70 @@ def tune_absorbed(
 ) -> tuple[Tuned, RowCounts]:
     """As `tune`. Rows that turn out to have no finite fit are dropped, and counted."""
     _check(rows, family, groups)
-    groups, paths = _with_strengths(rows, family, standardised(groups, rows), cov)
     given = rows.n
     while True:
         try:
-            within, solution = solve_absorbed(rows, family, penalty_of(groups, rows.design))
+            tuned = tune(rows, family, groups, cov, AbsorbedLevels(rows))
+            break
         except SeparationError as found:
             rows, counts = without_separated(rows, counts, found.positions, family.recession)
-            continue
-        lost = [rows.design.names[at] for at in np.flatnonzero(solution.aliasing.aliased)]
-        if lost and rows.n < given:
-            warning = _SEPARATED.format(counted(given - rows.n, "row"), listing(lost))
-            counts = counts.with_warnings(warning)
-        return Tuned(within, solution, groups, paths), counts
+    lost = [tuned.rows.design.names[at] for at in np.flatnonzero(tuned.solution.aliasing.aliased)]
+    if lost and rows.n < given:
+        warning = _SEPARATED.format(counted(given - rows.n, "row"), listing(lost))
+        counts = counts.with_warnings(warning)
+    return tuned, counts
 
 
-def _with_strengths(
-    rows: ModelRows, family: Family, groups: list[Group], cov: Declared
-) -> tuple[list[Group], dict[str, Path]]:
-    """Learn λ by how well the columns predict within the levels, on levels that are held out.
+class AbsorbedLevels(GroupedLevels):
+    """The factors of these rows, whose effects have a flat prior."""
 
-    A level's rows have all had one mean taken off, so folds that parted them would leak.
-    """
-    learnt = [group for group in groups if group.prior.is_learnt]
-    if not learnt:
-        return groups, {}
-    (group,), design = learnt, rows.design
-    largest = max(design.absorbed_terms, key=lambda term: len(term.levels))
-    units = Dependence.of(cov, design).units(rows)
-    units += [Units.of(rows, largest.columns)] if len(largest.levels) >= FOLDS else []
-    splitting = Splitting(rows.n, outermost(units)[:1], cov.is_serial)
-    penalties = group.unit(design), penalty_of([g for g in groups if g is not group], design)
-    by = group.prior.by or "cv"
-    path = by_cross_validation(partialled(rows), family, *penalties, by, splitting)
-    settled = group.with_prior(lam=path.lam, by=path.by)
-    return [settled if g is group else g for g in groups], {group.name: path}
+    @cached_property
+    def flat_df(self) -> int:  # type: ignore[override]
+        return self.system(1.0).rank
+
+    def system(self, weights: PerRow) -> Dummies:
+        if not self.rows.in_memory:
+            raise InputError(
+                "smooths and penalties cannot be tuned by marginal likelihood beside absorbed "
+                f"factors on a Dask frame. Call compute() on it. Or: {_DUMMIES}"
+            )
+        return Dummies(self.rows.groups, weights)
+
+    def solve(self, rows: Source, family: Family, penalty: Penalty, start: Array | None) -> Refit:
+        self._check_cells(rows.p)
+        return Refit(*solve_absorbed(rows, family, penalty), self)
+
+    def partialling(self, rows: Source) -> Callable[[Block], Block]:
+        return partialled(rows.mapped(_with_dense_columns)).effects.applied
+
+    def leave_dependence(self, rows: ModelRows, cov: Declared) -> bool:
+        """What a cluster's rows share is absorbed, if it is made of a factor's whole levels."""
+        clusters = Dependence.of(cov, rows.design).units(rows)
+        return cov.is_serial or not all(any(c.nest(Z.codes) for Z in rows.groups) for c in clusters)
+
+    def by_held_out_error(
+        self,
+        rows: ModelRows,
+        family: Family,
+        unit: Penalty,
+        others: Penalty,
+        by: Any,
+        cov: Declared,
+    ) -> Path:
+        """By how well the columns predict within the levels, on levels that are held out.
+
+        A level's rows have all had one mean taken off, so folds that parted them would leak.
+        """
+        self._check_cells(rows.p)
+        largest = max(rows.design.absorbed_terms, key=lambda term: len(term.levels))
+        units = Dependence.of(cov, rows.design).units(rows)
+        units += [Units.of(rows, largest.columns)] if len(largest.levels) >= FOLDS else []
+        splitting = Splitting(rows.n, outermost(units)[:1], cov.is_serial)
+        return by_cross_validation(partialled(rows), family, unit, others, by or "cv", splitting)
+
+
+def _with_dense_columns(block: Block) -> Block:
+    return block._replace(X=Matrix(block.X.to_array().T))
 
 
 def _check(rows: ModelRows, family: Family, groups: list[Group]) -> None:
@@ -75,25 +113,18 @@ def _check(rows: ModelRows, family: Family, groups: list[Group]) -> None:
             f"factors cannot be absorbed under {family.name} noise, whose scale would shrink with "
             f"every level that is fitted. {_DUMMIES}"
         )
+    for term in rows.design.terms:
+        if rows.is_sparse[term.columns].any():
+            raise InputError(
+                f"{term.name} cannot be fitted beside absorbed factors, which would fill in its "
+                f"sparse columns. {_DUMMIES}"
+            )
     for group in groups:
-        if group.is_default:
+        prior = group.prior
+        by_folds = prior.by in (None, "cv", "1se") and family.is_quadratic
+        if prior.given_scale or (prior.is_learnt and not (by_folds or prior.by == "evidence")):
             raise InputError(
-                f"{group.name} cannot be fitted beside absorbed factors. For a curve, use bs() or "
-                f"poly(). Or: {_DUMMIES}"
+                f"the penalty on {group.name} cannot be tuned that way. Beside absorbed factors, "
+                "it can be by cross-validation under Gaussian noise, and as "
+                f"sr.Ridge(by='evidence') under any. Or give it as lam=. Or: {_DUMMIES}"
             )
-    learnt = [group for group in groups if group.prior.is_learnt or group.prior.given_scale]
-    for group in learnt:
-        by_folds = group.prior.by in (None, "cv", "1se") and not group.prior.given_scale
-        if not (by_folds and family.is_quadratic and len(learnt) == 1):
-            raise InputError(
-                f"the penalty on {group.name} cannot be tuned: beside absorbed "
-                "factors, only one can be, by cross-validation under Gaussian noise. Give it as "
-                f"lam=. Or: {_DUMMIES}"
-            )
-    levels = sum(len(term.levels) for term in rows.design.absorbed_terms)
-    if rows.p * levels > limits.CELLS:
-        widest = max(rows.design.terms, key=lambda term: term.columns.stop - term.columns.start)
-        raise InputError(
-            f"{rows.p:,} columns for each of {levels:,} absorbed levels are past the limit of "
-            f"{limits.CELLS:,} cells. Absorb {widest.name} too, if it is a factor."
-        )

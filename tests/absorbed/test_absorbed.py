@@ -255,7 +255,7 @@ def test_large_factors_refuse_what_needs_their_errors(monkeypatch, tmp_path):
     ("formula", "options", "message"),
     [
         ("y ~ x | unit", {"family": "huber"}, "cannot be absorbed under Huber"),
-        ("y ~ rbf(x) | unit", {}, r"rbf\(x\) cannot be fitted beside"),
+        ("y ~ words(text) | unit", {}, r"words\(text\) cannot be fitted beside"),
         ("count ~ x | unit", {"family": "poisson", "prior": "lasso"}, "cannot be tuned"),
         ("y ~ x | unit:year", {}, "no rows are left.*alone in a level"),
         ("I(x > 0) ~ x | unit", {"family": "binomial"}, "no rows are left.*predicted perfectly"),
@@ -263,7 +263,7 @@ def test_large_factors_refuse_what_needs_their_errors(monkeypatch, tmp_path):
 )
 def test_refusals(formula, options, message):
     with pytest.raises(sr.InputError, match=message):
-        sr.fit(formula, panel(), **options)
+        sr.fit(formula, panel().assign(text="a few words"), **options)
 
 
 def test_short_panels_have_their_bias_named():

@@ -47,6 +47,10 @@ class Dummies(LevelSystem):
     def _system(self) -> Absorption:
         return Absorption(Tiers(self.factors), self.weights)
 
+    @property
+    def rank(self) -> int:
+        return self._system().rank
+
     @cached_property
     def inverse(self) -> LevelInverse | None:
         """None where two factors are too large."""
@@ -60,6 +64,11 @@ class Dummies(LevelSystem):
         error = _ERROR * np.sqrt(X.column_squares(self.weights))
         sums = np.split(cross, self.columns.starts[1:-1])
         return np.concatenate(self._system().solve(sums, error, error / 100).effects)
+
+    def variances(self) -> Array:
+        if self.inverse is None:  # as if each factor were alone
+            return np.sum([1 / Z.blocks(self.weights).ravel()[Z.codes] for Z in self.factors], 0)
+        return self.inverse.quadratic(self.columns.sparse())
 
     def solved(self, sums: Sequence[Array]) -> list[Array]:
         """(DᵀWD)⁻c for each column c of `sums`, which has an array for each factor."""

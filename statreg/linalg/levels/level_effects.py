@@ -49,6 +49,10 @@ class LevelEffects:
         pairs = zip(self.values, self.slopes, strict=True)
         return [values - np.tensordot(coef, slopes, 1) for values, slopes in pairs]
 
+    def given(self, coef: Array) -> LevelEffects:
+        """The effects b themselves, for blocks that keep their own X."""
+        return LevelEffects(tuple(self.at(coef)), None, self.df)
+
     def applied(self, block: Block) -> Block:
         """The block with the columns X − ZΠ, and with Zγ in its offset."""
         X, offset = self.partialled(block.X, block.groups), self.predictor(block.groups)

@@ -142,6 +142,9 @@ class Multilevel(LevelSystem):
     def regressions(self, X: Matrix, cross: Array) -> Array:
         return self.solve(cross)
 
+    def variances(self) -> Array:
+        return self.sparsity.quadratic(self.selected.flat)
+
     def _solve_from(self, stage: int, right: Array) -> Array:
         if stage < len(self.eliminations):
             return self.eliminations[stage].solve(right, partial(self._solve_from, stage + 1))

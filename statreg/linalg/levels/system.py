@@ -34,6 +34,10 @@ class LevelSystem(ABC):
     def regressions(self, X: Matrix, cross: Array) -> Array:
         """Π = H⁻¹ZᵀWX, given ZᵀWX."""
 
+    @abstractmethod
+    def variances(self) -> Array:
+        """zᵀH⁻¹z for each row z of Z, or nearly that where H is too large to invert."""
+
     def fitted(self, values: Array) -> Array:
         """ZΠ: the part of some n × k values that the effects would take."""
         X = Matrix(values.T)

@@ -22,8 +22,7 @@ _INVOLVED = 1e-3
 _PROBED_LEVELS = 8
 
 
-def supported(rows: ModelRows, family: Family, groups: list[Group]) -> Rows:
-    """The rows, if this kind of mixed model can be fitted to them."""
+def check_supported(rows: ModelRows, family: Family, groups: list[Group]) -> None:
     if not isinstance(rows, Rows):
         raise InputError(
             "random effects need all the rows at once, so they cannot be fitted to a Dask frame. "
@@ -53,7 +52,6 @@ def supported(rows: ModelRows, family: Family, groups: list[Group]) -> Rows:
             f"the model has {rows.p:,} columns besides its random effects, past the limit of "
             f"{limits.FACTORISED:,}. Make its largest factor a random effect too."
         )
-    return rows
 
 
 def _check_prior(group: Group) -> None:

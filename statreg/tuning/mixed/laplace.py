@@ -195,7 +195,7 @@ class LaplacePoint(Point):
         """The mode's movement matters only to the determinant and Jeffreys' prior, through W."""
         sparsity = self._sparsity
         # ∂ log det / ∂W is each row's zᵀH⁻¹z.
-        spreads = sparsity.quadratic(self.factor.selected.flat)
+        spreads = self.factor.variances()
         by_eta = spreads * self._by_eta(self.family.information, self.eta) + self.jeffreys[1]
         curvature, observed = self.observed
         adjoint, adjoint_scores = observed.solved(sparsity.inner(by_eta))
