@@ -95,7 +95,8 @@ class Design:
         for run in self.runs:
             if run.sparse and not run.mixing:
                 self.is_sparse[run.columns] = True
-        self.largest_factor = runs.largest_factor(self.runs)
+        # Grouped terms are eliminated first, which fills in the block of any other factor.
+        self.largest_factor = None if self.formula.grouped else runs.largest_factor(self.runs)
         if len(set(self.names)) < width:
             self._tell_names_apart()
 

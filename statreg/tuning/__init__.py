@@ -10,16 +10,13 @@ import numpy as np
 from statreg.design.source import ModelRows
 from statreg.families import Family
 from statreg.priors import Penalty
-from statreg.solvers import Solution, solve
-from statreg.solvers.inverse import can_invert
-from statreg.tuning import ridge
-from statreg.tuning.crossval import by_cross_validation
-from statreg.tuning.dependence import Declared, Dependence
+from statreg.solvers import Solution
+from statreg.tuning.dependence import Declared
 from statreg.tuning.evidence.choose_bases import with_smooths
 from statreg.tuning.evidence.surrogates import settle_by_evidence
-from statreg.tuning.folds import Splitting
 from statreg.tuning.given_scale import solve_with_the_noise
 from statreg.tuning.groups import Group, combined, penalty_of, standardised
+from statreg.tuning.levels import Levels
 from statreg.tuning.path import Path
 
 
@@ -44,51 +41,35 @@ _NOT_CONVERGED = (
 )
 
 
-def tune(rows: ModelRows, family: Family, groups: list[Group], cov: Declared) -> Tuned:
+def tune(
+    rows: ModelRows, family: Family, groups: list[Group], cov: Declared, levels: Levels
+) -> Tuned:
     """Choose the bases, then the strengths, and solve at those. `cov` may declare dependence."""
     if not groups:
-        return Tuned(rows, solve(rows, family, Penalty.none(rows.p)), [], {})
+        rows, solution, _ = levels.solve(rows, family, Penalty.none(rows.p), None)
+        return Tuned(rows, solution, [], {})
     rows, groups = with_smooths(rows, groups)
-    learnt, current = settle_by_evidence(rows, family, standardised(groups, rows), cov)
+    learnt, current = settle_by_evidence(rows, family, standardised(groups, rows), cov, levels)
     rows, groups, paths, start = learnt.rows, [*learnt.groups], learnt.paths, learnt.coef
     waiting = [k for k, group in enumerate(groups) if group.prior.is_learnt]
     for k in waiting * (2 if len(waiting) > 1 else 1):
         others = combined(current[:k] + current[k + 1 :], rows.p)
-        path = paths[groups[k].name] = _by_held_out_error(rows, family, groups[k], others, cov)
-        current[k], start = groups[k].unit(rows.design).times(path.lam), path.coefs[path.chosen]
+        unit, by = groups[k].unit(rows.design), groups[k].prior.by
+        path = paths[groups[k].name] = levels.by_held_out_error(rows, family, unit, others, by, cov)
+        current[k], start = unit.times(path.lam), path.coefs[path.chosen]
     for k in waiting:
         path = paths[groups[k].name]
         groups[k] = groups[k].with_prior(lam=path.lam, by=path.by)
-    penalty = penalty_of(groups, rows.design)
+    penalty, last = penalty_of(groups, rows.design), learnt.refit
     if any(group.prior.given_scale for group in groups):
         solution, groups = solve_with_the_noise(rows, family, groups)
-    elif learnt.solution and all(map(np.array_equal, penalty[:2], learnt.solution.penalty[:2])):
-        solution = learnt.solution
+    elif last and all(map(np.array_equal, penalty[:2], last.solution.penalty[:2])):
+        rows, solution, _ = last
     else:
-        solution = solve(rows, family, penalty, start)
+        rows, solution, _ = learnt.levels.solve(rows, family, penalty, start)
     family = solution.family.with_dispersion(learnt.dispersion)
     solution = replace(solution, family=family, sensitivity=learnt.sensitivity)
     warnings = [] if learnt.converged else [_NOT_CONVERGED]
     if learnt.copies > _NOTABLE_COPIES:
         warnings.append(_REPEATED.format(learnt.copies))
     return Tuned(rows, solution, groups, paths, tuple(warnings))
-
-
-def _by_held_out_error(
-    rows: ModelRows, family: Family, group: Group, others: Penalty, cov: Declared
-) -> Path:
-    splitting = Splitting.of([(rows, Dependence.of(cov, rows.design))])
-    unit, by = group.unit(rows.design), group.prior.by
-    closed_form = (
-        splitting.by_rows and family.is_quadratic and not (unit.l1.any() or others.l1.any())
-    )
-    closed_form &= not rows.wide or can_invert(rows.n, unit.l2 + others.l2, rows.largest_factor)
-    if not closed_form or by not in (None, "loo"):
-        return by_cross_validation(rows, family, unit, others, by or "cv", splitting)
-
-    def guess() -> float:
-        if not rows.wide:
-            return 0.0
-        return by_cross_validation(rows, family, unit, others, "cv", splitting).lam
-
-    return ridge.by_leave_one_out(rows, unit.l2, others.l2, guess)

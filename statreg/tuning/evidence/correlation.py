@@ -132,17 +132,23 @@ def correlated_maximum(
     problem: Problem,
     correlation: Correlation,
     nobs: int,
+    spent: int,
     dispersion: Dispersion,
     tolerance: float,
     last: Maximum | None,
 ) -> Maximum:
-    """Over θ and ρ: from a coarse grid, or from the `last` maximum."""
+    """Over θ and ρ: from a coarse grid, or from the `last` maximum.
+
+    Factors that were partialled out have `spent` some of the `nobs` rows, and so of log |R|.
+    Without that, whitening rows that no longer count would draw ρ to 1.
+    """
     tried: list[Maximum] = []
 
     def under(logit: float) -> tuple[Evidence, float]:
         gram, log_determinant = correlation.whitened(float(special.expit(logit)))
         turned = problem.turned(_as_squares(gram))
-        return problem.evidence(turned, nobs, dispersion), log_determinant / 2
+        cost = log_determinant * (1 - spent / nobs) / 2
+        return problem.evidence(turned, nobs - spent, dispersion), cost
 
     def at(logit: float, start: Array | None) -> float:
         evidence, cost = under(logit)

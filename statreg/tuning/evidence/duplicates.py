@@ -43,6 +43,8 @@ def repetition(rows: Source) -> float:
 
 def _patterns(block: Block) -> tuple[Array, Array, Array]:
     x = hashed(row_hashes(block.X) + np.asarray(block.offset + 0.0).view(np.uint64))
+    for Z in block.groups:
+        x = hashed(x + Z.codes.astype(np.uint64))
     return _counted(x, block.y, np.ones(len(x)))
 
 

@@ -3,6 +3,7 @@
 Under Gaussian noise the rows' sums are all that it needs. Another family's loss is expanded about
 the current fit, which is Laplace's approximation at fixed weights: θ is chosen for that working
 least-squares problem, and the family is refitted, until θ stays (performance iteration; Gu 1992).
+The variances of any random terms are learnt in those refits, under Gaussian noise too.
 """
 
 from __future__ import annotations
@@ -20,8 +21,9 @@ from statreg.linalg import TINY, Array, PerRow
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import Factored
 from statreg.linalg.hessian import CrossProducts
+from statreg.linalg.levels.level_effects import LevelEffects
 from statreg.priors import Penalty
-from statreg.solvers import Solution, solve
+from statreg.solvers import Solution
 from statreg.solvers.inverse import invert
 from statreg.solvers.newton import descend, expand
 from statreg.tuning.dependence import Declared
@@ -31,6 +33,7 @@ from statreg.tuning.evidence.duplicates import repetition
 from statreg.tuning.evidence.problem import Maximum, Problem, Settled
 from statreg.tuning.evidence.unequal_noise import NoiseProfile, noise_profile
 from statreg.tuning.groups import Group, columns_outside, penalty_of
+from statreg.tuning.levels import Levels, Refit
 from statreg.tuning.reml import Dispersion, VarianceModel
 
 # What a Newton step must promise, in log evidence: for smooths; for a ridge, whose λ is shown; and
@@ -55,8 +58,9 @@ class Converged(NamedTuple):
     """Where the iteration ended. Its arrays are for the settled design's included columns."""
 
     settled: Settled
-    # The family's last refit; None under Gaussian noise, which needs none.
-    fitted: Solution | None
+    # The last refit; None if none was needed.
+    fitted: Refit | None
+    levels: Levels
     converged: bool
     dispersion: float
     # The last working problem, and the centre of its response.
@@ -72,6 +76,7 @@ class PerformanceIteration:
     def __init__(
         self,
         rows: ModelRows,
+        levels: Levels,
         family: Family,
         groups: list[Group],
         left_out: list[Group],
@@ -80,30 +85,29 @@ class PerformanceIteration:
     ) -> None:
         self._rows, self._family, self._left_out, self._cov = rows, family, left_out, cov
         self._included, self._bounds = columns_outside(left_out, rows.design), bounds
+        self._levels = levels
         self._held = rows if family.is_quadratic else rows.held()
         self._copies = repetition(self._held) if has_ties(rows.design) else 1.0
         self._profile: NoiseProfile | None = None
         # The family's last refit, for the settled design's included columns.
-        self._fitted: Solution | None = None
+        self._fitted: Refit | None = None
         self._work_on(None if family.is_quadratic else partial(first_response, family))
-        self._problem = Problem(
-            rows.design, groups, self._included, self._source.cross_products, rows.n
-        )
+        sums = self._source.cross_products, self._eliminated
+        self._problem = Problem(rows.design, groups, self._included, *sums, rows.n)
 
     def run(self) -> Converged:
         converged, smooths = self._converge(), self._problem.smooths
         if smooths and self._bounds.low < self._bounds.high:
             coef, inverse = self._working_fit()
             coef, root = map(self._settled.coordinates.times, (coef, inverse.left))
-            self._profile = noise_profile(self._source, smooths, coef, root)
+            self._profile = noise_profile(self._source, self._levels, smooths, coef, root)
         if self._profile:
             converged = self._converge()
         # A family with noise parameters of its own has no use for the working problem's.
         dispersion = 1.0 if self._family.has_dispersion else self._dispersion()
         sums, centre = self._sums(), self._source.centre
-        return Converged(
-            self._settled, self._fitted, converged, dispersion, sums, centre, self._copies
-        )
+        last = self._settled, self._fitted, self._levels
+        return Converged(*last, converged, dispersion, sums, centre, self._copies)
 
     def _work_on(self, response: NewResponse | None) -> None:
         self._change = partial(_changed, self._included, response)
@@ -112,20 +116,20 @@ class PerformanceIteration:
             centre = self._rows.centre if self._family.is_location else 0.0
             self._source = self._held.mapped(partial(_with_response, response)).centred(centre)
         self._source = self._source.columns(self._included)
+        self._eliminated = self._levels.eliminated(self._source)
 
     def _converge(self) -> bool:
         self._found = self._maximum(None)
         self._settle()
-        steady, last = self._family.is_quadratic, None
+        steady, last = self._family.is_quadratic and not self._levels.is_learnt, None
         for count in range(0 if steady else _MOST_ROUNDS):
             is_first, fitted = self._fitted is None, self._refitted()
-            self._fitted, theta = fitted, self._found.point.theta
-            coef = self._settled.coordinates.times(fitted.coef)
+            self._fitted, self._levels, theta = fitted, fitted.levels, self._found.point.theta
+            coef = self._settled.coordinates.times(fitted.solution.coef)
             if steady := last is not None and self._keeps_weights(coef - last):
                 break
             last = coef
-            whole = replace(fitted, coef=widened(coef, self._included))
-            self._work_on(partial(working_response, whole))
+            self._work_on(working_response(fitted, widened(coef, self._included)))
             self._found = found = self._maximum(self._found)
             share = 1 / max(count - _UNDAMPED_ROUNDS, 1)
             steady = not is_first and found.gain * share**2 < _ROUND_TOLERANCE
@@ -167,26 +171,28 @@ class PerformanceIteration:
         self, source: Source, change: Callable[[Block], Block], last: Maximum | None
     ) -> Maximum:
         problem, rows, cov, copies = self._problem, self._rows, self._cov, self._copies
-        model, sums, bounds = problem.model, source.cross_products, self._bounds
+        model, levels, bounds = problem.model, self._levels, self._bounds
         tolerance = tolerance_for(model)
         if self._fitted is None and not self._family.is_quadratic:
             tolerance, bounds = _FIRST_TOLERANCE, Dispersion()
         elif self._profile:
             bounds = Dispersion(self._profile.least_dispersion)
-        if (cov.columns or cov.is_serial) and has_curve(rows.design):
-            nobs = rows.n - (
-                0 if source.largest_factor is None else int(source.largest_factor.sum())
-            )
+        if has_curve(rows.design) and levels.leave_dependence(rows, cov):
+            factor = 0 if source.largest_factor is None else int(source.largest_factor.sum())
+            spent, sums = factor + levels.flat_df, source.cross_products
+            within = levels.partialling(source)
+            source, change = source.mapped(within), partial(_in_turn, change, within)
             found = (
-                correlated_maximum(problem, correlation, nobs, bounds, tolerance, last)
+                correlated_maximum(problem, correlation, rows.n, spent, bounds, tolerance, last)
                 for correlation in correlations(rows, source, change, sums, cov)
             )
             return max(found, key=lambda maximum: maximum.objective)
+        sums = self._eliminated if source is self._source else levels.eliminated(source)
         sums = problem.turned(sums)
         if copies > 1:
             hessian = sums.hessian.explicit().scaled(1 / copies)
             sums = CrossProducts(hessian, sums.gradient / copies, sums.total / copies)
-        evidence = problem.evidence(sums, rows.n / copies, bounds)
+        evidence = problem.evidence(sums, rows.n / copies - levels.flat_df, bounds)
         start = None if last is None else last.point.theta
         if start is None and len(problem.smooths) > 1:
             start = evidence.separately(problem.parts, _FIRST_TOLERANCE)
@@ -201,12 +207,12 @@ class PerformanceIteration:
             return self._found.point.dispersion
         sums, (coef, inverse) = self._sums(), self._working_fit()
         l2, step = self._penalty().l2, coef - np.eye(1, len(coef))[0] * self._source.origin[0]
-        df = self._rows.n - int(((l2 == 0) & (inverse.diagonal() > 0)).sum())
+        df = self._rows.n - self._levels.flat_df - int(((l2 == 0) & (inverse.diagonal() > 0)).sum())
         return float(self._bounds.best(sums.total - float(step @ sums.gradient), df))
 
     def _sums(self) -> CrossProducts:
         """The working problem's, for the settled design's included columns."""
-        return self._settled.sums(self._source.cross_products)
+        return self._settled.sums(self._eliminated)
 
     def _penalty(self) -> Penalty:
         design = self._settled.design
@@ -224,19 +230,22 @@ class PerformanceIteration:
         coef[0] += self._source.origin[0]
         return coef, inverse
 
-    def _refitted(self) -> Solution:
+    def _refitted(self) -> Refit:
         """The family's own fit, from the working problem's."""
         rows, penalty, (start, inverse) = self._final_rows(), self._penalty(), self._working_fit()
-        family = self._fitted.family if self._fitted else self._family
-        if self._fitted is None and not family.noise and inverse.diagonal().all():
+        family = self._fitted.solution.family if self._fitted else self._family
+        is_regular = inverse.diagonal().all() and not (family.noise or self._rows.design.grouped)
+        if self._fitted is None and is_regular:
             # The first fit only gives the next weights, so a rough one will do.
-            rows = rows.held()
-            here = expand(rows, family, start)
-            return descend(rows, family, penalty, here, _FIRST_GAP)[0]
-        fitted = solve(rows, family, penalty, start)
+            held = rows.held()
+            rough = descend(held, family, penalty, expand(held, family, start), _FIRST_GAP)[0]
+            return Refit(rows, rough, self._levels)
+        refit = self._levels.solve(rows, family, penalty, start)
+        fitted = refit.solution
         if isinstance(fitted.family, Quantile) and has_curve(self._rows.design):
-            return replace(fitted, family=_with_bounded_density(fitted.family, fitted.coef, rows))
-        return fitted
+            family = _with_bounded_density(fitted.family, fitted.coef, rows)
+            return refit._replace(solution=replace(fitted, family=family))
+        return refit
 
 
 def tolerance_for(model: VarianceModel) -> float:
@@ -289,8 +298,18 @@ def first_response(family: Family, block: Block) -> tuple[Array, PerRow]:
     return y - block.offset, w
 
 
-def working_response(solution: Solution, block: Block) -> tuple[Array, PerRow]:
+def working_response(refit: Refit, coef: Array) -> NewResponse:
+    """About a fit, whose coefficients are `coef` in the columns that the blocks will have."""
+    solution, effects = refit.solution, refit.rows.effects
+    return partial(_working, replace(solution, coef=coef), effects and effects.given(solution.coef))
+
+
+def _working(
+    solution: Solution, effects: LevelEffects | None, block: Block
+) -> tuple[Array, PerRow]:
     family, y, eta, w = solution.family, block.y, block.eta(solution.coef), block.w
+    if effects:
+        eta += effects.predictor(block.groups)
     # Where the loss has a kink, the solver chose the scores.
     chosen = solution.scores
     score = family.derivatives(y, eta, w)[0] if chosen is None else chosen[block.span]

@@ -11,6 +11,7 @@ from statreg.design.layout import Design
 from statreg.linalg import Array
 from statreg.linalg.coordinates import Coordinates
 from statreg.linalg.hessian import CrossProducts, ExplicitHessian
+from statreg.linalg.triangular import PIVOT_FLOOR
 from statreg.priors import Smoothing
 from statreg.solvers.inverse import invert
 from statreg.tuning.evidence.smooth_term import FLOOR, SmoothTerm
@@ -64,11 +65,18 @@ class Problem:
     """The columns that are `included`, turned so that each has a prior of its own.
 
     The ordinary columns come first, then the smooths' lines, then their atoms. So a line that other
-    terms already span is the one to be found aliased. `sums` sets the unit of the variances.
+    terms already span is the one to be found aliased. `sums` sets the unit of the variances, and
+    `left` is what any grouped terms leave of them.
     """
 
     def __init__(
-        self, design: Design, groups: list[Group], included: Array, sums: CrossProducts, nobs: int
+        self,
+        design: Design,
+        groups: list[Group],
+        included: Array,
+        sums: CrossProducts,
+        left: CrossProducts,
+        nobs: int,
     ) -> None:
         self.design, self.groups, self.included = design, groups, included
         self._places = places = np.cumsum(included) - 1
@@ -102,16 +110,22 @@ class Problem:
         # The unpenalised columns' own fit, if they leave so little that its digits are lost.
         self.trend: Array | None = None
         if self.smooths:
-            self._aliased, self.trend = self._unpenalised(sums, leading)
+            self._aliased, self.trend = self._unpenalised(sums, left, leading)
 
-    def _unpenalised(self, sums: CrossProducts, leading: Coordinates) -> tuple[Array, Array | None]:
+    def _unpenalised(
+        self, sums: CrossProducts, left: CrossProducts, leading: Coordinates
+    ) -> tuple[Array, Array | None]:
         """Those that earlier ones span, and `trend`. All are among the `leading` columns."""
         is_free = self._fixed == 0
         is_free[self.model.columns] = False
         is_free, aliased = is_free[: leading.size], np.zeros(len(is_free), bool)
         factor = None if self._largest_factor is None else self._largest_factor[: leading.size]
-        hessian, gradient, total = _transformed(sums, leading)
-        inverse = invert(hessian, np.zeros(leading.size), factor, is_free)
+        hessian, gradient, total = _transformed(left, leading)
+        rounding = np.zeros(leading.size)
+        if left is not sums:  # of a line that the levels span, only rounding is left
+            lines = np.concatenate(self._lines, axis=None)
+            rounding[lines] = PIVOT_FLOOR * _transformed(sums, leading).hessian.diagonal[lines]
+        inverse = invert(hessian, -rounding, factor, is_free)
         aliased[: leading.size] = is_free & ~inverse.kept
         step = inverse.matrix.times(gradient)
         is_lost = total - float(step @ gradient) < _LEAST_LEFT * total

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -16,7 +16,6 @@ from statreg.families import Binomial, Family
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.hessian import CrossProducts
-from statreg.solvers import Solution
 from statreg.tuning import ridge
 from statreg.tuning.dependence import Declared
 from statreg.tuning.evidence.choose_bases import copies_of, has_curve
@@ -30,6 +29,7 @@ from statreg.tuning.evidence.performance_iteration import (
 )
 from statreg.tuning.evidence.problem import Problem
 from statreg.tuning.groups import Group, columns_outside, penalty_of
+from statreg.tuning.levels import Levels, Refit
 from statreg.tuning.path import Path
 from statreg.tuning.reml import Dispersion
 
@@ -46,9 +46,10 @@ class SearchResult(NamedTuple):
     rows: ModelRows
     groups: list[Group]
     paths: dict[str, Path]
+    levels: Levels
     # The last refit's coefficients; and that fit, if it is exact.
     coef: Array | None = None
-    solution: Solution | None = None
+    refit: Refit | None = None
     converged: bool = True
     dispersion: float = 1.0
     sensitivity: Array | None = None
@@ -64,19 +65,21 @@ class Search:
     left_out: list[Group]
     cov: Declared
 
-    def run(self, rows: ModelRows) -> SearchResult:
+    def run(self, rows: ModelRows, levels: Levels) -> SearchResult:
         variants, is_quadratic = unsettled(rows.design), self.family.is_quadratic
         bounds, found = self._bounds(rows), None
         for _ in range(_MOST_BASIS_ROUNDS if variants and not is_quadratic else 1):
             before = _bases(rows.design)
             if variants:
                 assumed = bounds if is_quadratic or found else Dispersion()
-                rows = self._with_best_bases(rows, variants, self._working(rows, found), assumed)
+                working = self._working(rows, found)
+                rows = self._with_best_bases(rows, variants, working, assumed, levels)
             if found and before == _bases(rows.design):
                 break
             narrow = _with_stand_ins(rows)
             settings = self.family, self.groups, self.left_out, self.cov, bounds
-            found = PerformanceIteration(narrow, *settings).run()
+            found = PerformanceIteration(narrow, levels, *settings).run()
+            levels = found.levels
         assert found is not None
         return self._learnt(rows, found, bounds)
 
@@ -104,8 +107,8 @@ class Search:
         if found is None or found.fitted is None:
             return rows.with_response(partial(first_response, self.family))
         design = found.settled.design
-        coef = widened(found.fitted.coef, self._included(design))
-        response = partial(working_response, replace(found.fitted, coef=coef))
+        coef = widened(found.fitted.solution.coef, self._included(design))
+        response = working_response(found.fitted, coef)
         return rows.with_design(design).with_response(response)
 
     def _with_best_bases(
@@ -114,10 +117,14 @@ class Search:
         variants: dict[int, list[Basis]],
         working: ModelRows,
         bounds: Dispersion,
+        levels: Levels,
     ) -> ModelRows:
         def judge(design: Design, sums: CrossProducts) -> float:
-            problem = Problem(design, self.groups, self._included(design), sums, rows.n)
-            evidence = problem.evidence(problem.turned(sums), rows.n, bounds)
+            included = self._included(design)
+            source = working.with_design(design).columns(included).with_cross_products(sums)
+            left = levels.eliminated(source)
+            problem = Problem(design, self.groups, included, sums, left, rows.n)
+            evidence = problem.evidence(problem.turned(left), rows.n - levels.flat_df, bounds)
             return evidence.maximum(None, SMOOTH_TOLERANCE / 10).objective
 
         for place in [*variants] * min(len(variants), 2):
@@ -130,7 +137,7 @@ class Search:
 
     def _serves_the_fit(self, rows: ModelRows) -> bool:
         """Whether the search's sums are those that the final fit needs, which saves a pass."""
-        return self.family.is_quadratic and not self.left_out and not rows.wide
+        return self.family.is_quadratic and not (self.left_out or rows.wide or rows.design.grouped)
 
     def _learnt(self, rows: ModelRows, found: Converged, bounds: Dispersion) -> SearchResult:
         settled, fitted = found.settled, found.fitted
@@ -144,15 +151,18 @@ class Search:
             sums = found.sums
         else:
             working = self._working(rows, found).with_design(design)
-            sums, centre, fitted = working.columns(included).cross_products, working.centre, None
+            sums = found.levels.eliminated(working.columns(included))
+            centre, fitted = working.centre, None
         if self._serves_the_fit(final):
             final = final.with_cross_products(sums)
         reduced = final.columns(included).centred(centre).with_cross_products(sums)
+        reduced.n -= found.levels.flat_df
         return SearchResult(
             final,
             settled.groups,
             evidence_paths(reduced, design, self.groups, settled.groups, bounds, included),
-            widened(fitted.coef, included) if fitted else None,
+            found.levels,
+            widened(fitted.solution.coef, included) if fitted else None,
             fitted if included.all() else None,
             found.converged,
             found.dispersion,

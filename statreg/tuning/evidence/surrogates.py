@@ -10,21 +10,22 @@ from statreg.priors import Penalty, Ridge
 from statreg.tuning.dependence import Declared
 from statreg.tuning.evidence.search import Search, SearchResult, unsettled
 from statreg.tuning.groups import Group, penalty_of, standardised
+from statreg.tuning.levels import Levels
 from statreg.tuning.ridge import MOST_SPECTRAL, typical_strength
 
 
 def settle_by_evidence(
-    rows: ModelRows, family: Family, groups: list[Group], cov: Declared
+    rows: ModelRows, family: Family, groups: list[Group], cov: Declared, levels: Levels
 ) -> tuple[SearchResult, list[Penalty]]:
     """Settle all that the evidence decides, and give each other group a penalty to start from."""
     asked = [g for g in groups if g.prior.is_learnt and g.prior.by == "evidence"]
     open_groups = [g for g in groups if g.prior.lam is None or g.prior.given_scale]
     if not asked and not unsettled(rows.design) and len(open_groups) < 2:
-        return SearchResult(rows, groups, {}), [group.penalty(rows.design) for group in groups]
+        return SearchResult(rows, groups, {}, levels), [g.penalty(rows.design) for g in groups]
     surrogates = {group: _surrogate_ridges(rows, group) for group in groups}
     large = [p for g in groups if g not in asked for p in surrogates[g] if _is_large(rows, p)]
     small = [ridge for group in groups for ridge in surrogates[group] if ridge not in large]
-    learnt = Search(family, small, large, cov).run(rows)
+    learnt = Search(family, small, large, cov).run(rows, levels)
     rows, filled = learnt.rows, dict(zip(small, learnt.groups, strict=True))
     for ridge in large:
         lam = typical_strength(rows.cross_products.hessian.diagonal, ridge.unit(rows.design).l2)

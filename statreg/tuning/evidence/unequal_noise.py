@@ -7,6 +7,7 @@ multiplied by its design effect.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -15,8 +16,8 @@ import numpy as np
 from statreg.bases.curve import Curve
 from statreg.linalg import TINY, Array
 from statreg.linalg.blocks import Block, Source
-from statreg.linalg.factored import Factored
 from statreg.tuning.evidence.smooth_term import SmoothTerm
+from statreg.tuning.levels import Levels
 
 # The noise's variance is a kernel average of this bandwidth, as a share of the axis, and its log
 # is drawn towards the overall one by this many rows.
@@ -28,9 +29,6 @@ _CROWDED = 0.9
 _LEAST_SHARE = 0.5
 # What it must add to the log-likelihood.
 _LEAST_GAIN = 6.0
-# A row whose columns share their weight with more rows than this has a leverage of about 0.
-_CROWD = 50
-_MOST_LEVERAGE = 0.999
 
 
 class NoiseProfile(NamedTuple):
@@ -51,16 +49,13 @@ class NoiseProfile(NamedTuple):
 
 
 def noise_profile(
-    source: Source, smooths: list[SmoothTerm], coef: Array, root: Array
+    source: Source, levels: Levels, smooths: list[SmoothTerm], coef: Array, root: Array
 ) -> NoiseProfile | None:
     """Along the curve where it is clearest, for a fit whose (XᵀWX + P)⁻¹ has this `root`."""
     curves = [smooth for smooth in smooths if isinstance(smooth.term.basis, Curve)]
     if not curves:
         return None
-    information = source.cross_products.hessian.diagonal
-    rarity = np.divide(1, information, np.zeros(len(coef)), where=information > 0)
-    sums = partial(_sums, coef, Factored(root, root), rarity)
-    errors, counts, total = source.sum(sums)
+    errors, counts, total = source.sum(partial(_sums, levels.held_out(source, coef, root)))
     best, most = None, _LEAST_GAIN
     for curve in curves if total > 0 else []:
         assert isinstance(basis := curve.term.basis, Curve)
@@ -86,13 +81,6 @@ def _kernel_average(errors: Array, rows: Array, kernel: Array) -> Array:
     return variances ** (nearby / (nearby + _PRIOR_ROWS))
 
 
-def _sums(
-    coef: Array, inverse: Factored, rarity: Array, block: Block
-) -> tuple[Array, Array, float]:
-    squared, weights = block.X.squared(), np.broadcast_to(block.w, len(block.y))
-    residual = block.y - block.eta(coef)
-    lonely = np.flatnonzero(squared.times(rarity) * weights * _CROWD > 1)
-    leverage = inverse.quadratic(block.X.rows(lonely)) * weights[lonely]
-    residual[lonely] /= 1 - np.minimum(leverage, _MOST_LEVERAGE)
-    errors = weights * residual**2
+def _sums(held_out: Callable[[Block], Array], block: Block) -> tuple[Array, Array, float]:
+    squared, errors = block.X.squared(), block.w * held_out(block) ** 2
     return squared.inner(errors), squared.inner(np.ones(len(errors))), float(errors.sum())
