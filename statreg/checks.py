@@ -14,12 +14,18 @@ from statreg.design.layout import Design
 from statreg.design.source import ModelRows
 from statreg.errors import InputError, TooFewRowsError, counted, listing
 from statreg.families import FAMILIES, Family, Quantile
+from statreg.families.links import Log
+from statreg.formula.nodes import Column
 from statreg.formula.parse import parse
+from statreg.formula.text import quote
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
 from statreg.priors import Jeffreys, asks_for_jeffreys
 from statreg.spec import FitSpec
 from statreg.tuning.groups import Group
+
+# No real exposure has a logarithm this large.
+_LARGEST_LOG = 50
 
 
 def check_family(family: Family, in_memory: bool) -> None:
@@ -131,6 +137,22 @@ def check_rank(nobs: int, flat: Array, aliased: Array) -> None:
             f"the model has {count:,} unpenalised columns, and the data only "
             f"{counted(nobs, 'usable row')}. Use fewer columns, or prior='ridge' or 'lasso'."
         )
+
+
+def offset_warnings(rows: ModelRows, family: Family) -> list[str]:
+    """Say so if an exposure seems to have been given as an offset without its logarithm."""
+    offsets = rows.design.offsets
+    if len(offsets) != 1 or not isinstance(family.link, Log):
+        return []
+    if not isinstance(offsets[0].node, Column):
+        return []
+    if not rows.sum(lambda block: int(np.max(block.offset, initial=0) > _LARGEST_LOG)):
+        return []
+    name = quote(offsets[0].columns[0])
+    return [
+        f"The offset {name} passes {_LARGEST_LOG}, and under a log link the mean is multiplied by "
+        f"its exponential. If it is an exposure, write offset(log({name}))."
+    ]
 
 
 def solver_warnings(estimate: Estimate, design: Design) -> list[str]:

@@ -91,6 +91,16 @@ def check_number(
     raise InputError(f"{name} must be a finite number {above}{below}, not {value!r}.")
 
 
+def check_alpha(alpha: Any) -> None:
+    """Refuse what is no error rate, and warn of what looks like R's `level`."""
+    check_number("alpha", alpha, 0, 1)
+    if alpha > 0.5:
+        warn(
+            f"alpha is one minus the coverage, so alpha={alpha:g} gives {1 - alpha:.0%} intervals. "
+            f"For {alpha:.0%} intervals, pass alpha={1 - alpha:g}."
+        )
+
+
 def check_count(name: str, value: Any, low: int = 1, high: float = inf) -> int:
     """Return a whole-number setting, or refuse it."""
     whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())

@@ -29,6 +29,7 @@ def fitted_as(kind: type[F], spec: FitSpec, table: Dataset, required: Sequence[s
     check_lags(rows.design, spec.cov.columns)
     response = rows.design.response
     family.check_outcomes(response.label, response.levels, response.has_trials)
+    row_counts = row_counts.with_warnings(*checks.offset_warnings(rows, family))
 
     tuned, row_counts = estimator_for(rows.design)(spec, family, rows, row_counts)
     rows, solution, groups, paths, warnings = tuned

@@ -20,7 +20,15 @@ from statreg.design.layout import Design
 from statreg.design.rows import Rows
 from statreg.design.source import Ranges
 from statreg.design.variables import Variable
-from statreg.errors import InputError, check_choice, check_number, counted, listing, warn
+from statreg.errors import (
+    InputError,
+    check_alpha,
+    check_choice,
+    check_number,
+    counted,
+    listing,
+    warn,
+)
 from statreg.families import Family
 from statreg.inference.covariance import Uncertainty
 from statreg.inference.covariance.quasi import overdispersion
@@ -141,7 +149,7 @@ class Predictor:
         self, new: Any, uncertainty: Uncertainty, kind: str, alpha: float, weights: Any, scale: str
     ) -> Any:
         check_choice("kind", kind, ["prediction", "mean"])
-        check_number("alpha", alpha, 0, 1)
+        check_alpha(alpha)
         if kind == "prediction" and scale == "link" and not self.estimate.family.is_location:
             raise InputError("a new response has no link scale. Use kind='mean'.")
         estimate, table, noise = self.estimate, as_table(new), None

@@ -10,7 +10,7 @@ import pandas as pd
 from statreg.analysis.answers import TESTED, Answers, described, labelled, warn_of_gaps
 from statreg.analysis.own_tests import OwnTests, rests_on_own_tests, warn_of_wald
 from statreg.arguments import check_fit
-from statreg.errors import check_number
+from statreg.errors import check_alpha
 from statreg.fitted import FittedModel
 from statreg.inference import wald
 from statreg.inference.expressions import evaluate, read_expressions
@@ -49,7 +49,7 @@ def estimate(fit: FittedModel, expression: Any, *, alpha: float = 0.05) -> pd.Da
     peak    5377.0  469.0  4453.0  6300.0
     """
     check_fit(fit, "estimate()")
-    check_number("alpha", alpha, 0, 1)
+    check_alpha(alpha)
     params, trees = fit.estimate.params, read_expressions(expression, fit.design.names)
     found = [evaluate(tree, params) for tree in trees.values()]
     value = np.array([each.value for each in found])

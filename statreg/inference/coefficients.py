@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from statreg.errors import check_alpha
 from statreg.inference import wald
 from statreg.inference.covariance import Uncertainty, unless_unseen
 from statreg.inference.estimate import Estimate
@@ -62,6 +63,7 @@ class Coefficients:
         return columns
 
     def intervals(self, alpha: float, inversion: Inversion | None) -> Array:
+        check_alpha(alpha)
         ends = wald.columns(self.estimate.params, self.se, self.df, alpha, False)[:, 4:]
         if inversion:
             ends[inversion.covers] = inversion.intervals(alpha)

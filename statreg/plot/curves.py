@@ -12,7 +12,7 @@ import pandas as pd
 from statreg.analysis.grid import inputs_in
 from statreg.analysis.means import adjusted_means
 from statreg.data.frame import Frame
-from statreg.errors import InputError, check_choice, check_number
+from statreg.errors import InputError, check_alpha, check_choice
 from statreg.linalg import PerRow
 from statreg.notation import typeset
 from statreg.plot import canvas, group_lines
@@ -74,7 +74,7 @@ def fit(
     'flipper_length_mm'
     """
     fit = as_drawn(fit, data)
-    check_number("alpha", alpha, 0, 1)
+    check_alpha(alpha)
     check_choice("rates", rates, [False, True])
     plan = Conditioning(fit, x, by, at, data)
     kinds = _apt_bands(plan) if bands is None else as_names(bands)

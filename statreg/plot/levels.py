@@ -9,7 +9,7 @@ import pandas as pd
 
 from statreg.analysis import means as adjusted
 from statreg.arguments import check_fit
-from statreg.errors import InputError, check_choice, check_number
+from statreg.errors import InputError, check_alpha, check_choice
 from statreg.inference import wald
 from statreg.plot import canvas
 from statreg.result import Fit
@@ -112,7 +112,7 @@ def group_effects(
     'firm'
     """
     check_fit(fit)
-    check_number("alpha", alpha, 0, 1)
+    check_alpha(alpha)
     table = fit.group_effects()
     groups = table["group"].unique().tolist()
     group = groups[0] if group is None else group

@@ -11,7 +11,7 @@ import numpy as np
 from statreg.analysis.grid import PredictionGrid
 from statreg.design.layout import Term
 from statreg.design.rows import Rows
-from statreg.errors import InputError, check_number, listing
+from statreg.errors import InputError, check_alpha, listing
 from statreg.inference import wald
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, spans, total
@@ -61,7 +61,7 @@ def partial(
     'Partial effect on stackloss'
     """
     fit = as_drawn(fit, data)
-    check_number("alpha", alpha, 0, 1)
+    check_alpha(alpha)
     term = Conditioning(fit, None, False, None, data).x.name if term is None else str(term)
     terms = _terms_named(fit, term)
     among = list(dict.fromkeys(name for found in terms for name in columns_read(fit, found)))

@@ -279,3 +279,14 @@ def test_the_short_cuts_for_many_rows_keep_the_optimum_and_its_errors(y, family)
     expected = np.sqrt(found.scale * np.linalg.inv(X.T * information @ X).diagonal())
     assert_close(found.bse, expected, rtol=1e-6)
     assert found.orthogonality()["gap"].max() < 1e-10
+
+
+@pytest.mark.parametrize("family", ["poisson", "negbin", "gamma"])
+def test_an_exposure_that_lacks_its_logarithm_is_named(family):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=40), "days at risk": rng.uniform(45, 55, 40)})
+    data["y"] = 1 + rng.poisson(data["days at risk"] / 10)
+    with pytest.warns(sr.StatregWarning, match=r"offset\(log\(`days at risk`\)\)"):
+        sr.fit("y ~ x + offset(`days at risk`)", data, family=family)
+    logged = data.assign(log_days=np.log(data["days at risk"]))
+    assert not sr.fit("y ~ x + offset(log_days)", logged, family=family).warnings

@@ -189,3 +189,21 @@ def test_a_nonsensical_parameter_is_named(kind, name, value):
 
 def test_a_lassos_edf_counts_a_copied_column_once(T):
     assert sr.fit("y ~ x + z", T.assign(z=2 * T.x), prior=sr.Lasso(1.0)).edf == 2
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda fit, alpha: fit.conf_int(alpha),
+        lambda fit, alpha: fit.tidy(alpha),
+        lambda fit, alpha: fit.summary(alpha),
+        lambda fit, alpha: fit.predict_interval({"x": [2], "g": ["a"]}, alpha=alpha),
+        lambda fit, alpha: sr.effects(fit, alpha=alpha),
+        lambda fit, alpha: sr.means(fit, "g", alpha=alpha),
+        lambda fit, alpha: sr.contrasts(fit, "g", alpha=alpha),
+        lambda fit, alpha: sr.estimate(fit, "2 * x", alpha=alpha),
+    ],
+)
+def test_a_confidence_level_given_as_alpha_is_pointed_out(T, call):
+    with pytest.warns(sr.StatregWarning, match="gives 5% intervals. For 95%.* alpha=0.05"):
+        call(sr.fit("y ~ x + g", T), 0.95)

@@ -23,7 +23,8 @@ from statreg.analysis.own_tests import OwnTests, rests_on_own_tests, warn_of_wal
 from statreg.arguments import rows_in_memory
 from statreg.design.rows import Rows
 from statreg.design.variables import numeric_inputs
-from statreg.errors import InputError, check_number, listing, warn
+from statreg.errors import InputError, check_alpha, listing, warn
+from statreg.errors import check_number as check_number
 from statreg.fitted import FittedModel
 from statreg.inference import wald
 from statreg.linalg import Array
@@ -79,7 +80,7 @@ def effects(
     income      slope    2000      0.42  0.02
     """
     rows_in_memory(fit, "effects()")
-    check_number("alpha", alpha, 0, 1)
+    check_alpha(alpha)
     fit = with_lags_as_predictors(fit)
     rows = fit.estimate.local_rows
     covariates, observed = covariates_of(fit, rows), PredictionGrid.observed(rows)

@@ -16,7 +16,13 @@ from statreg.analysis.means.comparisons import Comparisons
 from statreg.analysis.means.reference import ReferenceGrid
 from statreg.analysis.own_tests import OwnTests
 from statreg.arguments import check_fit
-from statreg.errors import InputError, check_choice, check_number, listing
+from statreg.errors import (
+    InputError,
+    check_alpha,
+    check_choice,
+    listing,
+)
+from statreg.errors import check_number as check_number
 from statreg.fitted import FittedModel
 from statreg.inference import wald
 from statreg.inference.scales import SCALES, ratio_of
@@ -181,7 +187,7 @@ def _grid(
 ) -> tuple[ReferenceGrid, list[str], list[str]]:
     """The reference grid, and its names for the factors and for `by`."""
     check_fit(fit, job)
-    check_number("alpha", alpha, 0, 1)
+    check_alpha(alpha)
     finder, given = Axes(fit), as_settings(at)
     factors, by = (
         list(dict.fromkeys(finder.name_of(name, name in given) for name in as_names(option, names)))

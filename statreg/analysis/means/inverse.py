@@ -15,7 +15,7 @@ from statreg.analysis.means.axes import Axes
 from statreg.analysis.means.curve import Curves
 from statreg.analysis.own_tests import warn_of_wald
 from statreg.arguments import check_fit
-from statreg.errors import InputError, check_choice, check_number, listing, warn
+from statreg.errors import InputError, check_alpha, check_choice, check_number, listing, warn
 from statreg.fitted import FittedModel
 from statreg.inference import wald
 from statreg.inference.intervals import noise_bounds
@@ -95,7 +95,7 @@ def invert(
     0.5     Gentoo    5060.0  43.0  4975.0  5147.0
     """
     check_fit(fit, "invert()")
-    check_number("alpha", alpha, 0, 1)
+    check_alpha(alpha)
     finder, at = Axes(fit), as_settings(at)
     listed = [name for name, given in at.items() if pd.api.types.is_list_like(given)]
     by = [finder.name_of(name, name in at) for name in (*as_names("by", by), *listed)]

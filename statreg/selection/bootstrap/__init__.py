@@ -17,12 +17,13 @@ from statreg.arguments import rows_in_memory
 from statreg.errors import (
     InputError,
     StatregWarning,
+    check_alpha,
     check_choice,
     check_count,
-    check_number,
     listing,
     warn,
 )
+from statreg.errors import check_number as check_number
 from statreg.inference import wald
 from statreg.linalg import Array
 from statreg.linalg.threads import blas_threads_for
@@ -74,7 +75,7 @@ class Bootstrap:
             groups are few. `"expanded"` moves them out by as much as a t interval is wider than a
             z interval (Hesterberg 2015).
         """
-        check_number("alpha", alpha, 0, 1)
+        check_alpha(alpha)
         check_choice("method", method, ["expanded", "percentile"])
         units, share = self._independent, alpha / 2
         if method == "expanded":
