@@ -68,19 +68,19 @@ class ColumnType(NamedTuple):
         return times.dt.tz_localize("UTC").dt.tz_convert(self.zone) if self.zone else times
 
 
-NUMBER = ColumnType("number")
+NUMBER, TEXT = ColumnType("number"), ColumnType("text")
 
 
-def type_of(series: pd.Series) -> ColumnType:
+def type_of(series: pd.Series | Array) -> ColumnType:
     """A column's type, without its categories."""
-    dtype = series.dtype
+    dtype: Any = series.dtype
     kind = _BY_DTYPE.get(dtype.kind)
-    if kind == "number":
+    if kind == "number" or isinstance(series, np.ndarray):
         return NUMBER
     if isinstance(dtype, pd.PeriodDtype):
         return ColumnType("time", frequency=series.array.freqstr)
     if isinstance(dtype, pd.StringDtype) or dtype.kind == "U":
-        return ColumnType("text")
+        return TEXT
     if columns.is_categorical(dtype):
         return ColumnType("categorical")
     kind = kind or kind_of(series.to_numpy(object))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,17 +15,20 @@ from statreg.linalg import Array
 _NUMBER_OBJECTS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
 _TIME_OBJECTS = {"date", "datetime", "datetime64"}
 _DAY = np.timedelta64(1, "D")
+# So many rows of a long column of objects show whether they share their objects.
+_ROWS_GLANCED = 4096
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Labels:
     """Categories as integer codes into `levels`, with -1 where missing.
 
-    `declared` levels came from a categorical type, in an order that the user chose.
+    `levels` are a list, or for groups a pandas index. `declared` ones came from a categorical
+    type, in an order that the user chose.
     """
 
     codes: Array
-    levels: list[Any]
+    levels: Any
     declared: bool = False
     # A text basis's columns, with a row for each level, so that no text is read twice.
     table: Any = None
@@ -81,13 +85,52 @@ def as_labels(series: pd.Series, name: str) -> Labels:
         codes, levels = values.codes, values.categories.tolist()
     else:
         try:
-            codes, distinct = series.array.factorize()
+            codes, levels = factorised(series)
         except (TypeError, NotImplementedError) as error:
             raise _not_single_values(series, name) from error
-        levels = as_list(distinct)
         if is_float32(dtype):
             levels = [float(str(np.float32(level))) for level in levels]  # 0.1, as it was typed
     return without_blanks(codes, levels, declared)
+
+
+def factorised(series: pd.Series) -> tuple[Array, list[Any]]:
+    """Each row's code, or -1 if it is missing, and the distinct values by first appearance."""
+    values = series.array
+    if isinstance(values, pd.arrays.ArrowStringArray):
+        # pandas does the same, and then spends as long on wrapping a few levels.
+        encoded = values.__arrow_array__().dictionary_encode().combine_chunks()
+        codes = encoded.indices.fill_null(-1) if encoded.null_count else encoded.indices
+        return codes.to_numpy().astype(np.intp), encoded.dictionary.to_pylist()
+    if shared := shared_objects(values):
+        codes, distinct = values.take(shared.rows).factorize()
+        return codes.take(shared.codes), as_list(distinct)
+    codes, distinct = values.factorize()
+    return codes, as_list(distinct)
+
+
+class SharedObjects(NamedTuple):
+    """A code for each row's Python object, and for each code a row that holds it."""
+
+    codes: Array
+    rows: Array
+
+
+def shared_objects(values: Any) -> SharedObjects | None:
+    """The distinct objects of a long pandas array, unless most rows have their own.
+
+    Text that was read from a file shares them, and to compare addresses is ten times as fast as
+    to compare texts.
+    """
+    in_numpy = isinstance(values, pd.arrays.NumpyExtensionArray)
+    if len(values) <= _ROWS_GLANCED or not in_numpy or values.dtype.kind != "O":
+        return None
+    objects = np.asarray(values)
+    if len(set(map(id, objects[-_ROWS_GLANCED:]))) > _ROWS_GLANCED / 2:
+        return None
+    codes, addresses = pd.factorize(np.frombuffer(objects.tobytes(), np.intp))
+    rows = np.empty(len(addresses), np.intp)
+    rows[codes] = np.arange(len(codes))
+    return SharedObjects(codes, rows)
 
 
 def _not_single_values(series: pd.Series, name: str) -> InputError:
@@ -96,6 +139,10 @@ def _not_single_values(series: pd.Series, name: str) -> InputError:
             f"column {name!r} holds Stata's missing values, such as .a, as objects. Read the "
             "file with convert_missing=False, which makes them NaN."
         )
+    return holds_containers(name)
+
+
+def holds_containers(name: str) -> InputError:
     return InputError(f"column {name!r} holds lists or other containers. Give each part a column.")
 
 
@@ -132,19 +179,28 @@ def is_float32(dtype: Any) -> bool:
 
 def as_list(values: Any) -> list[Any]:
     """A pandas array's values. Its own `tolist` takes Arrow text and integers one by one."""
-    if isinstance(values, pd.arrays.NumpyExtensionArray) and values.dtype.kind in "iu":
-        return values.to_numpy().tolist()
-    from_arrow = isinstance(values, pd.arrays.ArrowStringArray)
-    return values.__arrow_array__().to_pylist() if from_arrow else values.tolist()
+    if isinstance(values, pd.arrays.ArrowStringArray):
+        return values.__arrow_array__().to_pylist()
+    is_plain = isinstance(values, pd.arrays.NumpyExtensionArray) and values.dtype.kind in "iuO"
+    return (np.asarray(values) if is_plain else values).tolist()
 
 
 def without_blanks(codes: Array, levels: list[Any], declared: bool = False) -> Labels:
     """Labels in which blank text and NaN are missing, and not levels."""
-    present = [not is_blank(level) for level in levels]
-    if not all(present):
-        codes = np.append(np.where(present, np.cumsum(present) - 1, -1), -1)[codes]
-        levels = [level for level, kept in zip(levels, present, strict=True) if kept]
+    if any(blank := [*map(is_blank, levels)]):
+        kept = np.logical_not(blank)
+        codes, levels = renumbered(codes, kept), [*compress(levels, kept)]
     return Labels(codes, levels, declared)
+
+
+def recoded(codes: Array, table: Array) -> Array:
+    """`table[codes]`, where -1 stays -1."""
+    return np.append(table, -1).take(codes)
+
+
+def renumbered(codes: Array, kept: Array) -> Array:
+    """Codes among the levels that a mask keeps. The others become -1."""
+    return recoded(codes, np.where(kept, np.cumsum(kept) - 1, -1))
 
 
 def as_durations(days: Array) -> Array:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from statreg.data import columns
 from statreg.data.column_types import sorted_levels
-from statreg.data.columns import Labels
+from statreg.data.columns import Labels, recoded, renumbered
 from statreg.data.hints import level_warning
 from statreg.linalg import Array
 
@@ -28,8 +27,11 @@ def group_labels(series: pd.Series, name: str) -> Labels:
         return _without_blanks(values.codes.astype(np.intp), values.categories, declared=True)
     if isinstance(dtype, np.dtype) and dtype.kind in "iu" and dtype != np.uint64:
         codes, distinct = _factorised(series.to_numpy())
-        return _labels(codes, pd.Index(distinct))
+        return Labels(codes, pd.Index(distinct))
     is_text = pd.api.types.infer_dtype(series) == "string"
+    if is_text and (shared := columns.shared_objects(series.array)):
+        codes, distinct = pd.factorize(series.take(shared.rows), sort=True)
+        return _without_blanks(codes.take(shared.codes), distinct)
     if is_text or (dtype.kind in "fiuM" and not columns.is_float32(dtype)):
         codes, distinct = pd.factorize(series, sort=True)
         return _without_blanks(codes, distinct)
@@ -38,11 +40,11 @@ def group_labels(series: pd.Series, name: str) -> Labels:
 
 def indexed(labels: Labels) -> Labels:
     """Ordinary labels in the form of `group_labels`."""
-    levels: Any = pd.Index(labels.levels, tupleize_cols=False)
+    levels = pd.Index(labels.levels, tupleize_cols=False)
     if labels.declared:
-        return only_present(_labels(labels.codes.astype(np.intp), levels, declared=True))
+        return only_present(Labels(labels.codes.astype(np.intp), levels, declared=True))
     order = pd.Index(sorted_levels(labels.levels), tupleize_cols=False)
-    return only_present(_labels(recoded(labels.codes, order.get_indexer(levels)), order))
+    return only_present(Labels(recoded(labels.codes, order.get_indexer(levels)), order))
 
 
 def crossed(factors: Sequence[Labels]) -> Labels:
@@ -59,7 +61,7 @@ def crossed(factors: Sequence[Labels]) -> Labels:
     everywhere = np.full(len(absent), -1, np.intp)
     everywhere[rows] = codes
     levels = pd.MultiIndex([factor.levels for factor in factors], parts, verify_integrity=False)
-    return _labels(everywhere, levels, any(factor.declared for factor in factors))
+    return Labels(everywhere, levels, any(factor.declared for factor in factors))
 
 
 def spelling_warning(name: str, levels: pd.Index) -> str | None:
@@ -78,25 +80,14 @@ def only_present(labels: Labels) -> Labels:
     return _keeping(labels, labels.counts() > 0)
 
 
-def recoded(codes: Array, table: Array) -> Array:
-    """`table[codes]`, where -1 stays -1."""
-    return np.append(table, -1).take(codes)
-
-
-def _labels(codes: Array, levels: Any, declared: bool = False) -> Labels:
-    return Labels(codes, levels, declared)
-
-
 def _keeping(labels: Labels, kept: Array) -> Labels:
     if kept.all():
         return labels
-    levels: Any = labels.levels
-    table = np.where(kept, np.cumsum(kept) - 1, -1)
-    return _labels(recoded(labels.codes, table), levels[kept], labels.declared)
+    return Labels(renumbered(labels.codes, kept), labels.levels[kept], labels.declared)
 
 
 def _without_blanks(codes: Array, levels: pd.Index, declared: bool = False) -> Labels:
-    labels = _labels(codes, levels, declared)
+    labels = Labels(codes, levels, declared)
     if levels.inferred_type == "string":
         labels = _keeping(labels, np.asarray(levels.str.strip() != "", bool))
     elif levels.dtype.kind == "f":  # Arrow tells NaN from a missing value

@@ -9,7 +9,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from statreg.data.columns import Labels, without_blanks
+from statreg.data.columns import Labels, holds_containers, without_blanks
 from statreg.errors import InputError
 from statreg.linalg import Array
 
@@ -38,9 +38,12 @@ def may_view_numpy(frame: Any, names: Collection[str]) -> list[str]:
     return [name for name in names if is_in_numpy(schema[name])]
 
 
-def to_pandas(column: Any) -> tuple[pd.Series, Labels | None]:
-    """A narwhals column as a Series; and if it is text, as labels too."""
-    if column.dtype != nw.String:
+def converted(column: Any) -> tuple[Any, Labels | None]:
+    """A narwhals column as an array of float64, or a Series; and if it is text, as labels too."""
+    dtype = column.dtype
+    if dtype == nw.Float64:
+        return column.to_numpy(), None
+    if dtype != nw.String:
         return _series(column), None
     codes, texts = _encoded(column)
     series = pd.Series(np.array([*texts, None], object).take(codes), dtype=object, copy=False)
@@ -50,8 +53,7 @@ def to_pandas(column: Any) -> tuple[pd.Series, Labels | None]:
 def _series(column: Any) -> pd.Series:
     dtype = column.dtype
     if dtype.is_nested():
-        message = f"column {column.name!r} holds lists or other containers."
-        raise InputError(f"{message} Give each part a column.")
+        raise holds_containers(column.name)
     if dtype in (nw.Enum, nw.Categorical):
         return _categorical(column, getattr(dtype, "categories", None))
     if dtype in (nw.Int128, nw.UInt128):
@@ -82,7 +84,6 @@ def _categorical(column: Any, order: Any) -> pd.Series:
 
 def _encoded(column: Any) -> tuple[Array, list[str]]:
     """Codes and distinct texts, found natively: a Python string for each row is far slower."""
-    column = column.cast(nw.String)
     texts = column.unique(maintain_order=True).drop_nulls().to_list()
     if not texts:
         return np.full(len(column), -1), texts

@@ -128,6 +128,16 @@ class Coding:
         """The transpose, dense: one row for each column."""
         return np.ascontiguousarray(self.matrix.toarray().T)
 
+    @cached_property
+    def has_column(self) -> Array:
+        """For dummies: 1 for each level, but 0 for a reference level."""
+        return self.matrix @ np.ones(self.matrix.shape[1])
+
+    @cached_property
+    def places(self) -> Array:
+        """For dummies: each level's column, or 0 if it has none."""
+        return (self.matrix @ np.arange(self.matrix.shape[1])).astype(np.int32)
+
 
 def as_contrasts(setting: Any) -> Any:
     """One of formulaic's `Contrasts`, or `Sized` ones."""
@@ -166,12 +176,16 @@ def kept_levels(label: str, node: Any, levels: list[Any], reduced: bool) -> list
     omitted = [level_named(level, levels) for level in node.omitted]
     places = places_among(levels, omitted)
     if absent := [level for level, place in zip(omitted, places, strict=True) if place < 0]:
-        raise InputError(
-            f"{label}: the reference level {listing(absent)} is not among {listing(levels, 8)}."
-        )
+        raise _no_such_reference(label, absent, levels)
     if not (kept := sorted({*range(len(levels))} - {*places})):
         raise InputError(f"{label}: every level is a reference, so no column is left.")
     return kept
+
+
+def _no_such_reference(label: str, absent: list[Any], levels: list[Any]) -> InputError:
+    return InputError(
+        f"{label}: the reference level {listing(absent)} is not among {listing(levels, 8)}."
+    )
 
 
 def indicators(label: str, levels: list[Any], kept: list[int]) -> tuple[Coding, list[str]]:
@@ -203,9 +217,7 @@ def check(label: str, contrasts: Any, levels: list[Any]) -> None:
     contrasts = for_levels(contrasts, levels)
     absent = [level for level in reference_level(contrasts, levels) if level not in levels]
     if absent:
-        raise InputError(
-            f"{label}: the reference level {listing(absent)} is not among {listing(levels, 8)}."
-        )
+        raise _no_such_reference(label, absent, levels)
     if isinstance(contrasts, CustomContrasts) and len(contrasts.contrasts) != len(levels):
         raise InputError(f"{label}: the contrasts need a row for each of {listing(levels, 8)}.")
     most = _MOST_POLYNOMIAL if isinstance(contrasts, PolyContrasts) else _MOST_DENSELY_CODED

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -59,46 +59,62 @@ class Design:
         self._lay_out()
 
     def _lay_out(self) -> None:
-        places = {code: place for place, code in enumerate(self.formula.factors)}
-        terms = tuple([tuple([places[code] for code in term]) for term in self.formula.terms])
-        bases = [variable.basis for variable in self.variables]
-        spans_one = tuple([variable.spans_one for variable in self.variables])
-        # Projection fills an instrumented column in.
-        filled = {tuple([places[code] for code in term]) for term in self.formula.endogenous}
         self.terms: list[Term] = []
         self.runs: list[ColumnBlock] = []
-        # Absorbing fills a sparse column in, so no number of rows makes a factor worth that.
-        width, size = 0, 0 if self.formula.absorbs else self.size
-        for term, scoped in zip(terms, self._scoped(terms, spans_one), strict=True):
-            start = width
-            name = ":".join([self.variables[v].label for v in term]) or "Intercept"
-            mixings: Sequence[Mixing | None]
-            mixings = self.mixings.get(len(self.terms)) or [None] * len(scoped)
-            for parts, mixing in zip(scoped, mixings, strict=True):
-                # A smooth goes first, so that each group's columns lie together.
-                parts = tuple(sorted(parts, key=lambda p: not isinstance(bases[p[0]], Smooth)))
-                own = [runs.part_of(self.variables[v], v, reduced) for v, reduced in parts]
-                self.runs.append(runs.run_of(name, own, self.variables, width, mixing, size))
-                self.runs[-1].sparse &= term not in filled
-                width = self.runs[-1].columns.stop
-            penalised = [basis for v in term if (basis := bases[v]) and basis.penalised]
-            self.terms.append(Term(name, term, slice(start, width), *penalised[:1]))
-        if not width:
+        self.effects: LevelEffects | None = None
+        variables, terms = self.variables, self.formula.places
+        scoped = self._scoped(terms, tuple([variable.spans_one for variable in variables]))
+        for term, codings in zip(terms, scoped, strict=True):
+            self._add_term(term, codings)
+        self.names = [name for run in self.runs for name in runs.names_of(run, variables)]
+        if not self.names:
             raise InputError(
                 "the formula has no columns to fit. Keep the intercept, or add a term."
             )
-        self.names = [name for run in self.runs for name in runs.names_of(run, self.variables)]
-        self.shift = np.zeros(width)
-        self.effects: LevelEffects | None = None
-        self._widths = [term.columns.stop - term.columns.start for term in self.terms]
-        self.is_sparse = np.zeros(width, bool)
-        for run in self.runs:
-            if run.sparse and not run.mixing:
-                self.is_sparse[run.columns] = True
-        # Grouped terms are eliminated first, which fills in the block of any other factor.
-        self.largest_factor = None if self.formula.grouped else runs.largest_factor(self.runs)
-        if len(set(self.names)) < width:
+        self.shift = np.zeros(len(self.names))
+        self._note_storage()
+        if len(set(self.names)) < len(self.names):
             self._tell_names_apart()
+
+    def _add_term(self, term: tuple[int, ...], codings: list[coding.Scoped]) -> None:
+        """Lay a term's runs out, after the columns that there are."""
+        formula, variables, place = self.formula, self.variables, len(self.terms)
+        name = ":".join([variables[v].label for v in term]) or "Intercept"
+        # Absorbing and projection fill a sparse column in, so no number of rows makes that pay.
+        is_instrumented = bool(formula.endogenous) and formula.terms[place] in formula.endogenous
+        size = 0 if formula.absorbs else self.size
+        start = stop = self.terms[-1].columns.stop if place else 0
+        mixings: Sequence[Mixing | None] = self.mixings.get(place) or [None] * len(codings)
+        for scoped, mixing in zip(codings, mixings, strict=True):
+            parts = [runs.part_of(variables[v], v, reduced) for v, reduced in scoped]
+            if len(parts) > 1:  # a smooth goes first, so that each group's columns lie together
+                parts.sort(key=lambda part: not isinstance(variables[part.variable].basis, Smooth))
+            run = runs.run_of(name, parts, variables, stop, mixing, size)
+            run.sparse &= not is_instrumented
+            self.runs.append(run)
+            stop = run.columns.stop
+        penalised = [basis for v in term if (basis := variables[v].basis) and basis.penalised]
+        self.terms.append(Term(name, term, slice(start, stop), *penalised[:1]))
+
+    def _note_storage(self) -> None:
+        """Set what follows from the runs: which columns are sparse, and what a row costs."""
+        sparse = [run for run in self.runs if run.sparse and not run.mixing]
+        self.is_sparse = np.zeros(len(self.names), bool)
+        for run in sparse:
+            self.is_sparse[run.columns] = True
+        self.stored_densely = len(self.names) - int(np.count_nonzero(self.is_sparse))
+        # Grouped terms are eliminated first, which fills in the block of any other factor.
+        candidates = [] if self.formula.grouped else sparse
+        self.largest_factor = runs.largest_factor(candidates, len(self.names))
+        # About how many values making a row takes, which sets the size of a block.
+        smooths = [t.basis.row_cost for t in self.terms if t.basis and isinstance(t.basis, Smooth)]
+        self.row_cost = self.stored_densely + sum(smooths)
+
+    def __copy__(self) -> Design:
+        # A fit makes several copies, and `copy`'s own way takes four times as long.
+        other = object.__new__(Design)
+        vars(other).update(vars(self))
+        return other
 
     def _scoped(
         self, terms: tuple[tuple[int, ...], ...], spans_one: tuple[bool, ...]
@@ -143,17 +159,10 @@ class Design:
         """The mask of some terms' columns."""
         chosen = np.zeros(len(self.terms), bool)
         chosen[[*terms]] = True
-        return chosen.repeat(self._widths)
+        return chosen.repeat([term.columns.stop - term.columns.start for term in self.terms])
 
     def runs_in(self, columns: slice) -> list[ColumnBlock]:
         return [run for run in self.runs if columns.start <= run.columns.start < columns.stop]
-
-    @property
-    def row_cost(self) -> int:
-        """About how many values making a row takes, which sets the size of a block."""
-        dense = len(self.names) - int(np.count_nonzero(self.is_sparse))
-        smooths = (t.basis for t in self.terms if isinstance(t.basis, Smooth))
-        return dense + sum(basis.row_cost for basis in smooths)
 
     def references(self) -> dict[str, Any]:
         """The level that each factor's coefficients are measured from."""
@@ -178,15 +187,27 @@ class Design:
 
     @property
     def random(self) -> tuple[GroupedTerm, ...]:
-        return tuple(term for term in self.grouped if term.is_random)
+        return tuple([term for term in self.grouped if term.is_random])
 
     @property
     def absorbed_terms(self) -> tuple[GroupedTerm, ...]:
-        return tuple(term for term in self.grouped if not term.is_random)
+        return tuple([term for term in self.grouped if not term.is_random])
 
     @property
     def groupings(self) -> list[Grouping]:
-        return list(dict.fromkeys(term.grouping for term in self.grouped))
+        return [*{term.grouping: None for term in self.grouped}]
+
+    def with_runs(self, chosen: Iterable[ColumnBlock]) -> tuple[Design, Array]:
+        """A design that makes only some runs of the columns, and the mask of those columns."""
+        other, mask = copy(self), np.zeros(len(self.names), bool)
+        other.runs, width = [], 0
+        for run in chosen:
+            mask[run.columns] = True
+            start, width = width, width + run.columns.stop - run.columns.start
+            other.runs.append(replace(run, columns=slice(start, width)))
+        other.names, other.shift = [self.names[at] for at in np.flatnonzero(mask)], self.shift[mask]
+        other._note_storage()
+        return other, mask
 
     def with_grouped(self, terms: tuple[GroupedTerm, ...]) -> Design:
         """The same columns, beside other random and absorbed terms."""
@@ -273,8 +294,9 @@ class Design:
 
     def matrix(self, values: Sequence[Any], rows: Any, count: int, shifted: bool = True) -> Matrix:
         """The model matrix of `count` rows, from each variable's inputs or codes."""
-        shift = self.shift if shifted else np.zeros_like(self.shift)
-        return runs.matrix_of(self.runs, self.variables, self.is_sparse, shift, values, rows, count)
+        shift = self.shift if shifted and np.count_nonzero(self.shift) else None
+        made = runs.RunValues(self.variables, values, rows, count)
+        return made.matrix(self.runs, self.is_sparse, shift)
 
     def rounding(self, values: Sequence[Any], rows: Any, count: int) -> Array:
         """What float64 lost from each column (p×m), where a basis knows it."""

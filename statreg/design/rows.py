@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
+from math import isclose
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -12,8 +13,8 @@ import pandas as pd
 
 from statreg import limits
 from statreg.bases.sample import Sample
+from statreg.data.columns import recoded, renumbered
 from statreg.data.frame import Frame
-from statreg.data.groups import recoded
 from statreg.design.grouping import GroupedTerm, Grouping, regrouped
 from statreg.design.layout import Design
 from statreg.design.source import ModelRows, NewResponse, Ranges
@@ -88,7 +89,7 @@ class Rows(ModelRows):
 
     def _adopt(self, design: Design) -> None:
         super()._adopt(design)
-        self._stored_densely = self.p - int(np.count_nonzero(self.is_sparse))
+        self._stored_densely = design.stored_densely + (self.pairing.added if self.pairing else 0)
         cost = design.row_cost + (self.pairing.other.row_cost if self.pairing else 0)
         self._block_rows = max(_LEAST_BLOCK_ROWS, _BLOCK_CELLS // max(cost, 1))
         if self._stored_densely < self.p:
@@ -131,7 +132,7 @@ class Rows(ModelRows):
             new[grouping] = grouping
             if not held.all():
                 new[grouping] = Grouping(grouping.variable, grouping.levels[held])
-                old = recoded(old, np.where(held, np.cumsum(held) - 1, -1))
+                old = renumbered(old, held)
             codes[new[grouping]] = old
         other = self.with_design(self.design.with_grouped(regrouped(self.design.grouped, new)))
         other._codes = codes
@@ -196,19 +197,20 @@ class Rows(ModelRows):
         return self.sum(lambda b: function(b, keys[b.start - self.first :][: len(b.y)]))
 
     def with_learnt_shift(self) -> Self:
-        if self.shift.any():
+        if np.count_nonzero(self.shift):
             return self.with_design(self.design.with_shift(np.zeros(self.p))).with_learnt_shift()
         if not self.has_intercept:
             return self
         single = self.n <= self._block_rows
         block = self._block(slice(0, self.n) if single else spread(self.n, _SHIFT_ROWS))
-        means, shift = _means(block.X.dense), np.zeros(self.p)
+        dense, y, shift = block.X.dense, block.y - block.offset, np.zeros(self.p)
+        means = np.array([*map(_mean, (dense.sum(axis=1) / len(y)).tolist(), dense[:, 0].tolist())])
         means[0] = 0.0
         shift[~self.is_sparse] = means
         other = self.with_design(self.design.with_shift(shift))
-        other.centre = float(_means((block.y - block.offset)[None])[0])
+        other.centre = _mean(float(y.sum()) / len(y), float(y[0]))
         if single:  # the block is made already
-            block.X.dense -= means[:, None]
+            dense -= means[:, None]
             other._single = block
         return other
 
@@ -328,7 +330,6 @@ class Rows(ModelRows):
         return ranges_of(self.design.variables, self._inputs, self.row_mask.rows)
 
 
-def _means(columns: Array) -> Array:
-    means, firsts = columns.sum(axis=1) / columns.shape[1], columns[:, 0]
-    # A constant column must cancel to zeros, and not to the rounding of its mean.
-    return np.where(np.abs(means - firsts) <= _MEAN_ROUNDING * np.abs(firsts), firsts, means)
+def _mean(computed: float, first: float) -> float:
+    """A constant column must cancel to zeros, and not to the rounding of its mean."""
+    return first if isclose(computed, first, rel_tol=_MEAN_ROUNDING) else computed

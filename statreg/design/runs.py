@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from itertools import groupby
+from math import prod
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -67,6 +70,11 @@ class ColumnBlock:
     sparse: bool
     mixing: Mixing | None = None
 
+    @property
+    def has_one_entry(self) -> bool:
+        """Whether no row has more than one entry, as with dummies, and a number times dummies."""
+        return all(p.coding.is_indicator if p.coding else len(p.names) == 1 for p in self.parts)
+
 
 @dataclass(slots=True)
 class Term:
@@ -90,19 +98,18 @@ def contrasts_of(variable: Variable) -> Contrasts:
 
 
 def part_of(variable: Variable, place: int, reduced: bool) -> Part:
+    label, levels = variable.label, variable.levels
+    if levels is None and variable.fields is None:
+        return Part(place, [label])
+    if levels is None:
+        names = [f"{label}[{field}]" for field in (variable.fields or [])[reduced:]]
+        return Part(place, names, reduced=reduced)
     if isinstance(variable.node, Indicators):
-        label, levels = variable.label, variable.levels or []
         kept = coding.kept_levels(label, variable.node, levels, reduced)
         coded, names = coding.indicators(label, levels, kept)
-        return Part(place, names, coded, reduced)
-    if variable.levels is not None:
-        contrasts = contrasts_of(variable)
-        coded, names = coding.code(variable.label, contrasts, variable.levels, reduced)
-        return Part(place, names, coded, reduced)
-    if variable.fields is None:
-        return Part(place, [variable.label])
-    names = [f"{variable.label}[{field}]" for field in variable.fields[reduced:]]
-    return Part(place, names, reduced=reduced)
+    else:
+        coded, names = coding.code(label, contrasts_of(variable), levels, reduced)
+    return Part(place, names, coded, reduced)
 
 
 def names_of(run: ColumnBlock, variables: list[Variable]) -> list[str]:
@@ -126,11 +133,12 @@ def run_of(
     """The products of some parts, from column `start` on. Many `rows` make a factor sparse."""
     width, cells, bumps, sparse = 1, 1, 1, False
     for part in parts:
-        basis = variables[part.variable].basis
         width *= len(part.names)
-        cells *= len(part.names) if part.coding else 1
-        bumps *= len(part.names) if isinstance(basis, Radial) else 1
-        sparse |= bool(basis and basis.sparse)
+        if part.coding:
+            cells *= len(part.names)
+        elif basis := variables[part.variable].basis:
+            bumps *= len(part.names) if isinstance(basis, Radial) else 1
+            sparse |= basis.sparse
     if bumps > limits.DENSE_COLUMNS:
         raise InputError(
             f"the term {term} crosses its centres to {bumps:,} columns, which is past the "
@@ -146,72 +154,103 @@ def run_of(
     return ColumnBlock(parts, slice(start, stop), sparse or is_large, mixing)
 
 
-def largest_factor(runs: list[ColumnBlock]) -> Array | None:
-    """The mask of the widest run of dummies, if it is worth eliminating."""
-
-    def one_entry_a_row(part: Part) -> bool:
-        return part.coding.is_indicator if part.coding else len(part.names) == 1
-
-    width = runs[-1].columns.stop
-    runs = [run for run in runs if run.sparse and all(map(one_entry_a_row, run.parts))]
-    columns = max((run.columns for run in runs), key=lambda c: c.stop - c.start, default=None)
-    if columns is None or columns.stop - columns.start < _LEAST_ELIMINATED:
+def largest_factor(sparse: list[ColumnBlock], width: int) -> Array | None:
+    """The mask of the widest run of dummies among the `sparse`, if it is worth eliminating."""
+    wide = [
+        run.columns
+        for run in sparse
+        if run.columns.stop - run.columns.start >= _LEAST_ELIMINATED and run.has_one_entry
+    ]
+    if not wide:
         return None
+    columns = max(wide, key=lambda c: c.stop - c.start)
     mask = np.zeros(width, bool)
     mask[columns] = True
     return mask
 
 
-def matrix_of(
-    runs: list[ColumnBlock],
-    variables: list[Variable],
-    is_sparse: Array,
-    shift: Array,
-    values: Sequence[Any],
-    rows: Any,
-    count: int,
-) -> Matrix:
-    """The model matrix of `count` rows, from each variable's inputs or codes."""
-    dense = np.empty((len(shift) - np.count_nonzero(is_sparse), count))
-    made: dict[int, Any] = {}
-    sparse, at = [], 0
-    for run in runs:
-        columns = [
-            _columns(variables[part.variable], part, run, values, rows, made) for part in run.parts
-        ]
-        if not run.sparse:
-            product = reduce(_dense_products, columns) if columns else 1.0
-            product = run.mixing.matrix.T @ product if run.mixing else product
-        elif run.mixing:
-            product = reduce(row_products, map(_as_sparse, columns))
-            product = as_array(product @ run.mixing.matrix).T
-        else:
-            sparse.append(reduce(row_products, map(_as_sparse, columns)))
-            continue
-        stop = at + run.columns.stop - run.columns.start
-        np.subtract(product, shift[run.columns, None], out=dense[at:stop])
-        at = stop
-    if not sparse:
-        return Matrix(dense)
-    joined = sparse[0] if len(sparse) == 1 else sp.hstack(sparse, format="csr")
-    return Matrix(dense, joined, is_sparse)
+class RunValues:
+    """The values of runs in `count` rows, from each variable's inputs or codes."""
 
+    def __init__(
+        self, variables: list[Variable], inputs: Sequence[Any], rows: Any, count: int
+    ) -> None:
+        self.variables, self.inputs, self.rows, self.count = variables, inputs, rows, count
+        # A basis may be in several runs, and is applied once.
+        self._applied: dict[int, Any] = {}
 
-def _columns(
-    variable: Variable, part: Part, run: ColumnBlock, values: Any, rows: Any, made: dict[int, Any]
-) -> Any:
-    """A part's columns: k×m if dense, and m×k if sparse."""
-    inputs = values[part.variable]
-    if part.coding is not None:
-        codes = inputs[0][rows]
-        return part.coding.matrix[codes] if run.sparse else part.coding.table.take(codes, 1)
-    if part.variable not in made:
-        node = variable.node
-        columns = node.apply(inputs, rows) if isinstance(node, Expansion) else inputs[0][rows]
+    def matrix(self, runs: list[ColumnBlock], is_sparse: Array, shift: Array | None) -> Matrix:
+        dense = np.empty((len(is_sparse) - np.count_nonzero(is_sparse), self.count))
+        sparse, at = [], 0
+        for run in runs:
+            if run.sparse and not run.mixing:
+                sparse.append(run)
+                continue
+            stop = at + run.columns.stop - run.columns.start
+            if shift is None:
+                dense[at:stop] = self._dense(run)
+            else:
+                np.subtract(self._dense(run), shift[run.columns, None], out=dense[at:stop])
+            at = stop
+        return Matrix(dense, self._side_by_side(sparse), is_sparse) if sparse else Matrix(dense)
+
+    def _dense(self, run: ColumnBlock) -> Any:
+        """A row for each of the run's columns."""
+        if run.sparse and run.mixing:
+            return as_array(self._sparse(run) @ run.mixing.matrix).T
+        if not run.parts:
+            return 1.0
+        product = reduce(_dense_products, map(self._columns, run.parts))
+        return run.mixing.matrix.T @ product if run.mixing else product
+
+    def _columns(self, part: Part) -> Any:
+        """A part's columns: k×m, or m×k from a sparse basis."""
+        inputs, node = self.inputs[part.variable], self.variables[part.variable].node
+        if part.coding:
+            return part.coding.table.take(inputs[0][self.rows], 1)
+        if not isinstance(node, Expansion):
+            columns = inputs[0][self.rows]
+        elif (columns := self._applied.get(part.variable)) is None:
+            columns = self._applied[part.variable] = node.apply(inputs, self.rows)
         if isinstance(columns, np.ndarray):
             columns = columns.T if columns.ndim > 1 else columns[None]
-        made[part.variable] = columns
-    return made[part.variable][1:] if part.reduced else made[part.variable]
+        return columns[1:] if part.reduced else columns
+
+    def _sparse(self, run: ColumnBlock) -> Any:
+        def columns(part: Part) -> Any:
+            if part.coding:
+                return part.coding.matrix[self.inputs[part.variable][0][self.rows]]
+            found = self._columns(part)
+            return sp.csr_array(found.T if isinstance(found, np.ndarray) else found)
+
+        return reduce(row_products, map(columns, run.parts))
+
+    def _side_by_side(self, runs: list[ColumnBlock]) -> Any:
+        parts = []
+        for has_one_entry, neighbours in groupby(runs, attrgetter("has_one_entry")):
+            parts += [self._dummies([*neighbours])] if has_one_entry else map(self._sparse, neighbours)
+        return parts[0] if len(parts) == 1 else sp.hstack(parts, format="csr")
+
+    def _dummies(self, runs: list[ColumnBlock]) -> Any:
+        """Runs that have one entry a row, written straight into the arrays of one CSR matrix."""
+        shape, width = (self.count, len(runs)), 0
+        kind = np.int32 if prod(shape) < 2**31 else np.int64
+        places, entries = np.empty(shape, kind), np.empty(shape)
+        for at, run in enumerate(runs):
+            place, entry, stride = width, None, 1
+            for part in run.parts:
+                if part.coding:
+                    codes = self.inputs[part.variable][0][self.rows].astype(np.intp, copy=False)
+                    place = place + (stride * part.coding.places).take(codes)
+                    value = part.coding.has_column.take(codes)
+                else:
+                    value = as_array(self._columns(part)).ravel()
+                entry, stride = value if entry is None else entry * value, stride * len(part.names)
+            places[:, at], entries[:, at], width = place, entry, width + stride
+        starts = np.arange(0, entries.size + 1, len(runs), dtype=kind)
+        matrix = sp.csr_array((entries.ravel(), places.ravel(), starts), (self.count, width))
+        matrix.eliminate_zeros()  # those of reference levels
+        return matrix
 
 
 def _names(parts: list[Part]) -> list[str]:
@@ -223,7 +262,3 @@ def _names(parts: list[Part]) -> list[str]:
 
 def _dense_products(fast: Array, slow: Array) -> Array:
     return (slow[:, None] * fast[None]).reshape(len(slow) * len(fast), fast.shape[1])
-
-
-def _as_sparse(columns: Any) -> Any:
-    return sp.csr_array(columns.T if isinstance(columns, np.ndarray) else columns)

@@ -182,7 +182,7 @@ def total_row_warning(rows: Rows) -> str | None:
 
 
 def _adds_up(frame: Frame, name: str, last: int) -> bool:
-    if frame.series(name).dtype.kind not in "fiu":
+    if frame.dtype(name).kind not in "fiu":
         return False
     values = np.asarray(frame.values(name))
     total, above = values[last], values[:last]

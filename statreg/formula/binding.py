@@ -19,7 +19,7 @@ from statreg.data.hints import no_such_column
 from statreg.errors import InputError, counted
 from statreg.formula import functions
 from statreg.formula.caller import Names, Scope, is_from_library
-from statreg.formula.factor_expr import Chain, FactorExpr
+from statreg.formula.factor_expr import Chain, FactorExpr, links
 from statreg.formula.factors import Forms
 from statreg.formula.functions import check_settings, no_such_function
 from statreg.formula.nodes import (
@@ -122,10 +122,8 @@ class Binder:
                 return self.operation(text, op, [operand])
             case ast.BoolOp(op, operands):
                 return self.operation(text, op, operands)
-            case ast.Compare(left, ops, rest) if len(ops) > 1:
-                links = zip([left, *rest], ops, rest, strict=False)
-                chain: list[ast.expr] = [ast.Compare(a, [op], [b]) for a, op, b in links]
-                return self.operation(text, ast.And(), chain)
+            case ast.Compare(_, ops) if len(ops) > 1:
+                return self.operation(text, ast.And(), links(tree))
             case ast.Attribute(owner, name):
                 return self.apply(
                     text, functions.public(name, operator.attrgetter), [self.visit(owner)]

@@ -95,12 +95,22 @@ class FactorExpr:
 
     def text(self, node: ast.AST) -> str:
         """Part of the tree as the user would write it."""
+        if text := self._texts.get(node):
+            return text
         written = _unparse(node) if self._has_chain else ast.unparse(node)
-        return _PLACEHOLDER.sub(lambda m: quote(self.columns[int(m[1])]), written)
+        text = _PLACEHOLDER.sub(lambda m: quote(self.columns[int(m[1])]), written)
+        if node in self._texts:
+            self._texts[node] = text
+        return text
+
+    @cached_property
+    def _texts(self) -> dict[ast.AST, str]:
+        """The texts of the tree's own nodes, as they are written: every fit asks for them."""
+        return dict.fromkeys(ast.walk(self.tree) if self.tree else (), "")
 
     @cached_property
     def _has_chain(self) -> bool:
-        return self.tree is not None and _has_chain(self.tree)
+        return any(isinstance(node, Chain) for node in self._texts)
 
     @cached_property
     def free_names(self) -> tuple[str, ...]:
@@ -113,6 +123,12 @@ class FactorExpr:
     @property
     def is_offset(self) -> bool:
         return self.bare is None and self.label.startswith("offset(")
+
+
+def links(chain: ast.Compare) -> list[ast.expr]:
+    """`a < b < c` as `a < b` and `b < c`."""
+    triples = zip([chain.left, *chain.comparators], chain.ops, chain.comparators, strict=False)
+    return [ast.Compare(a, [op], [b]) for a, op, b in triples]
 
 
 def column_code(name: str) -> FactorExpr:

@@ -155,8 +155,7 @@ CONTRASTS |= {"contr": Contr}
 BUILT_IN: dict[str, Any] = {**ROW_WISE, **BASES, **CONSTANTS, **CONTRASTS, "np": np}
 BUILT_IN |= {"I": identity, "offset": identity, "C": Form.CATEGORIES, "factor": Form.CATEGORIES}
 BUILT_IN |= {form.value: form for form in Form if form is not Form.CATEGORIES}
-BUILT_IN |= {"c": combine, "isna": is_missing, "range": range, "len": len}
-BUILT_IN |= {"cbind": cbind}
+BUILT_IN |= {"c": combine, "isna": is_missing, "range": range, "len": len, "cbind": cbind}
 BUILT_IN |= {"float": float, "int": int, "str": str, "bool": bool, "list": list, "dict": dict}
 
 OPERATORS: dict[type, Callable[..., Any]] = {
@@ -186,14 +185,16 @@ LOGICAL = {*COMPARISONS, all_of, any_of, np.logical_not, is_in}
 # Their true or false is an answer even where the input is missing.
 ASK_IF_MISSING = {"isnan", "isfinite", "isna", "isnull", "notna", "notnull", "is_missing"}
 
+# By identity, since a user's callable may not be hashable.
+_ROW_WISE_IDS = {*map(id, (*ROW_WISE.values(), all_of, any_of))}
+
 _SMOOTH = "For a smooth curve or surface, use rbf(x) or rbf(x, z)."
 _ADVICE = dict.fromkeys(["s", "te", "ti", "t2", "lo"], _SMOOTH)
 _ADVICE["Error"] = "For repeated measures or a split plot, add a random effect: (1 | subject)."
 
 
 def is_row_wise(function: Any) -> bool:
-    known = (*ROW_WISE.values(), all_of, any_of)
-    return isinstance(function, np.ufunc | Fold) or any(function is other for other in known)
+    return isinstance(function, (np.ufunc, Fold)) or id(function) in _ROW_WISE_IDS
 
 
 def no_such_function(name: str) -> InputError:

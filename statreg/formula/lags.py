@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from statreg.data import columns, groups
+from statreg.data import columns
 from statreg.data.column_types import places_among
-from statreg.data.columns import Labels
+from statreg.data.columns import Labels, recoded
 from statreg.data.frame import Frame
 from statreg.errors import InputError, listing
 from statreg.formula.nodes import Column, Node, group_labels
@@ -41,7 +41,7 @@ class Lag(Node):
             return Column(self.text).values(frame)
         values, earlier = self.args[0].values(frame), self._earlier(frame)
         if isinstance(values, Labels):
-            return Labels(groups.recoded(earlier, values.codes), values.levels, values.declared)
+            return Labels(recoded(earlier, values.codes), values.levels, values.declared)
         lagged = values[earlier]
         lagged[earlier < 0] = np.nan
         return lagged
@@ -58,7 +58,7 @@ class Lag(Node):
         if frame.has_read(self.text):
             return Column(self.text).labels(frame)
         labels = self.args[0].labels(frame)
-        codes = groups.recoded(self._earlier(frame), labels.codes)
+        codes = recoded(self._earlier(frame), labels.codes)
         return Labels(codes, labels.levels, labels.declared)
 
     def _earlier(self, frame: Frame) -> Array:
@@ -86,9 +86,7 @@ class Lag(Node):
             same = "unit and time" if self.by else "time. Name the units with by="
             raise InputError(f"{self.text}: some rows (index {repeated}) have the same {same}.")
         earlier = np.full(len(frame), -1)
-        earlier[rows] = groups.recoded(
-            keys.get_indexer(np.where(before < 0, -1, first + before)), rows
-        )
+        earlier[rows] = recoded(keys.get_indexer(np.where(before < 0, -1, first + before)), rows)
         return earlier
 
 

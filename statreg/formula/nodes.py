@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from typing import Any
@@ -32,9 +32,12 @@ class Node:
     @property
     def is_computed(self) -> bool:
         """Whether an expression stands between the columns and the coding or the basis."""
-        if isinstance(self, Expansion):
-            return not all(isinstance(arg, Column) for arg in self.args)
-        return not isinstance(self.arg if isinstance(self, Categories) else self, Column)
+        return True
+
+    @property
+    def children(self) -> Sequence[Node]:
+        """The nodes that it is computed from."""
+        return getattr(self, "args", ())
 
     def values(self, frame: Frame) -> Any:
         """Numbers, n or n×k, or `Labels`."""
@@ -67,6 +70,8 @@ class Node:
 
 @dataclass(eq=False)
 class Column(Node):
+    is_computed = False
+
     def values(self, frame: Frame) -> Any:
         return frame.values(self.text)
 
@@ -74,11 +79,12 @@ class Column(Node):
         return frame.labels(self.text)
 
     def native(self, frame: Frame) -> Any:
-        series, found = frame.series(self.text), frame.type_of(self.text)
+        found = frame.type_of(self.text)
         if found.is_time and not found.frequency:
-            return column_types.converted(series, found, self.text).copy()
+            return column_types.converted(frame.series(self.text), found, self.text).copy()
         # Numbers go as float64, whose arithmetic cannot wrap around.
-        return super().native(frame) if series.dtype.kind in "iuf" else series.copy()
+        is_number = frame.dtype(self.text).kind in "iuf"
+        return super().native(frame) if is_number else frame.series(self.text).copy()
 
 
 @dataclass(eq=False)
@@ -100,6 +106,10 @@ class Call(Node):
     args: list[Node]
     keywords: dict[str, Node] = field(default_factory=dict)
 
+    @property
+    def children(self) -> Sequence[Node]:
+        return *self.args, *self.keywords.values()
+
     def run(self, read: Callable[[Node], Any]) -> Any:
         args = [read(node) for node in self.args]
         keywords = {key: read(node) for key, node in self.keywords.items()}
@@ -111,7 +121,7 @@ class Call(Node):
         if result.dtype.kind not in "biu" or name in functions.ASK_IF_MISSING:
             return result.astype(float, copy=False)
         result = result.astype(float)
-        for node in (*self.args, *self.keywords.values()):
+        for node in self.children:
             if not isinstance(node, Constant):
                 result[_missing(node, frame)] = np.nan
         return result
@@ -209,6 +219,10 @@ class Expansion(Node):
     basis: Basis
     args: list[Node]
 
+    @property
+    def is_computed(self) -> bool:
+        return not all(isinstance(arg, Column) for arg in self.args)
+
     def inputs(self, frame: Frame) -> tuple[Any, ...]:
         if self.basis.reads_text:
             return tuple(_documents(node, frame) for node in self.args)
@@ -268,6 +282,14 @@ class Categories(Node):
     contrasts: Any = None
     levels: list[Any] | None = None
 
+    @property
+    def is_computed(self) -> bool:
+        return not isinstance(self.arg, Column)
+
+    @property
+    def children(self) -> Sequence[Node]:
+        return (self.arg,)
+
     def values(self, frame: Frame) -> Labels:
         return self.arg.labels(frame)
 
@@ -283,8 +305,7 @@ def group_labels(node: Node, frame: Frame) -> Labels:
 def descendants(node: Node) -> Iterator[Node]:
     """A node, and all those that it is computed from."""
     yield node
-    children = [node.arg] if isinstance(node, Categories) else getattr(node, "args", [])
-    for child in (*children, *(node.keywords.values() if isinstance(node, Call) else ())):
+    for child in node.children:
         yield from descendants(child)
 
 
@@ -349,11 +370,10 @@ def _as_labels(values: Array, text: str) -> Labels:
 def _documents(node: Node, frame: Frame) -> Labels:
     # Not `labels`: an empty text is a document with no words, where a blank level is missing.
     try:
-        codes, distinct = pd.factorize(pd.Series(node.native(frame)))
+        codes, texts = columns.factorised(pd.Series(node.native(frame)))
     except (TypeError, NotImplementedError) as error:
         message = f"{node.text!r} holds lists where the formula needs text. Use .str.join(' ')."
         raise InputError(message) from error
-    texts = columns.as_list(distinct.array)
     if texts and not any(isinstance(text, str) for text in texts):
         raise InputError(f"{node.text!r} holds {listing(texts, 3)} where the formula needs text.")
     return Labels(codes, [str(text) for text in texts])

@@ -9,7 +9,7 @@ import ast
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import formulaic
@@ -60,16 +60,22 @@ class Formula:
     endogenous: tuple[Term, ...] = ()
     instruments: tuple[Term, ...] = ()
 
-    @property
+    @cached_property
     def codes(self) -> tuple[FactorExpr, ...]:
         return self.response, *self.factors, *self.offsets
 
-    @property
+    @cached_property
+    def places(self) -> tuple[tuple[int, ...], ...]:
+        """Each term, as the places of its factors."""
+        place = {code: at for at, code in enumerate(self.factors)}
+        return tuple([tuple([place[code] for code in term]) for term in self.terms])
+
+    @cached_property
     def groupings(self) -> tuple[Term, ...]:
         """The distinct factors, and crossings of factors, that the grouped terms are on."""
         return tuple(dict.fromkeys(term.factors for term in self.grouped))
 
-    @property
+    @cached_property
     def absorbs(self) -> bool:
         return any(not term.is_random for term in self.grouped)
 
@@ -137,7 +143,6 @@ def parse(
 
 @lru_cache(maxsize=256)
 def _parse(text: str, columns: tuple[str, ...], grammar: int, own_i: bool) -> Formula:
-    # formulaic's tokenizer misreads brackets inside quotes, so it sees blanks in their place.
     left, right = sides(text)
     if not left.strip() or not right.strip():
         raise InputError(f"the formula {text!r} needs a response, '~' and terms, as in 'y ~ x'.")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import inspect
+from collections.abc import Callable, Mapping
 from copy import copy, deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,7 @@ from formulaic import FactorValues
 from statreg.data.columns import Labels
 from statreg.data.frame import Frame
 from statreg.errors import InputError
-from statreg.formula.nodes import Column, Constant, Node, UserCall, guarded, has_rows
+from statreg.formula.nodes import Column, Constant, Node, UserCall, descendants, guarded, has_rows
 from statreg.linalg.blocks import spread
 
 # The rows on which a function is tried apart from the others, and those that are recorded.
@@ -34,7 +35,7 @@ def works_row_by_row(node: UserCall, frame: Frame) -> bool:
     if not isinstance(whole, Labels) and whole.ndim == 1:
         trials += [np.array([np.argmax(sign * np.nan_to_num(whole))]) for sign in (1, -1)]
     # Filling a gap from other rows shows only in the rows that have one.
-    for column in _columns(node):
+    for column in (part for part in descendants(node) if isinstance(part, Column)):
         gaps = np.flatnonzero(frame.series(column.text).isna().to_numpy())
         trials += [gaps[:1], gaps[-1:]] if len(gaps) else []
     for rows in trials:
@@ -96,7 +97,7 @@ class Watched(UserCall):
 def witness(node: UserCall, frame: Frame) -> Witness | None:
     """A witness on rows spread over the frame, at each number's extremes and at each level."""
     count = len(frame)
-    inputs = [n for n in (*node.args, *node.keywords.values()) if not isinstance(n, Constant)]
+    inputs = [n for n in node.children if not isinstance(n, Constant)]
     if not count or not all(has_rows(n.native(frame), count) for n in inputs):
         return None
     if count <= _WITNESSED:
@@ -111,13 +112,6 @@ def witness(node: UserCall, frame: Frame) -> Witness | None:
     return Witness(node, frame, np.unique(np.concatenate(rows)))
 
 
-def _columns(node: Node) -> Iterator[Column]:
-    if isinstance(node, Column):
-        yield node
-    for part in (*getattr(node, "args", ()), *getattr(node, "keywords", {}).values()):
-        yield from _columns(part)
-
-
 def _same(now: Any, then: Any) -> bool:
     if all(isinstance(values, np.ndarray) and values.dtype.kind == "f" for values in (now, then)):
         return now.shape == then.shape and np.allclose(now, then, _ROUNDING, 0, equal_nan=True)
@@ -130,7 +124,12 @@ def _listed(values: Any) -> list[Any]:
 
 
 def is_stateful(function: Any) -> bool:
-    return getattr(function, "__is_stateful_transform__", False) is True
+    """Whether it has the arguments that formulaic's `stateful_transform` adds to a function."""
+
+    def has_them(each: Any) -> bool:
+        return {"_state", "_metadata", "_spec"} <= {*(getattr(each, "__kwdefaults__", None) or ())}
+
+    return has_them(inspect.unwrap(function, stop=has_them))
 
 
 class Stateful:

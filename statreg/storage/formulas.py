@@ -13,7 +13,7 @@ from typing import Any
 
 from statreg.errors import InputError, check_choice
 from statreg.formula.binding import Learnt
-from statreg.formula.factor_expr import GRAMMAR, Chain, FactorExpr, parse_code
+from statreg.formula.factor_expr import GRAMMAR, Chain, FactorExpr, links, parse_code
 from statreg.formula.functions import BUILT_IN, OPERATORS
 from statreg.formula.parse import Formula, parse
 from statreg.formula.text import check_length, masked
@@ -122,8 +122,7 @@ def _is_safe(code: FactorExpr, call: ast.Call, function: Any, constants: dict[st
 
 def _parts(tree: ast.AST) -> list[ast.AST]:
     if isinstance(tree, ast.Compare) and len(tree.ops) > 1:
-        links = zip([tree.left, *tree.comparators], tree.ops, tree.comparators, strict=False)
-        return [ast.Compare(a, [op], [b]) for a, op, b in links]
+        return [*links(tree)]
     return [part for part in ast.iter_child_nodes(tree) if not isinstance(part, ast.Load)]
 
 
