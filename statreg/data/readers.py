@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from copy import copy
 from functools import lru_cache
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 from zlib import crc32
 
 import numpy as np
@@ -20,7 +20,7 @@ from statreg.errors import InputError
 from statreg.linalg import Array
 
 # float64 is kept as a bare array: to make a Series takes longer than a small fit's use of it.
-Stored = np.ndarray | pd.Series
+Stored: TypeAlias = np.ndarray | pd.Series
 
 _FLOAT64 = np.dtype(float)
 # Past this many, pandas gives its columns quicker as one array.
@@ -101,7 +101,9 @@ class PandasReader(Reader):
 
     def __init__(self, data: pd.DataFrame) -> None:
         labels, self._index = data.columns, data.index
-        self.names = tuple(map(str, labels if labels.nlevels > 1 else columns.as_list(labels.array)))
+        self.names = tuple(
+            map(str, labels if labels.nlevels > 1 else columns.as_list(labels.array))
+        )
         self.index_names = tuple(
             [n for n in self._index.names if isinstance(n, str) and n not in self.names]
         )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,27 +11,24 @@ import numpy as np
 import pandas as pd
 
 from statreg.bases import numbered
-from statreg.data.column_types import LABELS, ColumnType
+from statreg.data.column_types import ColumnType
 from statreg.data.columns import Labels
 from statreg.data.frame import Dataset, Frame
 from statreg.data.groups import spelling_warning
 from statreg.data.hints import level_warning
 from statreg.data.partitions import Partitions
-from statreg.design import coding
-from statreg.design.bar import check_absorbed
-from statreg.design.grouping import GroupedTerm, Grouping, GroupKey, OneSlope, Slopes
+from statreg.design import coding, mistakes
+from statreg.design.grouped_terms import group_keys, with_groups
 from statreg.design.layout import Design
 from statreg.design.partitioned import PartitionedRows
 from statreg.design.rows import Rows
-from statreg.design.scan import DataScan, ModelVariables, ResponseCheck, total_row_warning
+from statreg.design.scan import DataScan, ModelVariables, ResponseCheck
 from statreg.design.source import ModelRows
 from statreg.design.variables import RowCounts, Variable
 from statreg.errors import InputError
 from statreg.formula.binding import Binder, Learnt
-from statreg.formula.clauses import GroupedExpr
-from statreg.formula.factor_expr import FactorExpr
 from statreg.formula.factors import Indicators, Presence
-from statreg.formula.nodes import Arithmetic, Expansion, Node, UserCall
+from statreg.formula.nodes import Arithmetic, Column, Expansion, Node, UserCall
 from statreg.formula.parse import Formula, calls_i, parse
 
 __all__ = ["WEIGHTS", "RowCounts", "build", "rebuild"]
@@ -45,6 +41,8 @@ _FLOAT32_ROUNDING = 2.0**-24
 
 # A variable's `levels` and `fields`.
 Shape = tuple[Any, Any]
+# The response, the predictors and the offsets.
+_Variables = tuple[Variable, list[Variable], list[Variable]]
 
 
 def build(
@@ -64,79 +62,51 @@ def build(
     The `unlisted` column is no part of the formula's `.`.
     """
     binder = Binder(data, scope)
-    own_i = isinstance(formula, str) and calls_i(formula) and binder.names.is_own("i", called=True)
-    parsed = parse(formula, _known_columns(formula, data, unlisted), own_i=own_i)
-    if isinstance(data, Frame) and (unreadable := data.nested.intersection(parsed.removed)):
-        parsed = parsed.without_removed(unreadable)
+    parsed = _parsed(formula, data, binder, unlisted)
     data.select([*parsed.columns, *([weights] if weights else []), *required])
     if isinstance(data, Frame):
         if not len(data):
             raise InputError("the data has no rows.")
         data.hold()
-    every = parsed.of_instruments() if parsed.instruments else parsed
-    nodes = _bound(every, binder)
-    types = _column_types(every, nodes, data)
-    outline = data.outline()
-    shapes = [
-        _shape(node, data.probe() if isinstance(node, UserCall) else outline)
-        for node in nodes[: 1 + len(every.factors)]
-    ]
-    response, predictors, offsets = _variables(every, nodes, shapes, types, binder.learnt)
-    if response.fields is not None:
-        raise InputError(f"the response {response.label} must be one column.")
+    response, predictors, offsets = _learnt_variables(parsed, data, binder)
     present = [Variable.of_column(name, levels=[]) for name in required]
     present += [Variable(name, Presence(name), (name,), []) for name in parsed.removed]
     weighting = Variable.of_column(weights) if weights else None
-    keys = _group_keys(parsed, binder)
+    keys = group_keys(parsed, binder)
     variables = ModelVariables(
         response, predictors, offsets, weighting, tuple(present), check, keys
     )
 
-    def learnt_from(scan: DataScan) -> tuple[Design, RowCounts]:
-        counts = scan.row_counts
-        counts.check(drop_missing)
-        factors = {}
-        for factor, seen in zip(variables.factors, scan.seen, strict=True):
-            factors[factor] = replace(factor, levels=seen.in_order(factor, counts.used))
-            counts = counts.with_warnings(level_warning(seen.name, tuple(seen.levels)))
-        y, *xs = (factors.get(variable, variable) for variable in (response, *predictors))
-        own, y = len(parsed.factors), _failure_first(y)
-        design = Design(parsed, y, xs[:own], offsets, binder.learnt, counts.used)
-        design.instruments = xs[own:]
-        design = _with_groups(design, keys, [seen.levels for seen in scan.groups])
-        check_absorbed(design)
-        spellings = (
-            spelling_warning(each.variable.label, each.levels) for each in design.groupings
-        )
-        return design, counts.with_warnings(*spellings)
-
     rows: ModelRows
     if isinstance(data, Partitions):
-        # With no levels to learn, the columns are known before the rows are seen.
-        early = (
-            None
-            if variables.factors or keys or parsed.instruments
-            else Design(parsed, response, predictors, offsets, binder.learnt, 0)
-        )
-        early = early if early and len(early.names) <= _MOST_EARLY_COLUMNS else None
+        early = _early_design(parsed, variables, binder.learnt)
         scan = data.sum(partial(variables.scan_partition, early))
         assert scan is not None
-        design, counts = learnt_from(scan)
+        design, counts = _design(parsed, variables, binder.learnt, scan, drop_missing)
         rows = PartitionedRows(design, data, variables, scan)
     else:
-        scan, readings = variables.scan(data.probe())
-        design, counts = learnt_from(scan)
-        rows = Rows(design, data.probe(), readings)
-        counts = counts.with_warnings(total_row_warning(rows))
-        for name in required:
-            if name not in parsed.columns and data.probe().type_of(name).kind in LABELS:
-                clusters = pd.Index(data.probe().labels(name).levels, tupleize_cols=False)
-                counts = counts.with_warnings(spelling_warning(name, clusters))
-    if sum(outline.is_float32(c.bare) for c in every.factors if c.bare) + parsed.absorbs > 1:
+        frame = data.probe()
+        scan, readings = variables.scan(frame)
+        design, counts = _design(parsed, variables, binder.learnt, scan, drop_missing)
+        rows = Rows(design, frame, readings)
+        clusters = [name for name in required if name not in parsed.columns]
+        counts = counts.with_warnings(
+            mistakes.total_row_warning(rows), *mistakes.cluster_warnings(frame, clusters)
+        )
+    plain = [v.node.text for v in predictors if isinstance(v.node, Column)]
+    if sum(map(data.outline().is_float32, plain)) + parsed.absorbs > 1:
         # One may be computed from the others, or from absorbed factors, and differ from them by
         # float32's rounding alone.
         rows.rounding = _FLOAT32_ROUNDING
     return rows, counts
+
+
+def _parsed(formula: Any, data: Dataset, binder: Binder, unlisted: str | None) -> Formula:
+    own_i = isinstance(formula, str) and calls_i(formula) and binder.names.is_own("i", called=True)
+    parsed = parse(formula, _known_columns(formula, data, unlisted), own_i=own_i)
+    if isinstance(data, Frame) and (unreadable := data.nested.intersection(parsed.removed)):
+        return parsed.without_removed(unreadable)
+    return parsed
 
 
 def _known_columns(formula: Any, data: Dataset, unlisted: str | None) -> tuple[str, ...]:
@@ -151,6 +121,50 @@ def _known_columns(formula: Any, data: Dataset, unlisted: str | None) -> tuple[s
     return *names, *filter(is_named, dict.fromkeys(data.index_names))
 
 
+def _learnt_variables(formula: Formula, data: Dataset, binder: Binder) -> _Variables:
+    """The formula's variables, and its instruments, before their levels are known."""
+    formula = formula.of_instruments() if formula.instruments else formula
+    nodes = _bound(formula, binder)
+    types = _column_types(formula, nodes, data)
+    outline = data.outline()
+    shapes = [
+        _shape(node, data.probe() if isinstance(node, UserCall) else outline)
+        for node in nodes[: 1 + len(formula.factors)]
+    ]
+    response, predictors, offsets = _variables(formula, nodes, shapes, types, binder.learnt)
+    if response.fields is not None:
+        raise InputError(f"the response {response.label} must be one column.")
+    return response, predictors, offsets
+
+
+def _early_design(formula: Formula, variables: ModelVariables, learnt: Learnt) -> Design | None:
+    """With no levels to learn, the columns are known before the rows are seen."""
+    if variables.factors or variables.groupings or formula.instruments:
+        return None
+    design = Design(formula, variables.response, variables.predictors, variables.offsets, learnt, 0)
+    return design if len(design.names) <= _MOST_EARLY_COLUMNS else None
+
+
+def _design(
+    formula: Formula, variables: ModelVariables, learnt: Learnt, scan: DataScan, drop_missing: bool
+) -> tuple[Design, RowCounts]:
+    """The design, once the rows have been counted and their levels seen."""
+    counts, factors, warnings = scan.row_counts, {}, []
+    counts.check(drop_missing)
+    for factor, seen in zip(variables.factors, scan.seen, strict=True):
+        factors[factor] = factor.with_levels(seen.in_order(factor, counts.used))
+        warnings.append(level_warning(seen.name, tuple(seen.levels)))
+    y, *xs = [factors.get(v, v) for v in (variables.response, *variables.predictors)]
+    own = len(formula.factors)
+    design = Design(formula, _failure_first(y), xs[:own], variables.offsets, learnt, counts.used)
+    design.instruments = xs[own:]
+    if formula.grouped:
+        design = with_groups(design, variables.groupings, [seen.levels for seen in scan.groups])
+        mistakes.check_absorbed(design)
+        warnings += [spelling_warning(g.variable.label, g.levels) for g in design.groupings]
+    return design, counts.with_warnings(*warnings)
+
+
 def rebuild(
     formula: Formula,
     learnt: Learnt,
@@ -163,55 +177,7 @@ def rebuild(
     binder = Binder(None, learnt.scope, learnt)
     nodes = _bound(formula, binder)
     design = Design(formula, *_variables(formula, nodes, shapes, types, learnt), learnt, size)
-    return _with_groups(design, _group_keys(formula, binder), levels)
-
-
-def _group_keys(formula: Formula, binder: Binder) -> list[Variable]:
-    keys = []
-    for factors in formula.groupings:
-        label = ":".join(code.label for code in factors)
-        nodes = [binder.bind(code) for code in factors]
-        if any(isinstance(node, Expansion) for node in nodes):
-            raise InputError(f"{label} cannot name groups. It goes before the '|'.")
-        columns = tuple(dict.fromkeys(name for code in factors for name in code.columns))
-        gaps = any(_may_make_gaps(code, binder.learnt) for code in factors)
-        keys.append(Variable(label, GroupKey(label, nodes), columns, [], may_make_gaps=gaps))
-    return keys
-
-
-def _with_groups(design: Design, keys: list[Variable], levels: Sequence[pd.Index]) -> Design:
-    formula, terms = design.formula, []
-    if not formula.grouped:
-        return design
-    groupings = [Grouping(*pair) for pair in zip(keys, levels, strict=True)]
-    for term in formula.grouped:
-        grouping = groupings[formula.groupings.index(term.factors)]
-        terms += [GroupedTerm(grouping, each, term.is_random) for each in _blocks(design, term)]
-    return design.with_grouped(tuple(terms))
-
-
-def _blocks(design: Design, term: GroupedExpr) -> Sequence[Slopes | None]:
-    """A term's sets of correlated columns. After `||`, each column of a factor is its own."""
-    if term.slopes == ((),):
-        return [None]
-    if not term.coded_with:
-        return [_slopes(design, term.slopes)]
-    whole = _slopes(design, term.coded_with)
-    own = whole.terms[term.coded_with.index(term.slopes[0])].columns
-    return [OneSlope(whole, int(at)) for at in np.arange(len(whole.names))[own]]
-
-
-def _slopes(design: Design, terms: tuple[tuple[FactorExpr, ...], ...]) -> Design:
-    formula = replace(design.formula, terms=terms, grouped=())
-    # With a size of 0, no factor is stored sparse.
-    slopes = Design(formula, design.response, design.variables, [], design.learnt, 0)
-    for term in slopes.terms:
-        if term.basis or slopes.is_sparse[term.columns].any():
-            raise InputError(
-                f"{term.name} cannot be a random slope. For a curve that differs by group, use a "
-                "few columns, as in (poly(x, 2) | g)."
-            )
-    return slopes
+    return with_groups(design, group_keys(formula, binder), levels)
 
 
 def _bound(formula: Formula, binder: Binder) -> list[Node]:
@@ -251,11 +217,10 @@ def _variables(
     shapes: list[Shape],
     types: dict[str, ColumnType],
     learnt: Learnt,
-) -> tuple[Variable, list[Variable], list[Variable]]:
-    """The response, the predictors and the offsets."""
+) -> _Variables:
     variables, shapes = [], shapes + [(None, None)] * len(formula.offsets)
     for code, node, shape in zip(formula.codes, nodes, shapes, strict=True):
-        gaps = _may_make_gaps(code, learnt)
+        gaps = learnt.makes_gaps(code)
         own = {name: types[name] for name in code.columns if name in types}
         label = f"i({node.arg.text})" if isinstance(node, Indicators) else code.label
         variables.append(Variable(label, node, code.columns, *shape, gaps, own))
@@ -263,15 +228,10 @@ def _variables(
     return variables[0], variables[1:stop], variables[stop:]
 
 
-def _may_make_gaps(code: FactorExpr, learnt: Learnt) -> bool:
-    written = code.text(code.tree) if code.tree and learnt.whole_column else ""
-    return bool(written) and any(text in written for text in learnt.whole_column)
-
-
 def _failure_first(response: Variable) -> Variable:
     """A response's reference level is the failure, so it goes first."""
     if not (levels := response.levels):
         return response
-    first = coding.reference_level(Design.contrasts(response), levels)
-    coding.check(response.label, Design.contrasts(response), levels)
-    return replace(response, levels=sorted(levels, key=lambda level: level not in first))
+    first = response.references
+    coding.check(response.label, response.contrasts, levels)
+    return response.with_levels(sorted(levels, key=lambda level: level not in first))

@@ -153,7 +153,9 @@ class Design:
         ]
         self._lay_out()
 
-    contrasts = staticmethod(runs.contrasts_of)
+    @staticmethod
+    def contrasts(variable: Variable) -> Any:
+        return variable.contrasts
 
     def columns_of(self, terms: Sequence[int]) -> Array:
         """The mask of some terms' columns."""
@@ -168,11 +170,7 @@ class Design:
         """The level that each factor's coefficients are measured from."""
         reduced = {p.variable for run in self.runs for p in run.parts if p.coding and p.reduced}
         factors = [self.variables[place] for place in sorted(reduced)]
-        found = {
-            factor.name: level
-            for factor in factors
-            for level in coding.reference_level(self.contrasts(factor), factor.levels or [])
-        }
+        found = {factor.name: level for factor in factors for level in factor.references}
         for variable in self.variables:
             if isinstance(variable.node, Indicators) and variable.node.omitted:
                 found[variable.name] = " and ".join(map(str, variable.node.omitted))

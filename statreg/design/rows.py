@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import cached_property, partial
 from math import isclose
 from typing import Any, Self, TypeVar
@@ -141,8 +140,9 @@ class Rows(ModelRows):
     def with_first_level(self, place: int, code: int) -> Rows:
         """The same rows, with one of a factor's levels moved to the front."""
         variable = self.design.variables[place]
-        order = [code, *(at for at in range(len(variable.levels or ())) if at != code)]
-        moved = replace(variable, levels=[variable.levels[at] for at in order])  # type: ignore[index]
+        levels = variable.levels or []
+        order = [code, *(at for at in range(len(levels)) if at != code)]
+        moved = variable.with_levels([levels[at] for at in order])
         other = self.with_design(self.design.with_variable(place, moved))
         other._inputs = [*self._inputs]
         other._inputs[place] = (recoded(self._inputs[place][0], np.argsort(order)),)

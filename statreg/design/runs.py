@@ -11,7 +11,6 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
-from formulaic.transforms.contrasts import Contrasts
 from scipy import sparse as sp
 
 from statreg import limits
@@ -23,7 +22,7 @@ from statreg.design.coding import Coding
 from statreg.design.variables import Variable
 from statreg.errors import InputError
 from statreg.formula.factors import Indicators
-from statreg.formula.nodes import Categories, Expansion
+from statreg.formula.nodes import Expansion
 from statreg.linalg import Array
 from statreg.linalg.matrix import Matrix, as_array, row_products
 
@@ -92,11 +91,6 @@ class Term:
         return isinstance(self.basis, Smooth | Radial)
 
 
-def contrasts_of(variable: Variable) -> Contrasts:
-    node = variable.node
-    return coding.as_contrasts(node.contrasts if isinstance(node, Categories) else None)
-
-
 def part_of(variable: Variable, place: int, reduced: bool) -> Part:
     label, levels = variable.label, variable.levels
     if levels is None and variable.fields is None:
@@ -108,7 +102,7 @@ def part_of(variable: Variable, place: int, reduced: bool) -> Part:
         kept = coding.kept_levels(label, variable.node, levels, reduced)
         coded, names = coding.indicators(label, levels, kept)
     else:
-        coded, names = coding.code(label, contrasts_of(variable), levels, reduced)
+        coded, names = coding.code(label, variable.contrasts, levels, reduced)
     return Part(place, names, coded, reduced)
 
 
@@ -226,9 +220,10 @@ class RunValues:
         return reduce(row_products, map(columns, run.parts))
 
     def _side_by_side(self, runs: list[ColumnBlock]) -> Any:
-        parts = []
-        for has_one_entry, neighbours in groupby(runs, attrgetter("has_one_entry")):
-            parts += [self._dummies([*neighbours])] if has_one_entry else map(self._sparse, neighbours)
+        parts: list[Any] = []
+        for has_one_entry, group in groupby(runs, attrgetter("has_one_entry")):
+            neighbours = [*group]
+            parts += [self._dummies(neighbours)] if has_one_entry else map(self._sparse, neighbours)
         return parts[0] if len(parts) == 1 else sp.hstack(parts, format="csr")
 
     def _dummies(self, runs: list[ColumnBlock]) -> Any:

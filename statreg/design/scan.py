@@ -6,9 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from operator import not_
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from statreg import limits
 from statreg.data.column_types import merged_order, sorted_levels
@@ -32,8 +30,6 @@ ResponseCheck = Callable[[str, Any, PerRow], str | None]
 _UNUSED_KEPT = 100
 # Text is an ID if it has more levels than this, and than this share of the rows.
 _ID_LEVELS, _ID_SHARE = 100, 0.9
-# A total adds at least this many rows, and the file may have rounded it and them apart.
-_FEWEST_ADDED, _TOTAL_ROUNDING = 5, 1e-4
 
 
 @dataclass(frozen=True)
@@ -49,9 +45,9 @@ class SeenLevels:
 
     @classmethod
     def of(cls, factor: Variable, labels: Labels) -> SeenLevels:
-        present = (labels.counts() > 0).tolist()
-        levels = list(compress(labels.levels, present))
-        unused = list(compress(labels.levels, map(not_, present)))[:_UNUSED_KEPT]
+        counts = labels.counts().tolist()
+        levels = list(compress(labels.levels, counts))
+        unused = list(compress(labels.levels, map(not_, counts)))[:_UNUSED_KEPT]
         return cls(factor.name, levels, [tuple(labels.levels)] if labels.declared else [], unused)
 
     def __add__(self, other: SeenLevels) -> SeenLevels:
@@ -73,8 +69,8 @@ class SeenLevels:
             declared = merged_order(self.declared)
             # A partition may hold plain text where the others hold a categorical.
             order = declared if set(levels).issubset(declared) else None
-        listed = set(levels if order is None else order)
-        if stray := [level for level in levels if level not in listed]:
+        if order is not None and not (listed := set(order)).issuperset(levels):
+            stray = [level for level in levels if level not in listed]
             raise InputError(f"{self.name!r} holds {listing(stray)}, which levels= leaves out.")
         if len(levels) < 2:
             raise InputError(
@@ -126,8 +122,7 @@ def _joined(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
     return add(first, second) if first and second else first or second
 
 
-@dataclass(frozen=True)
-class ModelVariables:
+class ModelVariables(NamedTuple):
     """The variables that every row of a model must have, and the check of its response."""
 
     response: Variable
@@ -150,8 +145,8 @@ class ModelVariables:
         if counts.used and self.response.levels is None:
             y, w = values[self.response.node][0][rows], 1.0 if weights is None else weights[rows]
             counts = counts.with_warnings(self.check(self.response.label, y, w))
-        seen = tuple(SeenLevels.of(v, values[v.node][0][rows]) for v in self.factors)
-        groups = tuple(SeenGroups.of(values[v.node][0], rows) for v in self.groupings)
+        seen = tuple([SeenLevels.of(v, values[v.node][0][rows]) for v in self.factors])
+        groups = tuple([SeenGroups.of(values[v.node][0], rows) for v in self.groupings])
         return DataScan(counts, seen, [counts.used], groups=groups), readings
 
     def scan_partition(self, design: Design | None, frame: Frame, place: int) -> DataScan:
@@ -164,30 +159,3 @@ class ModelVariables:
         if design and scan.row_counts.used:
             return replace(scan, products=Products.of(Rows(design, frame, readings)))
         return scan
-
-
-def total_row_warning(rows: Rows) -> str | None:
-    """Say if the last row is a spreadsheet's totals, which would outweigh all the real rows."""
-    frame, design = rows.frame, rows.design
-    last = len(frame) - 1 if rows.positions is None else int(rows.positions[-1])
-    if not _adds_up(frame, design.response.columns[0], last):
-        return None
-    added = [name for name in design.formula.columns if _adds_up(frame, name, last)]
-    if len(added) < 2:
-        return None
-    return (
-        f"The last row (index {listing([frame.index[last]])}) is the sum of the others in "
-        f"{listing(added)}. It is fitted like any other; drop it if it is a row of totals."
-    )
-
-
-def _adds_up(frame: Frame, name: str, last: int) -> bool:
-    if frame.dtype(name).kind not in "fiu":
-        return False
-    values = np.asarray(frame.values(name))
-    total, above = values[last], values[:last]
-    with np.errstate(all="ignore"):
-        found = above.sum()
-        found = found if found == found else np.nansum(above)
-        agrees = abs(found - total) < _TOTAL_ROUNDING * abs(total)
-    return bool(agrees and (above != 0).sum() >= _FEWEST_ADDED)

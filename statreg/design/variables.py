@@ -14,6 +14,7 @@ from statreg.data import column_types, columns
 from statreg.data.column_types import KINDS, ColumnType
 from statreg.data.columns import Labels
 from statreg.data.frame import Frame
+from statreg.design import coding
 from statreg.errors import InputError, counted, listing
 from statreg.formula.factors import Indicators
 from statreg.formula.nodes import Categories, Column, Expansion, Node
@@ -42,6 +43,24 @@ class Variable:
     @classmethod
     def of_column(cls, name: str, levels: list[Any] | None = None) -> Variable:
         return cls(name, Column(name), (name,), levels)
+
+    def with_levels(self, levels: list[Any]) -> Variable:
+        parts = self.label, self.node, self.columns, levels, self.fields
+        return Variable(*parts, self.may_make_gaps, self.types)
+
+    @property
+    def name(self) -> str:
+        return self.node.arg.text if isinstance(self.node, Categories) else self.label
+
+    @property
+    def contrasts(self) -> Any:
+        node = self.node
+        return coding.as_contrasts(node.contrasts if isinstance(node, Categories) else None)
+
+    @property
+    def references(self) -> list[Any]:
+        """The level that treatment coding leaves out, as a list of one; empty for other codings."""
+        return coding.reference_level(self.contrasts, self.levels or [])
 
     @property
     def basis(self) -> Basis | None:
@@ -129,11 +148,7 @@ class Variable:
                 )
         if table == list(range(len(table))):
             return labels.codes
-        return np.array(table, np.int32).take(labels.codes, mode="wrap")
-
-    @property
-    def name(self) -> str:
-        return self.node.arg.text if isinstance(self.node, Categories) else self.label
+        return np.array(table, np.intp).take(labels.codes, mode="wrap")
 
 
 def numeric_inputs(
@@ -226,7 +241,8 @@ class Readings(NamedTuple):
         values = {variable.node: variable.read(frame) for variable in variables}
         w = values[weights.node][0] if weights else None
         for variable in variables:
-            if (trials := variable.trials(frame)) is not None:
+            if variable.has_trials:
+                trials = variable.trials(frame)
                 w = trials if w is None else w * trials
         return cls(values, w, usable_rows(frame, variables, [*values.values()], w))
 

@@ -55,6 +55,12 @@ class Learnt:
     # What stateful transforms, `cut` and `as.numeric` learnt from the rows.
     states: dict[str, Any] = field(default_factory=dict)
 
+    def makes_gaps(self, code: FactorExpr) -> bool:
+        """Whether a factor reads other rows, and so may be NaN on purpose, as x.shift() is."""
+        if code.tree is None or not self.whole_column:
+            return False
+        return any(text in code.text(code.tree) for text in self.whole_column)
+
 
 class Binder:
     """Turns code into nodes. With `data=None` it learns nothing, and replays `learnt`."""
@@ -244,6 +250,13 @@ class Binder:
             most = "one column" if kind.most_inputs == 1 else "columns"
             raise InputError(f"{text} takes {most} of the data, and then its settings.")
         settings = [arg.value for arg in args if isinstance(arg, Constant)]
+        if "by" in keywords and not isinstance(by := keywords["by"], Constant):
+            alone = text.replace(f", by={by.text}", "")
+            raise InputError(
+                f"{text}: a basis has no by=. For a curve at each level of a factor, write "
+                f"{by.text} + {alone}:{by.text}; for one that a number multiplies, "
+                f"{alone}:{by.text}."
+            )
         named = {key: self.constant(node) for key, node in keywords.items()}
         node = Expansion(text, _with_settings(text, kind, settings, named), inputs)
         node.learn(self.columns())

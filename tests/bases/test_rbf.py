@@ -234,3 +234,8 @@ def test_only_an_input_that_is_not_cyclic_can_be_extrapolated(settings):
     with pytest.warns(sr.StatregWarning, match="z was fitted on") as caught:
         fit.predict({"x": [63.0], "z": [5.0]})
     assert "x was fitted on" not in str(caught[0].message)
+
+
+def test_mgcvs_by_is_answered_with_the_crossing():
+    with pytest.raises(sr.InputError, match=r"write g \+ rbf\(x\):g"):
+        sr.fit("y ~ rbf(x, by=g)", {"y": [1.0, 2, 3], "x": [1.0, 2, 4], "g": [*"aab"]})
