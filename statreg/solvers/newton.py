@@ -18,7 +18,9 @@ from statreg.solvers import cox_reid, noise, separation, vanishing
 from statreg.solvers.quadratic import minimise
 from statreg.solvers.solution import ACCEPTABLE_GAP, TOLERANCE, Solution
 
-_MOST_STEPS, _MOST_HALVINGS = 500, 40
+_MOST_STEPS, _MOST_CUTS = 500, 40
+# A step that overshoots is cut to at least this share of itself.
+_LEAST_SHARE = 0.05
 # After this many steps, the noise parameters are swinging and are damped.
 _UNDAMPED_STEPS = 50
 # Beyond this many cells, a Hessian costs enough to be worth reusing.
@@ -343,12 +345,18 @@ def _line_search(
     trial: Array,
     keep_hessian: bool,
 ) -> NewtonState | None:
-    """The expansion at the first of `trial` and its halvings that does not raise the objective."""
+    """The expansion at `trial`, or on the way there, where the objective is no higher."""
     rounding = SUM_ROUNDING * abs(here.loss) + here.rounding() * here.size(rows.n)
-    limit = here.loss + penalty.value(here.coef) + rounding
-    for _ in range(_MOST_HALVINGS):
+    for _ in range(_MOST_CUTS):
         there = expand(rows, following, trial, family, here.hessian if keep_hessian else None)
-        if there.comparable_loss + penalty.value(trial) <= limit:
+        rise = there.comparable_loss - here.loss
+        if rise + penalty.value(trial) - penalty.value(here.coef) <= rounding:
             return there._replace(age=here.age + 1 if keep_hessian else 0)
-        trial, keep_hessian = (here.coef + trial) / 2, False
+        step, keep_hessian = trial - here.coef, False
+        # Go back to where the tangents at the two ends cross, and at least half way. A loss that is
+        # nearly a kink, as Huber's is at a small scale, has its least about there.
+        with np.errstate(all="ignore"):
+            first, last = -here.gradient @ step, -there.gradient @ step
+            share = (last - rise) / (last - first)
+        trial = here.coef + (max(share, _LEAST_SHARE) if 0 < share < 0.5 else 0.5) * step
     return None

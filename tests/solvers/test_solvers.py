@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import assert_close
-from scipy import optimize, sparse
+from scipy import optimize, sparse, stats
 
 import statreg as sr
 from statreg import limits
@@ -185,3 +185,10 @@ def test_a_line_search_that_finds_no_descent_says_so():
 
     with pytest.warns(sr.StatregWarning, match="did not converge"):
         sr.fit("y ~ x", sr.datasets.load("sine"), family=Backwards())
+
+
+def test_a_large_df_of_students_noise_settles(monkeypatch):
+    monkeypatch.setattr(newton, "_MOST_STEPS", 25)
+    y = stats.t.ppf((np.arange(5000) + 0.5) / 5000, 250)
+    fit = sr.fit("y ~ 1", {"y": y}, family="t")
+    assert 300 < fit.family.df < 1000 and fit.estimate.optimality_gap < 1e-11
