@@ -11,6 +11,7 @@ from scipy import optimize, special
 from statreg.errors import InputError, check_number
 from statreg.families.base import Goodness
 from statreg.families.estimation import unbiasing
+from statreg.families.gamma_functions import digamma_excess
 from statreg.families.location import Location
 from statreg.linalg import EPSILON, Array, PerRow
 from statreg.notation import notation
@@ -272,7 +273,8 @@ class StudentT(MEstimator):
         # With u = r²/νσ², the means are of log(1 + u), u/(1 + u) and the square of that.
         df = self.df
         halves = np.array([(df + 1) / 2, df / 2])
-        digammas = special.digamma(halves) @ [1, -1]
+        # The digammas' own difference would lose so many digits that a large ν never settles.
+        digammas = digamma_excess(halves) @ [1, -1] + np.log1p(1 / df)
         trigammas = special.polygamma(1, halves) @ [1, -1]
         by_sigma, bend = (df + 1) * lost - 1, (df + 1) * (lost - lost_square)
         by_df = df * (digammas - log_term) / 2 + by_sigma / 2
