@@ -19,8 +19,8 @@ from statreg.linalg.levels.dummies import Dummies
 from statreg.linalg.matrix import Matrix
 from statreg.priors import Penalty
 from statreg.solvers.absorbed import solve_absorbed
-from statreg.solvers.separated_rows import SeparationError
-from statreg.solvers.within import partialled
+from statreg.solvers.absorbed.separation import SeparationError
+from statreg.solvers.absorbed.within import partialled
 from statreg.tuning import Tuned, tune
 from statreg.tuning.crossval import by_cross_validation
 from statreg.tuning.dependence import Declared, Dependence, Units, outermost

@@ -28,13 +28,13 @@ def has_inverse(sizes: Sequence[int]) -> bool:
     return sum(sorted(sizes)[:-1]) <= limits.INVERTED_LEVELS
 
 
-def level_inverse(sizes: Sequence[int], diagonal: Array, cross: Any, root: Array) -> LevelInverse:
-    """From the largest factor's K and B, and a root of what it leaves of the others."""
+def level_inverse(sizes: Sequence[int], diagonal: Array, slopes: Any, root: Array) -> LevelInverse:
+    """From the largest factor's K and P, and a root of what it leaves of the others."""
     starts = [0, *accumulate(sizes)]
     places = np.concatenate([np.arange(starts[k], starts[k + 1]) for k in largest_first(sizes)])
     change = sp.csr_array(sp.eye_array(len(places), format="csc")[:, places])
-    blocks, crosses = (diagonal[:, None, None],), (sp.csr_array(cross),)
-    return LevelInverse(change, blocks, crosses, root, is_root=True)
+    K = sp.diags_array(diagonal, format="csr")
+    return LevelInverse(change, (K,), (slopes,), root, is_root=True)
 
 
 class Dummies(LevelSystem):
@@ -58,7 +58,8 @@ class Dummies(LevelSystem):
             return None
         system = Absorption(Tiers(self.factors, limits.INVERTED_LEVELS), self.weights)
         diagonal = system.largest.inverse[:, 0, 0]
-        return level_inverse(self.sizes, diagonal, system.small_cross, system.root)
+        slopes = sp.csr_array(sp.diags_array(diagonal) @ system.small_cross)
+        return level_inverse(self.sizes, diagonal, slopes, system.root)
 
     def regressions(self, X: Matrix, cross: Array) -> Array:
         error = _ERROR * np.sqrt(X.column_squares(self.weights))

@@ -16,7 +16,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from statreg.linalg import Array, PerRow, triangular
-from statreg.linalg.levels.schur import Elimination, by_level, turned
+from statreg.linalg.levels.schur import Elimination, by_level, summed_products, turned
 from statreg.linalg.levels.sparsity import Sparsity
 from statreg.linalg.levels.stage import Stage
 from statreg.linalg.levels.system import LevelSystem
@@ -161,26 +161,17 @@ class Multilevel(LevelSystem):
         The first loses its digits along a small variance, and the second along a large one.
         """
         pulls = right - self.gram.times(effects)
-        for (start, stop), (undo, kept) in zip(
-            pairwise(self.sparsity.starts), self._large, strict=True
-        ):
-            if undo is not None:
-                own = pulls[start:stop]
-                own[:] = _each_level(undo, effects[start:stop]) + _each_level(kept, own)
+        parts = zip(self.roots, self.gram.typical, pairwise(self.sparsity.starts), strict=True)
+        for root, information, (start, stop) in parts:
+            variances = np.square(root).sum(axis=0)
+            if (is_large := variances * information > _LARGE).any():
+                # Σ⁻¹ along the large variances, and the projection on the others.
+                undo, rest = _inverse(root)[is_large], (root / variances**0.5)[:, ~is_large]
+                own = _each_level(rest @ rest.T, pulls[start:stop])
+                pulls[start:stop] = own + _each_level(undo.T @ undo, effects[start:stop])
         return pulls
 
     @cached_property
-    def _large(self) -> list[tuple[Array | None, Array]]:
-        """For each term, Σ⁻¹ along its large variances if any, and the projection on the rest."""
-        found = []
-        for root, information in zip(self.roots, self.gram.typical, strict=True):
-            sds = np.linalg.norm(root, axis=0)
-            is_large = sds**2 * information > _LARGE
-            undo, rest = _inverse(root)[is_large], (root / sds)[:, ~is_large]
-            found.append((undo.T @ undo if is_large.any() else None, rest @ rest.T))
-        return found
-
-    @property
     def cancels(self) -> bool:
         """Whether XᵀV⁻¹X, as a difference of cross-products, could lose half its digits."""
         pairs = zip(self.roots, self.gram.typical, strict=True)
@@ -212,7 +203,7 @@ class Multilevel(LevelSystem):
             left = turned(shrinkage, _inverse(root), root.T)
             if not stage.later:
                 flat[stage.blocks] = K.ravel()
-                gradients.insert(0, _summed(left, A))
+                gradients.insert(0, summed_products(left, A))
                 continue
             sampled = sparsity.fills[at].sampled(self._arranged[at], flat[stage.cells.stop :])
             # Each level's block of BH⁻¹Bᵀ: what the later terms' uncertainty passes on to it.
@@ -221,7 +212,7 @@ class Multilevel(LevelSystem):
                 passed[:, i, j] = np.bincount(stage.level, sampled[:, i] * cells[:, j], len(A))
             flat[stage.blocks] = (K + _product(_product(K, passed), K)).ravel()
             flat[stage.cells] = -_at_cells(K, stage, sampled).ravel()
-            gradients.insert(0, _summed(left, A - _product(left, passed)))
+            gradients.insert(0, summed_products(left, A - _product(left, passed)))
         return Selected(flat, [(each + each.T) / 2 for each in gradients])
 
     def _invert_core(self, inverse: Array) -> list[Array]:
@@ -234,7 +225,7 @@ class Multilevel(LevelSystem):
         for span, root in self._core_terms:
             # Λᵀ(ZᵀV⁻¹Z)Λ = N(N + I)⁻¹ for N = ΛᵀSΛ, which keeps its digits however small Λ is.
             shape, undo = (-1, len(root), len(inverse)), _inverse(root)
-            own = _summed(self._scaled[span].reshape(shape), inverse[span].reshape(shape))
+            own = summed_products(self._scaled[span].reshape(shape), inverse[span].reshape(shape))
             gradients.append(undo.T @ own @ undo)
         inverse[:] = self._on_both_sides(inverse)
         return gradients
@@ -258,8 +249,3 @@ def _product(first: Array, second: Array) -> Array:
 def _at_cells(blocks: Array, stage: Stage, values: Array) -> Array:
     """Each cell's k values, times its level's block."""
     return np.einsum("ijk,ik->ij", blocks[stage.level], values)
-
-
-def _summed(first: Array, second: Array) -> Array:
-    """The sum over levels of `first[level] @ second[level].T`."""
-    return np.tensordot(first, second, ([0, 2], [0, 2]))

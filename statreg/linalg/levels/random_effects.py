@@ -21,6 +21,14 @@ from statreg.linalg.matrix import Matrix
 _NO_SD = 1e-14
 
 
+class Eliminated(NamedTuple):
+    """Each nested term's K and B, as in `schur`, and the inverse of the core that is left."""
+
+    blocks: tuple[Array, ...]
+    crosses: tuple[Any, ...]
+    core: Array
+
+
 class RandomTerm(NamedTuple):
     """One term's prior, for its orthonormal columns, and its place in H."""
 
@@ -54,8 +62,7 @@ class RandomEffects(LevelEffects):
     """
 
     terms: tuple[RandomTerm, ...]
-    # The `blocks`, `crosses` and `core` of `inverse`.
-    eliminated: tuple[tuple[Array, ...], tuple[Any, ...], Array]
+    eliminated: Eliminated
     # Π = H⁻¹ZᵀWX, with H's rows: an error in the coefficients moves the modes by −Π times it.
     regressions: Array
 
@@ -65,7 +72,9 @@ class RandomEffects(LevelEffects):
         picks = sp.eye_array(len(self.regressions), format="csr")[places]
         changes = [block_diagonal(np.tile(t.change, (len(t.places), 1, 1))) for t in self.terms]
         change = sp.csr_array(sp.block_diag(changes, "csr") @ picks)
-        return LevelInverse(change, *self.eliminated, is_root=False)
+        blocks = tuple(map(block_diagonal, self.eliminated.blocks))
+        slopes = tuple(K @ B for K, B in zip(blocks, self.eliminated.crosses, strict=True))
+        return LevelInverse(change, blocks, slopes, self.eliminated.core, is_root=False)
 
     def net(self, X: Matrix, groups: Sequence[GroupedColumns]) -> Matrix:
         Z = StackedColumns(groups).sparse() @ self.inverse.change

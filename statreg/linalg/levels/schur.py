@@ -101,13 +101,19 @@ def turned(blocks: Array, change: Array, other: Array | None = None) -> Array:
     return np.dot(blocks.reshape(count, -1), both).reshape(count, new, new)
 
 
+def summed_products(first: Array, second: Array) -> Array:
+    """The sum over levels of `first[level] @ second[level].T`, for matrices or vectors."""
+    first, second = (each.swapaxes(0, 1).reshape(each.shape[1], -1) for each in (first, second))
+    return first @ second.T
+
+
 def inverted(blocks: Array, floor: float = PIVOT_FLOOR) -> tuple[Array, float, int]:
     """Each symmetric block's inverse, their total log-determinant, and their total rank.
 
     The sweep operator (Goodnight 1979), on all levels at once. A column that earlier ones span is
     left out, with zeros in the inverse.
     """
-    swept = np.moveaxis(blocks, 0, -1).copy()
+    swept = blocks.transpose(1, 2, 0).copy()
     log_determinant, rank = 0.0, 0
     for j in range(len(swept)):
         pivots = swept[j, j]
@@ -121,4 +127,4 @@ def inverted(blocks: Array, floor: float = PIVOT_FLOOR) -> tuple[Array, float, i
             swept -= slopes[:, None] * swept[j]
             swept[j] = swept[:, j] = slopes
         swept[j, j] = -reciprocal
-    return np.negative(np.moveaxis(swept, -1, 0), order="C"), log_determinant, rank
+    return np.negative(swept.transpose(2, 0, 1), order="C"), log_determinant, rank

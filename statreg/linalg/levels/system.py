@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ from scipy import sparse as sp
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import spans
 from statreg.linalg.grouped import StackedColumns
-from statreg.linalg.levels.schur import block_diagonal
 from statreg.linalg.matrix import Matrix
 
 # Rows are multiplied by the core in batches that give this many products.
@@ -55,22 +53,17 @@ class LevelSystem(ABC):
 class LevelInverse:
     """H⁻¹, or a generalised inverse, with no need of the rows.
 
-    Each term that was eliminated has its K and B, as in `schur`, and the others make the `core`.
+    Each term that was eliminated has its K, as in `schur`, and its regression P = KB on the later
+    columns, both sparse. The other terms make the `core`.
     """
 
     # The sparse T for which ZT has H's columns, in the order of elimination.
     change: Any
-    blocks: tuple[Array, ...]
-    crosses: tuple[Any, ...]
+    blocks: tuple[Any, ...]
+    slopes: tuple[Any, ...]
     # The inverse of the core's Schur complement; or, if `is_root`, an R with RRᵀ equal to that.
     core: Array
     is_root: bool
-
-    @cached_property
-    def _stages(self) -> list[tuple[Any, Any]]:
-        """Each eliminated term's K, and its regression P = KB on the later columns."""
-        inverses = map(block_diagonal, self.blocks)
-        return [(K, K @ B) for K, B in zip(inverses, self.crosses, strict=True)]
 
     def quadratic(self, rows: Any) -> Array:
         """zᵀH⁻¹z for each row z of a sparse matrix with Z's columns.
@@ -78,10 +71,10 @@ class LevelInverse:
         Eliminating z's first part u takes uᵀKu from it, and leaves the rest of z less Pᵀu.
         """
         rest, total = sp.csr_array(rows @ self.change), np.zeros(rows.shape[0])
-        for at, (K, slopes) in enumerate(self._stages, 1):
+        for K, slopes in zip(self.blocks, self.slopes, strict=True):
             own, rest = rest[:, : K.shape[0]], rest[:, K.shape[0] :]
             total += (own @ K).multiply(own).sum(axis=1)
-            if at < len(self._stages):
+            if K is not self.blocks[-1]:
                 rest = rest - own @ slopes
             elif self.core.size:
                 total += self._in_core(own, rest, slopes)

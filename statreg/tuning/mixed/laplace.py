@@ -73,6 +73,9 @@ class Determinant(NamedTuple):
 
 
 class LaplacePoint(Point):
+    # The mode is found by iterating, and some of the family's derivatives by differences.
+    gradient_rounding = 1e-8
+
     def __init__(
         self, model: LaplaceModel, variances: Variances, others: Array, near: LaplacePoint | None
     ) -> None:

@@ -83,10 +83,10 @@ class LinearPoint(Point):
         self.dispersion = float(model.bounds.best(self.squares, model.df))
         self.deviance = -2 * float(model.bounds.log_evidence(self.squares, log_ratio, model.df))
         # A pass over the rows cancels the residuals, and not their squares.
-        cancelled = (model.total / model.df / self.dispersion) ** (
-            0.5 if self.factor.cancels else 1
-        )
-        self.rounding = 100 * EPSILON * (abs(self.deviance) + model.df * cancelled)
+        shrunk = model.total / model.df / self.dispersion
+        cancelled = shrunk**0.5 if self.factor.cancels else shrunk
+        self.gradient_rounding = 100 * EPSILON * model.df * cancelled
+        self.rounding = 100 * EPSILON * abs(self.deviance) + self.gradient_rounding
 
     def _sums(self) -> Array:
         """[X, r]ᵀV⁻¹[X, r] and the prior's part, for γ. With no random effects it is diagonal."""
@@ -119,10 +119,10 @@ class LinearPoint(Point):
     @cached_property
     def gradient(self) -> tuple[Array, Array]:
         structure, (columns, scores) = self.model.structure, self._scores
-        matrix = structure.joined(self.factor.selected.gradients)
-        matrix -= structure.outer(scores) / self.dispersion
-        if self.model.reml:
-            matrix -= structure.outer(columns)
+        # The quadratic form's part, and under REML that of log |XᵀV⁻¹X|.
+        both = scores / self.dispersion**0.5
+        both = np.column_stack([columns, both]) if self.model.reml else both
+        matrix = structure.joined(self.factor.selected.gradients) - structure.outer(both, both)
         return matrix, self.others
 
     def information(self) -> Array:

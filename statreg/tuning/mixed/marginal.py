@@ -15,7 +15,7 @@ from statreg.errors import InputError
 from statreg.linalg import TINY, Array, triangular
 from statreg.linalg.factored import Factored
 from statreg.linalg.hessian import ExplicitHessian
-from statreg.linalg.levels.random_effects import RandomEffects, RandomTerm
+from statreg.linalg.levels.random_effects import Eliminated, RandomEffects, RandomTerm
 from statreg.linalg.matrix import as_array
 from statreg.linalg.threads import blas_threads_for
 from statreg.priors import Penalty
@@ -28,8 +28,6 @@ from statreg.tuning.mixed.pooled import Pooled
 from statreg.tuning.mixed.search import covariance_root, differences, exact_curvature, lowest
 from statreg.tuning.mixed.variances import NO_SD
 
-# With more random effects than this, four digits of the degrees of freedom will do.
-_MOST_CENTRAL = 1_000
 # Below this share of the pooled fit's dispersion, a mixed model has left no noise.
 _NO_NOISE = 1e-14
 # Past this, a shape is tried at infinity.
@@ -89,7 +87,7 @@ class Mixed(Marginal):
         width = structure.sparsity.core_width
         core = factor.selected.flat[structure.sparsity.core].reshape(width, width)
         blocks, crosses = zip(*((stage.inverse, stage.cross) for stage in stages), strict=True)
-        errors = (blocks, crosses, core), self._regressions
+        errors = Eliminated(blocks, crosses, core), self._regressions
         return RandomEffects(tuple(values), None, self._edf(), tuple(terms), *errors)
 
     @cached_property
@@ -101,7 +99,9 @@ class Mixed(Marginal):
         point, structure = self.point, self.pooled.structure
         columns = point.factor.solved(point.cross @ self._root)[1]
         whole = structure.joined(point.factor.selected.gradients)
-        return max(float(np.sum(point.variances.matrix * (whole - structure.outer(columns)))), 0.0)
+        return max(
+            float(np.sum(point.variances.matrix * (whole - structure.outer(columns, columns)))), 0.0
+        )
 
     @cached_property
     def _root(self) -> Array:
@@ -155,7 +155,6 @@ class Linear(Mixed):
         point, rows, slopes = self.point, [], []
         if not point.family.learnt and (point.variances.sds == NO_SD).all():
             return None
-        is_small = self.pooled.structure.sparsity.size < _MOST_CENTRAL
         undo = triangular.inverse(point.root) / point.dispersion**0.5
 
         def covariance(other: Any) -> Array:
@@ -163,7 +162,7 @@ class Linear(Mixed):
             return other.dispersion * root @ root.T
 
         with self._computing():
-            for step in differences(point, central=is_small):
+            for step in differences(point):
                 rows.append(step.row)
                 slopes.append((covariance(step.after) - covariance(step.before)) / step.length)
         spread = covariance_root(np.array(rows), point.units())

@@ -21,15 +21,16 @@ _TOLERANCE, _ACCEPTABLE = 1e-10, 1e-4
 _LONGEST_STEP, _ESCAPE = 2.0, 0.5
 # A smaller curvature than this, in those units, is rounding.
 _FLAT = 1e-7
-# A step that gains less deviance than this is short enough to teach the curvature.
-_NEAR = 2.0
+# A step that gains less deviance than this is near the minimum; and below the second figure, it is
+# short enough to teach the curvature.
+_NEAR, _SHORT = 2.0, 0.2
 # A step that finds a curvature further off than this factor is not trusted to correct it.
 _MOST_CORRECTION = 20.0
 # A step that gains this share of what the slope alone promises is too short. Newton's gains half.
 _TOO_SHORT = 0.8
 # A variance below this share of a level's sampling variance is zero.
 _NO_VARIANCE = 1e-9
-# In standard errors, the steps over which a gradient is differenced: both ways, and one way.
+# In standard errors, the steps over which a gradient is differenced: central, and forward at most.
 _CENTRAL_STEP, _FORWARD_STEP = 1e-3, 1e-4
 
 
@@ -42,6 +43,8 @@ class Point(ABC):
     # −2 log-likelihood, and how much of it may be rounding.
     deviance: float
     rounding: float
+    # The same of the gradient, in standard errors.
+    gradient_rounding: float
     pooled: Pooled
 
     @abstractmethod
@@ -105,8 +108,9 @@ def lowest(point: P) -> tuple[P, bool]:
             return _with_zeros(point), True
         if (trial := _along(point, step, promised)) is None:
             break
-        is_near = point.deviance - trial.deviance < _NEAR
-        point, hessian = trial, _updated(hessian, point, trial) if is_near else trial.information()
+        is_short = point.deviance - trial.deviance < _SHORT
+        hessian = _updated(hessian, point, trial) if is_short else trial.information()
+        point = trial
     for _ in range(_NEWTON_STEPS):
         try:
             step, promised = _step(point, exact_curvature(point))
@@ -193,14 +197,18 @@ class Difference(NamedTuple):
     row: Array
 
 
-def differences(point: Point, central: bool) -> Iterator[Difference]:
-    """The exact Hessian's rows, from differences of the gradient."""
-    share = _CENTRAL_STEP if central else _FORWARD_STEP
+def differences(point: Point) -> Iterator[Difference]:
+    """The exact Hessian's rows, from differences of the gradient.
+
+    A forward step of the rounding's root keeps half the digits, which is too few if sums cancel.
+    """
+    is_central = point.factor.cancels
+    share = _CENTRAL_STEP if is_central else min(point.gradient_rounding**0.5, _FORWARD_STEP)
     curvature = point.curvature(point.information()).diagonal()
     lengths = share * np.minimum(point.units(), (np.abs(curvature) + TINY) ** -0.5)
     for step in np.diag(lengths)[point.differenced()]:
-        back = -step * central
-        before, after = point.moved(back) if central else point, point.moved(step)
+        back = -step * is_central
+        before, after = point.moved(back) if is_central else point, point.moved(step)
         length = float((step - back).sum())
         change = point.slopes(after, step) - point.slopes(before, back)
         yield Difference(before, after, length, change / length)
@@ -208,7 +216,7 @@ def differences(point: Point, central: bool) -> Iterator[Difference]:
 
 def exact_curvature(point: Point) -> Array:
     hessian, chosen = point.curvature(point.information()), point.differenced()
-    rows = np.array([step.row for step in differences(point, central=False)])
+    rows = np.array([step.row for step in differences(point)])
     hessian[:, chosen] = rows.T
     hessian[chosen] = rows
     return (hessian + hessian.T) / 2

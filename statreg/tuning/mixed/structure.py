@@ -14,6 +14,7 @@ from statreg.design.grouping import GroupedTerm, Grouping
 from statreg.errors import InputError, listing
 from statreg.linalg import Array, triangular
 from statreg.linalg.grouped import GroupedColumns
+from statreg.linalg.levels.schur import summed_products
 from statreg.linalg.levels.sparsity import Sparsity, nested_chain
 from statreg.tuning.mixed.variances import Entries
 
@@ -115,20 +116,13 @@ class Structure:
     def joined(self, matrices: Sequence[Array]) -> Array:
         """The adjoint of `spread`, which gathers a gradient."""
         pairs = zip(self._picks, matrices, strict=True)
-        return np.sum(
-            [pick.T @ (each * together) @ pick for (pick, together), each in pairs], axis=0
-        )
+        first, *others = (pick.T @ (each * together) @ pick for (pick, together), each in pairs)
+        return sum(others, first)
 
-    def outer(self, first: Array, second: Array | None = None) -> Array:
-        """The sum over each term's levels of `first` times `second`ᵀ or itself, made symmetric."""
-
-        def by_column(values: Array) -> list[Array]:
-            parts = self.sparsity.split(values)
-            return [part.swapaxes(0, 1).reshape(part.shape[1], -1) for part in parts]
-
-        left = by_column(first)
-        right = left if second is None else by_column(second)
-        whole = self.joined([one @ other.T for one, other in zip(left, right, strict=True)])
+    def outer(self, first: Array, second: Array) -> Array:
+        """The sum over each term's levels of `first` times `second`ᵀ, made symmetric."""
+        split = self.sparsity.split
+        whole = self.joined([*map(summed_products, split(first), split(second))])
         return (whole + whole.T) / 2
 
     def directions(self, scores: Array) -> Array:

@@ -17,10 +17,10 @@ from statreg.linalg.levels.tiers import Tiers
 from statreg.linalg.matrix import Matrix
 from statreg.priors import Penalty
 from statreg.solvers import solve
-from statreg.solvers.absorbed_newton import LEAST_WEIGHT, Newton, Point, minimum
+from statreg.solvers.absorbed.newton import LEAST_WEIGHT, Newton, Point, minimum
+from statreg.solvers.absorbed.within import partialled
 from statreg.solvers.rank import Aliasing, Reparametrisation, free_span
 from statreg.solvers.solution import Solution
-from statreg.solvers.within import partialled
 
 S = TypeVar("S", bound=Source)
 

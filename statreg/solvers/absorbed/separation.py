@@ -19,8 +19,8 @@ from statreg.linalg import TINY, Array
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.levels.absorption import Absorption
 from statreg.linalg.levels.tiers import Tiers
+from statreg.solvers.absorbed.within import LevelSums
 from statreg.solvers.separation import by_linear_programme
-from statreg.solvers.within import LevelSums
 
 # The relative error of the regressions on the factors, and the least move that is not that error.
 _ERROR, _MOVE = 1e-12, 1e-6

@@ -19,10 +19,10 @@ from statreg.linalg.levels.level_effects import LevelEffects
 from statreg.linalg.levels.tiers import Tiers
 from statreg.priors import Penalty
 from statreg.solvers import noise
+from statreg.solvers.absorbed.separation import SeparationError, check_separation
+from statreg.solvers.absorbed.within import LevelSums
 from statreg.solvers.quadratic import minimise
-from statreg.solvers.separated_rows import SeparationError, check_separation
 from statreg.solvers.solution import ACCEPTABLE_GAP, TOLERANCE, Solution
-from statreg.solvers.within import LevelSums
 
 _MOST_STEPS, _MOST_HALVINGS, _UNDAMPED_STEPS = 200, 40, 50
 # A step squares the gap, so it is solved to the last gap⁴, or at first to this (inexact Newton).
