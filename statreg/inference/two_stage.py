@@ -15,8 +15,8 @@ from statreg.formula.clauses import Term
 from statreg.linalg import Array
 from statreg.priors import Penalty
 from statreg.solvers import Solution, solve
+from statreg.solvers.absorbed.within import partialled
 from statreg.solvers.rank import reliable_inverse
-from statreg.solvers.within import partialled
 
 
 def check_model(design: Design, family: Family, has_prior: bool) -> None:

@@ -39,8 +39,7 @@ from statreg.spec import FitSpec
 from statreg.storage import archive, records
 from statreg.storage.designs import read_design, write_design
 from statreg.storage.inversions import read_inversion, write_inversion
-from statreg.storage.level_effects import read_effects, write_effects
-from statreg.storage.random_effects import MARGINAL, read_marginal
+from statreg.storage.level_effects import MARGINAL, read_effects, read_marginal, write_effects
 from statreg.storage.settings import BASES, COVARIANCES, FAMILIES, PRIORS, SATTERTHWAITE
 from statreg.storage.values import Reader, Writer
 from statreg.tuning.groups import Group
