@@ -118,7 +118,7 @@ class _Spline(Basis):
 def _de_boor(x: Array, knots: Array, degree: int) -> Array:
     """B-splines by Cox and de Boor's recurrence, on just the `degree` + 1 that touch each value.
 
-    formulaic works out all of them at every value, and SciPy's `design_matrix` is slower too.
+    formulaic works out all of them at every value, which takes two or three times as long.
     """
     count = len(knots) - degree - 1
     # The first spline that each value touches. A search's branches take ten times as long.

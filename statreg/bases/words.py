@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache, cached_property, partial
 from itertools import chain, count, repeat
+from string import ascii_letters, digits
 from typing import Any
 
 import numpy as np
@@ -22,9 +23,9 @@ from statreg.linalg.blocks import spans
 
 # Documents are read this many at a time, so that their words are never all in memory.
 _AT_ONCE = 256
-# ASCII is put in lower case, with spaces between its words: five times as fast as a pattern.
-_SPACED = bytes(ord(c.lower() if c.isalnum() or c in "_'" else " ") for c in map(chr, range(128)))
-_SPACED *= 2  # a table has a place for every byte
+# ASCII is put in lower case, with spaces between its words, which is quicker than a pattern.
+_IN_WORDS = frozenset(f"{ascii_letters}{digits}_'".encode())
+_SPACED = bytes(byte if byte in _IN_WORDS else ord(" ") for byte in range(256)).lower()
 _OUTER_APOSTROPHE = re.compile(r"'(?:(?!\w)|(?<!\w'))")
 
 

@@ -41,8 +41,8 @@ class Labels:
 
     def counts(self) -> Array:
         """The number of rows at each level."""
-        codes = self.codes if self.codes.min(initial=0) >= 0 else self.codes[self.codes >= 0]
-        return np.bincount(codes, minlength=len(self.levels))
+        from_zero = np.add(self.codes, 1, dtype=np.intp)  # the missing are counted first
+        return np.bincount(from_zero, minlength=len(self.levels) + 1)[1:]
 
     def present(self) -> list[Any]:
         """The levels that some row holds: in their declared order, or else sorted as text."""
@@ -96,11 +96,6 @@ def as_labels(series: pd.Series, name: str) -> Labels:
 def factorised(series: pd.Series) -> tuple[Array, list[Any]]:
     """Each row's code, or -1 if it is missing, and the distinct values by first appearance."""
     values = series.array
-    if isinstance(values, pd.arrays.ArrowStringArray):
-        # pandas does the same, and then spends as long on wrapping a few levels.
-        encoded = values.__arrow_array__().dictionary_encode().combine_chunks()
-        codes = encoded.indices.fill_null(-1) if encoded.null_count else encoded.indices
-        return codes.to_numpy().astype(np.intp), encoded.dictionary.to_pylist()
     if shared := shared_objects(values):
         codes, distinct = values.take(shared.rows).factorize()
         return codes.take(shared.codes), as_list(distinct)

@@ -102,6 +102,10 @@ class Frame:
     def select(self, names: Collection[str]) -> None:
         """Read these columns now: a lazy frame runs its query once for all of them."""
         wanted = [name for name in dict.fromkeys(names) if name not in self._columns]
+        for name in self.index_names:
+            if name in wanted:
+                self._columns[name] = self._index_level(name)
+                wanted.remove(name)
         if not wanted:
             return
         if self._source:
@@ -114,6 +118,11 @@ class Frame:
             self._values |= labels
         else:
             raise no_such_column(wanted[0], self._columns)
+
+    def _index_level(self, name: str) -> Stored:
+        if self.index_names.count(name) > 1:
+            raise InputError(f"the index has more than one level named {name!r}. Rename one.")
+        return stored(pd.Series(self.index.get_level_values(name), self.index, copy=True))
 
     def hold(self) -> None:
         """Keep the data as it is now, for a fit that will read it again."""

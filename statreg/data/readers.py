@@ -59,7 +59,7 @@ class Reader(ABC):
         present = set(self.names)
         has_twins = len(present) < len(self.names)
         for name in names:
-            if name not in present and name not in self.index_names:
+            if name not in present:
                 raise no_such_column(name, (*self.names, *self.index_names))
             if has_twins and self.names.count(name) > 1:
                 raise InputError(f"the data has more than one column named {name!r}. Rename one.")
@@ -120,9 +120,7 @@ class PandasReader(Reader):
         is_wide = len(names) > _MANY_COLUMNS and len(names) > len(self._index) // 10
         found = self._floats(names) if is_wide and not self.shares_memory else {}
         for name in names:
-            if name in self.index_names:
-                found[name] = stored(self._index_level(name))
-            elif name not in found:
+            if name not in found:
                 found[name] = stored(self._as_recorded(self._native, name))
         return Found(found, {})
 
@@ -130,11 +128,6 @@ class PandasReader(Reader):
         is_float = dict(zip(self.names, self._native.dtypes == _FLOAT64, strict=True))
         floats = [name for name in names if is_float.get(name)]
         return dict(zip(floats, self._native[floats].to_numpy().T, strict=True))
-
-    def _index_level(self, name: str) -> pd.Series:
-        if self.index_names.count(name) > 1:
-            raise InputError(f"the index has more than one level named {name!r}. Rename one.")
-        return pd.Series(self._index.get_level_values(name), self._index)
 
     def _record(self, unread: list[str]) -> None:
         checksums, copies = {}, {}

@@ -39,10 +39,8 @@ class _Reader:
     pairing: Pairing | None = None
 
     def __call__(self, frame: Frame, first: int = 0) -> Rows:
-        weights, required = (
-            self.variables.weights,
-            (*self.variables.required, *self.design.instruments),
-        )
+        weights = self.variables.weights
+        required = *self.variables.required, *self.design.instruments
         rows = Rows.of(
             self.design, frame, response=True, weights=weights, required=required, first=first
         )

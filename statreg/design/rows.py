@@ -185,8 +185,7 @@ class Rows(ModelRows):
         codes, count = self.clusters(columns)
 
         def sums(block: Block) -> Matrix:
-            here = codes[block.start - self.first :][: len(block.y)]
-            return block.X.grouped(here, count, scores(block))
+            return block.X.grouped(self._in_block(codes, block), count, scores(block))
 
         # Each block's result has a row for every cluster, so many clusters take one block.
         return sums(self.whole()) if count > 2 * self._block_rows else self.sum(sums)
@@ -194,7 +193,10 @@ class Rows(ModelRows):
     def sum_with_clusters(self, column: str, function: Callable[[Block, Array], T]) -> T:
         hashes = pd.util.hash_pandas_object(self.frame.series(column), index=False)
         keys = hashes.to_numpy()[self.row_mask.rows]
-        return self.sum(lambda b: function(b, keys[b.start - self.first :][: len(b.y)]))
+        return self.sum(lambda block: function(block, self._in_block(keys, block)))
+
+    def _in_block(self, by_row: Array, block: Block) -> Array:
+        return by_row[block.start - self.first :][: len(block.y)]
 
     def with_learnt_shift(self) -> Self:
         if np.count_nonzero(self.shift):

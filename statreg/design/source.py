@@ -49,7 +49,8 @@ class ModelRows(Source):
         self.design, self.shift, self.largest_factor = design, design.shift, design.largest_factor
         self.has_intercept, self.is_sparse = design.has_intercept, design.is_sparse
         self.effects = design.effects
-        if self.pairing and (added := (0, self.pairing.added))[1]:
+        if self.pairing and self.pairing.added:
+            added = 0, self.pairing.added
             self.shift, self.is_sparse = np.pad(self.shift, added), np.pad(self.is_sparse, added)
             if self.largest_factor is not None:
                 self.largest_factor = np.pad(self.largest_factor, added)

@@ -125,19 +125,21 @@ def repeated_rows(build: Build, frame: Frame) -> tuple[ModelRows, RowCounts]:
     assert frame.copies is not None
     frame.hold()
     # Levels, and whether a row is alone in one, show in two copies as well as in all.
-    rows, counts = build((some := repeated(frame, 2))[0])
+    some, origin = repeated(frame, 2)
+    rows, counts = build(some)
     learnt = rows.design.learnt
-    for text in learnt.whole_column[:1]:
+    if learnt.whole_column:
         raise InputError(
-            f"{text} depends on the other rows of its column, so it has no meaning under Frequency "
-            "weights. Make it a column of the data before fitting."
+            f"{learnt.whole_column[0]} depends on the other rows of its column, so it has no "
+            "meaning under Frequency weights. Make it a column of the data before fitting."
         )
     # Knots and means do not, and nor does the number of rows that were dropped for other reasons.
     if learnt.bases or learnt.constants or learnt.states or counts.weightless:
-        rows, counts = build((some := repeated(frame))[0])
+        some, origin = repeated(frame)
+        rows, counts = build(some)
     assert isinstance(rows, Rows)
     used = np.zeros(len(frame), bool)
-    used[some[1][rows.row_mask.rows]] = True
+    used[origin[rows.row_mask.rows]] = True
     if counts.given != frame.copies.sum():
         counts = _recounted(counts, frame, used)
     marked = frame.with_column(_USED, np.where(used, 1.0, np.nan))

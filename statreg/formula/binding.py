@@ -32,6 +32,7 @@ from statreg.formula.nodes import (
     UserCall,
     guarded,
     has_rows,
+    sample_of,
 )
 from statreg.formula.text import backticks_hint
 from statreg.formula.trials import Trials
@@ -228,7 +229,7 @@ class Binder:
             if name in ("min", "max"):
                 raise InputError(f"{text} compares whole columns. Row by row, use p{name}(a, b).")
             return None
-        sample = Expansion(text, Basis(), [column]).sample(self.columns())
+        sample = sample_of(column, self.columns())
         value = guarded(text, AGGREGATES[name], [sample, *map(self.constant, settings)], {})
         self.learnt.constants[text] = value
         return Constant(text, value)

@@ -20,7 +20,7 @@ from statreg.errors import InputError, StatregError, listing
 from statreg.formula import functions
 from statreg.linalg import Array
 from statreg.linalg.matrix import as_array
-from statreg.linalg.threads import one_blas_thread
+from statreg.linalg.threads import blas_threads_for, one_blas_thread
 
 
 @dataclass(eq=False)
@@ -240,7 +240,7 @@ class Expansion(Node):
         return Sample(data, self._finite_inputs, summary)
 
     def learn(self, data: Dataset) -> None:
-        with one_blas_thread():
+        with blas_threads_for(len(data.probe())) if data.in_memory else one_blas_thread():
             guarded(self.text, self.basis.learn, [sample := self.sample(data)], {})
         if sample.applied:
             data.probe().call_results[self] = sample.applied
@@ -292,6 +292,11 @@ class Categories(Node):
 
     def values(self, frame: Frame) -> Labels:
         return self.arg.labels(frame)
+
+
+def sample_of(node: Node, data: Dataset) -> Sample:
+    """A node's finite values, as a basis would learn from them."""
+    return Expansion(node.text, Basis(), [node]).sample(data)
 
 
 def group_labels(node: Node, frame: Frame) -> Labels:

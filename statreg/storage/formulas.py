@@ -127,7 +127,10 @@ def _parts(tree: ast.AST) -> list[ast.AST]:
 
 
 def written_factors(text: str, columns: tuple[str, ...], grammar: int) -> list[FactorExpr]:
-    """The code of the response and of each factor, found without formulaic."""
+    """The code of the response and of each factor, found without formulaic.
+
+    So a file's formula is checked before any of it reaches a parser that is not ours.
+    """
     check_length(text)
     known = frozenset(columns)
     return [

@@ -218,3 +218,16 @@ def test_a_row_of_totals_warns_if_it_is_fitted():
     with pytest.warns(sr.StatregWarning, match=r"index 344.*row of totals"):
         sr.fit("log(body_mass_g) ~ flipper_length_mm", data)
     assert sr.fit("body_mass_g ~ flipper_length_mm + sex", data).nobs == 333
+
+
+@pytest.mark.parametrize("term", ["g", "x | g"])
+def test_rows_that_share_their_text_objects_are_read_as_others_are(term):
+    rng = np.random.default_rng(0)
+    # Two objects spell "bb", as when a file is read in chunks.
+    objects = np.array(["cc", "bb", "bb.".rstrip("."), "aa", " ", None, np.nan], object)
+    g = pd.Series(objects[rng.integers(len(objects), size=5000)], dtype=object)
+    data = pd.DataFrame({"g": g, "x": rng.normal(size=5000), "y": rng.normal(size=5000)})
+    plain = data[g.isin(["aa", "bb", "cc"])].astype({"g": "category"})
+    found, expected = (sr.fit(f"y ~ {term}", each) for each in (data, plain))
+    assert found.nobs == len(plain)
+    pd.testing.assert_series_equal(found.params, expected.params, rtol=1e-12)
