@@ -10,8 +10,10 @@ import numpy as np
 from scipy import sparse as sp
 
 from statreg.linalg import Array
+from statreg.linalg.hessian import ExplicitHessian
 from statreg.linalg.matrix import as_array
 
+# Up to this many columns, dense products are quicker even of a sparse matrix.
 _MOST_DENSE = 1500
 
 
@@ -43,6 +45,14 @@ class Coordinates:
             matrix = as_array(matrix)
             return self.inner(np.ascontiguousarray(self.inner(matrix).T))
         return sp.csr_array(self._sparse.T @ matrix @ self._sparse)
+
+    def squares(self, hessian: ExplicitHessian) -> Array:
+        """The diagonal of TᵀHT, which needs only H's own blocks."""
+        parts = [
+            hessian.diagonal[old] if mix is None else (hessian.part(old, old) @ mix * mix).sum(0)
+            for old, mix in self.blocks
+        ]
+        return np.concatenate(parts)
 
     @cached_property
     def _sparse(self) -> Any:

@@ -21,8 +21,6 @@ from statreg.solvers.solution import ACCEPTABLE_GAP, TOLERANCE, Solution
 _MOST_STEPS, _MOST_CUTS = 500, 40
 # A step that overshoots is cut to at least this share of itself.
 _LEAST_SHARE = 0.05
-# After this many steps, the noise parameters are swinging and are damped.
-_UNDAMPED_STEPS = 50
 # Beyond this many cells, a Hessian costs enough to be worth reusing.
 _COSTLY_CELLS = 200_000
 # A start comes from one row in this many, if that leaves this many, and this many a column.
@@ -282,7 +280,7 @@ def descend(
         decrement = max(float(step @ (here.gradient - slope + penalty.l2 * step)), 0.0)
         before, gap = gap, decrement**0.5 / size
         rate = min(gap / before, 1.0) if 0 < before < np.inf else 1.0
-        following = noise.following(family, here.statistics, damped=count > _UNDAMPED_STEPS)
+        following = noise.following(family, here.statistics, count)
         # This step leaves about `rate` of itself undone, unless the noise is moving too.
         left = gap if family.learnt or rows.wide else gap * rate
         if is_newtons and was_fresh and not here.age:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import isqrt
 from typing import Any, Protocol
@@ -98,7 +98,26 @@ def outermost(groupings: Sequence[Units]) -> list[Units]:
 
 def has_own_effects(rows: ModelRows, units: Units) -> bool:
     """Whether a factor of the model is nested in the groups: it cannot predict a new one."""
-    for place, variable in enumerate(rows.design.variables):
+    return _nests_a_factor(rows, units, range(len(rows.design.variables)))
+
+
+def correlated_clusters(rows: ModelRows, cov: Declared) -> list[Any]:
+    """The columns of `cov`'s clusters, but for those that have intercepts of their own.
+
+    Those take up all that a cluster's rows share, and leave nothing to tell its size by.
+    """
+    variables, terms = rows.design.variables, rows.design.terms
+    of_factors = (t.variables for t in terms if all(variables[at].levels for at in t.variables))
+    factors = {at for places in of_factors for at in places}
+    if not (factors or rows.design.absorbed_terms):
+        return [*cov.columns]
+    return [c for c in cov.columns if not _nests_a_factor(rows, Units.of(rows, (c,)), factors)]
+
+
+def _nests_a_factor(rows: ModelRows, units: Units, places: Iterable[int]) -> bool:
+    """Whether the groups are made of whole levels: of one of these variables, or absorbed ones."""
+    for place in places:
+        variable = rows.design.variables[place]
         if len(variable.levels or ()) >= units.count:
             if isinstance(rows, Rows):
                 codes = rows.inputs_of(place)[0]

@@ -29,7 +29,7 @@ from statreg.solvers import Solution, solve
 from statreg.solvers.inverse import can_invert
 from statreg.tuning import ridge
 from statreg.tuning.crossval import by_cross_validation
-from statreg.tuning.dependence import Declared, Dependence
+from statreg.tuning.dependence import Declared, Dependence, correlated_clusters
 from statreg.tuning.folds import Splitting
 from statreg.tuning.path import Path
 
@@ -70,7 +70,7 @@ class Levels:
 
     def leave_dependence(self, rows: ModelRows, cov: Declared) -> bool:
         """Whether `cov` declares a correlation of the rows that the effects do not take up."""
-        return bool(cov.columns or cov.is_serial)
+        return cov.is_serial or bool(correlated_clusters(rows, cov))
 
     def held_out(self, rows: Source, coef: Array, root: Array) -> Callable[[Block], Array]:
         """Roughly a least-squares fit's leave-one-out residuals, given a root of its inverse."""

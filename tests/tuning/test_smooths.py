@@ -242,13 +242,15 @@ def test_declared_clusters_are_not_fitted_one_by_one(rng, family):
     assert sr.fit("y ~ rbf(x)", data, family=family, cov=sr.Cluster("id")).edf < 8
 
 
-def test_clusters_beside_their_own_large_factor_leave_the_curve_alone(rng):
-    data = noisy(rng, x := rng.uniform(size=1500), CURVES["waves"](x)).assign(id=[*range(150)] * 10)
-    data["y"] += rng.normal(size=150)[data.id]
+@pytest.mark.parametrize("count", [15, 150])
+def test_clusters_beside_their_own_factor_leave_the_curve_alone(rng, count):
+    x = rng.uniform(size=count * 10)
+    data = noisy(rng, x, CURVES["waves"](x)).assign(id=[*range(count)] * 10)
+    data["y"] += rng.normal(size=count)[data.id]
     plain, clustered = (
         sr.fit("y ~ rbf(x) + C(id)", data, cov=cov) for cov in ("classical", sr.Cluster("id"))
     )
-    assert rmse(clustered.fittedvalues, plain.fittedvalues) < NOISE / 50
+    assert rmse(clustered.fittedvalues, plain.fittedvalues) < 1e-9
 
 
 def test_declared_serial_noise_is_not_followed(rng):

@@ -16,15 +16,18 @@ from scipy import optimize, special
 
 from statreg.design.source import ModelRows
 from statreg.linalg import TINY, Array
-from statreg.linalg.blocks import Block, Source
+from statreg.linalg.blocks import Block
 from statreg.linalg.hessian import CrossProducts, ExplicitHessian
 from statreg.linalg.matrix import Matrix, as_array
-from statreg.tuning.dependence import Declared
+from statreg.tuning.dependence import Declared, correlated_clusters
 from statreg.tuning.evidence.problem import Maximum, Problem
+from statreg.tuning.evidence.working import WorkingRows
 from statreg.tuning.reml import Dispersion, Evidence
 
 # The correlations that are tried first, as logits.
 _LOGITS = np.array([-6.0, -2.5, -1.0, 0.5, 2.0, 3.5, 5.0])
+# The best is then sought this far on each side, and found this closely.
+_LOGIT_STEP, _LOGIT_TOLERANCE = 1.5, 0.2
 
 
 class Correlation(Protocol):
@@ -82,13 +85,10 @@ class Autoregressive(NamedTuple):
 
 
 def correlations(
-    rows: ModelRows,
-    source: Source,
-    change: Callable[[Block], Block],
-    sums: CrossProducts,
-    cov: Declared,
+    rows: ModelRows, working: WorkingRows, sums: CrossProducts, cov: Declared
 ) -> list[Correlation]:
-    """Those that `cov` declares, for the `source` that `change` makes of the rows' blocks."""
+    """Those that `cov` declares, for the working problem that is made of these rows."""
+    source, change = working.source, working.change
     slopes = None
     if source.largest_factor is not None:
         # A large factor's cross-products are diagonal only while the rows are independent.
@@ -107,7 +107,7 @@ def correlations(
         return [(keys, sizes, terms(change(block)).grouped(codes, len(keys), np.ones(len(codes))))]
 
     found: list[Correlation] = []
-    for column in cov.columns:
+    for column in correlated_clusters(rows, cov):
         keys, sizes, parts = zip(*rows.sum_with_clusters(column, by_cluster), strict=True)
         codes = np.unique(np.concatenate(keys), return_inverse=True)[1]
         total = Matrix.stacked(parts).grouped(codes, codes.max() + 1, np.ones(len(codes)))
@@ -165,11 +165,11 @@ def correlated_maximum(
     for logit in _LOGITS if last is None else [last.logit]:
         at(logit, None if last is None else last.point.theta)
     best = max(tried, key=lambda found: found.objective)
-    bounds = np.clip([best.logit - 1.5, best.logit + 1.5], _LOGITS[0], _LOGITS[-1])
+    bounds = np.clip([best.logit - _LOGIT_STEP, best.logit + _LOGIT_STEP], _LOGITS[0], _LOGITS[-1])
     _best_logit(at, bounds, best.point.theta)
     best = max(tried, key=lambda found: found.objective)
     alone, together = (
-        problem.turned(_as_squares(gram)).hessian.diagonal
+        problem.squares(_as_squares(gram))
         for gram in (correlation.whitened(0.0)[0], correlation.neighbours())
     )
     ratio = np.divide(together, alone, out=np.ones(len(alone)), where=alone > 0)
@@ -185,7 +185,8 @@ def correlated_maximum(
 
 
 def _best_logit(loss: Callable[[float, Array], float], bounds: Array, theta: Array) -> float:
-    return optimize.minimize_scalar(loss, None, bounds, (theta,), "bounded", None, {"xatol": 0.2}).x
+    options = {"xatol": _LOGIT_TOLERANCE}
+    return optimize.minimize_scalar(loss, bounds=bounds, args=(theta,), options=options).x
 
 
 def _as_squares(gram: Any) -> CrossProducts:

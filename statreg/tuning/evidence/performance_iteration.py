@@ -8,7 +8,6 @@ The variances of any random terms are learnt in those refits, under Gaussian noi
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -17,13 +16,11 @@ import numpy as np
 
 from statreg.design.source import ModelRows, NewResponse
 from statreg.families import Family, Quantile
-from statreg.linalg import TINY, Array, PerRow
-from statreg.linalg.blocks import Block, Source
+from statreg.linalg import TINY, Array
+from statreg.linalg.blocks import Source
 from statreg.linalg.factored import Factored
 from statreg.linalg.hessian import CrossProducts
-from statreg.linalg.levels.level_effects import LevelEffects
 from statreg.priors import Penalty
-from statreg.solvers import Solution
 from statreg.solvers.inverse import invert
 from statreg.solvers.newton import descend, expand
 from statreg.tuning.dependence import Declared
@@ -32,6 +29,7 @@ from statreg.tuning.evidence.correlation import correlated_maximum, correlations
 from statreg.tuning.evidence.duplicates import repetition
 from statreg.tuning.evidence.problem import Maximum, Problem, Settled
 from statreg.tuning.evidence.unequal_noise import NoiseProfile, noise_profile
+from statreg.tuning.evidence.working import WorkingRows, first_response, widened, working_response
 from statreg.tuning.groups import Group, columns_outside, penalty_of
 from statreg.tuning.levels import Levels, Refit
 from statreg.tuning.reml import Dispersion, VarianceModel
@@ -70,6 +68,16 @@ class Converged(NamedTuple):
     copies: float
 
 
+class _WorkingFit(NamedTuple):
+    """The working problem's solution, on the settled design's included columns."""
+
+    rows: Source
+    penalty: Penalty
+    coef: Array
+    inverse: Factored
+    penalised_rss: float
+
+
 class PerformanceIteration:
     """`left_out` terms are ignored, and φ stays within `bounds`."""
 
@@ -88,6 +96,7 @@ class PerformanceIteration:
         self._levels = levels
         self._held = rows if family.is_quadratic else rows.held()
         self._copies = repetition(self._held) if has_ties(rows.design) else 1.0
+        self._is_correlated = has_curve(rows.design) and levels.leave_dependence(rows, cov)
         self._profile: NoiseProfile | None = None
         # The family's last refit, for the settled design's included columns.
         self._fitted: Refit | None = None
@@ -98,24 +107,21 @@ class PerformanceIteration:
     def run(self) -> Converged:
         converged, smooths = self._converge(), self._problem.smooths
         if smooths and self._bounds.low < self._bounds.high:
-            coef, inverse = self._working_fit()
-            coef, root = map(self._settled.coordinates.times, (coef, inverse.left))
+            fit = self._working_fit()
+            coef, root = map(self._settled.coordinates.times, (fit.coef, fit.inverse.left))
             self._profile = noise_profile(self._source, self._levels, smooths, coef, root)
         if self._profile:
             converged = self._converge()
         # A family with noise parameters of its own has no use for the working problem's.
         dispersion = 1.0 if self._family.has_dispersion else self._dispersion()
-        sums, centre = self._sums(), self._source.centre
+        sums, centre = self._settled.sums(self._eliminated), self._source.centre
         last = self._settled, self._fitted, self._levels
         return Converged(*last, converged, dispersion, sums, centre, self._copies)
 
     def _work_on(self, response: NewResponse | None) -> None:
-        self._change = partial(_changed, self._included, response)
-        self._source = self._held
-        if response is not None:
-            centre = self._rows.centre if self._family.is_location else 0.0
-            self._source = self._held.mapped(partial(_with_response, response)).centred(centre)
-        self._source = self._source.columns(self._included)
+        centre = self._rows.centre if self._family.is_location else 0.0
+        self._working = WorkingRows.of(self._held, self._included, response, centre)
+        self._source = self._working.source
         self._eliminated = self._levels.eliminated(self._source)
 
     def _converge(self) -> bool:
@@ -153,46 +159,54 @@ class PerformanceIteration:
 
     def _maximum(self, last: Maximum | None) -> Maximum:
         """For the working problem, with the rows weighted by their noise if that is unequal."""
-        source, change, turned = self._source, self._change, self._problem.turned
-        if self._problem.trend is not None:
-            detrended = partial(_detrended, self._problem.trend)
-            source, change = source.mapped(detrended), partial(_in_turn, change, detrended)
+        working, problem = self._working, self._problem
+        if problem.trend is not None:
+            working = working.detrended(problem.trend)
         if self._profile is None:
-            return self._weighted_maximum(source, change, last)
-        reweighted = self._profile.reweighted
-        source, change = source.mapped(reweighted), partial(_in_turn, change, reweighted)
-        plain, weighted = (
-            turned(s.cross_products).hessian.diagonal for s in (self._source, source)
-        )
+            return self._weighted_maximum(working, last)
+        working = working.mapped(self._profile.reweighted)
+        plain = problem.squares(self._source.cross_products)
+        weighted = problem.squares(working.source.cross_products)
         effect = np.divide(plain, weighted, np.ones(len(plain)), where=(weighted > 0) & (plain > 0))
-        return self._weighted_maximum(source, change, last)._replace(unequal=effect)
+        return self._weighted_maximum(working, last)._replace(unequal=effect)
 
-    def _weighted_maximum(
-        self, source: Source, change: Callable[[Block], Block], last: Maximum | None
-    ) -> Maximum:
-        problem, rows, cov, copies = self._problem, self._rows, self._cov, self._copies
-        model, levels, bounds = problem.model, self._levels, self._bounds
-        tolerance = tolerance_for(model)
+    def _weighted_maximum(self, working: WorkingRows, last: Maximum | None) -> Maximum:
+        tolerance, bounds = tolerance_for(self._problem.model), self._bounds
         if self._fitted is None and not self._family.is_quadratic:
             tolerance, bounds = _FIRST_TOLERANCE, Dispersion()
         elif self._profile:
             bounds = Dispersion(self._profile.least_dispersion)
-        if has_curve(rows.design) and levels.leave_dependence(rows, cov):
-            factor = 0 if source.largest_factor is None else int(source.largest_factor.sum())
-            spent, sums = factor + levels.flat_df, source.cross_products
-            within = levels.partialling(source)
-            source, change = source.mapped(within), partial(_in_turn, change, within)
-            found = (
-                correlated_maximum(problem, correlation, rows.n, spent, bounds, tolerance, last)
-                for correlation in correlations(rows, source, change, sums, cov)
-            )
-            return max(found, key=lambda maximum: maximum.objective)
-        sums = self._eliminated if source is self._source else levels.eliminated(source)
+        search = self._correlated_maximum if self._is_correlated else self._independent_maximum
+        return search(working, bounds, tolerance, last)
+
+    def _correlated_maximum(
+        self, working: WorkingRows, bounds: Dispersion, tolerance: float, last: Maximum | None
+    ) -> Maximum:
+        """Under the likeliest of the working correlations that the covariance declares."""
+        source, rows, levels = working.source, self._rows, self._levels
+        spent = source.p - source.dense_width + levels.flat_df
+        within = working.mapped(levels.partialling(source))
+        found = (
+            correlated_maximum(self._problem, correlation, rows.n, spent, bounds, tolerance, last)
+            for correlation in correlations(rows, within, source.cross_products, self._cov)
+        )
+        return max(found, key=lambda maximum: maximum.objective)
+
+    def _independent_maximum(
+        self, working: WorkingRows, bounds: Dispersion, tolerance: float, last: Maximum | None
+    ) -> Maximum:
+        problem, model, levels, copies = (
+            self._problem,
+            self._problem.model,
+            self._levels,
+            self._copies,
+        )
+        sums = self._eliminated if working is self._working else levels.eliminated(working.source)
         sums = problem.turned(sums)
         if copies > 1:
             hessian = sums.hessian.explicit().scaled(1 / copies)
             sums = CrossProducts(hessian, sums.gradient / copies, sums.total / copies)
-        evidence = problem.evidence(sums, rows.n / copies - levels.flat_df, bounds)
+        evidence = problem.evidence(sums, self._rows.n / copies - levels.flat_df, bounds)
         start = None if last is None else last.point.theta
         if start is None and len(problem.smooths) > 1:
             start = evidence.separately(problem.parts, _FIRST_TOLERANCE)
@@ -205,34 +219,25 @@ class PerformanceIteration:
         """φ for the rows as the user weighted them."""
         if self._profile is None and self._found.inflation.max(initial=1.0) == 1:
             return self._found.point.dispersion
-        sums, (coef, inverse) = self._sums(), self._working_fit()
-        l2, step = self._penalty().l2, coef - np.eye(1, len(coef))[0] * self._source.origin[0]
-        df = self._rows.n - self._levels.flat_df - int(((l2 == 0) & (inverse.diagonal() > 0)).sum())
-        return float(self._bounds.best(sums.total - float(step @ sums.gradient), df))
+        fit = self._working_fit()
+        free = int((fit.penalty.free & (fit.inverse.diagonal() > 0)).sum())
+        df = self._rows.n - self._levels.flat_df - free
+        return float(self._bounds.best(fit.penalised_rss, df))
 
-    def _sums(self) -> CrossProducts:
-        """The working problem's, for the settled design's included columns."""
-        return self._settled.sums(self._eliminated)
-
-    def _penalty(self) -> Penalty:
-        design = self._settled.design
-        penalty = penalty_of(self._settled.groups, design)
-        return penalty.among(columns_outside(self._left_out, design))
-
-    def _final_rows(self) -> Source:
-        design = self._settled.design
-        return self._rows.with_design(design).columns(columns_outside(self._left_out, design))
-
-    def _working_fit(self) -> tuple[Array, Factored]:
-        sums = self._sums()
-        inverse = invert(sums.hessian, self._penalty().l2, self._final_rows().largest_factor).matrix
+    def _working_fit(self) -> _WorkingFit:
+        design, sums = self._settled.design, self._settled.sums(self._eliminated)
+        included = columns_outside(self._left_out, design)
+        rows = self._rows.with_design(design).columns(included)
+        penalty = penalty_of(self._settled.groups, design).among(included)
+        inverse = invert(sums.hessian, penalty.l2, rows.largest_factor).matrix
         coef = inverse.times(sums.gradient)
+        penalised_rss = sums.total - float(coef @ sums.gradient)
         coef[0] += self._source.origin[0]
-        return coef, inverse
+        return _WorkingFit(rows, penalty, coef, inverse, penalised_rss)
 
     def _refitted(self) -> Refit:
         """The family's own fit, from the working problem's."""
-        rows, penalty, (start, inverse) = self._final_rows(), self._penalty(), self._working_fit()
+        rows, penalty, start, inverse, _ = self._working_fit()
         family = self._fitted.solution.family if self._fitted else self._family
         is_regular = inverse.diagonal().all() and not (family.noise or self._rows.design.grouped)
         if self._fitted is None and is_regular:
@@ -264,54 +269,3 @@ def _with_bounded_density(family: Quantile, coef: Array, rows: Source) -> Quanti
         # Rounding alone gives residuals of a quarter of the response's step.
         size = max(size, float(steps.min() * np.mean(block.w)) / 4)
     return family.with_values(density=min(family.density, 0.5 / (size + TINY)))
-
-
-def _with_response(response: NewResponse, block: Block) -> Block:
-    y, w = response(block)
-    return block._replace(y=y, w=np.broadcast_to(w, len(y)), offset=0.0)
-
-
-def _changed(included: Array, response: NewResponse | None, block: Block) -> Block:
-    block = block if response is None else _with_response(response, block)
-    return block if included.all() else block._replace(X=block.X.columns(included))
-
-
-def _detrended(trend: Array, block: Block) -> Block:
-    return block._replace(y=block.y - block.X.times(trend))
-
-
-def _in_turn(
-    first: Callable[[Block], Block], then: Callable[[Block], Block], block: Block
-) -> Block:
-    return then(first(block))
-
-
-def widened(coef: Array, included: Array) -> Array:
-    """Coefficients, or rows of them, with zeros for the columns that are left out."""
-    full = np.zeros((*coef.shape[:-1], len(included)))
-    full[..., included] = coef
-    return full
-
-
-def first_response(family: Family, block: Block) -> tuple[Array, PerRow]:
-    y, w = family.first_guess(block.y, block.w)
-    return y - block.offset, w
-
-
-def working_response(refit: Refit, coef: Array) -> NewResponse:
-    """About a fit, whose coefficients are `coef` in the columns that the blocks will have."""
-    solution, effects = refit.solution, refit.rows.effects
-    return partial(_working, replace(solution, coef=coef), effects and effects.given(solution.coef))
-
-
-def _working(
-    solution: Solution, effects: LevelEffects | None, block: Block
-) -> tuple[Array, PerRow]:
-    family, y, eta, w = solution.family, block.y, block.eta(solution.coef), block.w
-    if effects:
-        eta += effects.predictor(block.groups)
-    # Where the loss has a kink, the solver chose the scores.
-    chosen = solution.scores
-    score = family.derivatives(y, eta, w)[0] if chosen is None else chosen[block.span]
-    weight = np.maximum(family.information(y, eta, w), TINY)
-    return eta - block.offset + score / weight, weight

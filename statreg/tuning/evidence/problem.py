@@ -155,6 +155,10 @@ class Problem:
     def turned(self, sums: CrossProducts) -> CrossProducts:
         return _transformed(sums, self.coordinates) if self.smooths else sums
 
+    def squares(self, sums: CrossProducts) -> Array:
+        """The diagonal of the `turned` Hessian."""
+        return self.coordinates.squares(sums.hessian.explicit())
+
     def evidence(self, turned: CrossProducts, nobs: float, dispersion: Dispersion) -> Evidence:
         structure = self._largest_factor, self._aliased, self._blocks(turned)
         return Evidence(turned, nobs, self.model, self._fixed, dispersion, *structure)

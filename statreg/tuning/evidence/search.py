@@ -23,11 +23,9 @@ from statreg.tuning.evidence.performance_iteration import (
     SMOOTH_TOLERANCE,
     Converged,
     PerformanceIteration,
-    first_response,
-    widened,
-    working_response,
 )
 from statreg.tuning.evidence.problem import Problem
+from statreg.tuning.evidence.working import first_response, widened, working_response
 from statreg.tuning.groups import Group, columns_outside, penalty_of
 from statreg.tuning.levels import Levels, Refit
 from statreg.tuning.path import Path
