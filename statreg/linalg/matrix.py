@@ -4,21 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import combinations_with_replacement, pairwise, product
 from typing import Any
 
 import numpy as np
 from scipy import sparse as sp
 
 from statreg.linalg import NULL_EIGENVALUE, Array, PerRow, is_per_row, triangular
+from statreg.linalg.sparse_gram import banded_gram, is_banded, sparse_gram
 
 # Past this width, the cross-products of a matrix with sparse columns stay sparse, unless they fill
 # this share of their cells; or for bands, which are tabulated densely, this share.
 _DENSE_GRAM_WIDTH, _FILLED, _THIN = 500, 0.25, 0.1
-# Rows with this many entries each, as B-splines have, are cross-tabulated: up to a width past which
-# most cells of the result are empty.
-_LEAST_ENTRIES, _MOST_ENTRIES = 3, 60
-_MOST_COLUMNS = 1500
 
 
 class Matrix:
@@ -85,7 +81,7 @@ class Matrix:
             # One band alone leaves nearly every cell empty, and Dask sends this from each worker.
             stays_sparse = 2 * width > _DENSE_GRAM_WIDTH and corner.astype(bool).mean() < _THIN
         else:
-            corner = _sparse_gram(self.sparse)
+            corner = sparse_gram(self.sparse)
             stays_sparse = width > _DENSE_GRAM_WIDTH and corner.nnz < _FILLED * width**2
         if stays_sparse:
             parts = [[dense_gram, cross.T], [cross, corner]]
@@ -208,14 +204,6 @@ class Matrix:
         return array
 
 
-def _sparse_gram(matrix: Any) -> Any:
-    """XᵀX as CSR. It is diagonal if no row has two entries, as with the dummies of one factor."""
-    if matrix.format != "csr" or np.diff(matrix.indptr).max(initial=0) > 1:
-        return matrix.T.tocsr() @ matrix
-    squares = np.bincount(matrix.indices, np.square(matrix.data), matrix.shape[1])
-    return sp.diags_array(squares.astype(float, copy=False), format="csr")
-
-
 def as_array(matrix: Any) -> Array:
     """A dense array from an array or a sparse matrix."""
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
@@ -234,40 +222,3 @@ def row_products(fast: Any, slow: Any) -> Any:
     values = slow.data[slow_at] * fast.data[fast_at]
     shape = (len(counts), fast.shape[1] * slow.shape[1])
     return sp.csr_array((values, columns, starts), shape=shape)
-
-
-def is_banded(matrix: Any) -> bool:
-    """Whether a CSR matrix is narrow, and has the same few entries in every row."""
-    count, width = matrix.shape
-    entries = matrix.nnz // max(count, 1)
-    few = _LEAST_ENTRIES <= entries <= _MOST_ENTRIES and width <= _MOST_COLUMNS
-    return few and bool((np.diff(matrix.indptr) == entries).all())
-
-
-def banded_gram(matrix: Any) -> Array:
-    """XᵀX by weighted cross-tabulation (Li and Wood 2020), five times as fast as SciPy's product.
-
-    A band is a run of entries in neighbouring columns, which share one table for each other band.
-    """
-    count, width = matrix.shape
-    columns = matrix.indices.reshape(count, -1)
-    values = np.ascontiguousarray(matrix.data.reshape(count, -1).T)
-    breaks = np.flatnonzero((np.diff(columns, axis=1) != 1).any(axis=0)) + 1
-    bands = []
-    for start, stop in pairwise([0, *breaks, len(values)]):
-        first = columns[:, start].astype(np.intp)
-        low = first.min()
-        bands.append((first - low, low, first.max() + 1 - low, values[start:stop]))
-    half, weights = np.zeros((width, width)), np.empty(count)
-    for one, other in combinations_with_replacement(bands, 2):
-        (rows, top, height, row_values), (places, left, length, column_values) = one, other
-        cells = rows if one is other else rows * length + places
-        for (i, u), (j, v) in product(enumerate(row_values), enumerate(column_values)):
-            if one is not other:
-                table = np.bincount(cells, np.multiply(u, v, out=weights), height * length)
-                half[top + i :, left + j :][:height, :length] += table.reshape(height, length)
-            elif i <= j:
-                along = top + np.arange(height)
-                sums = np.bincount(cells, np.multiply(u, v, out=weights), height)
-                half[along + i, along + j] += sums / 2 if i == j else sums
-    return half + half.T

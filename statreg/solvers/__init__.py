@@ -1,4 +1,11 @@
-"""Solvers: blocks, a family and a penalty in; arrays out."""
+"""Solvers: blocks, a family and a penalty in; arrays out.
+
+by the loss            least_squares; likelihood, by newton; quantile, by interior_point; mm
+a quadratic's minimum  quadratic, lasso; its inverse and rank: inverse, rank
+noise parameters       noise, cox_reid
+infinite estimates     separation, vanishing; the cure: jeffreys, firth
+from a fit onwards     profile, submodels
+"""
 
 from __future__ import annotations
 
@@ -10,7 +17,7 @@ from statreg.families import MM, Family, Gaussian, Quantile
 from statreg.linalg import Array
 from statreg.linalg.blocks import Source
 from statreg.priors import Penalty
-from statreg.solvers import least_squares, mm, newton, quantile
+from statreg.solvers import least_squares, likelihood, mm, quantile
 from statreg.solvers.firth import under_jeffreys
 from statreg.solvers.rank import Reparametrisation, free_span
 from statreg.solvers.solution import Solution
@@ -53,4 +60,4 @@ def _iterated(rows: Source, family: Family, penalty: Penalty, start: Array | Non
         return quantile.solve(rows, family, penalty, start)
     if isinstance(family, MM):
         return mm.solve(rows, family, penalty)
-    return newton.solve(rows, family, penalty, start)
+    return likelihood.solve(rows, family, penalty, start)

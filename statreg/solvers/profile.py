@@ -17,7 +17,7 @@ from statreg.linalg import SUM_ROUNDING, Array
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.hessian import Hessian, hessian_of
 from statreg.priors import Penalty
-from statreg.solvers import newton, noise
+from statreg.solvers import likelihood, noise
 from statreg.solvers.jeffreys import PseudoData
 from statreg.solvers.quadratic import Factorisation, minimise
 from statreg.solvers.rank import Conditioned
@@ -114,7 +114,7 @@ class Objective:
 
     def start(self, family: Family) -> Point:
         """At the least-squares fit of the family's first guess, which is never far out."""
-        coef = newton.first_guess(self.rows, family, self.penalty)
+        coef = likelihood.first_guess(self.rows, family, self.penalty)
         if not np.isfinite((point := self.at(coef, family)).value):
             raise InputError("Jeffreys' prior vanishes at the starting point. Use prior='ridge'.")
         return point

@@ -16,7 +16,7 @@ from statreg.linalg.threads import one_blas_thread
 from statreg.priors import Penalty
 from statreg.progress import progress
 from statreg.solvers import noise, solve
-from statreg.solvers.newton import first_guess_squares
+from statreg.solvers.likelihood import first_guess_squares
 from statreg.solvers.quadratic import solve_ridge
 from statreg.tuning.fold_paths import FoldPath, FoldPaths
 from statreg.tuning.folds import Folds, Splitting

@@ -27,10 +27,10 @@ from statreg.linalg.triangular import PIVOT_FLOOR
 from statreg.priors import Penalty
 from statreg.solvers import Solution, solve
 from statreg.solvers.inverse import can_invert
-from statreg.tuning import ridge
 from statreg.tuning.crossval import by_cross_validation
 from statreg.tuning.dependence import Declared, Dependence, correlated_clusters
 from statreg.tuning.folds import Splitting
+from statreg.tuning.leave_one_out import by_leave_one_out
 from statreg.tuning.path import Path
 
 # A row whose columns share their weight with more rows than this has a leverage of about 0.
@@ -109,7 +109,7 @@ class Levels:
                 return 0.0
             return by_cross_validation(rows, family, unit, others, "cv", splitting).lam
 
-        return ridge.by_leave_one_out(rows, unit.l2, others.l2, guess)
+        return by_leave_one_out(rows, unit.l2, others.l2, guess)
 
 
 class GroupedLevels(Levels, ABC):

@@ -26,6 +26,8 @@ _LONGEST_STEP = 5.0
 _FAINT = -2.0
 # The SD that stands for a flat prior on θ, in setting a least curvature.
 _WIDEST_SD = 1e4
+# Within this, a log variance and its square neither overflow nor vanish.
+_MOST_LOG = 300
 # Below this share of the total, a sum of squares is rounding.
 LEAST_RSS = 1e-13
 
@@ -121,7 +123,7 @@ class Evidence:
         """Columns that the prior all but removes are left out."""
         sums, model, l2 = self.sums, self.model, self.fixed.copy()
         information = sums.hessian.diagonal[model.columns]
-        log_variances = np.clip(model.offset + model.features @ theta, -300, 300)
+        log_variances = np.clip(model.offset + model.features @ theta, -_MOST_LOG, _MOST_LOG)
         l2[model.columns] = precisions = np.exp(-log_variances) + model.floor * information
         usable = np.ones(len(l2), bool)
         usable[model.columns] = information > model.negligible * precisions
@@ -251,7 +253,7 @@ class Evidence:
             point = trial
         return point._replace(converged=False)
 
-    def _spectrum(self, curvature: Array) -> tuple[Array, Array]:
+    def _eigensystem(self, curvature: Array) -> tuple[Array, Array]:
         """Positive curvatures, and their directions in units of θ's prior."""
         unit = np.minimum(self.model.sd, _WIDEST_SD)
         values, vectors = np.linalg.eigh(curvature * np.outer(unit, unit))
@@ -260,7 +262,7 @@ class Evidence:
 
     def _step(self, point: Point, gradient: Array, curvature: Array) -> Array:
         """Newton's step, with Levenberg's damping if it is too long."""
-        model, (values, vectors) = self.model, self._spectrum(curvature)
+        model, (values, vectors) = self.model, self._eigensystem(curvature)
         information = self.sums.hessian.diagonal[model.columns] / point.l2[model.columns]
         before, slopes, damping = np.log(information + TINY), gradient @ vectors, 0.0
         while True:
@@ -275,7 +277,7 @@ class Evidence:
 
         (H⁻¹F)(H⁻¹F)ᵀ is Kass and Steffey's (1989) addition to the posterior covariance.
         """
-        model, (values, vectors) = self.model, self._spectrum(self.derivatives(point)[1])
+        model, (values, vectors) = self.model, self._eigensystem(self.derivatives(point)[1])
         forces = np.zeros((len(point.l2), len(values)))
         pull = (point.l2 * point.step)[model.columns, None]
         forces[model.columns] = (pull * model.features) @ (vectors / np.maximum(values, 1) ** 0.5)

@@ -6,13 +6,29 @@ import numpy as np
 from scipy.linalg import lapack
 
 from statreg.linalg import NULL_EIGENVALUE, Array
+from statreg.linalg.blocks import Source
 from statreg.linalg.factored import Factored
 from statreg.linalg.hessian import CrossProducts, ExplicitHessian, Hessian
 from statreg.solvers.inverse import invert
 from statreg.tuning.reml import LEAST_RSS, Dispersion
 
+# Past this size, a few factorisations cost less than one eigendecomposition.
+MOST_SPECTRAL = 1500
 # More columns than this are first searched for a lower rank.
 _MOST_UNREDUCED = 300
+# A weaker ridge than this share of the spectrum's size is lost in its rounding, and a stronger one
+# than this leaves nothing. Where a fit could interpolate, it is this share of the least eigenvalue.
+_WEAKEST, _STRONGEST, _LEAST_SHARE = 1e-10, 1e7, 1e-3
+
+
+def has_spectrum(rows: Source, unit: Array) -> bool:
+    tuned = int(np.count_nonzero(unit))
+    return min(tuned, rows.n if rows.wide else tuned) <= MOST_SPECTRAL
+
+
+def typical_strength(diagonal: Array, unit: Array) -> float:
+    """The λ that halves the coefficient of a typical column."""
+    return float(np.median(diagonal[unit > 0] / unit[unit > 0])) or 1.0
 
 
 class Spectrum:
@@ -56,10 +72,10 @@ class Spectrum:
     def bounds(self) -> tuple[float, float]:
         """Past these strengths, the fit is as good as unpenalised, or as good as zero."""
         # If the columns can fit every row, the noise would vanish with λ, to no purpose.
-        least = 1e-3 * self.eigenvalues.min() if 0 < self._df <= len(self.eigenvalues) else 0.0
-        return max(1e-13 * self.size, least), 1e7 * max(
-            self.size, self.eigenvalues.max(initial=0.0)
-        )
+        can_interpolate = 0 < self._df <= len(self.eigenvalues)
+        least = _LEAST_SHARE * self.eigenvalues.min() if can_interpolate else 0.0
+        largest = max(self.size, self.eigenvalues.max(initial=0.0))
+        return max(_WEAKEST * self.size, least), _STRONGEST * largest
 
     def shrinkage(self, lams: Array) -> Array:
         return 1 / (self.eigenvalues[:, None] + lams)

@@ -8,7 +8,7 @@ from scipy import optimize, sparse, stats
 
 import statreg as sr
 from statreg import limits
-from statreg.solvers import newton
+from statreg.solvers import likelihood, newton
 
 
 def panel(levels=150, n=3000, seed=0):
@@ -69,8 +69,9 @@ def test_starting_from_a_sample_changes_nothing(family, monkeypatch):
     df["y"] = df.a + rng.standard_t(3, n)
     df["y"] = {"binomial": df.y > 1, "poisson": df.y.abs().round()}.get(family, df.y)
     fit = sr.fit("y ~ .", df, family=family)
-    monkeypatch.setattr(newton, "_SAMPLE_SHARE", n)
-    monkeypatch.setattr(newton, "_COSTLY_CELLS", np.inf)
+    monkeypatch.setattr(likelihood, "_SAMPLE_SHARE", n)
+    for module in (newton, likelihood):
+        monkeypatch.setattr(module, "COSTLY_CELLS", np.inf)
     assert_close(fit.params, sr.fit("y ~ .", df, family=family).params, 1e-9, 1e-10)
     assert fit.orthogonality().gap.max() < 1e-10
 

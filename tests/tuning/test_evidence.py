@@ -9,7 +9,8 @@ from scipy import sparse as sp
 from statreg.bases.axis import Axis
 from statreg.bases.curve import Curve
 from statreg.linalg.hessian import CrossProducts, ExplicitHessian
-from statreg.linalg.matrix import Matrix, banded_gram
+from statreg.linalg.matrix import Matrix
+from statreg.linalg.sparse_gram import banded_gram
 from statreg.tuning.evidence.correlation import Autoregressive, Exchangeable
 from statreg.tuning.reml import Dispersion, Evidence, VarianceModel
 

@@ -7,7 +7,7 @@ from helpers import assert_close
 from scipy import integrate, stats
 
 import statreg as sr
-from statreg.tuning import ridge
+from statreg.tuning import spectrum
 from statreg.tuning.fold_paths import FoldPaths
 from statreg.tuning.folds import as_folds
 
@@ -30,7 +30,7 @@ def refitted_error(df, w, lam):
 @pytest.mark.parametrize("spectral", [True, False])
 @pytest.mark.parametrize("p", [6, 220])
 def test_leave_one_out_scores_are_those_of_refits(p, spectral, monkeypatch):
-    monkeypatch.setattr(ridge, "MOST_SPECTRAL", 1500 * spectral)
+    monkeypatch.setattr(spectrum, "MOST_SPECTRAL", 1500 * spectral)
     df, w = data(30, p, used=p), np.random.default_rng(1).uniform(0.5, 2, 30)
     fit = sr.fit("y ~ .", df, weights=w, prior=sr.Ridge(standardize=False))
     best = fit.path.loc[fit.path.score.idxmin()]
@@ -52,7 +52,7 @@ def test_the_evidence_is_the_marginal_density_of_the_response():
 
 @pytest.mark.parametrize("spectral", [True, False])
 def test_the_evidences_choice_maximises_it(spectral, monkeypatch):
-    monkeypatch.setattr(ridge, "MOST_SPECTRAL", 1500 * spectral)
+    monkeypatch.setattr(spectrum, "MOST_SPECTRAL", 1500 * spectral)
     fit = sr.fit("y ~ .", data(), prior=sr.Ridge(by="evidence"))
     others = [sr.fit("y ~ .", data(), prior=sr.Ridge(fit.prior.lam * k)) for k in (0.6, 1.6)]
     assert fit.log_evidence > max(other.log_evidence for other in others)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -14,28 +13,25 @@ from statreg.design.layout import Design
 from statreg.design.source import ModelRows
 from statreg.families import Binomial, Family
 from statreg.linalg import Array
-from statreg.linalg.blocks import Block, Source
+from statreg.linalg.blocks import Block
 from statreg.linalg.hessian import CrossProducts
-from statreg.tuning import ridge
 from statreg.tuning.dependence import Declared
-from statreg.tuning.evidence.choose_bases import copies_of, has_curve
+from statreg.tuning.evidence.choose_bases import has_curve
+from statreg.tuning.evidence.paths import evidence_paths
 from statreg.tuning.evidence.performance_iteration import (
     SMOOTH_TOLERANCE,
     Converged,
     PerformanceIteration,
 )
 from statreg.tuning.evidence.problem import Problem
+from statreg.tuning.evidence.variants import best_variant, unsettled
 from statreg.tuning.evidence.working import first_response, widened, working_response
-from statreg.tuning.groups import Group, columns_outside, penalty_of
+from statreg.tuning.groups import Group, columns_outside
 from statreg.tuning.levels import Levels, Refit
 from statreg.tuning.path import Path
 from statreg.tuning.reml import Dispersion
 
 _MOST_BASIS_ROUNDS = 3
-# The first pass tries every variant with up to this many columns; later ones, a few more each.
-_CHEAP_WIDTH, _LEAST_AT_FIRST, _MORE = 64, 8, 3
-# Crossed with a factor, a basis may add this many columns to those of its smoothest variant.
-_MOST_ADDED = 2_000
 
 
 class SearchResult(NamedTuple):
@@ -181,29 +177,6 @@ class Search:
         return moved
 
 
-def evidence_paths(
-    working: Source,
-    design: Design,
-    asked: list[Group],
-    groups: list[Group],
-    bounds: Dispersion,
-    included: Array,
-) -> dict[str, Path]:
-    """The evidence of the `included` columns, as each λ that was `asked` for alone moves."""
-    if has_curve(design):
-        # Bumps span few directions however many they are, which their cross-products show.
-        sums = working.cross_products
-        working = working.with_cross_products(sums._replace(hessian=sums.hessian.explicit()))
-    l2, paths = penalty_of(groups, design).l2[included], {}
-    for before, group in zip(asked, groups, strict=True):
-        if before.prior.is_learnt:
-            unit, lam = group.unit(design).l2[included], group.prior.lam or 0.0
-            few = design.terms[group.terms[-1]].is_curve or ridge.has_spectrum(working, unit)
-            path = ridge.evidence_path(working, unit, l2 * (unit == 0), lam, bounds, few)
-            paths[group.name] = path._replace(coefs=widened(path.coefs, included))
-    return paths
-
-
 def _is_not_whole(family: Family, block: Block) -> int:
     return int(not family.has_likelihood(block.y, block.w))
 
@@ -225,66 +198,3 @@ def _with_stand_ins(rows: ModelRows) -> ModelRows:
         if basis is not None and (stand_in := basis.stand_in()) is not basis:
             design = design.with_basis(place, stand_in)
     return rows if design is rows.design else rows.with_design(design)
-
-
-class Variant(NamedTuple):
-    score: float
-    basis: Basis
-    # The sums under it; None if a narrower basis stood in for it.
-    sums: CrossProducts | None
-
-
-def unsettled(design: Design) -> dict[int, list[Basis]]:
-    """The variants of each variable's basis that has some."""
-    bases = ((place, variable.basis) for place, variable in enumerate(design.variables))
-    return {place: basis.variants() for place, basis in bases if basis and basis.variants()}
-
-
-def best_variant(
-    rows: ModelRows,
-    place: int,
-    variants: list[Basis],
-    included: Callable[[Design], Array],
-    judge: Callable[[Design, CrossProducts], float],
-) -> Variant:
-    """Try variants from the smoothest on, until the best is well behind.
-
-    `included` masks the columns to be summed, and `judge` gives their score.
-    """
-    stand_ins = [variant.stand_in() for variant in variants]
-    widths = _affordable(rows, place, stand_ins)
-    found: list[Variant] = []
-    stop = max(_LEAST_AT_FIRST, int((widths <= _CHEAP_WIDTH).sum()))
-    while batch := range(len(found), min(stop, len(widths))):
-        designs = [rows.design.with_basis(place, stand_ins[at]) for at in batch]
-        for at, design, sums in zip(batch, designs, _sums(rows, designs, included), strict=True):
-            is_itself = stand_ins[at] is variants[at]
-            found.append(Variant(judge(design, sums), variants[at], sums if is_itself else None))
-        # Among variants that the data cannot tell apart, the smoothest wins.
-        top = max(variant.score for variant in found)
-        best = next(at for at, variant in enumerate(found) if variant.score >= top - 0.01)
-        stop += _MORE if best >= len(found) - 2 else 0
-    return found[best]
-
-
-def _affordable(rows: ModelRows, place: int, variants: list[Basis]) -> Array:
-    """The widths of the variants that are worth trying."""
-    design = rows.design
-    variable = design.variables[place]
-    widths = np.array([len(variant.fields(len(variable.columns)) or [0]) for variant in variants])
-    copies = copies_of(design, place)
-    # Past one column to a row, the evidence can only be for passing through every point.
-    most = max(widths[0], min(rows.n + 5, widths[0] + _MOST_ADDED / copies))
-    return widths[np.maximum.accumulate(widths) <= most]
-
-
-def _sums(
-    rows: ModelRows, designs: list[Design], included: Callable[[Design], Array]
-) -> list[CrossProducts]:
-    masks, centre = [included(design) for design in designs], rows.origin[0]
-
-    def sums(at: int, block: Block) -> CrossProducts:
-        some = block if masks[at].all() else block._replace(X=block.X.columns(masks[at]))
-        return some.cross_products(centre, False)
-
-    return rows.sums(designs, sums)

@@ -8,10 +8,11 @@ from statreg.design.source import ModelRows
 from statreg.families import Family
 from statreg.priors import Penalty, Ridge
 from statreg.tuning.dependence import Declared
-from statreg.tuning.evidence.search import Search, SearchResult, unsettled
+from statreg.tuning.evidence.search import Search, SearchResult
+from statreg.tuning.evidence.variants import unsettled
 from statreg.tuning.groups import Group, penalty_of, standardised
 from statreg.tuning.levels import Levels
-from statreg.tuning.ridge import MOST_SPECTRAL, typical_strength
+from statreg.tuning.spectrum import MOST_SPECTRAL, typical_strength
 
 
 def settle_by_evidence(

@@ -1,4 +1,4 @@
-"""A ridge's path under Gaussian noise: exact leave-one-out, and the evidence."""
+"""A ridge's strength under Gaussian noise, by exact leave-one-out."""
 
 from __future__ import annotations
 
@@ -12,17 +12,13 @@ from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import LEVERAGE_TOLERANCE, one_minus_leverage
 from statreg.solvers.inverse import invert
 from statreg.tuning.path import Path
-from statreg.tuning.reml import Dispersion, Evidence, VarianceModel
-from statreg.tuning.spectrum import Spectrum
+from statreg.tuning.reml import Dispersion
+from statreg.tuning.spectrum import Spectrum, has_spectrum, typical_strength
 
-# Past this size, a few factorisations cost less than one eigendecomposition.
-MOST_SPECTRAL = 1500
 # Strengths lie on a grid of this many to a power of ten.
 _PER_DECADE = 10
 # Steps of that grid, on each side of the evidence's choice, in which the least usually lies.
 _NEAR = 7
-# A weaker ridge than this share of the spectrum's size is lost in its rounding.
-_WEAKEST = 1e-10
 # With a factorisation for each strength: the steps in decades, and the most that are taken.
 _SHORT_STEP, _LONG_STEP, _MOST_STEPS = 0.2, 0.8, 16
 # A smaller relative gain than this is rounding.
@@ -33,43 +29,12 @@ _LEAST_DIVISOR = 1e-15
 _PRIMAL_RATIO = 1.6
 
 
-def has_spectrum(rows: Source, unit: Array) -> bool:
-    tuned = int(np.count_nonzero(unit))
-    return min(tuned, rows.n if rows.wide else tuned) <= MOST_SPECTRAL
-
-
-def typical_strength(diagonal: Array, unit: Array) -> float:
-    """The λ that halves the coefficient of a typical column."""
-    return float(np.median(diagonal[unit > 0] / unit[unit > 0])) or 1.0
-
-
-def evidence_path(
-    rows: Source, unit: Array, others: Array, lam: float, dispersion: Dispersion, spectral: bool
-) -> Path:
-    """The evidence for the penalty `others` + λ `unit`, on each side of the chosen `lam`."""
-    if spectral:
-        spectrum = Spectrum(rows.cross_products, unit, others, rows.largest_factor, rows.n)
-        lams = lam * np.logspace(4, -4, 33)
-        scores, steps = spectrum.log_evidence(lams, dispersion), spectrum.steps(lams)
-    else:
-        lams, model = lam * np.logspace(0.5, -0.5, 3), VarianceModel.of_ridge(unit, 0.0)
-        evidence = Evidence(
-            rows.cross_products, rows.n, model, others, dispersion, rows.largest_factor
-        )
-        points = [evidence.at(theta) for theta in -np.log(lams)[:, None]]
-        scores = np.array([point.log_evidence for point in points])
-        steps = np.array([point.step for point in points])
-    errors = np.full(len(lams), np.nan)
-    return Path("evidence", lams, scores, errors, rows.origin + steps, len(lams) // 2)
-
-
 def by_leave_one_out(rows: Source, unit: Array, others: Array, guess: Callable[[], float]) -> Path:
     """Minimise the exact leave-one-out error. `guess` gives a start, if one is needed."""
     if not has_spectrum(rows, unit):
         return _by_factorising(rows, unit, others, guess())
     spectrum = Spectrum(rows.cross_products, unit, others, rows.largest_factor, rows.n)
     low, high = np.round(_PER_DECADE * np.log10(spectrum.bounds())).astype(int)
-    low = max(low, round(_PER_DECADE * np.log10(_WEAKEST * spectrum.size)))
     # One pass scores the whole range coarsely, and finely near the evidence's choice.
     grid = np.arange(high, low - 1, -1)
     near = int(grid[spectrum.log_evidence(10 ** (grid / _PER_DECADE), Dispersion()).argmax()])
