@@ -119,7 +119,7 @@ def descend(
         decrement = max(float(step @ (here.gradient - slope + penalty.l2 * step)), 0.0)
         before, gap = gap, decrement**0.5 / size
         rate = min(gap / before, 1.0) if 0 < before < np.inf else 1.0
-        following = noise.following(family, here.statistics, count)
+        following = noise.following(family, here.statistics, damped=count > noise.UNDAMPED_STEPS)
         # This step leaves about `rate` of itself undone, unless the noise is moving too.
         left = gap if family.learnt or rows.wide else gap * rate
         if is_newtons and was_fresh and not here.age:

@@ -20,8 +20,8 @@ from statreg.solvers.solution import ACCEPTABLE_GAP, Solution
 
 # Noise parameters roughly suit a fit once a step moves them by less than this share.
 _ROUGH_CHANGE, _MOST_ROUGH_STEPS = 0.05, 8
-# After this many steps, the parameters are swinging between two values, and are damped.
-_UNDAMPED_STEPS = 50
+# After this many steps, the parameters are swinging and are damped.
+UNDAMPED_STEPS = 50
 # Inliers whose least-squares variance is below this share of the scale's are fitted exactly.
 _EXACT = 1e-8
 # The search for a shape between fits: the most of them, and the relative step at which it stops.
@@ -40,12 +40,12 @@ def started(rows: Source, family: Family, coef: Array) -> Family:
     return family.updated(statistics(rows, family, coef)) if is_unset else family
 
 
-def following(family: Family, sums: Any, count: int) -> Family:
-    """The family after one more step, when `count` have been taken."""
+def following(family: Family, sums: Any, damped: bool) -> Family:
+    """The family after one step. Damping stops parameters from swinging between two values."""
     if not family.learnt:
         return family
     new = family.updated(sums)
-    if count <= _UNDAMPED_STEPS:
+    if not damped:
         return new
     return new.with_values(**{n: (getattr(family, n) + getattr(new, n)) / 2 for n in new.learnt})
 
