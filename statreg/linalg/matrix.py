@@ -82,7 +82,8 @@ class Matrix:
             stays_sparse = 2 * width > _DENSE_GRAM_WIDTH and corner.astype(bool).mean() < _THIN
         else:
             corner = sparse_gram(self.sparse)
-            stays_sparse = width > _DENSE_GRAM_WIDTH and corner.nnz < _FILLED * width**2
+            is_thin = sp.issparse(corner) and corner.nnz < _FILLED * width**2
+            stays_sparse = is_thin and width > _DENSE_GRAM_WIDTH
         if stays_sparse:
             parts = [[dense_gram, cross.T], [cross, corner]]
             gram = sp.block_array([[*map(sp.csr_array, row)] for row in parts], format="csr")

@@ -12,14 +12,34 @@ from statreg.linalg import Array
 # most cells of the result are empty.
 _LEAST_ENTRIES, _MOST_ENTRIES = 3, 60
 _MOST_COLUMNS = 1500
+# So are rows with at most this many entries, as a few factors give, unless that takes more cells
+# than this for each row.
+_MOST_DUMMIES, _CELLS_A_ROW = 3, 8
 
 
 def sparse_gram(matrix: Any) -> Any:
-    """XᵀX as CSR. It is diagonal if no row has two entries, as with the dummies of one factor."""
-    if matrix.format != "csr" or np.diff(matrix.indptr).max(initial=0) > 1:
+    """XᵀX, as CSR or as an array. One factor's dummies, with no two in a row, give a diagonal."""
+    count, width = matrix.shape
+    most = np.diff(matrix.indptr).max(initial=0) if matrix.format == "csr" else np.inf
+    if most > 1 and (most > _MOST_DUMMIES or width**2 > _CELLS_A_ROW * count):
         return matrix.T.tocsr() @ matrix
-    squares = np.bincount(matrix.indices, np.square(matrix.data), matrix.shape[1])
-    return sp.diags_array(squares.astype(float, copy=False), format="csr")
+    squares = np.bincount(matrix.indices, np.square(matrix.data), width).astype(float, copy=False)
+    if most <= 1:
+        return sp.diags_array(squares, format="csr")
+    half = _tabulated(matrix, int(most))
+    return half + half.T + np.diag(squares)
+
+
+def _tabulated(matrix: Any, most: int) -> Array:
+    """The products of each entry with the earlier ones of its row, summed by their two columns."""
+    width, counts = matrix.shape[1], np.diff(matrix.indptr)
+    columns, values, cells = matrix.indices.astype(np.intp), matrix.data, np.zeros(width**2)
+    for place in range(1, most):
+        own = matrix.indptr[:-1][counts > place].astype(np.intp) + place
+        for earlier in (own - back for back in range(1, place + 1)):
+            pairs = columns[own] * width + columns[earlier]
+            cells += np.bincount(pairs, values[own] * values[earlier], width**2)
+    return cells.reshape(width, width)
 
 
 def is_banded(matrix: Any) -> bool:
