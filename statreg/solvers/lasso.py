@@ -13,7 +13,10 @@ from statreg.priors import Penalty
 _MOST_ROUNDS = 100
 # A working set takes the columns within this share of their bound, and at least this many at once.
 NEAR_BOUND, LEAST_ADDED = 0.9, 20
-# It is solved to this share of the tolerance, so that rounding costs no further round.
+# Among collinear columns a small violation can hide a large move. So however rough the tolerance,
+# it is at most this share of the mean bound: the fit is then exact for about this penalty.
+_SHARE_OF_BOUND = 0.01
+# A working set is solved to this share of the tolerance, so that rounding costs no further round.
 _MARGIN = 0.9
 # More columns than this, sparse or dense, are costly to factorise.
 _MOST_SPARSE_FACTORISED, _MOST_DENSE_FACTORISED = 300, 1500
@@ -38,6 +41,9 @@ def minimise(
     norms = np.sqrt(hessian.diagonal + penalty.l2)
     usable = norms > 0
     norms[~usable] = np.inf
+    bounds = (penalty.l1 / norms)[usable & (penalty.l1 > 0)]
+    if len(bounds):
+        tolerance = min(tolerance, _SHARE_OF_BOUND * float(bounds.sum()) / len(bounds))
     worst, inside = np.inf, None
     for _ in range(_MOST_ROUNDS):
         violation = penalty.violations(coef, gradient, norms)

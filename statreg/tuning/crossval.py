@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -31,6 +31,8 @@ _PER_DECADE = {"lasso": 12, "ridge": 4}
 _STRONGEST_RIDGE = 100
 # Further down than this, a penalty is lost in the rounding of XᵀWX.
 _MOST_DECADES = 14
+# This share of the strongest penalty stands for none, and still settles aliased columns.
+_WEAKEST = 1e-12
 # Least squares on fewer columns is cheap enough to follow even when the error has turned up.
 _CHEAP_COLUMNS = 100
 # The decades that are always tried: of a cheap path, and of any other.
@@ -129,6 +131,12 @@ def _path(
     may_overfit_scale = family.is_robust and 2 * rows.p > rows.n
     # A lasso's path is piecewise linear in λ, whose steps shrink by this factor.
     trend = 10 ** (-1 / per_decade) if kind == "lasso" else 0.0
+
+    @cache
+    def unpenalised_score() -> float:
+        weakest = combined([others, unit.times(top * _WEAKEST)], rows.p)
+        return float(shares @ fits.errors_at(weakest))
+
     lams, scores, errors, coefs = [], [], [], []
     for step in progress(range(_MOST_DECADES * per_decade), "choosing lambda", counted=False):
         lams.append(top * 10 ** (-step / per_decade))
@@ -141,7 +149,10 @@ def _path(
         least = _LEAST_TRAINING_SHARE * scores[-1] * fits.weights.sum()
         if may_overfit_scale and fits.whole.held_out() < least:
             break
-        if _has_passed_the_best(scores, errors[best], is_cheap, kind):
+        if not _has_passed_the_best(scores, errors[best], is_cheap, kind):
+            continue
+        # The error can be level for decades before the difference of two collinear columns enters.
+        if not is_cheap or scores[best] - errors[best] <= unpenalised_score():
             break
     if by == "1se":
         best = int(np.argmax(np.array(scores) <= scores[best] + errors[best]))

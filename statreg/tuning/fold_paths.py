@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import copy
 from functools import reduce
 from itertools import compress
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from statreg.errors import InputError
 from statreg.families import Family
-from statreg.linalg import Array
+from statreg.linalg import EPSILON, Array
 from statreg.linalg.blocks import Block, Held, Source, add, total
 from statreg.linalg.hashing import hashed
 from statreg.linalg.hessian import CrossProducts, Hessian, ImplicitHessian
@@ -82,6 +83,12 @@ class FoldPaths:
         _, *errors = (in_threads if self._in_threads else map)(advanced, pairs)
         return np.array(errors) / self.weights
 
+    def errors_at(self, penalty: Penalty) -> Array:
+        """What `advance` would return, with the paths left where they are."""
+        other = copy(self)
+        other.whole, other.paths = copy(self.whole), [*map(copy, self.paths)]
+        return other.advance(penalty)
+
 
 class _QuadraticPath:
     """Gaussian noise needs only the sums: a fold's are the whole's less its own."""
@@ -118,7 +125,8 @@ class _QuadraticPath:
     def held_out(self) -> float:
         assert self._test is not None
         hessian, gradient, total_squares = self._test
-        return total_squares - 2 * float(self._step @ gradient) + hessian.between(self._step)
+        error = total_squares - 2 * float(self._step @ gradient) + hessian.between(self._step)
+        return max(error, EPSILON * total_squares)  # an exact fit's is rounding, of either sign
 
 
 def _quadratic_paths(rows: Source, folds: Folds, start: Array) -> _Paths:

@@ -9,7 +9,7 @@ from scipy import integrate, stats
 import statreg as sr
 from statreg.tuning import spectrum
 from statreg.tuning.fold_paths import FoldPaths
-from statreg.tuning.folds import as_folds
+from statreg.tuning.folds import Splitting, as_folds
 
 
 def data(n=40, p=6, seed=0, used=3):
@@ -89,6 +89,19 @@ def test_cross_validation_scores_are_those_of_refits(family):
         mean = np.array([fit.predict(df).iloc[row] for row, fit in enumerate(fits)])
         errors = -stats.poisson.logpmf(df.y, mean) if family == "poisson" else (df.y - mean) ** 2
         assert score == pytest.approx(errors.mean(), rel=2e-3)
+
+
+def test_a_path_follows_the_small_difference_of_two_collinear_columns():
+    a, b, noise = np.random.default_rng(0).normal(size=(3, 40))
+    df = pd.DataFrame({"u": a, "v": a + b / 1000, "y": a + b + noise / 10})
+    fit = sr.fit("y ~ u + v", df, prior=sr.Lasso(standardize=False))
+    prior, folds = sr.Lasso(0.9 * fit.prior.lam, standardize=False), Splitting(40).for_tuning()
+    errors = [
+        df.y.iloc[test] - sr.fit("y ~ u + v", df.iloc[train], prior=prior).predict(df.iloc[test])
+        for train, test in map(folds.split, range(10))
+    ]
+    assert fit.path.score.min() == pytest.approx(np.mean(np.square(errors)), rel=1e-3)
+    assert fit.path.score.min() < 0.05
 
 
 def test_the_lassos_path_starts_where_the_first_column_enters():
