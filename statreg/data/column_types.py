@@ -101,8 +101,8 @@ def converted(series: pd.Series, fitted: ColumnType, name: str) -> pd.Series:
     """A column of new rows as the type that was fitted, which is not a categorical one."""
     if columns.is_categorical(series.dtype):
         values = columns.as_categorical(series).array
-        plain = pd.api.extensions.take(values.categories.array, values.codes, allow_fill=True)
-        series = pd.Series(plain, series.index).infer_objects()
+        plain = pd.Series(values.categories).reindex(values.codes)
+        series = plain.set_axis(series.index).infer_objects()
     found = type_of(series)
     if found.kind == "other":
         found = type_of(series := series.infer_objects())  # periods, which were held as objects

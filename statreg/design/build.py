@@ -27,11 +27,10 @@ from statreg.design.source import ModelRows
 from statreg.design.variables import RowCounts, Variable
 from statreg.errors import InputError
 from statreg.formula.binding import Binder, Learnt
+from statreg.formula.calls import Arithmetic, UserCall
 from statreg.formula.factors import Indicators, Presence
-from statreg.formula.nodes import Arithmetic, Column, Expansion, Node, UserCall
+from statreg.formula.nodes import Column, Expansion, Node
 from statreg.formula.parse import Formula, calls_i, parse
-
-__all__ = ["WEIGHTS", "RowCounts", "build", "rebuild"]
 
 # The name that weights have in the frame, when they were not one of its columns.
 WEIGHTS = "weights="

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from statreg.design.layout import Design
 from statreg.errors import InputError
+from statreg.formula.calls import Call
 from statreg.formula.functions import Method
 from statreg.formula.lags import Lag
-from statreg.formula.nodes import Call, Node, descendants
+from statreg.formula.nodes import Node, descendants
 
 _SHIFTS = ("shift", "diff", "pct_change")
 

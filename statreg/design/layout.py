@@ -14,7 +14,7 @@ from statreg.bases import Basis
 from statreg.bases.smooth import Smooth
 from statreg.design import coding, runs
 from statreg.design.grouping import GroupedTerm, Grouping
-from statreg.design.runs import ColumnBlock, Mixing, Part, Term
+from statreg.design.runs import ColumnBlock, Mixing, Term
 from statreg.design.variables import Variable
 from statreg.errors import InputError
 from statreg.formula.binding import Learnt
@@ -26,8 +26,6 @@ from statreg.formula.text import backticked
 from statreg.linalg import Array
 from statreg.linalg.levels.level_effects import LevelEffects
 from statreg.linalg.matrix import Matrix
-
-__all__ = ["ColumnBlock", "Design", "Mixing", "Part", "Term"]
 
 
 class Design:
@@ -152,10 +150,6 @@ class Design:
             replace(v, label=backticked(v.label)) if v in culprits else v for v in self.variables
         ]
         self._lay_out()
-
-    @staticmethod
-    def contrasts(variable: Variable) -> Any:
-        return variable.contrasts
 
     def columns_of(self, terms: Sequence[int]) -> Array:
         """The mask of some terms' columns."""

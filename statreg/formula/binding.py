@@ -19,21 +19,11 @@ from statreg.data.hints import no_such_column
 from statreg.errors import InputError, counted
 from statreg.formula import functions
 from statreg.formula.caller import Names, Scope, is_from_library
+from statreg.formula.calls import Arithmetic, Comparison, UserCall, has_rows
 from statreg.formula.factor_expr import Chain, FactorExpr, links
 from statreg.formula.factors import Forms
 from statreg.formula.functions import check_settings, no_such_function
-from statreg.formula.nodes import (
-    Arithmetic,
-    Column,
-    Comparison,
-    Constant,
-    Expansion,
-    Node,
-    UserCall,
-    guarded,
-    has_rows,
-    sample_of,
-)
+from statreg.formula.nodes import Column, Constant, Expansion, Node, guarded, sample_of
 from statreg.formula.text import backticks_hint
 from statreg.formula.trials import Trials
 from statreg.formula.user_code import Stateful, Watched, is_stateful, witness, works_row_by_row

@@ -16,16 +16,10 @@ from statreg.data.columns import Labels
 from statreg.data.frame import Dataset, Frame
 from statreg.errors import InputError, check_choice, listing
 from statreg.formula.bins import Bins, bin_names, even_breaks, sorted_breaks
+from statreg.formula.calls import Arithmetic, UserCall
 from statreg.formula.contrasts import is_number, level_named
 from statreg.formula.lags import Lag, learn_clock
-from statreg.formula.nodes import (
-    Arithmetic,
-    Categories,
-    Constant,
-    Node,
-    UserCall,
-    sample_of,
-)
+from statreg.formula.nodes import Categories, Constant, Node, sample_of
 from statreg.linalg import Array
 
 

@@ -15,7 +15,8 @@ from formulaic import FactorValues
 from statreg.data.columns import Labels
 from statreg.data.frame import Frame
 from statreg.errors import InputError
-from statreg.formula.nodes import Column, Constant, Node, UserCall, descendants, guarded, has_rows
+from statreg.formula.calls import UserCall, has_rows
+from statreg.formula.nodes import Column, Constant, Node, descendants, guarded
 from statreg.linalg.blocks import spread
 
 # The rows on which a function is tried apart from the others, and those that are recorded.
