@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from copy import copy
 from functools import lru_cache
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -38,7 +38,6 @@ class Found(NamedTuple):
 class Reader(ABC):
     """The user's frame. Columns that are added to it or removed later are not seen."""
 
-    names: tuple[str, ...]
     index_names: tuple[str, ...] = ()
     # The list and struct columns of polars or Arrow, which cannot be read.
     nested: frozenset[str] = frozenset()
@@ -50,16 +49,19 @@ class Reader(ABC):
     _checksums: Mapping[str, int] = {}
     _copies: Mapping[str, Stored] = {}
 
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = tuple(names)
+        self._distinct = frozenset(self.names)
+
     @property
     @abstractmethod
     def index(self) -> pd.Index: ...
 
     def read(self, names: list[str], known: Mapping[str, Stored]) -> Found:
         """Columns beside the `known` ones, which were read before."""
-        present = set(self.names)
-        has_twins = len(present) < len(self.names)
+        has_twins = len(self._distinct) < len(self.names)
         for name in names:
-            if name not in present:
+            if name not in self._distinct:
                 raise no_such_column(name, (*self.names, *self.index_names))
             if has_twins and self.names.count(name) > 1:
                 raise InputError(f"the data has more than one column named {name!r}. Rename one.")
@@ -101,9 +103,7 @@ class PandasReader(Reader):
 
     def __init__(self, data: pd.DataFrame) -> None:
         labels, self._index = data.columns, data.index
-        self.names = tuple(
-            map(str, labels if labels.nlevels > 1 else columns.as_list(labels.array))
-        )
+        super().__init__(map(str, labels if labels.nlevels > 1 else columns.as_list(labels.array)))
         self.index_names = tuple(
             [n for n in self._index.names if isinstance(n, str) and n not in self.names]
         )
@@ -145,7 +145,7 @@ class NarwhalsReader(Reader):
 
     def __init__(self, native: Any) -> None:
         self._native, schema = native, native.collect_schema()
-        self.names = tuple(schema.names())
+        super().__init__(schema.names())
         self.nested = frozenset(name for name, dtype in schema.items() if dtype.is_nested())
 
     @property
@@ -181,7 +181,7 @@ class LazyReader(NarwhalsReader):
 
     def _read(self, names: list[str], known: Mapping[str, Stored]) -> Found:
         # A query need not return its rows in one order twice, so earlier columns come again.
-        earlier = [name for name in known if name in self.names]
+        earlier = [name for name in known if name in self._distinct]
         table = self._native.select(*names, *earlier).collect()
         again = self._converted(table, earlier).columns
         if not all(pd.Series(again[name]).equals(pd.Series(known[name])) for name in earlier):
