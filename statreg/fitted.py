@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from statreg import prediction
-from statreg.design.build import RowCounts
 from statreg.design.extents import Extents
 from statreg.design.lagged import check_lags
 from statreg.design.layout import Design
 from statreg.design.source import Ranges
+from statreg.design.variables import RowCounts
 from statreg.errors import check_choice, warn
 from statreg.families import Family
 from statreg.inference import hypotheses, wald

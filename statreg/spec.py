@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from statreg.data.frame import Dataset, Frame
-from statreg.design.build import WEIGHTS, RowCounts, build
+from statreg.design.build import WEIGHTS, build
 from statreg.design.scan import ResponseCheck
 from statreg.design.source import ModelRows
-from statreg.design.variables import Variable
+from statreg.design.variables import RowCounts, Variable
 from statreg.design.weights import (
     Frequency,
     Sampling,

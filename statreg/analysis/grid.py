@@ -7,7 +7,6 @@ of the rest. A counterfactual grid is the observed rows, `setting` some covariat
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from copy import copy
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
@@ -20,7 +19,7 @@ import pandas as pd
 from statreg.data.column_types import NUMBER, ColumnType, places_among
 from statreg.data.columns import Labels, as_labels, is_blank, read
 from statreg.data.frame import Frame
-from statreg.design.layout import ColumnBlock, Design
+from statreg.design.layout import Design
 from statreg.design.rows import Rows
 from statreg.design.variables import Variable, usable_rows
 from statreg.errors import InputError, listing
@@ -329,19 +328,6 @@ class PredictionGrid:
         pairs = zip(self.design.grouped, self.levels, strict=True)
         groups = [term.on(codes[rows], self.inputs, rows) for term, codes in pairs]
         return effects.partialled(X, groups), offset + effects.predictor(groups)
-
-
-def only_runs(design: Design, runs: Iterable[ColumnBlock]) -> tuple[Design, Array]:
-    """A design that makes only some runs of the columns, and the mask of those columns."""
-    other, mask = copy(design), np.zeros(len(design.names), bool)
-    other.runs, width = [], 0
-    for run in runs:
-        mask[run.columns] = True
-        start, width = width, width + run.columns.stop - run.columns.start
-        other.runs.append(replace(run, columns=slice(start, width)))
-    other.names = [design.names[at] for at in np.flatnonzero(mask)]
-    other.shift, other.is_sparse = design.shift[mask], design.is_sparse[mask]
-    return other, mask
 
 
 def inputs_in(frame: Frame, variable: Variable, complete: Any = None) -> tuple[Any, ...]:

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from statreg.design.coding import reference_level
-from statreg.design.layout import Design, Part, Term
+from statreg.design.layout import Design
+from statreg.design.runs import Part, Term
 from statreg.inference.estimate import Estimate
 from statreg.linalg import EPSILON, Array
 from statreg.solvers.rank import latest_dependent
@@ -74,7 +74,7 @@ def precedence(design: Design) -> Array:
 def _at_reference(design: Design, part: Part) -> Array:
     variable, flags = design.variables[part.variable], np.zeros(len(part.names), bool)
     if variable.levels and len(variable.levels) == len(flags):
-        for level in reference_level(design.contrasts(variable), variable.levels):
+        for level in variable.references:
             flags[variable.levels.index(level)] = True
     return flags
 

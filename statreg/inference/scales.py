@@ -13,7 +13,8 @@ from statreg.design.layout import Design
 from statreg.errors import InputError
 from statreg.families import Family
 from statreg.formula import functions
-from statreg.formula.nodes import Arithmetic, Constant, Node
+from statreg.formula.calls import Arithmetic
+from statreg.formula.nodes import Constant, Node
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import Block

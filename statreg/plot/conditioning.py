@@ -13,8 +13,8 @@ from statreg.analysis.lags import with_lags_as_predictors
 from statreg.arguments import check_fit
 from statreg.data.frame import Frame
 from statreg.data.partitions import as_table
-from statreg.design.layout import Term
 from statreg.design.rows import Rows
+from statreg.design.runs import Term
 from statreg.design.variables import Variable
 from statreg.errors import InputError, listing
 from statreg.linalg import Array, PerRow

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from statreg.analysis.grid import PredictionGrid
-from statreg.design.layout import Term
 from statreg.design.rows import Rows
+from statreg.design.runs import Term
 from statreg.errors import InputError, check_alpha, listing
 from statreg.inference import wald
 from statreg.linalg import Array

@@ -14,10 +14,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse as sp
 
-from statreg.design.build import RowCounts
 from statreg.design.extents import Extents
 from statreg.design.layout import Design
-from statreg.design.variables import numeric_inputs
+from statreg.design.variables import RowCounts, numeric_inputs
 from statreg.errors import InputError, StatregError
 from statreg.families import Huber
 from statreg.fitted import FittedModel, SavedResults

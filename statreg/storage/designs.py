@@ -14,7 +14,8 @@ import pandas as pd
 from statreg.bases import Basis
 from statreg.data.column_types import ColumnType
 from statreg.design.build import rebuild
-from statreg.design.layout import Design, Mixing
+from statreg.design.layout import Design
+from statreg.design.runs import Mixing
 from statreg.errors import InputError
 from statreg.formula.binding import Binder, Learnt
 from statreg.formula.caller import Scope

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from statreg.design.layout import Design, Term
+from statreg.design.layout import Design
+from statreg.design.runs import Term
 from statreg.design.variables import Variable
 from statreg.errors import InputError, check_choice, counted, listing
 from statreg.fitted import FittedModel

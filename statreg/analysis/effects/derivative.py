@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from statreg.analysis.grid import PredictionGrid, only_runs
+from statreg.analysis.grid import PredictionGrid
 from statreg.data.columns import as_durations, as_times
 from statreg.design.layout import Design
 from statreg.design.variables import Variable
@@ -95,7 +95,7 @@ class Tangent:
 def columns_with(design: Design, place: int) -> tuple[Design, Array]:
     """A design that makes only the columns that a variable is in, unshifted; their mask."""
     runs = [run for run in design.runs if any(part.variable == place for part in run.parts)]
-    other, mask = only_runs(design, runs)
+    other, mask = design.with_runs(runs)
     return other.with_shift(np.zeros_like(other.shift)), mask
 
 

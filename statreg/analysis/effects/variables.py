@@ -10,7 +10,6 @@ import numpy as np
 
 from statreg.analysis.effects.derivative import ChainRule
 from statreg.analysis.grid import Covariate, PredictionGrid, is_binary, refuse_groupings
-from statreg.design import coding
 from statreg.errors import InputError, listing
 from statreg.fitted import FittedModel
 from statreg.formula.nodes import Expansion
@@ -100,7 +99,7 @@ def _effects_of(chain: ChainRule, covariate: Covariate) -> list[EffectVariable]:
 def _factor(grid: PredictionGrid, name: str, place: int) -> EffectVariable:
     variable = grid.variables[place]
     levels = variable.levels or []
-    reference = coding.reference_level(grid.design.contrasts(variable), levels) or levels
+    reference = variable.references or levels
     first = levels.index(reference[0])
     codes = [first, *(code for code in range(len(levels)) if code != first)]
     return EffectVariable(name, codes, [levels[code] for code in codes], place, is_coded=True)

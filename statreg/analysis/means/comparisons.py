@@ -12,7 +12,6 @@ from statreg.analysis.means.averages import Averages
 from statreg.analysis.means.reference import ReferenceGrid
 from statreg.analysis.own_tests import OwnTests, warn_of_wald
 from statreg.data.column_types import places_among
-from statreg.design import coding
 from statreg.errors import InputError, check_choice, listing
 from statreg.inference import multiplicity, wald
 from statreg.linalg import Array
@@ -105,7 +104,7 @@ class Comparisons:
             return place
         for place, variable in enumerate(design.variables):
             if place in axis.places and variable.levels:
-                for own in coding.reference_level(design.contrasts(variable), variable.levels):
+                for own in variable.references:
                     return max(places_among(axis.values, [own])[0], 0)
         return 0
 

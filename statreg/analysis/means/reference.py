@@ -17,7 +17,7 @@ import pandas as pd
 from scipy import sparse as sp
 
 from statreg import limits
-from statreg.analysis.grid import as_settings, inputs_in, only_runs
+from statreg.analysis.grid import as_settings, inputs_in
 from statreg.analysis.means.averages import AverageLevel, Averages
 from statreg.analysis.means.axes import Axes, Axis
 from statreg.analysis.means.nesting import Combinations, Picks, with_parents
@@ -100,7 +100,7 @@ class ReferenceGrid:
                 offset += np.bincount(cell, weights * inputs[place][0], size)
             if not runs:
                 continue
-            part, columns = only_runs(design, runs)
+            part, columns = design.with_runs(runs)
             X = part.matrix(inputs, slice(None), len(cell)).grouped(cell, size, weights)
             dense[columns[~design.is_sparse]] = X.dense
             if every is not None and X.sparse is not None:

@@ -13,7 +13,8 @@ from statreg.bases.polynomial import Polynomial
 from statreg.bases.radial import Radial
 from statreg.bases.smooth import Smooth
 from statreg.bases.surface import MOST_INPUTS, Surface
-from statreg.design.layout import Design, Term
+from statreg.design.layout import Design
+from statreg.design.runs import Term
 from statreg.design.source import ModelRows
 from statreg.design.variables import Variable
 from statreg.errors import InputError

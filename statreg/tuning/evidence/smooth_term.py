@@ -11,7 +11,8 @@ from statreg.bases import numbered
 from statreg.bases.curve import level_features
 from statreg.bases.polynomial import Polynomial
 from statreg.bases.smooth import Smooth
-from statreg.design.layout import Design, Mixing
+from statreg.design.layout import Design
+from statreg.design.runs import Mixing
 from statreg.linalg import Array
 from statreg.linalg.hessian import ExplicitHessian
 from statreg.tuning.groups import Group
