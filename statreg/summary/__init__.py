@@ -25,8 +25,8 @@ _METHODS = {
 }
 # Residuals round more coarsely than a solver's own sums.
 _WORST_ACCEPTABLE_GAP = 1e-6
-# A factor with this many levels is taken for the units of a panel.
-_LEAST_UNITS = 10
+# A fit may be overfitted with fewer rows a slope than this, unless it has only a slope or two.
+_LEAST_ROWS, _LEAST_SLOPES = 10, 3
 # Past this, the coefficients have lost about half their digits.
 _ILL_CONDITIONED = 1e7
 # An edf that prints as 0.00.
@@ -90,17 +90,17 @@ def _likelihoods(fit: FittedModel) -> dict[str, str]:
     if fit.estimate.is_map:
         pairs["Log posterior"] = _number(fit.log_posterior, 6)
     if not np.isnan(fit.log_evidence) and fit.log_evidence != fit.llf:
-        by_reml = fit.kind == "REML"
-        pairs["REML log-likelihood" if by_reml else "Marginal log-likelihood"] = _number(
-            fit.log_evidence, 6
-        )
+        kind = "REML" if fit.kind == "REML" else "Marginal"
+        pairs[f"{kind} log-likelihood"] = _number(fit.log_evidence, 6)
     return pairs | {"AIC": _number(fit.aic, 6), "BIC": _number(fit.bic, 6)}
 
 
 def _overall_test(test: WaldTest) -> dict[str, str]:
-    if isinstance(test, LikelihoodRatio):
-        return {"LR chi-squared": _number(test.fvalue * test.df_num), "p (LR)": _p(test.pvalue)}
-    return {"F": _number(test.fvalue), "p (F)": _p(test.pvalue)}
+    if not np.isinf(test.df_den):
+        return {"F": _number(test.fvalue), "p (F)": _p(test.pvalue)}
+    kind = "LR" if isinstance(test, LikelihoodRatio) else "Wald"
+    statistic = _number(test.fvalue * test.df_num)
+    return {f"{kind} chi-squared": statistic, f"p ({kind})": _p(test.pvalue)}
 
 
 def _priors(fit: FittedModel) -> str:
@@ -186,30 +186,35 @@ def _on_rows(fit: FittedModel) -> Iterator[str]:
         yield notation("The response is constant, so R² and the tests are undefined.")
     elif estimate.is_exact:
         yield "The fit is exact to rounding, so standard errors and tests mean nothing."
-    elif not (fit.paths or fit.smooths) and (rows := _rows_a_parameter(fit)) < 10:
+    elif (rows := _rows_a_slope(fit)) < _LEAST_ROWS:
         yield (
-            f"Fewer than ten rows a parameter ({rows:.2g}): the fit may be "
-            "overfitted. sr.cross_validate shows how well it predicts."
+            f"Fewer than ten rows a slope ({rows:.2g}): the fit may be overfitted. "
+            "sr.cross_validate shows how well it predicts."
         )
     if far := estimate.high_leverage:
         yield (
             f"High leverage in {counted(len(far), 'row')} (index {_first(far, 5)}): a robust loss "
-            "resists outliers in the response, not in the predictors. family='mm' resists both."
-        )
+            "resists outliers in the response, not in the predictors."
+        ) + ("" if fit.spec.is_sampled else " family='mm' resists both.")
 
 
-def _rows_a_parameter(fit: FittedModel) -> float:
-    """Within the units of a panel, whose own effects are noisy by design and harm no others."""
-    design = fit.design
-    widths = [
-        float(fit.estimate.column_edf[term.columns].sum())
-        for term in design.terms
-        if len(term.variables) == 1 and design.variables[term.variables[0]].levels
-    ]
-    units = max((width for width in widths if width >= _LEAST_UNITS - 1), default=0.0)
-    units += fit.estimate.levels_df
-    others = fit.edf - units
-    return (fit.nobs - units) / others if others > 0 else np.inf
+def _rows_a_slope(fit: FittedModel) -> float:
+    """The rule of thumb for overfitting, or infinity where it does not apply.
+
+    Factors do not count: an experiment's cells and a panel's units have few rows by design. A row
+    of counts or trials is worth its information, which is about its number of events.
+    """
+    estimate, size = fit.estimate, float(fit.nobs)
+    if fit.paths or fit.smooths or size >= _LEAST_ROWS * fit.edf:
+        return np.inf
+    if fit.family.measure == "probability":
+        size = max(size, estimate.totals.curvature / fit.scale)
+    # As in `means`, a number with two values is a factor.
+    two_valued = {name for name, extent in fit.predictor.extents.items() if not extent.has_middle}
+    is_number = [not (v.levels or two_valued >= {*v.columns}) for v in fit.design.variables]
+    sloped = [term for term in fit.design.terms if any(is_number[at] for at in term.variables)]
+    slopes = sum(estimate.column_edf[term.columns].sum() for term in sloped)
+    return (size - fit.edf + slopes) / slopes if round(slopes) >= _LEAST_SLOPES else np.inf
 
 
 def _on_columns(fit: FittedModel) -> Iterator[str]:

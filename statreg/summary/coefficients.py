@@ -10,8 +10,11 @@ import numpy as np
 
 from statreg.bases.smooth import Smooth
 from statreg.design.runs import Term
+from statreg.design.curves import curves_by_level
+from statreg.design.layout import Term
 from statreg.errors import counted
 from statreg.fitted import FittedModel
+from statreg.linalg import Array
 from statreg.notation import notation
 from statreg.report import Table, format_number, format_p
 
@@ -80,14 +83,25 @@ def _columns(fit: FittedModel, alpha: float) -> Table:
 
 
 def _smooths(fit: FittedModel) -> Table:
-    rows = []
+    """A row for each smooth; and under one that has a curve for each group, a row for each."""
+    design, rows = fit.design, []
+    is_chi_squared = fit.uncertainty.satterthwaite is None and np.isinf(fit.uncertainty.df)
+
+    def cells(name: str, columns: Array) -> list[str]:
+        edf = f"{fit.estimate.column_edf[columns].sum():.2f}"
+        if (test := fit.smooth_tests.get(name)) is None:
+            return [edf, "", "", ""] if fit.has_tests else [edf]
+        statistic = test.fvalue * test.df_num if is_chi_squared else test.fvalue
+        return [edf, str(test.df_num), format_number(statistic, 4), format_p(test.pvalue)]
+
     for group in fit.smooths:
-        edf = fit.estimate.column_edf[fit.design.columns_of(group.terms)].sum()
-        basis, cells = fit.design.terms[group.terms[-1]].basis, [f"{edf:.2f}"]
-        if test := fit.smooth_tests.get(group.name):
-            cells += [str(test.df_num), format_number(test.fvalue, 4), format_p(test.pvalue)]
-        rows.append([group.label(fit.design), *cells, basis.describe() if basis else ""])
-    tests = ["test df", "F", "P>F"] if fit.has_tests else []
+        basis = design.terms[group.terms[-1]].basis
+        whole = cells(group.name, design.columns_of(group.terms))
+        rows.append([group.label(design), *whole, basis.describe() if basis else ""])
+        for name, columns in curves_by_level(design, group.terms[-1]).items():
+            rows.append([name, *cells(name, columns), ""])
+    law = notation("χ²") if is_chi_squared else "F"
+    tests = ["test df", law, "p" if is_chi_squared else "P>F"] if fit.has_tests else []
     return Table(["Smooth", "edf", *tests, "scale"], rows)
 
 

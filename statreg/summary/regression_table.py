@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from statreg.errors import check_choice, check_count, check_number
+from statreg.errors import InputError, check_choice, check_count, check_number
 from statreg.fitted import FittedModel
 from statreg.report import Report, Table, format_number
-from statreg.summary import alignment, table_foot, table_notes
+from statreg.summary import alignment, anova_table, table_foot, table_notes
 from statreg.summary.alignment import Estimates, Line
 
 # Past these, an estimate reads better with an exponent.
@@ -47,7 +47,8 @@ def table(
     ----------
     fits
         One fit, a list, or a dict from name to fit. A result of `sr.effects`, `sr.means`,
-        `sr.contrasts` or `sr.estimate` can stand in place of a fit.
+        `sr.contrasts` or `sr.estimate` can stand in place of a fit. One of `sr.anova` makes a
+        table by itself.
     names
         The columns' titles; (1), (2), ... by default.
     labels
@@ -92,8 +93,15 @@ def table(
     Std. errors    classical       HC3
     ====...
     """
-    models, titles = alignment.named_fits(fits, names)
     labels, digits = alignment.as_labels(labels), check_count("digits", digits, 1, 15)
+    title, notes = str(title or ""), alignment.as_names(notes)
+    if anova_table.is_anova(fits):
+        unused = names, keep, drop, collapse, exponentiate or None, below, statistics, rows
+        if any(option is not None for option in unused):
+            raise InputError("a table of sr.anova takes only labels=, digits=, title= and notes=.")
+        grid = anova_table.grid(fits, labels, digits)
+        return Report(title, [grid], [anova_table.legend(fits), *notes])
+    models, titles = alignment.named_fits(fits, names)
     check_choice("below", below, ["se", "interval", None])
     levels, terms = _star_levels(stars), alignment.line_up(models, labels)
     if collapse is not None:
@@ -122,7 +130,7 @@ def table(
     )
     remarks = table_notes.legend(models, numbers, levels, body, intervals) + omitted
     remarks += table_notes.remarks(models, numbers, titles, labels, lines, statistics)
-    return Report(str(title or ""), [grid], remarks + alignment.as_names(notes))
+    return Report(title, [grid], remarks + notes)
 
 
 def _star_levels(stars: Any) -> list[float]:

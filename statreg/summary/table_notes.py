@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from statreg.errors import counted
 from statreg.fitted import FittedModel
 from statreg.inference.wald import LikelihoodRatio
@@ -84,8 +86,10 @@ def remarks(
         else:
             own = [f"Estimates are {numbers[at].ratio}s." * bool(numbers[at].ratio)]
             own += _on_fit(model, labels, listed, mixed)
-            if shows_f and isinstance(model.overall_test, LikelihoodRatio):
-                own.append("F is the likelihood-ratio chi-squared over its df.")
+            if shows_f and np.isinf(model.overall_test.df_den) and not model.estimate.is_map:
+                is_ratio = isinstance(model.overall_test, LikelihoodRatio)
+                kind = "likelihood-ratio" if is_ratio else "Wald"
+                own.append(f"F is the {kind} chi-squared over its df.")
         for remark in dict.fromkeys(filter(None, own)):
             said.setdefault(remark, []).append(at)
     grouped: dict[str, list[str]] = {"": []}

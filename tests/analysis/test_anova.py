@@ -193,3 +193,33 @@ def test_a_saved_fit_gives_the_tests_that_need_no_refit(options, type, tmp_path)
     if options:  # Under a robust covariance, the sums of squares need the rows.
         expected.loc[expected.index[:-1], "sum_sq"] = np.nan
     np.testing.assert_allclose(found, expected, rtol=1e-12)
+
+
+def test_a_chi_squared_test_prints_as_one():
+    birds = sr.datasets.load("penguins")
+    fit = sr.fit("sex ~ species + body_mass_g", birds, family="binomial")
+    table, robust = sr.anova(fit), sr.anova(fit.with_cov("HC1"))
+    assert repr(table.round(2)).split()[:3] == ["df", "lr_chi2", "p"]
+    assert "<th>F</th>" not in table._repr_html_()
+    assert repr(table[["F"]]).split()[0] == "F"
+    assert_close(robust.wald_chi2["body_mass_g"], fit.with_cov("HC1").tvalues.iloc[-1] ** 2)
+    assert "Wald chi-squared" in str(fit.with_cov("HC1").summary())
+    grid = sr.table(table, labels={"species": "Species"}, digits=5).tables[0]
+    assert grid.header == ("", "df", "chi-squared", "p")
+    assert grid.rows[0][:3] == ("Species", "2", f"{table.lr_chi2.iloc[0]:.2f}")
+    with pytest.raises(sr.InputError, match="takes only"):
+        sr.table(table, keep="species")
+
+
+@pytest.mark.parametrize(("left", "family"), [("k", "poisson"), ("cbind(k, 40 - k)", "binomial")])
+def test_the_remedy_for_overdispersion_suits_the_family(left, family):
+    counts = np.random.default_rng(0).integers(40, size=60)
+    data = {"k": counts, "g": np.arange(60) % 6, "row": np.arange(60)}
+
+    def fits(common, family=family):
+        return (sr.fit(f"{left} ~ {common}{g}", data, family=family) for g in ("", " + (1 | g)"))
+
+    with pytest.warns(sr.StatregWarning, match="a random effect for each row") as caught:
+        sr.anova(*fits("1"))
+    assert ("negbin" in str(caught[-1].message)) == (family == "poisson")
+    assert sr.anova(*fits("(1 | row)")).p.iloc[1] > 0.05

@@ -199,3 +199,57 @@ def test_dask_does_what_sums_allow_and_refuses_the_rest():
     ):
         with pytest.raises(sr.InputError, match="Dask"):
             job()
+
+
+def faulty_rows():
+    """Rows on which a straight line fails every test of its assumptions."""
+    random = np.random.default_rng(0)
+    z, w, e = random.normal(size=400), random.uniform(-2, 2, 400), random.standard_t(5, 400)
+    noise = (e + 0.7 * np.roll(e, 1)) * np.exp(w / 3)
+    data = pd.DataFrame({"z": z, "w": w, "x": z + random.normal(size=400)})
+    data["y"] = data.x + 2 * w + 0.4 * w**2 + noise
+    data["count"] = random.poisson(np.exp(data.y / 5))
+    return data.assign(g=data.index % 8, c=data.index // 20, t=data.index % 20, f=data.index % 2 + 1)
+
+
+@pytest.mark.filterwarnings("ignore::statreg.StatregWarning")
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ x + w", {}),
+        ("y ~ x + w | g", {}),
+        ("y ~ x + w + (1 | g)", {}),
+        ("y ~ w + [x ~ z]", {}),
+        ("y ~ w + lag(x, by=c, time=t)", {}),
+        ("y ~ x + w", {"weights": sr.Sampling("f")}),
+        ("y ~ x + w", {"weights": sr.Frequency("f")}),
+        ("y ~ x + w", {"prior": sr.Lasso(1.0)}),
+        ("y ~ x + w", {"family": "huber"}),
+        ("y ~ x + w", {"family": "mm"}),
+        ("count ~ x + w | g", {"family": "poisson", "cov": "classical"}),
+    ],
+)
+def test_all_advice_can_be_followed(formula, options, monkeypatch):
+    monkeypatch.setattr("statreg.analysis.diagnostics._ALPHA", 1.1)  # so that every test advises
+    data = faulty_rows()
+    fit = sr.fit(formula, data, **options)
+    remedies = {
+        "family='t'": lambda: sr.fit(formula, data, **options | {"family": "t"}).params,
+        "sr.HAC()": lambda: fit.with_cov(sr.HAC()).bse,
+        "sr.Cluster(": lambda: fit.with_cov(sr.Cluster("c")).bse,
+        "against=": lambda: fit.orthogonality(against="I(w^2)").p[-1:],
+    }
+    for cov in ("HC1", "HC3", "quasi"):
+        remedies[f"cov='{cov}'"] = lambda cov=cov: fit.with_cov(cov).bse
+    for basis, term in (("poly()", "poly(w, 2)"), ("rbf()", "rbf(w)"), ("ns()", "ns(w, 3)")):
+        remedies[basis] = lambda term=term: sr.fit(formula.replace("w", term), data, **options).edf
+    readings = " ".join(fit.diagnostics().reading)
+    followed = [follow() for advice, follow in remedies.items() if advice in readings]
+    assert followed and all(np.isfinite(result).any() for result in followed)
+
+
+def test_omitted_terms_under_frequencies_are_those_of_the_repeated_rows():
+    data = faulty_rows()
+    table = sr.fit("y ~ x", data, weights=sr.Frequency("f")).orthogonality(against="w + C(g)")
+    repeated = sr.fit("y ~ x", data.loc[data.index.repeat(data.f)])
+    assert_close(table.p[2:], repeated.orthogonality(against="w + C(g)").p[2:])

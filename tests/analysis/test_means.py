@@ -358,3 +358,75 @@ def test_a_refusal_gives_the_cause(options, message):
 def test_extrapolation_is_warned_of():
     with pytest.warns(sr.StatregWarning, match="Extrapolating"):
         sr.means(FIT, "sex", at={"bill_depth_mm": 170})
+
+
+KINDS = reference("answers")[3]["kinds"]
+COLONIES = sr.fit("bill_depth_mm ~ colony * sex + body_mass_g", BIRDS)
+OWN = {"a": np.array([1, 1, 1, -3, 0]) / 3, "b": {"Adelie Dream": 1, "Adelie Torgersen": -1}}
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("poly", {"kind": "poly"}),
+        ("fdr", {"kind": "consecutive", "adjust": "fdr"}),
+        ("own", {"kind": OWN}),
+    ],
+)
+def test_other_kinds_of_contrast_match_emmeans(name, options):
+    table = sr.contrasts(COLONIES, "colony", by="sex", **options)
+    assert_close(table[[*COLUMNS, "p"]], KINDS[name], 1e-6)
+    assert list(table.sex) == ["female"] * (len(table) // 2) + ["male"] * (len(table) // 2)
+
+
+def test_consecutive_levels_match_the_multivariate_t():
+    table = sr.contrasts(COLONIES, "colony", by="sex", kind="consecutive")
+    assert table.index[0] == "Adelie Dream - Adelie Biscoe"
+    # Both programs sample part of the integral.
+    assert_close(table[[*COLUMNS, "p"]], KINDS["consecutive"], atol=3e-3)
+
+
+def test_trends_follow_the_values_of_uneven_levels():
+    fit = sr.fit("body_mass_g ~ poly(bill_depth_mm, 3)", BIRDS)
+    table = sr.contrasts(fit, "bill_depth_mm", at={"bill_depth_mm": [19, 14, 15]}, kind="poly")
+    assert list(table.index) == ["linear", "quadratic"]
+    assert_close(table[[*COLUMNS, "p"]], KINDS["uneven"], 1e-6)
+
+
+@may_warn
+def test_own_contrasts_of_several_factors_and_beside_an_empty_cell():
+    fit = sr.fit("body_mass_g ~ species * island", BIRDS)
+    own = {"on Dream": {("Chinstrap", "Dream"): 1, ("Adelie", "Dream"): -1}}
+    table = sr.contrasts(fit, ["species", "island"], kind=own)
+    means = BIRDS[BIRDS.island == "Dream"].groupby("species", observed=True).body_mass_g.mean()
+    assert_close(table.estimate, [means["Chinstrap"] - means["Adelie"]])
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [
+        ([1, -0.33, -0.33], "add to 0"),
+        ([1, -1], "2 weights for 3 levels"),
+        ({"Emperor": 1, "Adelie": -1}, "not 'Emperor'"),
+        ("Adelie", "needs weights"),
+    ],
+)
+def test_wrong_weights_are_refused(weights, message):
+    with pytest.raises(sr.InputError, match=message):
+        sr.contrasts(FIT, "species", kind={"mine": weights})
+
+
+def test_a_refused_scale_offers_ratios_only_where_there_are_some():
+    probit = sr.fit("male ~ species", BIRDS, family="probit")
+    with pytest.raises(sr.InputError, match=r"sr.effects\(fit, scale='response'\).$"):
+        sr.contrasts(probit, "species", scale="response")
+
+
+@may_warn
+def test_a_trait_of_the_absorbed_levels_goes_with_them():
+    data = BIRDS.assign(size=BIRDS.groupby("colony").year.transform("size"))
+    plain = sr.means(sr.fit("count ~ sex | colony", data), "sex")
+    fit = sr.fit("count ~ sex + size + species | colony", data)
+    assert_close(sr.means(fit, "sex"), plain)
+    assert sr.means(fit, "sex").attrs["notes"] == plain.attrs["notes"]
+    assert sr.means(fit, "species").estimate.isna().all()

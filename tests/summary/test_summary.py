@@ -94,3 +94,32 @@ def test_a_fit_cannot_be_changed_through_what_it_returns(T):
     with pytest.raises(AttributeError):
         fit.params = None
     assert fit.summary().as_text() == before
+
+
+def test_overfitting_is_judged_by_slopes_and_events():
+    def is_noted(formula, data, **options):
+        return any("overfitted" in note for note in sr.fit(formula, data, **options).notes)
+
+    random = np.random.default_rng(0)
+    data = pd.DataFrame(random.normal(size=(24, 4)), columns=list("abcy"))
+    assert is_noted("y ~ a + b + c", data)
+    assert not is_noted("y ~ a", data[:6])
+    design = data.assign(a=data.index % 2, b=data.index // 2 % 2, c=data.index // 4 % 3)
+    assert not is_noted("y ~ a * b * C(c)", design)
+    for mean, expected in ((1, True), (100, False)):
+        counts = data.assign(y=random.poisson(mean, 24))
+        assert is_noted("y ~ a + b + c", counts, family="poisson") == expected
+
+
+def test_each_group_s_curve_has_its_own_row(tmp_path):
+    random = np.random.default_rng(0)
+    x, g = random.uniform(size=300), np.resize(["flat", "wavy"], 300)
+    data = {"x": x, "g": g, "y": (g == "wavy") * np.sin(9 * x) + random.normal(size=300) / 3}
+    fit = sr.fit("y ~ g + rbf(x):g", data)
+    whole, flat, wavy = fit.summary().tables[2].rows
+    assert (flat[0], wavy[0]) == ("rbf(x):g[flat]", "rbf(x):g[wavy]")
+    assert float(flat[1]) < 2 < 4 < float(wavy[1])
+    assert float(whole[1]) == pytest.approx(float(flat[1]) + float(wavy[1]), abs=0.011)
+    assert float(flat[4]) > 0.05 and float(wavy[4]) < 1e-20
+    fit.save(tmp_path / "fit.statreg")
+    assert str(sr.load(tmp_path / "fit.statreg").summary()) == str(fit.summary())

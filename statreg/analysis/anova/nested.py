@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from statreg import limits
-from statreg.analysis.anova.reduction import ROW, Reduction, Row, Submodels, warn_if_untestable
+from statreg.analysis.anova.reduction import Reduction, Submodels
+from statreg.analysis.anova.table import Row, labelled, warn_if_untestable
 from statreg.analysis.projection import combination, information, project
 from statreg.arguments import rows_in_memory, same_rows
 from statreg.errors import InputError
@@ -36,11 +37,11 @@ def compare_nested(fits: list[FittedModel]) -> pd.DataFrame:
     warn_if_untestable(fits[-1], names[1:], tests)
     rows = [
         (fit.df_resid, fit.deviance, *test)
-        for fit, test in zip(fits, [(np.nan,) * 5, *tests], strict=True)
+        for fit, test in zip(fits, [Row(), *tests], strict=True)
     ]
-    columns = ["df_resid", "deviance", *ROW]
+    columns = ["df_resid", "deviance", *Row._fields]
     table = pd.DataFrame(rows, pd.Index(names, name="model"), columns, dtype=float)
-    return largest.labelled(table)
+    return labelled(table, fits[-1], largest.by_deviance)
 
 
 def check_comparable(small: FittedModel, large: FittedModel) -> None:
@@ -104,7 +105,7 @@ def _test(small: FittedModel, large: FittedModel, largest: Submodels) -> Row:
     dropped, spared = _embedding(*pair)
     inversion = None if spared.size or moved.any() else large.uncertainty.inversion
     if inversion and (test := inversion.of_value(dropped)):
-        return test.df_num, np.nan, test.fvalue, test.df_den, test.pvalue
+        return Row.of(test)
     restriction = Restriction.dropping(estimate, dropped, spared, count=df)
     statistic = restriction.tested_by(estimate.coef - moved, large.uncertainty)
     has_squares = large.family.is_quadratic and not estimate.is_instrumented

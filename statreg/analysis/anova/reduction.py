@@ -8,19 +8,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
+from statreg.analysis.anova.table import Row
 from statreg.design.layout import Design
-from statreg.errors import InputError, listing, warn
+from statreg.errors import InputError
 from statreg.fitted import FittedModel
-from statreg.inference.covariance import UNSEEN
 from statreg.inference.hypotheses import Restriction
 from statreg.inference.wald import from_chi_squared, running_chi_squared
 from statreg.linalg import Array
 from statreg.linalg.factored import Factored
-
-ROW = ["df", "sum_sq", "F", "df_den", "p"]
-Row = tuple[float, float, float, float, float]
 
 
 class Reduction(NamedTuple):
@@ -45,19 +41,6 @@ class Submodels:
         self._reductions: dict[frozenset[int], Reduction] = {}
         self._running: dict[Factored, Array] = {}
 
-    def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
-        """Name a table's test, and show a likelihood ratio as the χ² that it is."""
-        if self.uncertainty.satterthwaite is None:
-            del table["df_den"]
-        table.attrs["test"] = "F" if self.by_deviance else f"Wald, {self.uncertainty.label}"
-        table.attrs["covariance"] = self.uncertainty.label
-        if self.by_deviance and self.uncertainty.dispersion is not None:
-            table.attrs["test"] = f"F, {self.uncertainty.label}"
-        if self.by_deviance and np.isinf(self.uncertainty.df):
-            table.attrs["test"] = "likelihood ratio"
-            table.insert(table.columns.get_loc("p"), "lr_chi2", table["F"] * table["df"])
-        return table
-
     def recoded(self, design: Design) -> Submodels:
         """The same model, fitted again in other columns that span the same space."""
         rows = self.estimate.rows.with_design(design).with_learnt_shift()
@@ -69,7 +52,7 @@ class Submodels:
         """Test the model without a term and the `later` ones, against that without only those."""
         inversion = None if self.by_deviance else self.uncertainty.inversion
         if inversion and (test := inversion.of_value(self.fit.design.columns_of([term, *later]))):
-            return test.df_num, np.nan, test.fvalue, test.df_den, test.pvalue
+            return Row.of(test)
         pairs = zip(self._reduction([term, *later]), self._reduction(later), strict=True)
 
         def constraints(values: Array) -> Array:
@@ -83,14 +66,13 @@ class Submodels:
     def row(self, reduction: Reduction, constraints: Callable[[Array], Array] | None = None) -> Row:
         """`constraints` multiplies by those of a Wald test, whose df may depend on them."""
         if not reduction.df:
-            return 0, 0.0, np.nan, np.nan, np.nan
+            return Row(0, 0.0)
         statistic = np.maximum(reduction.statistic, 0)
         if constraints is None:
             test = from_chi_squared(statistic, reduction.df, self.uncertainty.df)
         else:
             test = self.uncertainty.f_test(statistic, reduction.df, constraints)
-        sum_sq = np.maximum(reduction.deviance, 0)
-        return reduction.df, sum_sq, test.fvalue, test.df_den, test.pvalue
+        return Row.of(test, np.maximum(reduction.deviance, 0))
 
     def of_deviance(self, df: int, deviance: float) -> Reduction:
         scale = self.uncertainty.dispersion or self.estimate.deviance_scale
@@ -155,17 +137,3 @@ class Submodels:
             self._running[matrix] = np.append(0.0, running)
         df = int((dropped & active).sum())
         return df, self._running[matrix][df]
-
-
-def warn_if_untestable(fit: FittedModel, names: list[str], rows: list[Row]) -> None:
-    untested = [name for name, row in zip(names, rows, strict=True) if row[0] and np.isnan(row[2])]
-    matrix = fit.uncertainty.matrix
-    if untested and matrix is not None and matrix.scale > 0:
-        warning = (
-            f"No test for {listing(untested)}: the covariance ({fit.cov_type}) is singular, "
-            "indefinite, too noisy or too large for those coefficients together. F and p are "
-            "NaN there."
-        )
-        if fit.uncertainty.unseen is not None:
-            warning += f" Nothing is tested that rests on {UNSEEN}"
-        warn(warning)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from statreg.analysis.diagnostics import advice
 from statreg.analysis.diagnostics.omitted import ScoreTests
 from statreg.arguments import rows_in_memory
 from statreg.families.base import LEAST_INFORMATION
@@ -40,25 +41,23 @@ _EXACT = Check("none", np.nan, np.nan, np.nan, "The fit is exact: there is no no
 
 def diagnostics(fit: FittedModel) -> pd.DataFrame:
     """For each assumption that the family makes: `test`, `statistic`, `df`, `p`, `reading`."""
-    estimate = fit.estimate
-    if not estimate.is_instrumented:
-        rows_in_memory(fit, "diagnostics()")
-    if estimate.is_instrumented:
-        checks = _of_instruments(fit)
-    elif estimate.is_exact:
-        names = ["normality", "heteroscedasticity", "autocorrelation", "form"]
-        checks = dict.fromkeys(names, _EXACT)
-    else:
-        eta, checks = estimate.local_rows.each(estimate.own_predictor), {}
-        if fit.family.is_location:
-            checks = {"normality": _normality(fit), "heteroscedasticity": _variance(fit)}
-        elif fit.family.has_dispersion or fit.family.measure == "density":
-            # The size of the noise is fitted, so what can fail is how it follows the mean.
-            checks = {"heteroscedasticity": _variance(fit)}
-        elif not estimate.is_binary:
-            checks = {"dispersion": _dispersion(fit)}
-        checks |= {"autocorrelation": _autocorrelation(fit), "form": _form(fit, eta)}
+    checks = _of_instruments(fit) if fit.estimate.is_instrumented else _of_residuals(fit)
     return pd.DataFrame(list(checks.values()), pd.Index(list(checks), name="assumption"))
+
+
+def _of_residuals(fit: FittedModel) -> dict[str, Check]:
+    rows_in_memory(fit, "diagnostics()")
+    family, checks = fit.family, {}
+    if fit.estimate.is_exact:
+        return dict.fromkeys(["normality", "heteroscedasticity", "autocorrelation", "form"], _EXACT)
+    if family.is_location:
+        checks["normality"] = _normality(fit)
+    if family.is_location or family.has_dispersion or family.measure == "density":
+        # The size of the noise is fitted, so what can fail is how it follows the mean.
+        checks["heteroscedasticity"] = _variance(fit)
+    elif not fit.estimate.is_binary:
+        checks["dispersion"] = _dispersion(fit)
+    return checks | {"autocorrelation": _autocorrelation(fit), "form": _form(fit)}
 
 
 def _of_instruments(fit: FittedModel) -> dict[str, Check]:
@@ -83,49 +82,41 @@ def _check(test: str, statistic: float, df: float, p: float, sound: str, doubtfu
 
 def _normality(fit: FittedModel) -> Check:
     shape = residuals.shape(fit.estimate.totals, fit.nobs)
-    if fit.family.is_robust:
-        advice = "This family does not assume that they are."
-    elif shape.skew**2 > (shape.kurtosis - 3) ** 2 / 4:
-        advice = "Prediction intervals are off; try transforming the response."
-    else:
-        remedy = "; try family='t'" if shape.kurtosis > 3 else ""
-        advice = f"Prediction intervals are off{remedy}."
-    found = f"The residuals are not normal (skew {shape.skew:.2f}, kurtosis {shape.kurtosis:.2f}). "
+    doubtful = (
+        f"The residuals are not normal (skew {shape.skew:.2f}, kurtosis {shape.kurtosis:.2f}). "
+        + advice.on_normality(fit, shape)
+    )
     sound = "No sign that the residuals are not normal."
-    return _check("Jarque-Bera", shape.jarque_bera, 2, shape.jarque_bera_p, sound, found + advice)
+    return _check("Jarque-Bera", shape.jarque_bera, 2, shape.jarque_bera_p, sound, doubtful)
 
 
 def _variance(fit: FittedModel) -> Check:
     found = fit.variance_test or breusch_pagan(fit.estimate)
     test = "Breusch-Pagan" + ("" if tests_every_column(fit.estimate) else " on the fitted values")
-    advice = _standard_errors(fit, fit.cov.is_robust, "cov='HC3'")
-    if not fit.family.is_smooth:
-        advice = "Other quantiles will have other slopes."
-    doubtful = f"The noise's spread changes with the predictors. {advice}"
-    sound = "No sign of unequal variances."
-    if not fit.family.is_location:
-        doubtful = f"The variance does not follow the mean as the family assumes. {advice}"
+    if fit.family.is_location:
+        sound = "No sign of unequal variances."
+        doubtful = "The noise's spread changes with the predictors. "
+    else:
         sound = "No sign that the variance departs from the family's."
+        doubtful = "The variance does not follow the mean as the family assumes. "
+    doubtful += advice.on_variance(fit)
     return _check(test, found.fvalue * found.df_num, found.df_num, found.pvalue, sound, doubtful)
 
 
 def _dispersion(fit: FittedModel) -> Check:
     test = PearsonTest(fit.estimate.totals.powers[1], fit.df_resid, True)
-    advice = _standard_errors(fit, fit.cov.is_robust or fit.scale > 1, "cov='quasi'")
-    doubtful = f"The variance is {test.dispersion:.3g} times what the family allows. {advice}"
-    sound = "No sign of more variance than the family allows."
-    reading = doubtful if test.pvalue < test.level else sound
+    reading = "No sign of more variance than the family allows."
+    if test.pvalue < test.level:
+        reading = f"The variance is {test.dispersion:.3g} times what the family allows. "
+        reading += advice.on_dispersion(fit)
     return Check("Pearson chi-squared", float(test.statistic), test.df, test.pvalue, reading)
 
 
 def _hat_between_neighbours(estimate: Estimate, root: Array) -> float:
     """The sum of the entries just above the diagonal of the hat matrix, given W^½."""
     assert estimate.inverse is not None
-    rows, effects, quadratic = (
-        estimate.local_rows,
-        estimate.effects,
-        estimate.inverse.matrix.quadratic,
-    )
+    rows, effects = estimate.local_rows, estimate.effects
+    quadratic = estimate.inverse.matrix.quadratic
 
     def band(block: Block) -> tuple[float, list[Matrix]]:
         X = effects.net(block.X, block.groups) if effects else block.X
@@ -154,18 +145,16 @@ def _autocorrelation(fit: FittedModel) -> Check:
         found = wald.from_chi_squared(statistic, 1, np.inf)
     else:
         test, found = "Breusch-Godfrey", scores.jointly((np.append(0.0, e[:-1]) / root)[:, None])
-    cov = fit.spec.cov
-    advice = _standard_errors(fit, cov.is_serial, "cov=sr.HAC() or sr.Cluster(column)")
-    if cov.columns:
-        advice = "The standard errors allow for it within clusters."
-    doubtful = f"Neighbouring rows' residuals are correlated ({correlation:.2f}). {advice}"
+    doubtful = f"Neighbouring rows' residuals are correlated ({correlation:.2f}). "
+    doubtful += advice.on_autocorrelation(fit)
     sound = "No sign of correlation along the rows' order."
     return _check(test, found.fvalue, 1, found.pvalue, sound, doubtful)
 
 
-def _form(fit: FittedModel, eta: Array) -> Check:
+def _form(fit: FittedModel) -> Check:
     """Ramsey's RESET: do the square and cube of the linear predictor add anything?"""
     found = wald.from_chi_squared(np.nan, 0, np.inf)
+    eta = fit.estimate.local_rows.each(fit.estimate.own_predictor)
     has_intercept = fit.design.has_intercept or fit.estimate.absorbs
     if fit.estimate.inverse is not None and np.ptp(eta) > 0:
         scores, centred = ScoreTests(fit), eta - eta.mean() * has_intercept
@@ -177,19 +166,6 @@ def _form(fit: FittedModel, eta: Array) -> Check:
             bent = powers - lines @ np.linalg.lstsq(lines * root, powers * root, rcond=None)[0]
             powers = bent * (np.abs(bent).max(axis=0) > _STRAIGHT)
         found = scores.jointly(powers)
-    doubtful = (
-        "The residuals bend with the fitted values. Try poly(), rbf(), an interaction or a "
-        "transform; orthogonality(against=...) tests candidates."
-    )
+    doubtful = f"The residuals bend with the fitted values. {advice.on_form(fit)}"
     sound = "No sign of a missing curve."
     return _check("RESET", found.fvalue, found.df_num, found.pvalue, sound, doubtful)
-
-
-def _standard_errors(fit: FittedModel, allowed_for: bool, remedy: str) -> str:
-    if fit.estimate.has_l1:
-        return "Prediction intervals do not allow for it."
-    if allowed_for:
-        return f"The standard errors ({fit.cov_type}) allow for it."
-    if fit.estimate.marginal and remedy != "cov='quasi'":
-        return "The standard errors do not allow for it; try another random term, or a transform."
-    return f"The standard errors do not allow for it; use {remedy}."

@@ -97,12 +97,7 @@ class ScoreTests:
 
     def by_algebra(self, Z: Matrix) -> Array:
         """The columns whose test needs no dense vector of their own."""
-        if (
-            Z.sparse is None
-            or not self.is_classical
-            or self.estimate.has_l1
-            or self.estimate.effects
-        ):
+        if Z.sparse is None or not self.is_classical or self.estimate.effects:
             return np.zeros(Z.shape[1], bool)
         return Z.is_sparse
 
@@ -139,26 +134,33 @@ def omitted(fit: FittedModel, against: str, scope: Mapping[str, Any]) -> pd.Data
     rows, estimate = rows_in_memory(fit, "orthogonality(against=)"), fit.estimate
     if estimate.is_instrumented:
         raise InputError("against= is not done with instruments. Add the terms, and use sr.anova.")
-    further = _further_rows(rows, against.strip().removeprefix("~"), scope)
+    further, missing = _further_rows(rows, against.strip().removeprefix("~"), scope)
     design, scores = further.design, ScoreTests(fit)
     own = np.arange(further.p) >= design.has_intercept
     if not own.any():
         raise InputError(f"against={against!r} has no terms. Name some, as in 'I(x^2) + g'.")
-    present = np.zeros(len(rows.frame), bool)
-    present[further.row_mask.rows] = True
-    present = present[rows.row_mask.rows]
-    Z = further.whole().X.columns(own)
-    if not present.all():  # A row of zeros takes the place of each absent one.
-        Z = Z.rows(np.maximum(np.cumsum(present) - 1, 0)).scaled(present.astype(float))
+    # Each of the fit's rows among the further ones: repeated under frequencies, and −1 if absent.
+    places = np.full(len(rows.frame), -1)
+    places[further.row_mask.rows] = np.arange(further.n)
+    places = places[rows.row_mask.rows]
+    Z, present = further.whole().X.columns(own), places >= 0
+    if not present.all():
+        warn(
+            f"{listing(missing)} is missing in {counted(int((~present).sum()), 'row')} of this "
+            "fit, which the test treats as typical rows."
+        )
+    if not np.array_equal(places, np.arange(further.n)):
+        Z = Z.rows(np.maximum(places, 0)).scaled(present.astype(float))
     inner = Z.inner(scores.psi)
     size = np.sqrt(Z.column_squares(rows.w) * estimate.totals.score_squares)
     gap = np.divide(np.abs(inner), size, out=np.zeros(len(size)), where=size > 0)
     statistic = p = np.full(len(gap), np.nan)
     if not estimate.has_l1 and estimate.inverse is not None:
         if (width := int((~scores.by_algebra(Z)).sum())) * fit.nobs > 4 * limits.CELLS:
+            classical_helps = Z.sparse is not None and fit.cov.is_robust and not estimate.effects
             raise InputError(
-                f"testing {width:,} columns on {fit.nobs:,} rows under this covariance "
-                f"({fit.cov_type}) is too large a job. Use fewer, or with_cov('classical')."
+                f"testing {width:,} columns on {fit.nobs:,} rows is too large a job. Use fewer"
+                + (", or with_cov('classical')." if classical_helps else ".")
             )
         statistic, p = scores.one_by_one(Z)
     inner += design.shift[own] * scores.psi[present].sum()
@@ -166,7 +168,8 @@ def omitted(fit: FittedModel, against: str, scope: Mapping[str, Any]) -> pd.Data
     return pd.DataFrame(columns, pd.Index(design.names)[own])
 
 
-def _further_rows(rows: Rows, against: str, scope: Mapping[str, Any]) -> Rows:
+def _further_rows(rows: Rows, against: str, scope: Mapping[str, Any]) -> tuple[Rows, list[str]]:
+    """The terms' columns in the fit's rows, and the names of what is missing in some."""
     formula, frame = f"{_USED} ~ {against}", rows.frame
     names = [name for name in frame.names if name not in rows.design.response.columns]
     parsed = parse(formula, (_USED, *names))
@@ -178,10 +181,5 @@ def _further_rows(rows: Rows, against: str, scope: Mapping[str, Any]) -> Rows:
     data = Frame(pd.DataFrame({**columns, _USED: used}, frame.index, copy=False))
     further, row_counts = build(formula, data, scope, lambda *_: None, weights=_USED)
     assert isinstance(further, Rows)
-    if absent := rows.n - further.n:
-        warn(
-            f"{listing(row_counts.missing)} is missing in {counted(absent, 'row')} of this fit, "
-            "which the test treats as typical rows."
-        )
     # An rbf has no prior here, so it stands for the textbook's widest bumps.
-    return with_smooths(further.with_learnt_shift(), [])[0]
+    return with_smooths(further.with_learnt_shift(), [])[0], [*row_counts.missing]

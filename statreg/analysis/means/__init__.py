@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from statreg.analysis.grid import as_names, as_settings
 from statreg.analysis.means.averages import population_scale
 from statreg.analysis.means.axes import Axes
 from statreg.analysis.means.comparisons import Comparisons
+from statreg.analysis.means.kinds import Cells
 from statreg.analysis.means.reference import ReferenceGrid
 from statreg.analysis.own_tests import OwnTests
 from statreg.arguments import check_fit
@@ -91,7 +93,7 @@ def adjusted_means(
 
 def _means_on(grid: ReferenceGrid, by: list[str], scale: str, alpha: float) -> pd.DataFrame:
     fit, chosen, cells = grid.fit, population_scale(grid.fit, scale), grid.cells
-    averages = grid.averages(cells, len(cells[grid.shown[0]]))
+    averages = grid.averages(cells, grid.count)
     eta, se, df = answers = averages.answers(fit, grid.level)
     numbers = chosen.columns(eta, se, wald.critical_value(alpha, df))
     own = OwnTests.of(fit, answers, lambda row: averages.whole_rows(np.array([row])).to_array()[0])
@@ -109,7 +111,7 @@ def contrasts(
     factor: Any,
     by: Any = None,
     at: Any = None,
-    kind: str = "pairwise",
+    kind: str | Mapping[str, Any] = "pairwise",
     adjust: str | None = None,
     *,
     reference: Any = None,
@@ -126,11 +128,14 @@ def contrasts(
     factor, by, at
         As in `means`. Each level of `by` is a family of comparisons to itself.
     kind
-        `"pairwise"` takes each later level minus each earlier one, and `"reference"` each level
-        minus the reference level.
+        `"pairwise"` takes each later level minus each earlier one, `"reference"` each level minus
+        the reference level, and `"consecutive"` each minus the one before. `"poly"` gives the
+        linear, quadratic and higher trends. A dict gives your own contrasts by name, each a list
+        of weights or a dict of them by level: `{"b vs rest": {"b": 1, "a": -0.5, "c": -0.5}}`.
     adjust
-        `"tukey"`, the default for pairs; `"dunnett"`, the default against a reference; `"holm"`,
-        whose intervals are Bonferroni's; `"bonferroni"`; or `"none"`.
+        `"tukey"`, the default for pairs; `"dunnett"`, the default against a reference and for
+        consecutive levels; `"bonferroni"`; `"holm"` or `"fdr"`, whose intervals are Bonferroni's;
+        or `"none"`, the default for trends and your own contrasts.
     reference
         The level to compare with, if it is not the model's own reference level.
     exponentiate
@@ -161,25 +166,35 @@ def contrasts(
     """
     check_choice("exponentiate", exponentiate, [False, True])
     grid, factors, by = _grid(fit, "contrasts()", factor, by, at, alpha)
-    check_choice("scale", scale, SCALES)
-    if scale == "original" or (scale == "response" and not fit.family.is_location):
-        raise InputError(
-            f"contrasts are taken on the link scale, and not with scale={scale!r}. For ratios, "
-            "pass exponentiate=True; for differences in the response, use sr.effects."
-        )
+    _check_link_scale(fit, scale)
     ratio = ratio_of(fit.design, fit.family) if exponentiate else None
-    comparisons = Comparisons(grid, factors, by, kind, adjust, reference)
+    cells = Cells(grid, factors, by, "/" if ratio else "-")
+    comparisons = Comparisons(cells, kind, adjust, reference)
     numbers, df, test = comparisons.columns(alpha)
     columns = dict(zip(TESTED, (ratio.columns(numbers) if ratio else numbers).T, strict=True))
-    index = pd.Index(comparisons.names("/" if ratio else "-"), name="contrast")
-    labels = {name: grid.values(name, grid.cells[name][comparisons.later]) for name in by}
-    table = labelled(index, labels, columns | {"df": df})
+    index = pd.Index(comparisons.names, name="contrast")
+    table = labelled(index, comparisons.labels(), columns | {"df": df})
     warn_of_gaps(fit, table, "Some contrasts")
     on_link = "" if fit.family.is_location else "Differences are on the link scale."
     meaning = f"Each estimate is the {ratio.name}." if ratio else on_link
     notes = [*grid.notes(), meaning, test, comparisons.note]
     more = {"adjust": comparisons.adjust, "exponentiated": exponentiate}
     return described(table, fit, "contrasts", alpha, by, notes, **more)
+
+
+def _check_link_scale(fit: FittedModel, scale: str) -> None:
+    check_choice("scale", scale, SCALES)
+    if scale == "link" or (scale == "response" and fit.family.is_location):
+        return
+    population_scale(fit, scale)  # which refuses "original" where it has no meaning
+    try:
+        ratios = f" For each {ratio_of(fit.design, fit.family).name}, pass exponentiate=True."
+    except InputError:
+        ratios = ""
+    raise InputError(
+        f"contrasts are taken on the link scale, and not with scale={scale!r}. For differences on "
+        f"that scale, use sr.effects(fit, scale={scale!r}).{ratios}"
+    )
 
 
 def _grid(

@@ -1,27 +1,37 @@
-"""Which cells of a reference grid are compared, in which families, and with what adjustment."""
+"""Families of contrasts, with their tests and intervals adjusted for multiple comparisons."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from scipy import sparse as sp
 from scipy import special
 
 from statreg.analysis.means.averages import Averages
-from statreg.analysis.means.reference import ReferenceGrid
+from statreg.analysis.means.kinds import Cells, Contrasts
 from statreg.analysis.own_tests import OwnTests, warn_of_wald
 from statreg.data.column_types import places_among
 from statreg.errors import InputError, check_choice, listing
 from statreg.inference import multiplicity, wald
 from statreg.linalg import Array
 
-_DEFAULTS = {"pairwise": "tukey", "reference": "dunnett"}
+# Each kind's adjustment, as in emmeans. Trends and the user's own contrasts count as planned.
+_DEFAULTS = {"pairwise": "tukey", "reference": "dunnett", "consecutive": "dunnett", "poly": "none"}
+_BY_P_VALUES = {
+    "holm": multiplicity.Holm(),
+    "bonferroni": multiplicity.Bonferroni(),
+    "fdr": multiplicity.BenjaminiHochberg(),
+}
 _NOTES = {
     "tukey": "by Tukey's method",
     "dunnett": "by Dunnett's method",
     "holm": "by Holm's and by Bonferroni's method",
     "bonferroni": "by Bonferroni's method",
+    "fdr": "for the false discovery rate (Benjamini and Hochberg) and by Bonferroni's method",
 }
 _MOST_CONTRASTS = 1_000_000
 # Dunnett's method forms a family's correlations.
@@ -29,47 +39,44 @@ _MOST_CORRELATED = 2_000
 
 
 class Comparisons:
-    """Each cell in `later` less that in `earlier`. Those of one level of `by` are a family."""
+    """Contrasts of `cells`, as the rows of a sparse matrix of `weights`, in `families` of rows."""
 
-    def __init__(
-        self,
-        grid: ReferenceGrid,
-        factors: list[str],
-        by: list[str],
-        kind: str,
-        adjust: str | None,
-        reference: Any,
-    ) -> None:
-        check_choice("kind", kind, _DEFAULTS)
-        self.grid, self.factors, self.by = grid, factors, by
-        self.adjust = _DEFAULTS[kind] if adjust is None else adjust
-        valid = [_DEFAULTS[kind], "holm", "bonferroni", "none"]
-        check_choice(f"for kind={kind!r}, adjust", self.adjust, valid)
+    def __init__(self, cells: Cells, kind: Any, adjust: str | None, reference: Any) -> None:
+        self.cells, self.grid = cells, cells.grid
+        makers = {
+            "pairwise": cells.pairwise,
+            "reference": partial(cells.against, reference),
+            "consecutive": cells.consecutive,
+            "poly": cells.polynomial,
+        }
+        if isinstance(kind, Mapping):
+            kind, make = "custom", partial(cells.custom, kind)
+        else:
+            check_choice("unless it is a dict of weights by name, kind", kind, makers)
+            make = makers[kind]  # type: ignore[assignment]
         if reference is not None and kind != "reference":
             raise InputError("reference= goes with kind='reference'.")
-        self.count = len(grid.cells[factors[0]])
-        changes = np.zeros(self.count - 1, bool)
-        for name in by:
-            changes |= np.diff(grid.cells[name]) != 0
-        edges = np.array([0, *np.flatnonzero(changes) + 1, self.count])
-        self._check_size(np.diff(edges), kind)
-        if kind == "pairwise":
-            pairs = [a + np.array(np.triu_indices(b - a, 1)) for a, b in pairwise(edges)]
-        else:
-            pairs = self._with_reference(edges, reference)
-        self.earlier, self.later = np.hstack(pairs)
-        ends = np.cumsum([0, *(family.shape[1] for family in pairs)])
+        self.adjust = _DEFAULTS.get(kind, "none") if adjust is None else adjust
+        single_step = "tukey" if kind == "pairwise" else "dunnett"
+        check_choice(f"for {kind} contrasts, adjust", self.adjust, [single_step, *_BY_P_VALUES, "none"])
+        self._check_size(kind)
+        made = [make(family) for family in cells.families]
+        self.names = [name for family in made for name in family.names]
+        self.weights = _as_matrix(made, self.grid.count)
+        ends = np.cumsum([0, *(len(family.names) for family in made)])
         self.families = [slice(start, stop) for start, stop in pairwise(ends)]
 
-    def _check_size(self, sizes: Array, kind: str) -> None:
+    def _check_size(self, kind: str) -> None:
+        factors, by = listing(self.cells.factors), listing(self.cells.by)
+        sizes = np.array([len(family) for family in self.cells.families])
         count = int((sizes * (sizes - 1) // 2 if kind == "pairwise" else sizes - 1).sum())
         if not count:
-            within = f" within {listing(self.by)}" if self.by else ""
-            raise InputError(f"{listing(self.factors)} has only one level{within} to compare.")
+            within = f" within {by}" if by else ""
+            raise InputError(f"{factors} has only one level{within} to compare.")
         if count > _MOST_CONTRASTS:
             raise InputError(
-                f"{listing(self.factors)} makes {count:,} contrasts, and the limit is "
-                f"{_MOST_CONTRASTS:,}. Choose some levels with at=, or use kind='reference'."
+                f"{factors} makes {count:,} contrasts, and the limit is {_MOST_CONTRASTS:,}. "
+                "Choose some levels with at=, or use kind='reference' and adjust='holm'."
             )
         if self.adjust == "dunnett" and sizes.max() > _MOST_CORRELATED:
             raise InputError(
@@ -77,46 +84,10 @@ class Comparisons:
                 f"{sizes.max():,}. Use adjust='holm'."
             )
 
-    def _with_reference(self, edges: Array, reference: Any) -> list[Array]:
-        """Each family's cells against its reference; or its first, if it lacks the model's."""
-        is_list = isinstance(reference, list | tuple)
-        given = [*reference] if is_list else [reference] * len(self.factors)
-        if len(given) != len(self.factors):
-            raise InputError(f"reference= needs a level for each of {listing(self.factors)}.")
-        is_reference = np.ones(self.count, bool)
-        for name, level in zip(self.factors, given, strict=True):
-            is_reference &= self.grid.cells[name] == self._reference_place(name, level)
-        pairs = []
-        for start, stop in pairwise(edges):
-            if reference is not None and not is_reference[start:stop].any():
-                raise InputError(f"{reference!r} is not in each level of {listing(self.by)}.")
-            first = start + is_reference[start:stop].argmax()
-            others = np.setdiff1d(np.arange(start, stop), first)
-            pairs.append(np.array([np.full(len(others), first), others]))
-        return pairs
-
-    def _reference_place(self, name: str, level: Any) -> int:
-        axis, design = self.grid.axes[name], self.grid.fit.design
-        if level is not None:
-            if np.ndim(level) or (place := places_among(axis.values, [level])[0]) < 0:
-                levels = listing(axis.values, 8, "or")
-                raise InputError(f"reference= must be {levels} for {name!r}, not {level!r}.")
-            return place
-        for place, variable in enumerate(design.variables):
-            if place in axis.places and variable.levels:
-                for own in variable.references:
-                    return max(places_among(axis.values, [own])[0], 0)
-        return 0
-
-    def names(self, operator: str) -> list[str]:
-        """`b - a`. Nested levels are named with their parents, if need be to tell them apart."""
-        grid, named = self.grid, self.factors
-        keys = np.array([grid.cells[name] for name in (*self.factors, *self.by)])
-        if np.unique(keys, axis=1).shape[1] < self.count:
-            named = [name for name in grid.shown if name not in self.by]
-        texts = [np.array([*map(str, grid.axes[n].values)], object)[grid.cells[n]] for n in named]
-        cells = np.array([":".join(levels) for levels in zip(*texts, strict=True)], object)
-        return (cells[self.later] + f" {operator} " + cells[self.earlier]).tolist()
+    def labels(self) -> dict[str, Any]:
+        """Each contrast's level of each column in `by`."""
+        grid, firsts = self.grid, self.weights.indices[self.weights.indptr[:-1]]
+        return {name: grid.values(name, grid.cells[name][firsts]) for name in self.cells.by}
 
     @property
     def note(self) -> str:
@@ -124,17 +95,17 @@ class Comparisons:
             return "No adjustment is made for multiple comparisons."
         if max(family.stop - family.start for family in self.families) < 2:
             return ""
-        within = f", within each level of {listing(self.by)}" if self.by else ""
+        within = f", within each level of {listing(self.cells.by)}" if self.cells.by else ""
         return f"P-values and intervals are adjusted {_NOTES[self.adjust]}{within}."
 
     def columns(self, alpha: float) -> tuple[Array, Array, str]:
         """`wald.columns`, with the p-values and intervals adjusted; the df; a note on the test."""
-        fit, averages = self.grid.fit, self.grid.averages(self.grid.cells, self.count)
-        value, se, df = answers = averages.contrasts(fit, self.later, self.earlier)
+        fit, averages = self.grid.fit, self.grid.averages(self.grid.cells, self.grid.count)
+        value, se, df = answers = averages.contrasts(fit, self.weights)
         numbers = wald.columns(value, se, df, alpha, fit.has_tests)
 
         def gradient(row: int) -> Array:
-            return averages.differences(self.later[[row]], self.earlier[[row]]).to_array()[0]
+            return averages.combined(self.weights[[row]]).to_array()[0]
 
         own = OwnTests.of(fit, answers, gradient)
         sizes, levels = numbers[:, 2].copy(), np.full(len(se), alpha)
@@ -159,14 +130,22 @@ class Comparisons:
         return numbers, df, own.note()
 
     def _adjustment(self, averages: Averages, tested: Array) -> multiplicity.Adjustment:
+        if self.adjust in _BY_P_VALUES:
+            return _BY_P_VALUES[self.adjust]
         if self.adjust == "tukey":
             return multiplicity.tukey(len(tested))
-        if self.adjust != "dunnett":
-            return multiplicity.Holm() if self.adjust == "holm" else multiplicity.Bonferroni()
         matrix = self.grid.fit.uncertainty.matrix
         assert matrix is not None
-        X = averages.differences(self.later[tested], self.earlier[tested])
-        covariance = matrix.between(X.to_array())
+        covariance = matrix.between(averages.combined(self.weights[tested]).to_array())
         se = np.sqrt(covariance.diagonal())
         correlation = (covariance + covariance.T) / 2 / np.outer(se, se)
         return multiplicity.dunnett(correlation.clip(-1, 1))
+
+
+def _as_matrix(families: list[Contrasts], width: int) -> Any:
+    weights = np.concatenate([family.weights.ravel() for family in families])
+    cells = np.concatenate([family.cells.ravel() for family in families])
+    sizes = np.concatenate([np.full(*family.cells.shape) for family in families])
+    matrix = sp.csr_array((weights, cells, np.append(0, sizes.cumsum())), (len(sizes), width))
+    matrix.eliminate_zeros()  # so that an empty cell with no weight makes no NaN
+    return matrix

@@ -31,7 +31,7 @@ class Curves:
     def __init__(self, grid: ReferenceGrid, name: str, extent: Extent, kind: ColumnType) -> None:
         self.grid, self.name, self.kind = grid, name, kind
         self.low, self.high = extent.low, extent.high
-        self.count = len(grid.cells[grid.shown[0]]) if grid.shown else 1
+        self.count = grid.count
         try:
             self._search(self._points())
         except InputError:  # a basis or a factor of this column has no value outside its range

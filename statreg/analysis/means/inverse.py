@@ -182,7 +182,7 @@ def _check_prediction(fit: FittedModel, weights: Any) -> None:
         name = absorbed[0].label
         raise InputError(
             f"kind='prediction' needs the level of {name!r} that the reading is from. Write "
-            f"C({name}) among the terms and set it in at=, or (1 | {name}) for a new level."
+            f"C({name}) among the terms and set it in at=."
         )
     if weights is not None:
         check_number("weights", weights)
@@ -194,9 +194,11 @@ def _eta_of(y: Array, scale: Scale, fit: FittedModel) -> Array:
     with np.errstate(all="ignore"):
         eta = scale.eta(y)
     if not np.isfinite(eta).all():
+        with np.errstate(all="ignore"):
+            low, high = np.sort(scale.mean(np.array([-np.inf, np.inf])))
         raise InputError(
             f"no mean of this fit ({fit.family.describe()}) can be "
-            f"{listing(y[~np.isfinite(eta)], last='or')}. A probability lies between 0 and 1."
+            f"{listing(y[~np.isfinite(eta)], last='or')}. They lie between {low:g} and {high:g}."
         )
     return eta
 

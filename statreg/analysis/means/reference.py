@@ -19,7 +19,10 @@ from scipy import sparse as sp
 from statreg import limits
 from statreg.analysis.grid import as_settings, inputs_in
 from statreg.analysis.means.averages import AverageLevel, Averages
+from statreg.analysis.grid import as_settings, inputs_in, only_runs
+from statreg.analysis.means.averages import Averages
 from statreg.analysis.means.axes import Axes, Axis
+from statreg.analysis.means.level import AverageLevel
 from statreg.analysis.means.nesting import Combinations, Picks, with_parents
 from statreg.data.frame import Frame
 from statreg.design.variables import numeric_inputs
@@ -65,12 +68,29 @@ class ReferenceGrid:
         order = np.lexsort([picks[name] for name in self.shown]) if self.shown else slice(None)
         return {name: picks[name][order] for name in self.shown}
 
+    @property
+    def count(self) -> int:
+        return len(self.cells[self.shown[0]]) if self.shown else 1
+
     def values(self, name: str, picks: Array) -> Any:
         return pd.Series(self.axes[name].values).array.take(picks)
 
     @cached_property
     def level(self) -> AverageLevel | None:
-        return AverageLevel.of(self.fit)
+        if not self.fit.estimate.absorbs:
+            return None
+        return AverageLevel.of(self.fit, self._columns_of([*self.shown, *self.given]))
+
+    def _columns_of(self, names: Sequence[str]) -> Array:
+        """The mask of the model's columns that read any of these axes."""
+        design, places = self.fit.design, {at for name in names for at in self.axes[name].places}
+        terms = [at for at, term in enumerate(design.terms) if places.intersection(term.variables)]
+        return design.columns_of(terms)
+
+    def _is_trait(self, name: str) -> bool:
+        if self.level is None or not (columns := self._columns_of([name])).any():
+            return False
+        return bool(self.level.traits[columns].all())
 
     def averages(
         self, cells: Picks, count: int, values: Mapping[str, Any] | None = None
@@ -183,6 +203,7 @@ class ReferenceGrid:
     def notes(self, *unnamed: str) -> list[str]:
         """What was averaged over, and what was held where."""
         rest = [axis for name, axis in self.axes.items() if name not in (*self.shown, *unnamed)]
+        rest = [axis for axis in rest if not self._is_trait(axis.name)]
         averaged = [axis.name for axis in rest if len(axis.values) > 1]
         averaged += [term.label for term in self.fit.design.absorbed_terms]
         held = [f"{a.name} = {_text(a.values[0])}" for a in rest if len(a.values) == 1]

@@ -1,8 +1,9 @@
-"""The error of an average over absorbed levels, under a robust covariance.
+"""The average over the absorbed levels, at which adjusted means are taken, and its error.
 
-The average cᵀγ is Σ uᵢwᵢyᵢ for u = D(DᵀWD)⁻c, so u is one more column of the sandwich. But a
-factor that is nested in the clusters takes up each cluster's shared noise, and its residuals sum to
-zero. So its levels count as a sample, as the clusters do, and their scatter joins the scores.
+The average cᵀγ is Σ uᵢwᵢyᵢ for u = D(DᵀWD)⁻c, so under a robust covariance u is one more column of
+the sandwich. But a factor that is nested in the clusters takes up each cluster's shared noise, and
+its residuals sum to zero. So its levels count as a sample, as the clusters do, and their scatter
+joins the scores.
 """
 
 from __future__ import annotations
@@ -17,8 +18,64 @@ from statreg.inference.covariance.clusters.absorbed import Crossing
 from statreg.inference.grouped import AbsorbedEstimate
 from statreg.inference.wald import standard_errors
 from statreg.linalg import Array
+from statreg.linalg.levels.absorbed_effects import AbsorbedEffects
 from statreg.linalg.levels.dummies import Dummies
 from statreg.linalg.matrix import Matrix
+
+# A null vector's entries are of order 1, and an estimable average of them cancels to within this.
+_CANCELS = 1e-8
+
+
+class AverageLevel(NamedTuple):
+    """For shares c of the absorbed levels: cᵀΠ, taken off the columns; cᵀγ; its variance.
+
+    A robust covariance has that variance in `noise`, since it is correlated with the coefficients.
+    `traits` masks the columns that go with the levels, as a firm's sector does, and are not set.
+    """
+
+    columns: Array
+    effect: float
+    variance: float
+    traits: Array
+    noise: LevelNoise | None = None
+
+    @classmethod
+    def of(cls, fit: FittedModel, is_set: Array) -> AverageLevel:
+        effects = fit.estimate.effects
+        assert isinstance(effects, AbsorbedEffects) and effects.slopes is not None
+        shares = _shares(effects)
+        columns = sum(slopes[:, :, 0] @ c for slopes, c in zip(effects.slopes, shares, strict=True))
+        effect = sum(c @ values[:, 0] for values, c in zip(effects.values, shares, strict=True))
+        traits = fit.estimate.aliased & (effects.floors > 0) & ~is_set
+        if fit.cov.is_robust and np.isfinite(effect) and (noise := LevelNoise.of(fit, shares)):
+            return cls(np.asarray(columns), float(effect), 0.0, traits, noise)
+        variance = fit.level_dispersion if np.isfinite(effect) else np.nan
+        if not np.isnan(variance):
+            variance *= effects.variances_of_sums([c[:, None] for c in shares])[0]
+        return cls(np.asarray(columns), float(effect), variance, traits)
+
+    def answers(self, fit: FittedModel, X: Matrix, offset: Array) -> Answers:
+        """Each row's η at this level."""
+        X = Matrix(np.where(self.traits[:, None], 0.0, X.dense - self.columns[:, None]))
+        found = Answers.linear(fit, X, offset + self.effect, self.variance)
+        return found if self.noise is None else self.noise.added_to(found, X)
+
+
+def _shares(effects: AbsorbedEffects) -> list[Array]:
+    """Equal shares for each factor's levels, as its dummies would get.
+
+    Where factors are nested or not connected, that average has no estimate. Then the finest
+    factor's levels weigh equally, and pass their shares to the levels that their rows are in.
+    """
+    dummies = effects.dummies
+    shares = [np.full(len(values), 1 / len(values)) for values in effects.values]
+    if len(shares) == 1 or abs(sum(map(np.dot, shares, dummies.null))) < _CANCELS:
+        return shares
+    if not dummies.factors:  # a saved fit has no rows
+        return [c * np.nan for c in shares]
+    finest = max(dummies.factors, key=lambda Z: Z.levels)
+    by_row = (1 / finest.levels / np.bincount(finest.codes))[finest.codes]
+    return [np.bincount(Z.codes, by_row, Z.levels) for Z in dummies.factors]
 
 
 class LevelNoise(NamedTuple):
