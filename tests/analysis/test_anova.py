@@ -17,6 +17,8 @@ def test_tables_match_r(case):
     table = sr.anova(fitted(case), type=case["type"])
     if table.attrs["test"] == "likelihood ratio":
         assert_close(table.pop("lr_chi2").iloc[:-1], case["sum_sq"])
+    elif case["family"] != "gaussian":
+        assert_close(table.pop("wald_chi2"), table.F * table.df)
     assert list(table.columns) == ["df", "sum_sq", "F", "p"]
     assert list(table.index) == [*case["terms"], "Residuals"]
     for column in {"df", "sum_sq", "p"} & set(case):

@@ -209,7 +209,9 @@ def faulty_rows():
     data = pd.DataFrame({"z": z, "w": w, "x": z + random.normal(size=400)})
     data["y"] = data.x + 2 * w + 0.4 * w**2 + noise
     data["count"] = random.poisson(np.exp(data.y / 5))
-    return data.assign(g=data.index % 8, c=data.index // 20, t=data.index % 20, f=data.index % 2 + 1)
+    return data.assign(
+        g=data.index % 8, c=data.index // 20, t=data.index % 20, f=data.index % 2 + 1
+    )
 
 
 @pytest.mark.filterwarnings("ignore::statreg.StatregWarning")

@@ -420,13 +420,3 @@ def test_a_refused_scale_offers_ratios_only_where_there_are_some():
     probit = sr.fit("male ~ species", BIRDS, family="probit")
     with pytest.raises(sr.InputError, match=r"sr.effects\(fit, scale='response'\).$"):
         sr.contrasts(probit, "species", scale="response")
-
-
-@may_warn
-def test_a_trait_of_the_absorbed_levels_goes_with_them():
-    data = BIRDS.assign(size=BIRDS.groupby("colony").year.transform("size"))
-    plain = sr.means(sr.fit("count ~ sex | colony", data), "sex")
-    fit = sr.fit("count ~ sex + size + species | colony", data)
-    assert_close(sr.means(fit, "sex"), plain)
-    assert sr.means(fit, "sex").attrs["notes"] == plain.attrs["notes"]
-    assert sr.means(fit, "species").estimate.isna().all()

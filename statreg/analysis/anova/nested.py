@@ -36,8 +36,7 @@ def compare_nested(fits: list[FittedModel]) -> pd.DataFrame:
     names = [" ".join(fit.formula.split()) for fit in fits]
     warn_if_untestable(fits[-1], names[1:], tests)
     rows = [
-        (fit.df_resid, fit.deviance, *test)
-        for fit, test in zip(fits, [Row(), *tests], strict=True)
+        (fit.df_resid, fit.deviance, *test) for fit, test in zip(fits, [Row(), *tests], strict=True)
     ]
     columns = ["df_resid", "deviance", *Row._fields]
     table = pd.DataFrame(rows, pd.Index(names, name="model"), columns, dtype=float)

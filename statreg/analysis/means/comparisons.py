@@ -58,7 +58,9 @@ class Comparisons:
             raise InputError("reference= goes with kind='reference'.")
         self.adjust = _DEFAULTS.get(kind, "none") if adjust is None else adjust
         single_step = "tukey" if kind == "pairwise" else "dunnett"
-        check_choice(f"for {kind} contrasts, adjust", self.adjust, [single_step, *_BY_P_VALUES, "none"])
+        check_choice(
+            f"for {kind} contrasts, adjust", self.adjust, [single_step, *_BY_P_VALUES, "none"]
+        )
         self._check_size(kind)
         made = [make(family) for family in cells.families]
         self.names = [name for family in made for name in family.names]

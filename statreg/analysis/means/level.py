@@ -30,33 +30,30 @@ class AverageLevel(NamedTuple):
     """For shares c of the absorbed levels: cᵀΠ, taken off the columns; cᵀγ; its variance.
 
     A robust covariance has that variance in `noise`, since it is correlated with the coefficients.
-    `traits` masks the columns that go with the levels, as a firm's sector does, and are not set.
     """
 
     columns: Array
     effect: float
     variance: float
-    traits: Array
     noise: LevelNoise | None = None
 
     @classmethod
-    def of(cls, fit: FittedModel, is_set: Array) -> AverageLevel:
+    def of(cls, fit: FittedModel) -> AverageLevel:
         effects = fit.estimate.effects
         assert isinstance(effects, AbsorbedEffects) and effects.slopes is not None
         shares = _shares(effects)
         columns = sum(slopes[:, :, 0] @ c for slopes, c in zip(effects.slopes, shares, strict=True))
         effect = sum(c @ values[:, 0] for values, c in zip(effects.values, shares, strict=True))
-        traits = fit.estimate.aliased & (effects.floors > 0) & ~is_set
         if fit.cov.is_robust and np.isfinite(effect) and (noise := LevelNoise.of(fit, shares)):
-            return cls(np.asarray(columns), float(effect), 0.0, traits, noise)
+            return cls(np.asarray(columns), float(effect), 0.0, noise)
         variance = fit.level_dispersion if np.isfinite(effect) else np.nan
         if not np.isnan(variance):
             variance *= effects.variances_of_sums([c[:, None] for c in shares])[0]
-        return cls(np.asarray(columns), float(effect), variance, traits)
+        return cls(np.asarray(columns), float(effect), variance)
 
     def answers(self, fit: FittedModel, X: Matrix, offset: Array) -> Answers:
         """Each row's η at this level."""
-        X = Matrix(np.where(self.traits[:, None], 0.0, X.dense - self.columns[:, None]))
+        X = Matrix(X.dense - self.columns[:, None])
         found = Answers.linear(fit, X, offset + self.effect, self.variance)
         return found if self.noise is None else self.noise.added_to(found, X)
 

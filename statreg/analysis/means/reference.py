@@ -77,20 +77,7 @@ class ReferenceGrid:
 
     @cached_property
     def level(self) -> AverageLevel | None:
-        if not self.fit.estimate.absorbs:
-            return None
-        return AverageLevel.of(self.fit, self._columns_of([*self.shown, *self.given]))
-
-    def _columns_of(self, names: Sequence[str]) -> Array:
-        """The mask of the model's columns that read any of these axes."""
-        design, places = self.fit.design, {at for name in names for at in self.axes[name].places}
-        terms = [at for at, term in enumerate(design.terms) if places.intersection(term.variables)]
-        return design.columns_of(terms)
-
-    def _is_trait(self, name: str) -> bool:
-        if self.level is None or not (columns := self._columns_of([name])).any():
-            return False
-        return bool(self.level.traits[columns].all())
+        return AverageLevel.of(self.fit) if self.fit.estimate.absorbs else None
 
     def averages(
         self, cells: Picks, count: int, values: Mapping[str, Any] | None = None
@@ -203,7 +190,6 @@ class ReferenceGrid:
     def notes(self, *unnamed: str) -> list[str]:
         """What was averaged over, and what was held where."""
         rest = [axis for name, axis in self.axes.items() if name not in (*self.shown, *unnamed)]
-        rest = [axis for axis in rest if not self._is_trait(axis.name)]
         averaged = [axis.name for axis in rest if len(axis.values) > 1]
         averaged += [term.label for term in self.fit.design.absorbed_terms]
         held = [f"{a.name} = {_text(a.values[0])}" for a in rest if len(a.values) == 1]
