@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import ast
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from statreg.analysis import fieller
 from statreg.analysis.answers import TESTED, Answers, described, labelled, warn_of_gaps
-from statreg.analysis.own_tests import OwnTests, rests_on_own_tests, warn_of_wald
+from statreg.analysis.own_tests import OwnTests, can_afford, note_on, rests_on_own_tests, warn_of_wald
 from statreg.arguments import check_fit
 from statreg.errors import check_alpha
 from statreg.fitted import FittedModel
 from statreg.inference import wald
 from statreg.inference.expressions import evaluate, read_expressions
+from statreg.linalg import Array
 
 
 def estimate(fit: FittedModel, expression: Any, *, alpha: float = 0.05) -> pd.DataFrame:
@@ -21,7 +24,8 @@ def estimate(fit: FittedModel, expression: Any, *, alpha: float = 0.05) -> pd.Da
 
     The standard error is by the delta method, √(gᵀVg), from the exact gradient g and the fit's
     covariance V. It is exact for a linear combination. For a ratio whose denominator may be near
-    zero, `invert` and `bootstrap` give better intervals.
+    zero, `invert` and `bootstrap` give better intervals. Where the fit's own tests are not Wald's,
+    they are inverted for a ratio too, and for a monotone function of a ratio or a combination.
 
     Parameters
     ----------
@@ -62,11 +66,30 @@ def estimate(fit: FittedModel, expression: Any, *, alpha: float = 0.05) -> pd.Da
     numbers = wald.columns(*answers, alpha, np.array(tested))
     is_linear = np.array([each.is_linear for each in found])
     own = OwnTests.of(fit, answers._replace(se=answers.se * is_linear), lambda row: shifted[row])
-    numbers = own.amended(numbers, alpha)
-    if rests_on_own_tests(fit, shifted[~is_linear], answers.se[~is_linear]):
-        warn_of_wald(fit)
+    numbers, notes = own.amended(numbers, alpha), [own.note()]
+    if inversion := fit.uncertainty.inversion:
+        curved = [
+            row
+            for row in np.flatnonzero(~is_linear & (answers.se > 0))
+            if rests_on_own_tests(fit, shifted[[row]], answers.se[[row]])
+        ]
+        if _invert_tests(fit, {row: [*trees.values()][row] for row in curved}, numbers, alpha):
+            notes = [note_on(inversion)]
     columns = dict(zip(TESTED, numbers.T, strict=True)) | {"df": answers.df}
     table = labelled(pd.Index([*trees], name="term"), {}, columns)
     warn_of_gaps(fit, table, "The estimates of", ", or have no finite value and slope there")
-    notes = [own.note(), "" if is_linear.all() else "Standard errors are by the delta method."]
+    notes.append("" if is_linear.all() else "Standard errors are by the delta method.")
     return described(table, fit, "estimate", alpha, notes=notes)
+
+
+def _invert_tests(
+    fit: FittedModel, trees: dict[int, ast.expr], numbers: Array, alpha: float
+) -> int:
+    """Put the fit's own tests in these rows of `wald.columns`, and count those that have one."""
+    count = 0
+    for row, tree in trees.items() if can_afford(fit, len(trees)) else ():
+        if (found := fieller.inverted(fit, tree, alpha)) is not None:
+            numbers[row, 2:], count = found, count + 1
+    if count < len(trees):
+        warn_of_wald(fit)
+    return count

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from statreg.analysis.answers import Answers
 from statreg.errors import warn
@@ -16,6 +17,8 @@ from statreg.linalg import Array
 
 # Each combination takes several fits. At most this many are inverted, or fewer in a large fit.
 _MOST_COMBINATIONS, _MOST_ROWS = 200, 2_000_000
+# A normal deviate this near to its critical value is at it, as far as a refit can tell.
+_AT_THE_END = 1e-6
 # A term below this share of the sum that it is in is rounding.
 _ROUNDING = 1e-9
 # A coefficient matters to an answer if it alone would give it this share of its standard error.
@@ -31,11 +34,20 @@ class OwnTests(NamedTuple):
     @classmethod
     def of(cls, fit: FittedModel, answers: Answers, gradient: Callable[[int], Array]) -> OwnTests:
         """For linear `answers`, given each one's gradient. It warns if any must do with Wald's."""
+        found, lacking = cls.found(fit, answers, gradient)
+        if lacking:
+            warn_of_wald(fit)
+        return found
+
+    @classmethod
+    def found(
+        cls, fit: FittedModel, answers: Answers, gradient: Callable[[int], Array]
+    ) -> tuple[OwnTests, bool]:
+        """The same with no warning, and whether one is due."""
         inversion, estimate, found = fit.uncertainty.inversion, fit.estimate, cls([], [])
         if inversion is None:
-            return found
+            return found, False
         wanted = np.flatnonzero(answers.se > 0).tolist()
-        affordable = len(wanted) <= min(_MOST_COMBINATIONS, max(_MOST_ROWS // fit.nobs, 3))
         lacking = len(wanted) > max(_MOST_COMBINATIONS, len(estimate.coef))
         for row in () if lacking else wanted:
             shifted = gradient(row)
@@ -46,16 +58,14 @@ class OwnTests(NamedTuple):
                 continue
             if len(used) == 1 and not offset:
                 test = inversion, int(used[0]), float(raw[used[0]])
-            elif affordable and (along := inversion.along(shifted, offset)):
+            elif can_afford(fit, len(wanted)) and (along := inversion.along(shifted, offset)):
                 test = along, 0, 1.0
             else:
                 lacking |= rests_on_own_tests(fit, shifted[None], answers.se[[row]])
                 continue
             found.rows.append(row)
             found.tests.append(test)
-        if lacking:
-            warn_of_wald(fit)
-        return found
+        return found, lacking
 
     def statistics(self) -> Array:
         """A row for each: the signed statistic, and its p-value."""
@@ -76,7 +86,35 @@ class OwnTests(NamedTuple):
         return columns
 
     def note(self) -> str:
-        return f"Tests and intervals are by {self.tests[0][0].label}." if self.tests else ""
+        return note_on(self.tests[0][0]) if self.tests else ""
+
+
+def note_on(inversion: Inversion) -> str:
+    return f"Tests and intervals are by {inversion.label}."
+
+
+def can_afford(fit: FittedModel, combinations: int) -> bool:
+    return combinations <= min(_MOST_COMBINATIONS, max(_MOST_ROWS // fit.nobs, 3))
+
+
+def p_value(fit: FittedModel, shifted: Array, value: float) -> float:
+    """The fit's own test that a linear function, estimated as `value`, is zero. NaN if none."""
+    inversion, estimate = fit.uncertainty.inversion, fit.estimate
+    size = np.sqrt(fit.uncertainty.variances(shifted[None])[0])
+    if inversion is None or not (size > 0 and np.isfinite(value)):
+        return np.nan
+    if along := inversion.along(shifted / size, (value - shifted @ estimate.coef) / size):
+        return along.test(0)[1]
+    raw, used = _of_params(estimate, shifted)
+    column, mask = used[0], np.isin(np.arange(len(raw)), used)
+    test = inversion.of_value(mask, estimate.params[column] - value / raw[column])
+    return test.pvalue if test else np.nan
+
+
+def excess(p: Array, alpha: float) -> Array:
+    """Positive where a test rejects. Its normal deviate is nearer to linear than p, for a search."""
+    found = special.ndtri(alpha / 2) - special.ndtri(p / 2)
+    return np.where(np.abs(found) < _AT_THE_END, 0.0, found)
 
 
 def _of_params(estimate: Estimate, shifted: Array) -> tuple[Array, Array]:

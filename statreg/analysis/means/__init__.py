@@ -93,7 +93,7 @@ def adjusted_means(
 
 def _means_on(grid: ReferenceGrid, by: list[str], scale: str, alpha: float) -> pd.DataFrame:
     fit, chosen, cells = grid.fit, population_scale(grid.fit, scale), grid.cells
-    averages = grid.averages(cells, grid.count)
+    averages = grid.averages()
     eta, se, df = answers = averages.answers(fit, grid.level)
     numbers = chosen.columns(eta, se, wald.critical_value(alpha, df))
     own = OwnTests.of(fit, answers, lambda row: averages.whole_rows(np.array([row])).to_array()[0])

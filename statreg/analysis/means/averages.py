@@ -32,6 +32,12 @@ class Averages(NamedTuple):
     common: Any
     offset: Array
 
+    def picked(self, chosen: Array) -> Averages:
+        return Averages(self.X.rows(chosen), self.common, self.offset[chosen])
+
+    def plus(self, other: Averages) -> Averages:
+        return Averages(self.X + other.X, self.common + other.common, self.offset + other.offset)
+
     def whole_rows(self, chosen: Array) -> Matrix:
         X = self.X.rows(chosen)
         if not self.common.nnz:

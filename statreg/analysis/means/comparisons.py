@@ -102,7 +102,7 @@ class Comparisons:
 
     def columns(self, alpha: float) -> tuple[Array, Array, str]:
         """`wald.columns`, with the p-values and intervals adjusted; the df; a note on the test."""
-        fit, averages = self.grid.fit, self.grid.averages(self.grid.cells, self.grid.count)
+        fit, averages = self.grid.fit, self.grid.averages()
         value, se, df = answers = averages.contrasts(fit, self.weights)
         numbers = wald.columns(value, se, df, alpha, fit.has_tests)
 

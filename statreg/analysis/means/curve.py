@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from statreg.analysis.answers import Answers
+from statreg.analysis.means.averages import Averages
 from statreg.analysis.means.axes import Axes
 from statreg.analysis.means.reference import ReferenceGrid
 from statreg.data.column_types import ColumnType
@@ -32,6 +33,7 @@ class Curves:
         self.grid, self.name, self.kind = grid, name, kind
         self.low, self.high = extent.low, extent.high
         self.count = grid.count
+        self._still = grid.averages(without=name)
         try:
             self._search(self._points())
         except InputError:  # a basis or a factor of this column has no value outside its range
@@ -76,13 +78,16 @@ class Curves:
         found = self.at(cells, np.tile(points, self.count))
         self.searched = Answers(*(part.reshape(self.count, -1) for part in found))
 
-    def at(self, cells: Array, x: Array) -> Answers:
-        """η in these cells, each at its own x; NaN outside the formula's domain."""
-        picks = {name: each[cells] for name, each in self.grid.cells.items()}
-        values = {self.name: self.kind.from_numbers(x).array}
+    def averages(self, cells: Array, x: Array) -> Averages:
+        """The mean rows of these cells, each at its own x; NaN outside the formula's domain."""
         with np.errstate(all="ignore"):
-            averages = self.grid.averages(picks, len(x), values)
-            return averages.answers(self.grid.fit, self.grid.level)
+            moving = self.grid.averages_along(self.name, self.kind.from_numbers(x).array, cells)
+        return self._still.picked(cells).plus(moving)
+
+    def at(self, cells: Array, x: Array) -> Answers:
+        """Their η."""
+        with np.errstate(all="ignore"):
+            return self.averages(cells, x).answers(self.grid.fit, self.grid.level)
 
     def is_inside(self, x: Array) -> Array:
         margin = _ROUNDING * (self.high - self.low)
