@@ -8,9 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from statreg.analysis import fieller
 from statreg.analysis.answers import TESTED, Answers, described, labelled, warn_of_gaps
-from statreg.analysis.own_tests import OwnTests, can_afford, note_on, rests_on_own_tests, warn_of_wald
+from statreg.analysis.means import fieller
+from statreg.analysis.own_tests import (
+    OwnTests,
+    can_afford,
+    note_on,
+    rests_on_own_tests,
+    warn_of_wald,
+)
 from statreg.arguments import check_fit
 from statreg.errors import check_alpha
 from statreg.fitted import FittedModel
@@ -70,7 +76,7 @@ def estimate(fit: FittedModel, expression: Any, *, alpha: float = 0.05) -> pd.Da
     if inversion := fit.uncertainty.inversion:
         curved = [
             row
-            for row in np.flatnonzero(~is_linear & (answers.se > 0))
+            for row in np.flatnonzero(~is_linear & (answers.se > 0)).tolist()
             if rests_on_own_tests(fit, shifted[[row]], answers.se[[row]])
         ]
         if _invert_tests(fit, {row: [*trees.values()][row] for row in curved}, numbers, alpha):

@@ -112,7 +112,7 @@ def p_value(fit: FittedModel, shifted: Array, value: float) -> float:
 
 
 def excess(p: Array, alpha: float) -> Array:
-    """Positive where a test rejects. Its normal deviate is nearer to linear than p, for a search."""
+    """Positive where a test rejects. A normal deviate is nearer to linear than p, for a search."""
     found = special.ndtri(alpha / 2) - special.ndtri(p / 2)
     return np.where(np.abs(found) < _AT_THE_END, 0.0, found)
 

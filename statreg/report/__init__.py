@@ -58,6 +58,7 @@ class Report:
         r"""Render as a LaTeX fragment that needs only ``\usepackage{booktabs}``.
 
         A character that pdflatex has no glyph for is written as its code point: ``[U+65E5]``.
+        A table too long or too wide for a page is set in several parts.
         """
         return latex.render(*self._typeset())
 
@@ -66,7 +67,7 @@ class Report:
         return markdown.render(*self._typeset())
 
     def _typeset(self) -> tuple[str, list[Table], list[str]]:
-        tables = [table.typeset() for table in self.tables]
+        tables = [table.mapped(typeset) for table in self.tables]
         return typeset(self.title), tables, list(map(typeset, self.notes))
 
     def __repr__(self) -> str:

@@ -1,12 +1,12 @@
 """The grids of strings that every summary and regression table is made of."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from typing import Any
 
-from statreg.notation import typeset
 from statreg.report.cells import (
     GAP,
     NARROWEST_WRAP,
@@ -87,12 +87,26 @@ class Table:
                 break
         return [min(names, room if room >= 0 else WIDEST_NAMES), *widths]
 
-    def typeset(self) -> "Table":
-        """The same table, with symbols where text spells them out."""
+    def mapped(self, rewrite: Callable[[str], str]) -> "Table":
+        """The same table, with every cell rewritten."""
         grids: dict[str, Any] = {
-            name: [list(map(typeset, row)) for row in getattr(self, name)] for name in _GRIDS
+            name: [list(map(rewrite, row)) for row in getattr(self, name)] for name in _GRIDS
         }
-        return replace(self, header=list(map(typeset, self.header)), **grids)
+        return replace(self, header=list(map(rewrite, self.header)), **grids)
+
+    def in_parts(self, count: int) -> list["Table"]:
+        """The grid as so many narrower ones, each with the names and its share of the columns."""
+        values = len(self.sides) - 1
+        ends = [1 + math.ceil(values * part / count) for part in range(count + 1)]
+
+        def part(start: int, stop: int) -> Table:
+            def cut(row: Row) -> Row:
+                return (*row[:1], *row[start:stop])
+
+            rows, subheaders = [*map(cut, self.rows)], [*map(cut, self.subheaders)]
+            return replace(self, header=cut(self.header), rows=rows, subheaders=subheaders)
+
+        return [part(start, stop) for start, stop in pairwise(ends)]
 
     def is_ruled(self, position: int) -> bool:
         """Whether a row has a rule above it."""

@@ -151,3 +151,46 @@ def test_a_reading_beside_a_random_intercept_is_from_a_new_group():
     ends = sr.invert(fit, 14, kind="prediction")[ENDS].iloc[0].to_numpy()
     band = fit.predict_interval({"x": ends})
     assert_close([band.upper[0], band.lower[1]], [14, 14], 1e-6)
+
+
+DOSES = pd.DataFrame({"x": np.repeat([1.0, 2, 3, 4, 5], 4), "y": [0] * 9 + [1] * 11})
+
+
+@pytest.mark.parametrize(
+    ("data", "family", "y", "eta"), [(DOSES, "binomial", 0.5, 0), (line(1), "laplace", 9, 9)]
+)
+def test_a_fit_s_own_test_is_at_its_level_at_each_end(data, family, y, eta):
+    fit = sr.fit("y ~ x", data, family=family)
+    table = sr.invert(fit, y)
+    assert fit.uncertainty.inversion.label in table.attrs["notes"][-1]
+    assert_close(sr.estimate(fit, f"({eta} - Intercept) / x")[ENDS], table[ENDS], 1e-4)
+    for end, outwards in zip(table[ENDS].iloc[0], (-1e-3, 1e-3), strict=True):
+        # With the input measured from a point, the intercept is the curve there.
+        inside, outside = (
+            sr.fit("y ~ x", data.assign(x=data.x - end - step), family=family).test(
+                f"Intercept = {eta}"
+            )
+            for step in (-outwards, outwards)
+        )
+        assert outside.pvalue < 0.05 < inside.pvalue
+
+
+def test_a_slope_that_its_own_test_cannot_tell_from_zero_leaves_no_bound():
+    fit = sr.fit("y ~ x", DOSES.assign(y=[0, 1] * 9 + [1, 1]), family="binomial", prior="jeffreys")
+    with pytest.warns(sr.StatregWarning, match="interval is open|gap"):
+        assert sr.invert(fit, 0.55)[ENDS].iloc[0].tolist() == [-np.inf, np.inf]
+    assert sr.estimate(fit, "-Intercept / x")[ENDS].iloc[0].tolist() == [-np.inf, np.inf]
+
+
+def test_a_monotone_function_keeps_the_fit_s_own_interval():
+    random = np.random.default_rng(1)
+    z, u, e = random.normal(size=(3, 200))
+    weak = sr.fit("y ~ [x ~ z]", {"z": z, "x": 0.3 * z + u, "y": 2 * (0.3 * z + u) + u + e / 2})
+    for fit in (sr.fit("y ~ x", DOSES, family="binomial"), weak):
+        own = fit.tidy().loc["x"]
+        table = sr.estimate(fit, ["100 * (exp(x) - 1)", "1 / x", "log(x)"])
+        ends = own[ENDS].to_numpy(float)
+        assert_close(table[ENDS], [100 * np.expm1(ends), 1 / ends[::-1], np.log(ends)], 1e-4)
+        assert_close(table.p.iloc[[0, 2]], [own.p, fit.test("x = 1").pvalue], 1e-4)
+    with pytest.warns(sr.StatregWarning, match="Wald's"):
+        sr.estimate(weak, "x * Intercept")

@@ -18,7 +18,7 @@ from statreg.notation import notation
 
 PACKAGE = Path(sr.__file__).parent
 # These draw, write LaTeX or read a user's text.
-NOT_FOR_CONSOLES = ("plot/", "notation.py", "report/latex.py", "data/hints.py")
+NOT_FOR_CONSOLES = ("plot/", "notation.py", "report/latex_text.py", "data/hints.py")
 # Characters that are looked for, and never written.
 SOUGHT = {"’", "⧛", "\u200c\u200d"}
 FAMILIES = [

@@ -11,7 +11,7 @@ import pytest
 
 from statreg.report import Report, Table, facts, format_number, format_p
 from statreg.report.cells import width_of, wrap
-from statreg.report.latex import escape as escape_latex
+from statreg.report.latex_text import escape as escape_latex
 
 LONG_NAME = "flipper_length_mm:species[T.Chinstrap]"
 HEADER = ["", "coef", "std err", "t", "P>|t|", "[0.025", "0.975]"]
@@ -151,13 +151,17 @@ def test_latex_compiles_and_fits_the_page(tmp_path: Path) -> None:
     codes = [*range(0x400), *range(0x1EA0, 0x1F00), *range(0x2000, 0x2270), 0x65E5, 0x1F600]
     alphabet = [" ".join(map(chr, codes[k : k + 50])) for k in range(0, len(codes), 50)]
     reports = [summary(), summary("z" * 200), comparison(), Report("", [], alphabet)]
+    for columns in (1, 8, 9, 20):
+        rows = [["Привет", *["-1.234***"] * columns], ["", *["(0.123)"] * columns]] * 40
+        reports.append(Report("", [Table(["", *"x" * columns], rows, centred=True)]))
+        assert reports[-1].as_latex().count("(0.123)") == 40 * columns
     body = "\n".join(report.as_latex() for report in [*reports, *map(everywhere, AWKWARD)])
     preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
     (tmp_path / "report.tex").write_text(preamble + body + r"\end{document}", encoding="utf-8")
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "report.tex"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert run.returncode == 0, run.stdout[-1000:]
-    assert not re.findall(r"Overfull \\hbox.*", run.stdout)
+    assert not re.findall(r"Overfull.*", run.stdout)
 
 
 @pytest.mark.parametrize(

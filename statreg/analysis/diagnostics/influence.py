@@ -12,13 +12,10 @@ from statreg.families.robust import MAD_OF_GAUSSIAN, median
 from statreg.fitted import FittedModel
 from statreg.inference.bad_leverage import distances
 from statreg.inference.covariance.sandwich import why_no_inverse
-from statreg.inference.estimate import Estimate
 from statreg.inference.instrumental.deletion import deletions
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block
 from statreg.linalg.factored import LEVERAGE_TOLERANCE
-
-_NAMES = ["leverage", "standardized", "studentized", "cooks_distance", "dffits", "robust_weight"]
 
 
 def influence(fit: FittedModel) -> pd.DataFrame:
@@ -27,49 +24,73 @@ def influence(fit: FittedModel) -> pd.DataFrame:
     A row with a leverage of 1 is fitted exactly whatever its response, so its measures are NaN.
     A robust fit also has each row's `robust_distance` from the bulk of the predictors.
     """
-    rows, estimate = rows_in_memory(fit, "influence()"), fit.estimate
-    family, dispersion = fit.family, fit.uncertainty.dispersion or estimate.dispersion
-    if estimate.inverse is None:
-        raise InputError(f"influence() has no leverages: {why_no_inverse(estimate)}")
-    parts = rows.sum(lambda block: [_row_measures(estimate, block)])
-    h, residual, pearson, weight = np.concatenate(parts, axis=1)
-    one_minus_h = np.where(h < 1 - LEVERAGE_TOLERANCE, 1 - h, np.nan)
+    rows = rows_in_memory(fit, "influence()")
+    if fit.estimate.inverse is None:
+        raise InputError(f"influence() has no leverages: {why_no_inverse(fit.estimate)}")
+    measures = _Measures(fit)
     with np.errstate(divide="ignore", invalid="ignore"):
-        cooks = np.square(pearson / one_minus_h) * h / (dispersion * estimate.edf)
-        if family.is_robust:
-            # One row hardly moves a median, so leaving the row out gives the same scale.
-            scale = median(np.abs(residual)) / MAD_OF_GAUSSIAN or family.variance**0.5
-            standardized = studentized = residual / (scale * np.sqrt(one_minus_h))
-            dffits = pearson * np.sqrt(h / dispersion) / one_minus_h
-            if not family.is_smooth:
-                weight = np.minimum(scale / np.abs(residual), 1.0)
+        columns = measures.robust() if fit.family.is_robust else measures.by_deletion()
+    return pd.DataFrame(columns, rows.index, copy=False)
+
+
+class _Measures:
+    """Each row's leverage h, deviance residual, Pearson residual ψ/√W, and robust weight."""
+
+    def __init__(self, fit: FittedModel) -> None:
+        self.fit, self.estimate = fit, fit.estimate
+        self.dispersion = fit.uncertainty.dispersion or fit.estimate.dispersion
+        self.h, self.residual, self.pearson, self.weight = np.empty((4, fit.nobs))
+        fit.estimate.local_rows.sum(self._fill)
+        # √(1 − h), which is a residual's SD over that of the noise.
+        self.root = np.sqrt(np.where(self.h < 1 - LEVERAGE_TOLERANCE, 1 - self.h, np.nan))
+
+    def _fill(self, block: Block) -> None:
+        estimate, rows = self.estimate, block.span
+        family, y, w, eta = estimate.family, block.y, block.w, estimate.eta(block)
+        information = np.maximum(family.information(y, eta, w), LEAST_INFORMATION)
+        self.h[rows] = np.minimum(estimate.leverage(block), 1.0)
+        self.residual[rows] = family.deviance_residuals(y, eta, w)
+        self.pearson[rows] = estimate.scores(block, eta) / np.sqrt(information)
+        self.weight[rows] = family.robust_weight(y, eta, w)
+
+    def by_deletion(self) -> dict[str, Array]:
+        fit, scaled, noise = self.fit, self.residual / self.root, self.dispersion**0.5
+        reach = np.sqrt(self.h) / self.root
+        # How far each row moves its own fitted value, in units of √h.
+        moves = self.pearson / self.root * reach
+        if self.estimate.is_instrumented:  # the first stages change too
+            _, rss, moves = deletions(self.estimate)
         else:
-            standardized = residual / np.sqrt(dispersion * one_minus_h)
-            # The residual SD with each row left out in turn: √((RSS − r²/(1 − h)) / (df − 1)).
-            df = fit.df_resid - 1 if fit.df_resid > 1 else np.nan
-            without = np.sqrt(np.maximum(residual @ residual - residual**2 / one_minus_h, 0) / df)
-            if family.is_quadratic and not family.learnt:
-                without = dispersion**0.5
-            studentized = residual / (without * np.sqrt(one_minus_h))
-            dffits = studentized * np.sqrt(h / one_minus_h)
-            if estimate.is_instrumented:  # the first stages change too
-                _, rss, changes = deletions(estimate)
-                without = np.sqrt(np.maximum(rss, 0) / df)
-                studentized, dffits = residual / (without * np.sqrt(one_minus_h)), changes / without
-                cooks = np.square(changes) / (dispersion * estimate.edf)
-            if not family.is_quadratic:
-                # Williams's approximation to the fall in deviance when the row is left out.
-                fall = residual**2 + h * pearson**2 / one_minus_h
-                studentized = np.copysign(np.sqrt(fall / dispersion), residual)
-    columns = [np.minimum(h, 1.0), standardized, studentized, cooks, dffits, weight]
-    table = pd.DataFrame(np.array(columns).T, rows.index, _NAMES, copy=False)
-    return table.assign(robust_distance=distances(rows)[0]) if family.is_robust else table
+            rss = self.residual @ self.residual - scaled**2
+        # The residual SD with each row left out in turn.
+        without = np.sqrt(np.maximum(rss, 0) / (fit.df_resid - 1 if fit.df_resid > 1 else np.nan))
+        if not fit.family.is_quadratic:
+            # Williams's approximation to the fall in deviance when the row is left out.
+            fall = self.residual**2 + (self.pearson * reach) ** 2
+            studentized = np.copysign(np.sqrt(fall), self.residual) / noise
+            return self._columns(scaled / noise, studentized, moves, scaled * reach / without)
+        without = without if fit.family.learnt or self.estimate.is_instrumented else noise
+        return self._columns(scaled / noise, scaled / without, moves, moves / without)
 
+    def robust(self) -> dict[str, Array]:
+        family, sizes = self.fit.family, np.abs(self.residual)
+        # One row hardly moves a median, so leaving the row out gives the same scale.
+        scale = median(sizes) / MAD_OF_GAUSSIAN or family.variance**0.5
+        scaled = self.residual / (scale * self.root)
+        moves = self.pearson * np.sqrt(self.h) / self.root**2
+        columns = self._columns(scaled, scaled.copy(), moves, moves / self.dispersion**0.5)
+        if not family.is_smooth:
+            columns["robust_weight"] = np.minimum(scale / sizes, 1.0)
+        return columns | {"robust_distance": distances(self.estimate.local_rows)[0]}
 
-def _row_measures(estimate: Estimate, block: Block) -> Array:
-    """Leverage; the residual at weight 1, or deviance residual; ψ/√W; and the robust weight."""
-    family, y, w, eta = estimate.family, block.y, block.w, estimate.eta(block)
-    information = np.maximum(family.information(y, eta, w), LEAST_INFORMATION)
-    pearson = estimate.scores(block, eta) / np.sqrt(information)
-    residual, weight = family.deviance_residuals(y, eta, w), family.robust_weight(y, eta, w)
-    return np.array([estimate.leverage(block), residual, pearson, weight])
+    def _columns(
+        self, standardized: Array, studentized: Array, moves: Array, dffits: Array
+    ) -> dict[str, Array]:
+        return {
+            "leverage": self.h,
+            "standardized": standardized,
+            "studentized": studentized,
+            "cooks_distance": moves**2 / (self.dispersion * self.estimate.edf),
+            "dffits": dffits,
+            "robust_weight": self.weight,
+        }

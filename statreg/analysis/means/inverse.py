@@ -14,7 +14,7 @@ from statreg.analysis.means.bands import band_of
 from statreg.analysis.means.curve import Curves
 from statreg.analysis.means.solutions import Solutions
 from statreg.arguments import check_fit
-from statreg.errors import InputError, check_number, listing, warn
+from statreg.errors import InputError, check_alpha, listing, warn
 from statreg.fitted import FittedModel
 from statreg.inference.scales import Scale
 from statreg.linalg import Array

@@ -79,20 +79,31 @@ class ReferenceGrid:
     def level(self) -> AverageLevel | None:
         return AverageLevel.of(self.fit) if self.fit.estimate.absorbs else None
 
-    def averages(
-        self, cells: Picks, count: int, values: Mapping[str, Any] | None = None
-    ) -> Averages:
-        """The mean row in each of `count` cells. `values` give some numbers a value for each.
+    def averages(self, without: str | None = None) -> Averages:
+        """The mean row in each cell; with zeros for what depends on the axis `without`."""
+        pieces = [names for names in self._pieces if without not in names]
+        return self._averaged(pieces, self.cells, self.count, {})
 
-        With those, a row outside the domain of a function in the formula is NaN, not an error.
+    def averages_along(self, name: str, values: Any, chosen: Array) -> Averages:
+        """The part that depends on a number, in the `chosen` cells, each at its own value.
+
+        A row outside the domain of a function in the formula is NaN, not an error.
         """
-        design, values = self.fit.design, values or {}
+        pieces = [names for names in self._pieces if name in names]
+        cells = {axis: picks[chosen] for axis, picks in self.cells.items()}
+        return self._averaged(pieces, cells, len(chosen), {name: values})
+
+    def _averaged(
+        self, pieces: list[frozenset[str]], cells: Picks, count: int, values: Mapping[str, Any]
+    ) -> Averages:
+        design = self.fit.design
         if count * (width := int((~design.is_sparse).sum())) > limits.CELLS:
             raise InputError(f"{count:,} cells of {listing(self.shown)} are too many to compute.")
-        dense, offset = np.empty((width, count)), np.zeros(count)
+        dense, offset = np.zeros((width, count)), np.zeros(count)
         varying, common = (sp.csr_array((n, len(design.names) - width)) for n in (count, 1))
         every = sp.eye_array(common.shape[1], format="csr") if design.is_sparse.any() else None
-        for names, (runs, offsets) in self._pieces.items():
+        for names in pieces:
+            runs, offsets = self._pieces[names]
             varies = not names.isdisjoint((*cells, *values))
             size = count if varies else 1
             known = {name: picks for name, picks in cells.items() if name in names}
