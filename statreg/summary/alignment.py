@@ -83,12 +83,14 @@ def named_fits(fits: Any, names: Iterable[Any] | None) -> tuple[list[Any], list[
 
 
 class Estimates(NamedTuple):
-    """The numbers of one fit or result, with the columns of `tidy`."""
+    """The numbers of one fit or result, with the columns of `tidy` and a result's `attrs`."""
 
     table: pd.DataFrame
     # What they are if they were exponentiated, such as "odds ratio".
     ratio: str
     alpha: float
+    # None for a result.
+    fit: FittedModel | None = None
 
 
 def estimates(models: Sequence[Any], alpha: float, exponentiate: Any) -> list[Estimates]:
@@ -97,21 +99,28 @@ def estimates(models: Sequence[Any], alpha: float, exponentiate: Any) -> list[Es
     if len(flags) != len(models):
         count = counted(len(flags), "value")
         raise InputError(f"exponentiate= has {count} for {counted(len(models), 'fit')}.")
-    found = []
-    for model, flag in zip(models, flags, strict=True):
+    for flag in flags:
         check_choice("exponentiate", flag, [False, True])
-        if isinstance(model, FittedModel):
-            ratio = ratio_of(model.design, model.family).name if flag else ""
-            found.append(Estimates(model.tidy(alpha, exponentiate=flag), ratio, alpha))
-            continue
-        is_ratio = model.attrs.get("exponentiated", False)
-        if flag and not is_ratio:
-            raise InputError(
-                "exponentiate= is for fits. For ratios between levels, pass it to sr.contrasts."
-            )
-        table = model.reindex(columns=["estimate", "se", "p", "lower", "upper"])
-        found.append(Estimates(table, "ratio" * is_ratio, model.attrs.get("alpha", alpha)))
-    return found
+    return [
+        (_of_result if is_result(model) else _of_fit)(model, alpha, flag)
+        for model, flag in zip(models, flags, strict=True)
+    ]
+
+
+def _of_fit(fit: FittedModel, alpha: float, exponentiate: bool) -> Estimates:
+    ratio = ratio_of(fit.design, fit.family).name if exponentiate else ""
+    return Estimates(fit.tidy(alpha, exponentiate=exponentiate), ratio, alpha, fit)
+
+
+def _of_result(result: pd.DataFrame, alpha: float, exponentiate: bool) -> Estimates:
+    is_ratio = result.attrs.get("exponentiated", False)
+    if exponentiate and not is_ratio:
+        raise InputError(
+            "exponentiate= is for fits. For ratios between levels, pass it to sr.contrasts."
+        )
+    table = result.reindex(columns=["estimate", "se", "p", "lower", "upper"])
+    table.attrs = result.attrs
+    return Estimates(table, "ratio" if is_ratio else "", result.attrs.get("alpha", alpha))
 
 
 def as_names(value: Any) -> list[str]:

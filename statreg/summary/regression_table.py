@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from statreg.errors import InputError, check_choice, check_count, check_number
-from statreg.fitted import FittedModel
 from statreg.report import Report, Table, format_number
 from statreg.summary import alignment, anova_table, table_foot, table_notes
 from statreg.summary.alignment import Estimates, Line
@@ -112,13 +111,10 @@ def table(
     lines, omitted = alignment.without_zeros(models, lines) if keep is None else (lines, [])
     numbers = alignment.estimates(models, alpha, exponentiate)
     intervals = below == "interval" or (below is None and any(each.ratio for each in numbers))
-    columns = [
-        _Column(*pair, digits, levels, intervals) for pair in zip(models, numbers, strict=True)
-    ]
-    body = _body(columns, lines)
-    parts = table_foot.parts(models, labels, statistics, rows, digits)
+    body = _body([_Column(each, digits, levels, intervals) for each in numbers], lines)
+    parts = table_foot.parts([each.fit for each in numbers], labels, statistics, rows, digits)
     parts = [part for part in (body, *parts) if part]
-    responses = [_response(model, labels) for model in models]
+    responses = [_response(each, labels) for each in numbers]
     shared = len(set(responses)) == 1
     grid = Table(
         ["", *titles],
@@ -128,8 +124,8 @@ def table(
         wide=[("Response:", responses[0])] if shared and responses[0] else [],
         centred=True,
     )
-    remarks = table_notes.legend(models, numbers, levels, body, intervals) + omitted
-    remarks += table_notes.remarks(models, numbers, titles, labels, lines, statistics)
+    remarks = table_notes.legend(numbers, levels, body, intervals) + omitted
+    remarks += table_notes.remarks(numbers, titles, labels, lines, statistics)
     return Report(title, [grid], remarks + notes)
 
 
@@ -142,11 +138,12 @@ def _star_levels(stars: Any) -> list[float]:
     return sorted(set(levels), reverse=True)
 
 
-def _response(model: Any, labels: Mapping[str, str]) -> str:
-    if alignment.is_result(model):
-        name = alignment.on_its_scale(model.attrs.get("response", ""), model.attrs.get("scale"))
+def _response(numbers: Estimates, labels: Mapping[str, str]) -> str:
+    if numbers.fit is None:
+        attrs = numbers.table.attrs
+        name = alignment.on_its_scale(attrs.get("response", ""), attrs.get("scale"))
         return labels.get(name, name)
-    response = model.design.response
+    response = numbers.fit.design.response
     label = labels.get(response.label, response.name)
     return f"{label} = {response.levels[1]}" if response.levels else label
 
@@ -155,12 +152,15 @@ class _Column:
     """The cells of one fit or result."""
 
     def __init__(
-        self, model: Any, numbers: Estimates, digits: int, levels: list[float], intervals: bool
+        self, numbers: Estimates, digits: int, levels: list[float], intervals: bool
     ) -> None:
-        self.fit: FittedModel | None = None if alignment.is_result(model) else model
+        self.fit = numbers.fit
         self.numbers = numbers.table[["estimate", "se", "p", "lower", "upper"]].to_numpy(float)
         self.digits, self.intervals = digits, intervals
         self.levels = [] if self.fit and self.fit.estimate.is_exact else levels
+        self.has_errors = not np.isnan(self.numbers[:, 1]).all()
+        if self.fit:  # whose errors may all be undefined, and are then shown so
+            self.has_errors = self.fit.uncertainty.matrix is not None
 
     def cells(self, place: int | None) -> tuple[str, str]:
         """An estimate with its stars, and what stands below it."""
@@ -169,7 +169,7 @@ class _Column:
         fit, (estimate, se, p, *ends) = self.fit, self.numbers[place]
         if np.isnan(estimate):
             return "aliased" if fit else "undefined", ""
-        if fit.uncertainty.matrix is None if fit else np.isnan(self.numbers[:, 1]).all():
+        if not self.has_errors:
             return format_number(estimate, self.digits), ""
         digits = self.digits
         if self.intervals:

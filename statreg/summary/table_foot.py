@@ -47,10 +47,16 @@ _LARGEST_STATISTIC = 1e12
 
 
 def parts(
-    models: list[Any], labels: Mapping[str, str], statistics: Any, own: Any, digits: int
+    fits: list[FittedModel | None],
+    labels: Mapping[str, str],
+    statistics: Any,
+    own: Any,
+    digits: int,
 ) -> list[list[Row]]:
-    """What the models hold besides coefficients; and then how well and how they were fitted."""
-    fits = [None if alignment.is_result(model) else model for model in models]
+    """What the fits hold besides coefficients; then how well and how they were fitted.
+
+    A column that holds a result, such as contrasts, has None for its fit.
+    """
     names = _USUAL if statistics is None else alignment.as_names(statistics)
     figures = [_statistic(fits, name, digits) for name in names]
     figures = [row for row in figures if statistics is not None or any(row[1:])]
@@ -58,7 +64,7 @@ def parts(
     deviations = _matched(fits, lambda fit: _deviations(fit, labels, digits))
     residual = f"SD: {labels.get('Residual', 'Residual')}"
     contents += sorted(deviations, key=lambda row: row[0] == residual)
-    contents += _own(models, own, digits)
+    contents += _own(fits, own, digits)
     return [contents, figures + _matched(fits, lambda f: _instruments(f, labels)) + _methods(fits)]
 
 
@@ -93,7 +99,7 @@ def _instruments(fit: FittedModel, labels: Mapping[str, str]) -> Iterator[tuple[
             yield title, "" if np.isnan(test.statistic) else f"{test.statistic:,.1f}"
 
 
-def _own(models: list[Any], rows: Any, digits: int) -> list[Row]:
+def _own(fits: list[FittedModel | None], rows: Any, digits: int) -> list[Row]:
     if rows is not None and not isinstance(rows, Mapping):
         raise InputError(f"rows= must be a dict from title to values, not {type(rows).__name__}.")
 
@@ -109,14 +115,14 @@ def _own(models: list[Any], rows: Any, digits: int) -> list[Row]:
     found = []
     for title, given in (rows or {}).items():
         if callable(given):
-            values = [None if alignment.is_result(model) else given(model) for model in models]
+            values = [given(fit) if fit else None for fit in fits]
         else:
             several = isinstance(given, Iterable) and not isinstance(given, str)
-            values = list(given) if several else [given] * len(models)
-        if len(values) != len(models):
+            values = list(given) if several else [given] * len(fits)
+        if len(values) != len(fits):
             raise InputError(
                 f"the row {str(title)!r} has {counted(len(values), 'value')} for "
-                f"{counted(len(models), 'column')}. Use None for an empty cell."
+                f"{counted(len(fits), 'column')}. Use None for an empty cell."
             )
         found.append([str(title), *map(text, values)])
     return found

@@ -27,14 +27,13 @@ _KINDS = {
 
 
 def legend(
-    models: list[Any],
     numbers: list[Estimates],
     levels: list[float],
     rows: list[list[str]],
     intervals: bool,
 ) -> list[str]:
     cells = [cell for row in rows for cell in row[1:]]
-    fits = [model for model in models if not alignment.is_result(model)]
+    fits = [each.fit for each in numbers if each.fit]
     sentences, has_brackets = [], any(cell.startswith("[") for cell in cells)
     if intervals and has_brackets:
         coverages = dict.fromkeys(f"{100 * (1 - each.alpha):g}%" for each in numbers)
@@ -63,7 +62,6 @@ def legend(
 
 
 def remarks(
-    models: list[Any],
     numbers: list[Estimates],
     titles: list[str],
     labels: Mapping[str, str],
@@ -74,29 +72,38 @@ def remarks(
     listed = [
         c.name for line in lines if not line.is_bulky for c in line.columns.values() or [line]
     ]
-    fits = [model for model in models if not alignment.is_result(model)]
+    fits = [each.fit for each in numbers if each.fit]
     mixed = len({fit.family.is_quadratic for fit in fits}) > 1
     shows_f = "fvalue" in alignment.as_names(statistics)
     said: dict[str, list[int]] = {}
-    for at, model in enumerate(models):
-        if alignment.is_result(model):
-            own = [_KINDS.get(model.attrs.get("kind"), ""), *model.attrs.get("notes", ())]
-            if (covariance := model.attrs.get("covariance", "classical")) != "classical":
-                own.append(f"Standard errors: {covariance}.")
+    for at, each in enumerate(numbers):
+        if each.fit is None:
+            own = [*_on_result(each.table.attrs)]
         else:
-            own = [f"Estimates are {numbers[at].ratio}s." * bool(numbers[at].ratio)]
-            own += _on_fit(model, labels, listed, mixed)
-            if shows_f and np.isinf(model.overall_test.df_den) and not model.estimate.is_map:
-                is_ratio = isinstance(model.overall_test, LikelihoodRatio)
-                kind = "likelihood-ratio" if is_ratio else "Wald"
-                own.append(f"F is the {kind} chi-squared over its df.")
+            own = [f"Estimates are {each.ratio}s."] if each.ratio else []
+            own += _on_fit(each.fit, labels, listed, mixed)
+            own += _on_f(each.fit) if shows_f else ()
         for remark in dict.fromkeys(filter(None, own)):
             said.setdefault(remark, []).append(at)
     grouped: dict[str, list[str]] = {"": []}
     for remark, places in said.items():
-        whose = f"In {', '.join(titles[at] for at in places)}: " * (len(places) < len(models))
+        is_common = len(places) == len(numbers)
+        whose = "" if is_common else f"In {', '.join(titles[at] for at in places)}: "
         grouped.setdefault(whose, []).append(remark)
     return [whose + joined(" ", texts) for whose, texts in grouped.items() if texts]
+
+
+def _on_result(attrs: Mapping[Any, Any]) -> Iterator[str]:
+    yield _KINDS.get(attrs.get("kind", ""), "")
+    yield from attrs.get("notes", ())
+    if (covariance := attrs.get("covariance", "classical")) != "classical":
+        yield f"Standard errors: {covariance}."
+
+
+def _on_f(fit: FittedModel) -> Iterator[str]:
+    if np.isinf(fit.overall_test.df_den) and not fit.estimate.is_map:
+        kind = "likelihood-ratio" if isinstance(fit.overall_test, LikelihoodRatio) else "Wald"
+        yield f"F is the {kind} chi-squared over its df."
 
 
 def _on_fit(
@@ -108,7 +115,7 @@ def _on_fit(
         yield f"Standard errors: {fit.cov_type}."
     yield from (_ADVICE.sub("", note) for note in notes)
     if fit.estimate.penalty.jeffreys:
-        because = ", since the data separate" * (fit.estimate.separation_direction is not None)
+        because = "" if fit.estimate.separation_direction is None else ", since the data separate"
         yield f"Estimates are Firth's{because}."
     if inversion := fit.uncertainty.inversion:
         yield f"Tests and intervals: {inversion.label}."

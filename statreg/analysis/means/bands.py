@@ -74,8 +74,11 @@ class OwnBand(Band):
 
     def scan(self, cell: int, eta: float) -> tuple[Array, Array]:
         every = self.curves.points
-        points = np.unique(np.r_[every[::_THINNING], every[-1], every[every == 0]])
-        return points, self.miss(np.full(len(points), cell), points, np.full(len(points), eta))
+        chosen = np.unique(np.r_[: len(every) : _THINNING, len(every) - 1, *np.nonzero(every == 0)])
+        miss = self.miss(np.full(len(chosen), cell), every[chosen], np.full(len(chosen), eta))
+        # A refit that fails, far from the estimate, must not pass for the end of the domain.
+        failed = np.isnan(miss) & np.isfinite(self.curves.searched.value[cell, chosen])
+        return every[chosen[~failed]], miss[~failed]
 
 
 @dataclass(frozen=True, eq=False)
