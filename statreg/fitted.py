@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 
 from statreg import prediction
+from statreg.design.build import RowCounts
+from statreg.design.curves import curves_by_level
 from statreg.design.extents import Extents
 from statreg.design.lagged import check_lags
 from statreg.design.layout import Design
@@ -177,10 +179,14 @@ class FittedModel:
             return self.saved.smooth_tests
         if not self.has_tests:
             return {}
-        fitted, columns = (self.estimate, self.uncertainty), self.design.columns_of
-        return {
-            g.name: smooth_test(*fitted, columns(g.terms), g.design_effect) for g in self.smooths
-        }
+        tests = {}
+        for group in self.smooths:
+            whole = {group.name: self.design.columns_of(group.terms)}
+            for name, columns in (whole | curves_by_level(self.design, group.terms[-1])).items():
+                tests[name] = smooth_test(
+                    self.estimate, self.uncertainty, columns, group.design_effect
+                )
+        return tests
 
     @cached_property
     def instrument_tests(self) -> list[InstrumentTest]:

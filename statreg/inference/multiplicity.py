@@ -32,6 +32,7 @@ _LEAST_UNIQUENESS, _FACTOR_STEPS = 0.0025, 200
 _CLOSE_ENOUGH = 1e-3
 # Importance sampling: its budget of normal draws, and the values of |Z| at which it runs.
 _SAMPLED_CELLS, _LEAST_SAMPLES, _MOST_SAMPLES = 1_000_000, 4_000, 40_000
+_STRATA = 2_000
 _SAMPLED_AT = np.array([0, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 2.5, 3, 3.5, 4, 5, 6, 8, 12])
 
 
@@ -63,6 +64,16 @@ class Holm(Bonferroni):
         order = np.argsort(p)
         p[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
         return np.minimum(p, 1.0)
+
+
+class BenjaminiHochberg(Bonferroni):
+    """Step-up p-values that bound the false discovery rate. The intervals are Bonferroni's."""
+
+    def p_values(self, statistic: Array, df: Array) -> Array:
+        p = wald.p_value(statistic, df)
+        order = np.argsort(-p)
+        p[order] = np.minimum.accumulate(p[order] * len(p) / np.arange(len(p), 0, -1))
+        return p
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,16 +205,21 @@ def _sampled_share(correlation: Array) -> Array:
     2019). The relative error does not grow in the tail.
     """
     count, random = len(correlation), np.random.default_rng(0)
-    samples = int(np.clip(_SAMPLED_CELLS // count, _LEAST_SAMPLES, _MOST_SAMPLES))
+    # How far that test exceeds m is stratified, with as many draws in each stratum.
+    repeats = int(np.clip(_SAMPLED_CELLS // count, _LEAST_SAMPLES, _MOST_SAMPLES)) // _STRATA
+    samples, shares = repeats * _STRATA, (np.arange(_STRATA) + 0.5) / _STRATA
     values, vectors = np.linalg.eigh(correlation)
     # The symmetric root, so that like correlations get like draws and their errors cancel.
     Z = (vectors * np.sqrt(values.clip(0))) @ vectors.T @ random.normal(size=(count, samples))
-    chosen, shares = np.arange(samples) % count, (np.arange(samples) + 0.5) / samples
-    slopes = correlation[:, chosen]
+    chosen = np.arange(samples) % count
+    slopes = correlation.take(chosen, axis=1)
     Z -= slopes * Z[chosen, np.arange(samples)]
+    # The draws are only compared with m, for which single precision is plenty.
+    Z, slopes = Z.astype(np.float32), slopes.astype(np.float32)
 
     def share(size: float) -> float:
-        beyond = -special.ndtri(shares * special.ndtr(-size))
-        return float(np.mean(1 / np.maximum((np.abs(Z + slopes * beyond) > size).sum(axis=0), 1)))
+        beyond = -special.ndtri(shares * special.ndtr(-size)).astype(np.float32)
+        exceeding = (np.abs(Z + slopes * beyond.repeat(repeats)) > size).sum(axis=0, dtype=np.int16)
+        return float(np.mean(1 / np.maximum(exceeding, 1)))
 
-    return np.array([share(size) for size in _SAMPLED_AT])
+    return np.array([share(size) for size in _SAMPLED_AT.tolist()])

@@ -294,7 +294,7 @@ def _conflicts(fit: FittedModel) -> Iterator[str]:
             yield f"the prior on {group.name} lacks its strength, or how that was learnt"
     if any(path.chosen >= len(path.lams) for path in fit.paths.values()):
         yield "a path's chosen strength is not on it"
-    if {*fit.smooth_tests} != {group.name for group in fit.smooths if fit.has_tests}:
+    if not {*fit.smooth_tests} >= {group.name for group in fit.smooths if fit.has_tests}:
         yield "the tests are not those of the smooths"
     if fit.uncertainty.matrix is None and (fit.uncertainty.unseen or not fit.uncertainty.notes):
         yield "the covariance is missing"

@@ -9,9 +9,9 @@ from itertools import zip_longest
 import numpy as np
 
 from statreg.bases.smooth import Smooth
-from statreg.design.runs import Term
 from statreg.design.curves import curves_by_level
 from statreg.design.layout import Term
+from statreg.design.runs import Term
 from statreg.errors import counted
 from statreg.fitted import FittedModel
 from statreg.linalg import Array

@@ -50,7 +50,7 @@ def test_robust_covariances_and_old_files_keep_the_wald_test():
     robust = sr.fit("y ~ g", SPLIT, family="binomial", cov="HC0")
     assert_close(robust.fvalue, robust.tvalues["g"] ** 2)
     for fit in (robust, sr.load(HERE / "binomial.statreg")):
-        assert "p (F)" in fit.summary().as_text()
+        assert "p (Wald)" in fit.summary().as_text()
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1.0, 1e6])

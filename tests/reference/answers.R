@@ -86,6 +86,19 @@ dose <- function(link) {
   list(link = link, estimate = values(found), se = values(attr(found, "SE")))
 }
 
+# Other contrasts than pairs, of five colonies within each sex; and of three uneven values.
+colonies <- emmeans(lm(bill_depth_mm ~ colony * sex + body_mass_g, birds), "colony", by = "sex")
+depths <- emmeans(lm(body_mass_g ~ poly(bill_depth_mm, 3), birds), "bill_depth_mm",
+                  at = list(bill_depth_mm = c(14, 15, 19)))
+kind <- function(grid, ...) numbers(summary(contrast(grid, ...), infer = TRUE))
+own <- list(a = c(1, 1, 1, -3, 0) / 3, b = c(0, 1, -1, 0, 0))
+set.seed(1)
+kinds <- list(
+  poly = kind(colonies, "poly"), consecutive = kind(colonies, "consec"),
+  fdr = kind(colonies, "consec", adjust = "fdr"), own = kind(colonies, own),
+  uneven = kind(depths, as.data.frame(contr.poly(3, c(14, 15, 19))))
+)
+
 store(cases, "means", 10)
 store(list(
   list(dunnett = list(dunnett("body_mass_g ~ colony", "colony"),
@@ -95,5 +108,6 @@ store(list(
                     delta("log(Intercept) * sqrt(income)", "log(a) * sqrt(b)"),
                     delta("Intercept ^ income + pnorm(income)", "a^b + pnorm(b)"),
                     delta("Intercept + 1000 * income", "a + 1000 * b"))),
-  list(dose = lapply(c("logit", "probit", "cloglog"), dose))
+  list(dose = lapply(c("logit", "probit", "cloglog"), dose)),
+  list(kinds = kinds)
 ), "answers", 10)

@@ -9,7 +9,9 @@ import pandas as pd
 from scipy import special
 
 from statreg.analysis.anova.nested import check_comparable, check_nested
+from statreg.analysis.anova.table import described
 from statreg.errors import InputError, warn
+from statreg.families import Poisson
 from statreg.fitted import FittedModel
 from statreg.linalg import Array
 from statreg.linalg.grouped import GroupedColumns
@@ -35,10 +37,8 @@ def compare_mixed(fits: list[FittedModel]) -> pd.DataFrame:
     ]
     names = pd.Index([" ".join(fit.formula.split()) for fit in fits], name="model")
     table = pd.DataFrame(rows, names, ["parameters", "llf", "aic", "bic", "df", "lr_chi2", "p"])
-    table.attrs["test"] = "likelihood ratio"
-    if fits[-1].uncertainty.dispersion:
-        table.attrs["test"] += ", over the dispersion"
-    return table
+    scaled = ", over the dispersion" if fits[-1].uncertainty.dispersion else ""
+    return described(table, fits[-1], f"likelihood ratio{scaled}")
 
 
 def _parameters(fit: FittedModel) -> int:
@@ -71,10 +71,11 @@ def _design_effect(small: FittedModel, large: FittedModel, dispersion: float, df
     """
     fitted = large.estimate
     if df > fitted.active.sum() - small.estimate.active.sum():
+        negbin = "family='negbin' or " if isinstance(large.family, Poisson) else ""
         warn(
             f"The random terms of {large.formula!r} have no test: the response is overdispersed, "
             "and extra noise passes for variation between groups. Model it in both fits, with "
-            "family='negbin' or a random effect for each row, or pass cov='classical'."
+            f"{negbin}a random effect for each row, or pass cov='classical'."
         )
         return np.nan
     plain, C = fitted.scaled_inverse(), _constraints(small, large, df)

@@ -14,7 +14,6 @@ from scipy import special
 from statreg.analysis.means.averages import Averages
 from statreg.analysis.means.kinds import Cells, Contrasts
 from statreg.analysis.own_tests import OwnTests, warn_of_wald
-from statreg.data.column_types import places_among
 from statreg.errors import InputError, check_choice, listing
 from statreg.inference import multiplicity, wald
 from statreg.linalg import Array

@@ -15,7 +15,6 @@ import pandas as pd
 
 from statreg.analysis.means.reference import ReferenceGrid
 from statreg.data.column_types import places_among
-from statreg.design import coding
 from statreg.errors import InputError, counted, listing
 from statreg.linalg import Array
 
