@@ -21,11 +21,15 @@ from statreg.data.columns import Labels, as_labels, is_blank, read
 from statreg.data.frame import Frame
 from statreg.design.layout import Design
 from statreg.design.rows import Rows
-from statreg.design.variables import Variable, usable_rows
-from statreg.errors import InputError, listing
+from statreg.design.variables import Variable, numeric_inputs, usable_rows
+from statreg.errors import InputError, listing, warn
 from statreg.fitted import FittedModel
+from statreg.formula.nodes import descendants
+from statreg.inference.scales import Logarithm
 from statreg.linalg import Array
+from statreg.linalg.levels.absorbed_effects import AbsorbedEffects
 from statreg.linalg.matrix import Matrix
+from statreg.prediction import far_inputs
 
 _TIMES = date | pd.Period
 # Values that stand in for a column of which only the range is kept. Odd, to include the middle.
@@ -51,6 +55,24 @@ class Covariate:
     @property
     def is_time(self) -> bool:
         return self.levels is None and isinstance(self.series.iloc[0], _TIMES)
+
+    @property
+    def is_logged(self) -> bool:
+        """Whether the model reads it only through its logarithm."""
+        nodes = [node for variable in self.readers.values() for node in descendants(variable.node)]
+        uses = [at for at, node in enumerate(nodes) if node.text == self.name]
+        # A function comes just before its first argument.
+        logs = (Logarithm.of(nodes[at - 1]) if at else None for at in uses)
+        return bool(uses) and all(logs)
+
+    @property
+    def is_spanned(self) -> bool:
+        """Whether absorbed factors span all its columns, as they do a trait of their levels."""
+        design, effects = self.fit.design, self.fit.estimate.effects
+        if not isinstance(effects, AbsorbedEffects) or max(self.readers) >= len(design.variables):
+            return False
+        terms = [at for at, term in enumerate(design.terms) if self.readers.keys() & term.variables]
+        return bool(terms) and bool((effects.floors[design.columns_of(terms)] > 0).all())
 
     @property
     def factor(self) -> int | None:
@@ -203,6 +225,24 @@ def refuse_groupings(fit: FittedModel, names: Iterable[str]) -> None:
             )
 
 
+def warn_if_far(fit: FittedModel, name: str, inputs: Mapping[int, tuple[Any, ...]]) -> bool:
+    """Warn where `predict` would, of the `inputs` that at= gives some variables, and say if so."""
+    variables = fit.design.variables
+    places = [place for place in inputs if place < len(variables)]
+    found = numeric_inputs([variables[p] for p in places], [inputs[p] for p in places], slice(None))
+    if far := far_inputs(found, fit.predictor.ranges):
+        warn(f"Extrapolating: at= sets {name!r} far outside the range that it was fitted on.")
+    return bool(far)
+
+
+def mean_name(design: Design) -> str | None:
+    """What to call the mean of a response that is not a number: a share, or a probability."""
+    response = design.response
+    if response.has_trials:
+        return f"Share of {response.columns[0]}"
+    return f"P({response.name} = {response.levels[1]})" if response.levels else None
+
+
 def is_binary(values: Array) -> bool:
     return values.min() == 0 and values.max() == 1 and not np.any(values * (1 - values))
 
@@ -274,10 +314,8 @@ class PredictionGrid:
 
     @classmethod
     def of(cls, design: Design, table: pd.DataFrame) -> PredictionGrid:
-        frame = Frame(table)
-        return cls(
-            design, frame, [inputs_in(frame, v) for v in (*design.variables, *design.offsets)]
-        )
+        frame, variables = Frame(table), (*design.variables, *design.offsets)
+        return cls(design, frame, [inputs_in(frame, variable) for variable in variables])
 
     @classmethod
     def observed(cls, rows: Rows) -> PredictionGrid:
@@ -319,11 +357,8 @@ class PredictionGrid:
     def block(self, rows: slice = slice(None)) -> tuple[Matrix, Any]:
         """Some rows of the model matrix, and their offset."""
         offset = sum((part[0][rows] for part in self.inputs[len(self.design.variables) :]), 0.0)
-        X, effects = (
-            self.design.matrix(self.inputs, rows, len(range(len(self))[rows])),
-            self.design.effects,
-        )
-        if effects is None or not self.levels:
+        X = self.design.matrix(self.inputs, rows, len(range(len(self))[rows]))
+        if (effects := self.design.effects) is None or not self.levels:
             return X, offset
         pairs = zip(self.design.grouped, self.levels, strict=True)
         groups = [term.on(codes[rows], self.inputs, rows) for term, codes in pairs]

@@ -146,8 +146,8 @@ def whole_numbers() -> Any:
     return matplotlib("ticker").MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True)
 
 
-def ratio_axis(axis: Any) -> None:
-    """A log scale, on which 2 and 1/2 are equally far from 1, with plain numbers on it."""
+def log_axis(axis: Any) -> None:
+    """A log scale, with plain numbers on it. Ratios of 2 and 1/2 are equally far from 1."""
     ticker = matplotlib("ticker")
 
     class RoundRatios(ticker.LogLocator):  # type: ignore[name-defined,misc]
@@ -180,26 +180,30 @@ def intervals(ax: Any, places: Array, numbers: Array, upright: bool = True) -> l
 
     An arrow at the edge stands for what is infinite, and a hollow mark has no interval.
     """
-    seen, marks = within_view(ax.yaxis if upright else ax.xaxis, numbers), []
+    axis, bars = (ax.yaxis, ax.vlines) if upright else (ax.xaxis, ax.hlines)
+    seen, marks = within_view(axis, numbers), []
     has_some = not np.isnan(numbers[..., 1:]).all()
     size = float(np.interp(np.log10(places.shape[1]), [1.6, 3], [1, 0.25]))
+
+    def plot(places: Array, values: Array, mark: str, **style: Any) -> Any:
+        x, y = (places, values) if upright else (values, places)
+        return ax.plot(x, y, mark, **style)[0]
+
     for at, colour in enumerate(colours(len(places))):
+        style = {"color": colour, "markersize": 5 * size}
         estimate, *ends = seen[at].T
         estimate = np.where(estimate == numbers[at, :, 0], estimate, np.nan)
-        turn = slice(None, None, 1 if upright else -1)
-        marks += ax.plot(*(places[at], estimate)[turn], "o", color=colour, markersize=5 * size)
+        marks.append(plot(places[at], estimate, "o", **style))
         # Among intervals, a mark with none would pass for a very precise one.
         if (is_bare := np.isnan(ends[0]) & ~np.isnan(estimate)).any() and has_some:
             marks[-1].set_markevery((~is_bare).tolist())
-            bare = (places[at][is_bare], estimate[is_bare])[turn]
-            ax.plot(*bare, "o", color=colour, markersize=5 * size, fillstyle="none")
-        faint = {"linewidth": 1.5 * size, "alpha": size}
-        (ax.vlines if upright else ax.hlines)(places[at], *ends, color=colour, **faint)
+            plot(places[at][is_bare], estimate[is_bare], "o", **style, fillstyle="none")
+        bars(places[at], *ends, color=colour, linewidth=1.5 * size, alpha=size)
         is_cut = (seen[at] != numbers[at]) & ~np.isnan(numbers[at])
-        edges = sorted((ax.yaxis if upright else ax.xaxis).get_view_interval())
+        edges = sorted(axis.get_view_interval())
         for edge, arrow in zip(edges, "v^" if upright else "<>", strict=True):
             if len(cut := places[at][(is_cut & (seen[at] == edge)).any(axis=1)]):
-                ax.plot(*(cut, np.full(len(cut), edge))[turn], arrow, color=colour, clip_on=False)
+                plot(cut, np.full(len(cut), edge), arrow, color=colour, clip_on=False)
     return marks
 
 
@@ -207,7 +211,7 @@ def hollow_note(numbers: Array) -> str:
     """What to say of the marks that `intervals` draws hollow."""
     is_bare = np.isnan(numbers[..., 1]) & np.isfinite(numbers[..., 0])
     has_some = not np.isnan(numbers[..., 1:]).all()
-    return "Hollow marks have no interval." * bool(has_some and is_bare.any())
+    return "Hollow marks have no interval." if has_some and is_bare.any() else ""
 
 
 def thinned(x: Array, y: Array) -> Array:

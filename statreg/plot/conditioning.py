@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,8 @@ _GROUP_QUANTILES = (0.1, 0.5, 0.9)
 _MOST_GROUPS_UNASKED = 6
 _MOST_GROUPS = 20
 _MOST_HELD_NAMED = 8
+# A column that the model has only in logs gets a log axis if it spans more than this ratio.
+_WIDEST_LINEAR_SPAN = 10
 
 
 class GroupGrid(NamedTuple):
@@ -41,53 +44,66 @@ class GroupGrid(NamedTuple):
 
 
 class Conditioning:
-    """The curves of one plot. `among` names the covariates that can change what is drawn."""
+    """The curves of one plot. `among` names the covariates that can change what is drawn.
+
+    Without `among` the whole fit is drawn, and many groups make one `averaged` curve. `lined` then
+    has the columns whose groups each get a thin line, and `chosen_groups` those that `at` names.
+    """
 
     def __init__(
         self, fit: Fit, x: Any, by: Any, at: Any, data: Any, among: Sequence[str] | None = None
     ) -> None:
-        self.fit, (self.rows, self._covariates) = fit, shown_covariates(fit, data)
-        for variable in fit.design.variables:
-            if variable.may_make_gaps:
-                raise InputError(
-                    f"{variable.label} depends on the other rows of its column, so the fit cannot "
-                    "be drawn at other values. Make it a column of the data before fitting."
-                )
+        _refuse_whole_columns(fit)
+        self.fit, self.rows = fit, shown_rows(fit, data)
+        self._covariates = covariates_of(fit, self.rows)
         self._among = list(self._covariates if among is None else among)
         # How many of the fit's rows each shown one stands for.
         self.copies: PerRow = fit.estimate.rows.copies if data is None and self.rows else 1.0
-        grouped = {t.label: t.columns for t in fit.design.grouped if among is None}
-        grouped = {name: each for name, each in grouped.items() if name not in self._covariates}
+        terms = fit.design.grouped if among is None else ()
+        groupings = {t.label: t.columns for t in terms if t.label not in self._covariates}
+
         at = dict(as_settings(at))
-        # The columns whose groups each get a thin line, and those groups if not all do.
-        self.lined: tuple[str, ...] | None = None
-        self.chosen_groups: list[Any] | None = None
-        for name in [name for name in at if grouped.get(name) == (name,)][:1]:
-            given, self.lined = at.pop(name), (name,)
-            self.chosen_groups = list(given) if pd.api.types.is_list_like(given) else [given]
+        named = next((name for name in at if groupings.get(name) == (name,)), None)
+        self.chosen_groups = None if named is None else self._listed_groups(at.pop(named))
         self._at = {self._named("at", name).name: value for name, value in at.items()}
+        # A trait of the absorbed levels cannot be held at a value of its own, so it goes with them.
+        self._traits = [n for n in self._among if terms and self._covariates[n].is_spanned]
         self.x = self._obvious_x(by) if x is None else self._named("x", x)
-        many = {} if among is not None else {c.name: (c.name,) for c in self._large_factors(by)}
-        if isinstance(by, str) and by in grouped | many:
-            self.lined, by = (grouped | many)[by], None
-        elif by is not False:
+
+        large = [c.name for c in self._large_factors(by)] if among is None else []
+        groupings |= {name: (name,) for name in large}
+        # Random effects are not among these, as their mean is 0.
+        self.averaged = [*large, *(term.label for term in terms if not term.is_random)]
+        self.lined: tuple[str, ...] | None = None if named is None else (named,)
+        if isinstance(by, str) and by in groupings:
+            self.lined, by = groupings[by], None
+        elif by is not False and named is None:
             # A group that is named by x has a single value of it, and so no line.
-            along = [each for each in (grouped | many).values() if self.x.name not in each]
-            self.lined = self.lined or _finest(self.rows, along)
-        if self.chosen_groups and self.rows is None:
-            raise InputError("a group's line needs its rows. Pass some as data=.")
-        # The factors over whose levels a curve is the mean. Random effects have the mean 0.
-        self.averaged = [*many, *(t.label for t in fit.design.absorbed_terms if among is None)]
-        self.by: Covariate | None = None
-        if by is not False:
-            self.by = self._obvious_by() if by is None else self._named("by", by)
-        if self.by is self.x or self.x.is_text or (self.by and self.by.is_text):
-            raise InputError("x= and by= must be two different columns, and neither free text.")
-        held = [c for c in self._covariates.values() if c not in (self.x, self.by)]
-        if name := next((c.name for c in held if np.ndim(self._at.get(c.name, 0))), None):
-            raise InputError(f"at= has several values of {name!r}. Give one, or by={name!r}.")
-        self.held = reference_values(held, self._at)
+            along = [columns for columns in groupings.values() if self.x.name not in columns]
+            self.lined = _finest(self.rows, along)
+
+        self.by = self._chosen_by(by)
+        self.held = self._held()
         self.curves, self.membership = self._curves()
+
+    @cached_property
+    def has_log_axis(self) -> bool:
+        x = self.x
+        if x.levels is not None or not x.is_logged:
+            return False
+        places = x.place(pd.Series(self.given(x))) if self.given(x) else x.places
+        return bool(0 < _WIDEST_LINEAR_SPAN * places.min() < places.max())
+
+    @property
+    def spacing(self) -> Array:
+        """The rows' places, as far apart as they are drawn."""
+        return np.log(self.x.places) if self.has_log_axis else self.x.places
+
+    @property
+    def not_held(self) -> set[str]:
+        """The columns and groupings that the curves are averaged over."""
+        drawn = {self.x.name, *self._at, *([self.by.name] if self.by else [])}
+        return {*self.averaged, *(name for name in self._traits if name not in drawn)}
 
     @property
     def others(self) -> list[Covariate]:
@@ -103,6 +119,25 @@ class Conditioning:
 
     def is_only_an_offset(self, name: str) -> bool:
         return min(self._covariates[name].readers) >= len(self.fit.design.variables)
+
+    def _listed_groups(self, given: Any) -> list[Any]:
+        if self.rows is None:
+            raise InputError("a group's line needs its rows. Pass some as data=.")
+        return list(given) if pd.api.types.is_list_like(given) else [given]
+
+    def _chosen_by(self, by: Any) -> Covariate | None:
+        chosen = None
+        if by is not False:
+            chosen = self._obvious_by() if by is None else self._named("by", by)
+        if chosen is self.x or self.x.is_text or (chosen and chosen.is_text):
+            raise InputError("x= and by= must be two different columns, and neither free text.")
+        return chosen
+
+    def _held(self) -> dict[str, Any]:
+        held = [c for c in self._covariates.values() if c not in (self.x, self.by)]
+        for name in (c.name for c in held if np.ndim(self._at.get(c.name, 0))):
+            raise InputError(f"at= has several values of {name!r}. Give one, or by={name!r}.")
+        return reference_values(held, self._at)
 
     def _large_factors(self, by: Any) -> list[Covariate]:
         """Those with too many levels for a legend. To hold one would draw one group for all."""
@@ -121,7 +156,8 @@ class Conditioning:
 
     def _free(self) -> list[Covariate]:
         """The predictors that are not held at one value by `at`."""
-        free = [self._covariates[name] for name in self._among if np.ndim(self._at.get(name, []))]
+        names = (name for name in self._among if name in self._at or name not in self._traits)
+        free = [self._covariates[name] for name in names if np.ndim(self._at.get(name, []))]
         return [c for c in free if not c.is_text and not self.is_only_an_offset(c.name)]
 
     def _obvious_x(self, by: Any) -> Covariate:
@@ -150,10 +186,7 @@ class Conditioning:
         """The curves, and the curve of each row: -1 for none."""
         if (by := self.by) is None:
             return [self._curve("", {}, None)], np.zeros(len(self.x.places), int)
-        if by.name in self._at:
-            values = by.checked(self._at[by.name])
-        else:
-            values = by.levels or by.quantiles(_GROUP_QUANTILES).tolist()
+        values = self.given(by) or by.levels or by.quantiles(_GROUP_QUANTILES).tolist()
         if len(values) > _MOST_GROUPS:
             raise InputError(
                 f"by={by.name!r} makes {len(values):,} curves, and {_MOST_GROUPS} is the most. "
@@ -167,20 +200,30 @@ class Conditioning:
 
     def _curve(self, label: str, group: dict[str, Any], own: Array | None) -> GroupGrid:
         x = self.x
-        values = pd.Series(x.checked(self._at[x.name])) if x.name in self._at else _sweep(x, own)
+        values = pd.Series(self.given(x)) if self.given(x) else _sweep(x, own, self.has_log_axis)
         frame = crossed({x.name: values}, self.held | group)
         places = x.place(frame[x.name])
         order = np.argsort(places, kind="stable")
         return GroupGrid(label, frame.iloc[order], places[order])
 
     def held_note(self, unsaid: Sequence[str] = ()) -> str:
-        said = {*self._among} - {*unsaid, *self.averaged}
+        said = {*self._among} - {*unsaid, *self.not_held}
         held = [f"{k} = {value_text(v)}" for k, v in self.held.items() if k in said]
-        averaged = f"Averaged over {' and '.join(self.averaged)}. " * bool(self.averaged)
-        more = len(held) - _MOST_HELD_NAMED
-        rest = f", and {more:,} more at typical values" if more > 0 else ""
-        held_at = f"Held at {', '.join(held[:_MOST_HELD_NAMED])}{rest}." * bool(held)
-        return (averaged + held_at).strip()
+        sentences = [f"Averaged over {' and '.join(self.averaged)}."] if self.averaged else []
+        if held:
+            more = len(held) - _MOST_HELD_NAMED
+            rest = f", and {more:,} more at typical values" if more > 0 else ""
+            sentences.append(f"Held at {', '.join(held[:_MOST_HELD_NAMED])}{rest}.")
+        return " ".join(sentences)
+
+
+def _refuse_whole_columns(fit: Fit) -> None:
+    for variable in fit.design.variables:
+        if variable.may_make_gaps:
+            raise InputError(
+                f"{variable.label} depends on the other rows of its column, so the fit cannot "
+                "be drawn at other values. Make it a column of the data before fitting."
+            )
 
 
 def _finest(rows: Rows | None, groupings: list[tuple[str, ...]]) -> tuple[str, ...] | None:
@@ -202,7 +245,7 @@ def columns_read(fit: Fit, term: Term) -> list[str]:
     return [name for place in term.variables for name in fit.design.variables[place].columns]
 
 
-def _sweep(x: Covariate, among: Array | None) -> pd.Series:
+def _sweep(x: Covariate, among: Array | None, in_logs: bool) -> pd.Series:
     """Values that cover some rows' range, closer together where the rows are."""
     if x.levels is not None:
         return pd.Series(x.levels)
@@ -216,15 +259,11 @@ def _sweep(x: Covariate, among: Array | None) -> pd.Series:
         return seen
     if isinstance(low, pd.Timestamp):
         return pd.Series(pd.date_range(low, high, _STEPS, unit="ns" if low.unit == "ns" else "us"))
-    return pd.Series(np.union1d(np.linspace(low, high, _STEPS), seen.to_numpy(float)))
+    even = (np.geomspace if in_logs else np.linspace)(low, high, _STEPS)
+    return pd.Series(np.union1d(even, seen.to_numpy(float)))
 
 
-def shown_covariates(fit: Fit, data: Any) -> tuple[Rows | None, dict[str, Covariate]]:
-    rows = _shown_rows(fit, data)
-    return rows, covariates_of(fit, rows)
-
-
-def _shown_rows(fit: Fit, data: Any) -> Rows | None:
+def shown_rows(fit: Fit, data: Any) -> Rows | None:
     """The rows to draw: the complete ones of `data`, or else the fit's own, if it has them."""
     if data is None:
         estimate = fit.estimate

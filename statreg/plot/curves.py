@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from statreg.analysis.grid import inputs_in
+from statreg.analysis.grid import inputs_in, mean_name
 from statreg.analysis.means import adjusted_means
 from statreg.data.frame import Frame
 from statreg.errors import InputError, check_alpha, check_choice
@@ -86,43 +86,66 @@ def fit(
             "band. Use bands='mean'."
         )
     rates = rates and _has_exposure(plan)
-    # A rate does not depend on the exposure that is held, but the spread of a new one does.
-    exposures = [name for offset in fit.design.offsets for name in offset.columns]
-    unsaid = [name for name in exposures if plan.is_only_an_offset(name)]
-    weight, notes = None, [plan.held_note(unsaid if rates and "prediction" not in kinds else ())]
-    if (fit.spec.precisions or fit.design.response.has_trials) and "prediction" in kinds:
-        weight = 1.0 if plan.rows is None else float(np.median(plan.rows.w))
-        size = canvas.value_text(weight)
-        size = f"{size} trials" if fit.design.response.has_trials else f"a weight of {size}"
-        notes.append(f"Prediction band for {size}.")
-    if random := " and ".join(_outer_groupings(fit)):
-        new = ", and predictions for a new one" * ("prediction" in kinds)
-        notes.append(f"The fit is for a typical {random}{new}.")
+    weight = _new_rows_weight(plan) if "prediction" in kinds else None
 
     def divisor(frame: pd.DataFrame) -> PerRow:
         return _exposure(fit, Frame(frame)) if rates else 1.0
 
     traces = [_trace(plan, c, kinds, alpha, weight).over(divisor(c.frame)) for c in plan.curves]
-    # An aliased column leaves only the point where it agrees with the held ones.
-    least = 1 if plan.x.levels else min(2, len(traces[0].middle))
-    if all(np.isfinite(trace.middle).sum() < least for trace in traces):
-        raise InputError(
-            f"the data cannot determine the fit along {plan.x.name!r}, as columns are aliased. "
-            f"{plan.held_note()} Choose other values with at=, or drop the aliased terms."
-        )
+    _refuse_undetermined(plan, traces)
     cloud = _points(plan, rates) if points else None
+    notes = _notes(plan, "prediction" in kinds, rates, weight, cloud is not None)
     if "mean" in kinds and plan.averaged and np.isnan(fit.level_dispersion):
         traces = [trace._replace(mean=None) for trace in traces]
         notes.append("This covariance gives the level no band; plot.partial has the slope's.")
-    if notes[0] and cloud is not None:
-        notes.insert(1, "Points are as observed.")
-    if not fit.family.is_smooth:
-        notes.insert(0, f"Family: {typeset(fit.family.describe())}.")
     lines = group_lines.of(plan, lambda frame: fit.predict(frame).to_numpy() / divisor(frame))
     ax = canvas.axes(ax)
     notes += draw(ax, plan, traces, cloud, title_of(fit, rates), alpha, lines.entries)
     canvas.caption(ax, [*notes, lines.draw(ax, plan)])
     return ax
+
+
+def _new_rows_weight(plan: Conditioning) -> float | None:
+    """The weight or the number of trials that a prediction band is for, if it needs one."""
+    if not (plan.fit.spec.precisions or plan.fit.design.response.has_trials):
+        return None
+    return 1.0 if plan.rows is None else float(np.median(plan.rows.w))
+
+
+def _refuse_undetermined(plan: Conditioning, traces: list[Trace]) -> None:
+    if plan.x.is_spanned:
+        raise InputError(
+            f"the absorbed factors span {plan.x.name!r}, so the fit says nothing of its effect. "
+            "Choose another x=; sr.plot.group_effects draws the levels' effects."
+        )
+    # An aliased column leaves only the point where it agrees with the held ones.
+    least = 1 if plan.x.levels else min(2, len(traces[0].middle))
+    if all(np.isfinite(trace.middle).sum() < least for trace in traces):
+        raise InputError(
+            f"the data cannot determine the fit along {plan.x.name!r}, as columns are aliased. "
+            f"{plan.held_note()} Choose other values with at=, drop the aliased terms, or use "
+            "sr.plot.partial."
+        )
+
+
+def _notes(
+    plan: Conditioning, predicts: bool, rates: bool, weight: float | None, has_points: bool
+) -> list[str]:
+    fit = plan.fit
+    notes = [] if fit.family.is_smooth else [f"Family: {typeset(fit.family.describe())}."]
+    # A rate does not depend on the exposure that is held, but the spread of a new one does.
+    exposures = [name for offset in fit.design.offsets for name in offset.columns]
+    unsaid = [name for name in exposures if plan.is_only_an_offset(name)]
+    if held := plan.held_note(unsaid if rates and not predicts else ()):
+        notes += [held, "Points are as observed." if has_points else ""]
+    if weight is not None:
+        size = canvas.value_text(weight)
+        size = f"{size} trials" if fit.design.response.has_trials else f"a weight of {size}"
+        notes.append(f"Prediction band for {size}.")
+    if random := " and ".join(_outer_groupings(fit)):
+        new = ", and predictions for a new one" if predicts else ""
+        notes.append(f"The fit is for a typical {random}{new}.")
+    return notes
 
 
 def _outer_groupings(fit: Fit) -> list[str]:
@@ -134,15 +157,11 @@ def _outer_groupings(fit: Fit) -> list[str]:
 def title_of(fit: Fit, rates: bool = False) -> str:
     """The name of what the fit predicts."""
     response, offsets = fit.design.response, fit.design.offsets
-    if rates:
-        logged = re.fullmatch(r"(?:offset\()?(?:np\.)?log\(([^()]*)\)\)?", offsets[0].label)
-        unit = logged[1] if logged and len(offsets) == 1 else "unit of exposure"
-        return (
-            f"{response.label} / {unit}" if unit.isidentifier() else f"{response.label} / ({unit})"
-        )
-    if response.has_trials:
-        return f"Share of {response.columns[0]}"
-    return f"P({response.name} = {response.levels[1]})" if response.levels else response.label
+    if not rates:
+        return mean_name(fit.design) or response.label
+    logged = re.fullmatch(r"(?:offset\()?(?:np\.)?log\(([^()]*)\)\)?", offsets[0].label)
+    unit = logged[1] if logged and len(offsets) == 1 else "unit of exposure"
+    return f"{response.label} / {unit if unit.isidentifier() else f'({unit})'}"
 
 
 def _has_exposure(plan: Conditioning) -> bool:
@@ -160,9 +179,8 @@ def _points(plan: Conditioning, rates: bool) -> Points | None:
     if (rows := plan.rows) is None:
         return None
     if not rates:
-        return Points(
-            rows.y, plan.weights, "trials" if rows.design.response.has_trials else "weights"
-        )
+        meaning = "trials" if rows.design.response.has_trials else "weights"
+        return Points(rows.y, plan.weights, meaning)
     exposure = _exposure(plan.fit, rows.frame, rows.row_mask.rows)
     return Points(rows.y / exposure, plan.weights * exposure, "exposures")
 
@@ -181,7 +199,7 @@ def averaged(
     plan: Conditioning, new: pd.DataFrame, along: list[str], alpha: float = 0.05
 ) -> pd.DataFrame:
     """The mean over the many groups, in rows that cross some columns, the first fastest."""
-    at = {name: [*column.unique()] for name, column in new.items() if name not in plan.averaged}
+    at = {name: [*column.unique()] for name, column in new.items() if name not in plan.not_held}
     return adjusted_means(plan.fit, along, None, at, "response", alpha)
 
 
@@ -199,7 +217,6 @@ def _trace(
     if not (plan.averaged or fit.design.grouped):
         return Trace(fit.predict(new).to_numpy(), band("mean", None), band("prediction", weight))
     # The average group's mean is known far better than a new group's, which `predict` would give.
-    middle, *ends = averaged(plan, new, [plan.x.name], alpha)[
-        ["estimate", "lower", "upper"]
-    ].T.to_numpy()
+    means = averaged(plan, new, [plan.x.name], alpha)
+    middle, *ends = means[["estimate", "lower", "upper"]].to_numpy().T
     return Trace(middle, np.array(ends) if "mean" in kinds else None, band("prediction", weight))

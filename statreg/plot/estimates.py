@@ -70,7 +70,7 @@ def coefficients(
     ax = canvas.axes(ax, 1.4 + len(shown) * (0.16 + 0.08 * len(models)))
     ax.axvline(null, color=canvas.GREY, linewidth=0.8)
     if null:
-        canvas.ratio_axis(ax.xaxis)
+        canvas.log_axis(ax.xaxis)
     heights = np.arange(len(shown)) + canvas.dodges(len(models))[:, None]
     marks = canvas.intervals(ax, heights, numbers[:, shown], upright=False)
     ax.set_yticks(range(len(shown)), [canvas.literal(typeset(lines[at].label), 44) for at in shown])

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from statreg.data.column_types import places_among
+from statreg.design.rows import Rows
 from statreg.errors import InputError, listing
 from statreg.linalg import Array
 from statreg.plot import canvas
@@ -49,26 +50,14 @@ def of(plan: Conditioning, predict: Callable[[pd.DataFrame], Array]) -> GroupLin
     name, named = units.name, _named(plan, units)
     if not named and units.count > _MOST_LINES:
         return GroupLines(note=f"The {units.count:,} levels of {name} are too many for lines.")
-    steps = np.round((x.places - x.places.min()) / (np.ptp(x.places) or 1) * _STEPS).astype(int)
+    spacing = plan.spacing
+    steps = np.round((spacing - spacing.min()) / (np.ptp(spacing) or 1) * _STEPS).astype(int)
     steps = x.places.astype(int) if x.levels else steps
     chosen = np.unique(units.codes * (steps.max() + 1) + steps, return_index=True)[1]
     chosen = chosen[np.isin(units.codes[chosen], [*named])] if named else chosen
-    groups, columns = units.codes[chosen], {x.name: x.series.array[chosen]}
-    for covariate in plan.others:
-        is_set = covariate.is_text or (covariate is not plan.by and plan.given(covariate))
-        if is_set:
-            columns[covariate.name] = plan.held[covariate.name]
-        else:
-            middles = _middle_rows(units, covariate.places)[groups]
-            columns[covariate.name] = covariate.series.array[middles]
-    for term in rows.design.grouped:
-        # A random term that crosses these groups is left at its mean, and an absorbed one is held.
-        other = Units.of(rows, term.columns)
-        if not term.is_random or other.nest(units.codes):
-            middles = rows.in_frame(_middle_rows(units, other.codes)[groups])
-            for column in term.columns:
-                columns.setdefault(column, rows.frame.series(column).array[middles])
-    heights, starts = predict(pd.DataFrame(columns)), np.flatnonzero(np.diff(groups, prepend=-1))
+    groups = units.codes[chosen]
+    heights = predict(_along_lines(plan, rows, units, chosen))
+    starts = np.flatnonzero(np.diff(groups, prepend=-1))
     lines = [*zip(*(np.split(v, starts[1:]) for v in (x.places[chosen], heights)), strict=True)]
     if all(len(places) < 2 for places, _ in lines):
         return GroupLines()  # x does not vary within the groups
@@ -86,6 +75,25 @@ def of(plan: Conditioning, predict: Callable[[pd.DataFrame], Array]) -> GroupLin
     style = {"linewidths": 0.7, "alpha": np.interp(np.log10(len(lines)), [1, 3], [0.6, 0.12])}
     entry = line([], [], color=canvas.GREY, linewidth=0.7), f"each {name} ({len(lines):,})"
     return GroupLines(lines, [palette[at] for at in membership], style, [entry])
+
+
+def _along_lines(plan: Conditioning, rows: Rows, units: Units, chosen: Array) -> pd.DataFrame:
+    """The chosen rows' x, with the other columns at the middle of each row's group."""
+    groups, columns = units.codes[chosen], {plan.x.name: plan.x.series.array[chosen]}
+    for covariate in plan.others:
+        if covariate.is_text or (covariate is not plan.by and plan.given(covariate)):
+            columns[covariate.name] = plan.held[covariate.name]
+        else:
+            middles = _middle_rows(units, covariate.places)[groups]
+            columns[covariate.name] = covariate.series.array[middles]
+    for term in rows.design.grouped:
+        # A random term that crosses these groups is left at its mean, and an absorbed one is held.
+        other = Units.of(rows, term.columns)
+        if not term.is_random or other.nest(units.codes):
+            middles = rows.in_frame(_middle_rows(units, other.codes)[groups])
+            for column in term.columns:
+                columns.setdefault(column, rows.frame.series(column).array[middles])
+    return pd.DataFrame(columns)
 
 
 def _named(plan: Conditioning, units: Units) -> dict[int, str]:

@@ -75,10 +75,13 @@ def means(
             ax.plot(own, heights, color=mark.get_color(), linewidth=0.8, alpha=0.6)
     canvas.name_places(ax, [*map(canvas.value_text, levels)])
     canvas.legend(ax, [*zip(marks, titles, strict=True)] if others.shape[1] else [])
-    response = on_its_scale(about.get("response", ""), about.get("scale"))
-    canvas.name_axes(ax, str(along.name), f"Mean {response}")
-    coverage = f"{100 * (1 - about['alpha']):g}% intervals." if "alpha" in about else ""
-    canvas.caption(ax, [coverage * bool(table["lower"].notna().any()), *about.get("notes", ())])
+    title = f"Mean {on_its_scale(about.get('response', ''), about.get('scale'))}"
+    if name := about.get("mean_name"):
+        title = on_its_scale(name, about.get("scale"))
+    canvas.name_axes(ax, str(along.name), title)
+    has_intervals = "alpha" in about and table["lower"].notna().any()
+    coverage = f"{100 * (1 - about['alpha']):g}% intervals." if has_intervals else ""
+    canvas.caption(ax, [coverage, *about.get("notes", ())])
     return ax
 
 
@@ -144,9 +147,9 @@ def group_effects(
     has_errors = bool(table["se"].notna().any())
     notes = [
         f"{100 * (1 - alpha):g}% intervals." if has_errors else "This fit gives them no errors.",
-        "" if is_random else "Against the reference level." * bool((table["estimate"] == 0).any()),
-        "Levels compare only within a connected set." * ("set" in table),
-        f"{len(ranks):,} of {count:,} levels, evenly by rank." * (len(ranks) < count),
+        "Against the reference level." if not is_random and (table["estimate"] == 0).any() else "",
+        "Levels compare only within a connected set." if "set" in table else "",
+        f"{len(ranks):,} of {count:,} levels, evenly by rank." if len(ranks) < count else "",
     ]
     canvas.caption(panels[0], notes)
     return panels[0] if len(panels) == 1 else panels[0].figure

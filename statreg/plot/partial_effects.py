@@ -45,7 +45,8 @@ def partial(
     term
         A term, or a column of the data. A column stands for the sum of the terms that read it and
         of those they are crossed with: `"x"` is all three terms of `y ~ x * g`, or both of
-        `y ~ poly(x, 3) + rbf(x)`. By default, the formula's first numeric column. A term of two
+        `y ~ poly(x, 3) + rbf(x)`. A term comes with the interactions that it is in.
+        By default, the formula's first numeric column. A term of two
         numbers, such as `"rbf(lon, lat)"`, is drawn as contours.
     by, at, alpha, data
         As for `sr.plot.fit`, among the columns that these terms read.
@@ -63,16 +64,16 @@ def partial(
     fit = as_drawn(fit, data)
     check_alpha(alpha)
     term = Conditioning(fit, None, False, None, data).x.name if term is None else str(term)
-    terms = _terms_named(fit, term)
+    terms, x = _terms_named(fit, term)
     among = list(dict.fromkeys(name for found in terms for name in columns_read(fit, found)))
     scale = "" if fit.family.is_location else " (link scale)"
     title = f"Partial effect on {fit.design.response.name}{scale}"
-    if term not in among and by is None and surfaces.are_two_numbers(fit, among, data):
+    if x is None and by is None and surfaces.are_two_numbers(fit, among, data):
         surface = surfaces.Surface.of(fit, among[0], among[1], at, data, among)
         X = PredictionGrid.of(fit.design, surface.frame).block()[0]
         heights = _PartialEffect.of(fit, terms, surface.plan, [X]).value(X)
         return surface.draw(ax, heights, title, points is not False, is_centred=True)
-    plan = Conditioning(fit, term if term in among else None, by, at, data, among)
+    plan = Conditioning(fit, x, by, at, data, among)
     grids = [PredictionGrid.of(fit.design, curve.frame).block()[0] for curve in plan.curves]
     effect = _PartialEffect.of(fit, terms, plan, grids)
     y = None
@@ -93,12 +94,19 @@ def partial(
     return ax
 
 
-def _terms_named(fit: Fit, name: str) -> list[Term]:
+def _terms_named(fit: Fit, name: str) -> tuple[list[Term], str | None]:
+    """The terms to add up; and the column to draw them along, if the name leaves no doubt of it."""
     terms = [term for term in fit.design.terms if term.variables]
-    # An interaction's size depends on the origin of x, unless its lower-order terms come with it.
-    crossed = {v for term in terms if name in columns_read(fit, term) for v in term.variables}
-    found = [term for term in terms if crossed.issuperset(term.variables)]
-    found = found or [term for term in terms if term.name.replace(" ", "") == name.replace(" ", "")]
+    found = holding = [term for term in terms if name in columns_read(fit, term)]
+    columns = {name}
+    if not holding:
+        found = [term for term in terms if term.name.replace(" ", "") == name.replace(" ", "")]
+        holding = [t for own in found for t in terms if set(own.variables) < set(t.variables)]
+        columns = {column for own in found for column in columns_read(fit, own)}
+    if holding:
+        # An interaction's size depends on the origin of x, unless its margins come with it.
+        crossed = {place for term in holding for place in term.variables}
+        found = [term for term in terms if crossed.issuperset(term.variables)]
     if not found:
         valid = dict.fromkeys(n for term in terms for n in (*columns_read(fit, term), term.name))
         raise InputError(f"term= names {name!r}, but must be {listing(valid, 12, 'or')}.")
@@ -109,7 +117,7 @@ def _terms_named(fit: Fit, name: str) -> list[Term]:
         )
     if all(fit.estimate.aliased[term.columns].all() for term in found):
         raise InputError(f"{name!r} is aliased with other columns, so it has no effect to draw.")
-    return found
+    return found, columns.pop() if len(columns) == 1 else None
 
 
 class _PartialEffect(NamedTuple):

@@ -62,8 +62,8 @@ def event_study(
         table = np.vstack([table, [null, np.nan, np.nan]])
         for one in own:
             numbers = pd.DataFrame(table[[-1 if c is None else c for c in one.columns]], one.levels)
-            label = ", ".join([title] * (len(models) > 1) + [one.times] * (len(own) > 1))
-            series.append((label, one, numbers.dropna(subset=0)))
+            parts = [title if len(models) > 1 else "", one.times if len(own) > 1 else ""]
+            series.append((", ".join(filter(None, parts)), one, numbers.dropna(subset=0)))
     levels = _periods(series)
     is_numeric = levels.dtype.kind in "iuf" and bool(np.isfinite(levels).all())
     places = levels.to_numpy(float) if is_numeric else np.arange(len(levels), dtype=float)
@@ -72,7 +72,7 @@ def event_study(
     ax = canvas.axes(ax)
     ax.axhline(null, color=canvas.GREY, linewidth=0.8)
     if exponentiate:
-        canvas.ratio_axis(ax.yaxis)
+        canvas.log_axis(ax.yaxis)
     marks = canvas.intervals(ax, places + step * canvas.dodges(len(series))[:, None], numbers)
     first = series[0][1]
     references = [v for v, c in zip(first.levels, first.columns, strict=True) if c is None]
@@ -189,7 +189,7 @@ def quantiles(
         for level, *bounds in numbers[others, at]:
             mark = panel.axhline(level, color=second, linewidth=1.2)
             panel.axhspan(*np.nan_to_num(bounds, nan=level), color=second, alpha=0.12, linewidth=0)
-            canvas.legend(panel, [(mark, models[others[0]].family.name)] * (at == 0))
+            canvas.legend(panel, [] if at else [(mark, models[others[0]].family.name)])
         band = canvas.within_view(panel.yaxis, np.array(ends))
         panel.fill_between(taus[order], *band, color=first, alpha=0.25, linewidth=0)
         if min(panel.get_ylim()) < 0 < max(panel.get_ylim()):

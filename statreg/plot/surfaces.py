@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from statreg.analysis.grid import Covariate, crossed
+from statreg.analysis.grid import Covariate, covariates_of, crossed
 from statreg.errors import InputError, listing
 from statreg.linalg import Array
 from statreg.plot import canvas
-from statreg.plot.conditioning import Conditioning, as_drawn, columns_read, shown_covariates
+from statreg.plot.conditioning import Conditioning, as_drawn, columns_read, shown_rows
 from statreg.plot.curves import averaged, title_of
 from statreg.result import Fit
 
@@ -73,8 +73,8 @@ def contour(
 
 
 def _numbers(fit: Fit, data: Any) -> list[str]:
-    covariates = shown_covariates(fit, data)[1].values()
-    return [c.name for c in covariates if not (c.is_text or c.levels or c.is_time)]
+    covariates = covariates_of(fit, shown_rows(fit, data)).values()
+    return [c.name for c in covariates if not (c.is_text or c.levels or c.is_time or c.is_spanned)]
 
 
 def are_two_numbers(fit: Fit, names: Sequence[str], data: Any) -> bool:
@@ -114,7 +114,7 @@ class Surface(NamedTuple):
         palette = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach} if is_centred else {}
         filled = ax.contourf(across, up, heights, _LEVELS, **palette)
         ax.figure.colorbar(filled, ax=ax, label=canvas.literal(title, 50))
-        notes = [plan.held_note(), "Blank where no row is near." * bool(is_far.any())]
+        notes = [plan.held_note(), "Blank where no row is near." if is_far.any() else ""]
         if points and plan.rows is not None:
             drawn = canvas.thinned(x := plan.x.places, y := self.second.places)
             canvas.scatter(ax, x[drawn], y[drawn], "black", 0.35)

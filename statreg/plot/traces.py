@@ -55,14 +55,16 @@ def draw(
         entries.append((mark(ax, on_axis(x, curve.places + dodge), trace, colour), curve.label))
     key = _key(plan, traces[0], colours[0] if plan.by is None else canvas.GREY, alpha)
     canvas.legend(ax, [*(entries if plan.by else ()), *more, *key])
-    name_axis(ax, x)
+    _name_axis(ax, x, plan.has_log_axis)
     ax.set_ylabel(canvas.literal(title, 45))
     return notes
 
 
-def name_axis(ax: Any, x: Covariate) -> None:
+def _name_axis(ax: Any, x: Covariate, in_logs: bool) -> None:
     if x.levels is not None:
         canvas.name_places(ax, x.levels)
+    elif in_logs:
+        canvas.log_axis(ax.xaxis)
     elif x.series.dtype.kind in "iu":
         ax.xaxis.set_major_locator(canvas.whole_numbers())
     elif x.is_time:
@@ -80,9 +82,8 @@ def _points(
     ax: Any, plan: Conditioning, points: Points, colours: list[Any], dodges: Array
 ) -> list[str]:
     x, groups, (y, w, meaning) = plan.x, plan.membership, points
-    places = np.where(groups >= 0, x.places + dodges[groups], np.nan)
-    drawn = canvas.thinned(places, y)
-    places = places[drawn]
+    drawn = canvas.thinned(np.where(groups >= 0, plan.spacing + dodges[groups], np.nan), y)
+    places = (x.places + dodges[groups])[drawn]
     if x.levels is not None:
         # Beside the estimate, which they would otherwise bury.
         room = 0.3 if len(colours) == 1 else dodges[1] - dodges[0]

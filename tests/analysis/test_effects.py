@@ -237,3 +237,45 @@ def test_effects_warn_of_extrapolation_where_predict_does(beyond, warns, recwarn
     fit.predict(PANEL.assign(x=x))
     sr.effects(fit, at={"x": [x, x + 1e-3]})
     assert sum("Extrapolating" in str(warning.message) for warning in recwarn) == 2 * warns
+
+
+@pytest.mark.parametrize("groups", ["", " + (1 | firm)", " | firm"])
+def test_effects_on_the_original_scale_are_those_of_predictions(groups):
+    data = PANEL.assign(y=np.exp(PANEL.y / 4))
+    fit = sr.fit("log10(y) ~ x * a" + groups, data)
+
+    def mean(**values):
+        return fit.predict(data.assign(**values), scale="original").mean()
+
+    slope = (mean(x=data.x + 1e-5) - mean(x=data.x - 1e-5)) / 2e-5
+    expected = [slope, mean(a="q") - mean(a="p"), mean(a="r") - mean(a="p")]
+    assert_close(sr.effects(fit, scale="original").estimate, expected, 1e-6)
+    assert sr.effects(fit).attrs["notes"] == ("Effects are changes in log10(y).",)
+
+
+def test_an_effect_on_the_original_scale_has_the_right_error():
+    rng, found = np.random.default_rng(0), []
+    for _ in range(80):
+        x = rng.normal(size=300)
+        fit = sr.fit("log(y) ~ x", {"x": x, "y": np.exp(x / 2 + rng.normal(size=300))})
+        effect = sr.effects(fit, scale="original").iloc[0]
+        found.append((effect.estimate - np.exp(x / 2 + 1 / 2).mean() / 2) / effect.se)
+    assert 0.8 < np.std(found) < 1.2
+
+
+def test_effects_on_the_link_scale():
+    fit = sr.fit("b ~ x + z", PANEL.assign(b=PANEL.y > PANEL.y.median()), family="binomial")
+    assert_close(sr.effects(fit, scale="link")[NUMBERS], fit.tidy()[1:])
+    with pytest.raises(sr.InputError, match="scale must be"):
+        sr.effects(fit, scale="log")
+
+
+def test_the_slope_along_an_expression_goes_through_every_term():
+    data = PANEL.assign(v=10**PANEL.x)
+    for terms in ("a * {0}", "poly({0}, 3)", "{0} + I({0}^2) + z"):
+        fit, plain = (sr.fit("y ~ " + terms.format(x), data) for x in ("log10(v)", "x"))
+        found = sr.effects(fit, "log10(v)", by="a")
+        assert set(found.index) == {"log10(v)"}
+        assert_close(found[NUMBERS[:2]], sr.effects(plain, "x", by="a")[NUMBERS[:2]], 1e-6)
+    with pytest.raises(sr.InputError, match="cannot change while"):
+        sr.effects(sr.fit("y ~ I(x / v) + v", data), "I(x / v)")

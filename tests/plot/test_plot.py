@@ -534,3 +534,33 @@ def test_a_lag_is_drawn_as_a_column_of_its_own(data):
         ax = draw(lagged)
         assert ax.get_xlabel() == "lag(z)"
         assert_close(curves(ax)[0], curves(draw(plain))[0], 1e-8)
+
+
+def test_a_logged_column_has_a_log_axis_and_its_term_a_line_for_each_group():
+    penguins = sr.datasets.load("penguins").assign(v=lambda d: 10 ** (d.bill_length_mm / 5))
+    model = sr.fit("body_mass_g ~ species * log10(v)", penguins)
+    ax = sr.plot.partial(model, "log10(v)")
+    assert ax.get_xscale() == sr.plot.fit(model).get_xscale() == "log"
+    slopes = [np.polyfit(np.log10(x), y, 1)[0] for x, y in curves(ax)]
+    assert_close(slopes, sr.effects(model, "log10(v)", by="species").estimate)
+    assert sr.plot.fit(sr.fit("body_mass_g ~ v + log10(v)", penguins)).get_xscale() == "linear"
+
+
+def test_means_of_successes_are_named_as_chances():
+    trials = {"g": list("aabb"), "ill": [1, 2, 5, 6], "well": [9, 8, 5, 4]}
+    model = sr.fit("cbind(ill, well) ~ g", trials, family="binomial")
+    assert sr.plot.means(model, "g").get_ylabel() == "Share of ill"
+    model = sr.fit("sex ~ species", sr.datasets.load("penguins"), family="binomial")
+    assert sr.plot.means(sr.means(model, "species")).get_ylabel() == "P(sex = male)"
+
+
+def test_a_trait_of_absorbed_levels_is_averaged_with_them():
+    firms = sr.datasets.load("grunfeld")[7:]
+    firms = firms.assign(size=firms.groupby("firm").capital.transform("max"))
+    firms["sector"] = np.where(firms.firm.str.contains("Steel"), "steel", "other")
+    spanned = sr.fit("invest ~ size + sector + value | firm", firms)
+    ax, plain = sr.plot.fit(spanned), sr.plot.fit(sr.fit("invest ~ value | firm", firms))
+    assert_close(curves(ax)[0], curves(plain)[0], 1e-8)
+    assert [text.get_text() for text in ax.texts] == [text.get_text() for text in plain.texts]
+    with pytest.raises(sr.InputError, match="absorbed factors span 'size'"):
+        sr.plot.fit(spanned, "size")

@@ -164,3 +164,17 @@ def test_a_lasso_is_tuned_on_new_clusters(firms):
     # Nothing predicts a new firm's level, whose variance is about 1.
     assert by_rows.path.score.min() < 0.8 < by_firms.path.score.min()
     assert by_firms.edf < by_rows.edf / 2
+
+
+def test_rivals_with_other_random_terms_are_judged_within_the_groups():
+    rng, group, x = np.random.default_rng(0), np.arange(120) // 8, np.arange(120) % 8 - 3.5
+    levels, slopes = rng.normal(size=(2, 15))[:, group]
+    formulas = ["y ~ x", "y ~ x + (1 | g)", "y ~ x + (x | g)"]
+    for best, signal in ((1, 2 * levels), (2, 2 * levels + slopes * x)):
+        data = {"g": group, "x": x, "y": x + signal + rng.normal(size=120)}
+        found = sr.select(formulas[: best + 1], data)
+        assert found.best.formula == formulas[best]
+        assert "within g" in found.method
+    table = sr.compare([sr.fit(formula, data) for formula in formulas])
+    assert (table.difference[:2] > 1).all()
+    assert "by g" in sr.select(["y ~ 1 + (1 | g)", formulas[1]], data).method

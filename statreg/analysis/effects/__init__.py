@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import product
 from typing import Any
 
@@ -17,31 +16,38 @@ from statreg.analysis.effects.averages import Average, Averager, is_linear
 from statreg.analysis.effects.derivative import ChainRule
 from statreg.analysis.effects.profiled import profiled
 from statreg.analysis.effects.variables import EffectVariable, check_columns, effect_variables
-from statreg.analysis.grid import Covariate, PredictionGrid, as_names, as_settings, covariates_of
+from statreg.analysis.grid import (
+    Covariate,
+    PredictionGrid,
+    as_names,
+    as_settings,
+    covariates_of,
+    warn_if_far,
+)
 from statreg.analysis.lags import with_lags_as_predictors
 from statreg.analysis.own_tests import OwnTests, rests_on_own_tests, warn_of_wald
 from statreg.arguments import rows_in_memory
 from statreg.design.rows import Rows
-from statreg.design.variables import numeric_inputs
-from statreg.errors import InputError, check_alpha, listing, warn
-from statreg.errors import check_number as check_number
+from statreg.errors import InputError, check_alpha, listing
 from statreg.fitted import FittedModel
 from statreg.inference import wald
-from statreg.linalg import Array
+from statreg.inference.scales import OriginalScale, logarithm_of
+from statreg.linalg import Array, PerRow
 from statreg.linalg.levels.absorbed_effects import AbsorbedEffects
 from statreg.linalg.matrix import Matrix
-from statreg.prediction import far_inputs
 
 # Each level of a factor costs a pass over the rows.
 _MOST_LEVEL_ROWS = 200_000_000
-# A level's profile takes several fits, so a factor with more than this has Wald's tests.
-_MOST_PROFILED = 50
-# A factor with more levels is mostly a control, whose contrasts would swamp the table.
-_MOST_LEVELS_UNASKED = 100
 
 
 def effects(
-    fit: FittedModel, variables: Any = None, by: Any = None, at: Any = None, *, alpha: float = 0.05
+    fit: FittedModel,
+    variables: Any = None,
+    by: Any = None,
+    at: Any = None,
+    *,
+    scale: str = "response",
+    alpha: float = 0.05,
 ) -> pd.DataFrame:
     """What a change in each column of the data does to the prediction, on average over the rows.
 
@@ -54,11 +60,14 @@ def effects(
     ----------
     variables
         Names of the data's columns. The default is all that the model uses, but for text in
-        `words` and factors of more than 100 levels.
+        `words` and factors of more than 100 levels. An expression of the formula, such as
+        `"log(x)"`, gives the slope for each unit of that expression.
     by
         Columns within whose values to average.
     at
         Values to give every row first, such as `{"age": [30, 60]}`. Lists are crossed.
+    scale
+        As in `Fit.predict`. For a response `log(y)`, `"original"` gives effects on `y`.
     alpha
         One minus the intervals' coverage.
 
@@ -82,45 +91,62 @@ def effects(
     rows_in_memory(fit, "effects()")
     check_alpha(alpha)
     fit = with_lags_as_predictors(fit)
-    rows = fit.estimate.local_rows
+    rows, by = fit.estimate.local_rows, as_names("by", by)
+    averager, groups = _averager(fit, scale, by)
     covariates, observed = covariates_of(fit, rows), PredictionGrid.observed(rows)
-    if fit.design.random and is_linear(fit.family):
+    if fit.design.random and averager.is_linear:
         # Random effects average to zero, so they leave a linear model's average effect alone.
         observed = replace(observed, levels=())
     as_observed = ChainRule(observed, observed)
-    names = None if variables is None else as_names("variables", variables)
-    chosen = effect_variables(fit, as_observed, covariates, names)
-    if variables is None:
-        chosen = [effect for effect in chosen if len(effect.values) <= _MOST_LEVELS_UNASKED]
-    by = as_names("by", by)
-    _check_groups(fit, by)
-    settings, (codes, groups) = _settings(fit, covariates, at, by), _groups(rows, by)
-    absorbed = 0 if is_linear(fit.family) else sum(len(t.levels) for t in fit.design.absorbed_terms)
+    chosen = effect_variables(fit, as_observed, covariates, variables)
+    absorbed = 0 if averager.is_linear else sum(len(t.levels) for t in fit.design.absorbed_terms)
     if len(groups) * (rows.p + absorbed) * max(len(chosen), 1) > limits.CELLS:
         raise InputError(f"by={listing(by)} makes {len(groups):,} groups: too many. Bin it.")
+    parts: list[list[pd.DataFrame]] = [[] for _ in chosen]
+    far: set[str] = set()
+    for setting in _settings(fit, covariates, at, by):
+        chain = ChainRule(observed.setting(setting), observed) if setting else as_observed
+        grid = chain.grid
+        for name in (name for name in setting if name not in far):
+            if warn_if_far(fit, name, {p: grid.inputs[p] for p in covariates[name].readers}):
+                far.add(name)
+        rates = [effect.rates(chain) for effect in chosen if not effect.values]
+        slopes = iter(averager.slopes(chain, rates))
+        for effect, own in zip(chosen, parts, strict=True):
+            averages = _contrasts(averager, grid, effect) if effect.values else [next(slopes)]
+            numbers = _columns(fit, averager, grid, effect, averages, alpha)
+            own.append(_labelled(effect, setting, groups, np.vstack([*numbers])))
+    if not chosen:
+        return pd.DataFrame(columns=["contrast", *TESTED], index=pd.Index([], name="variable"))
+    table = pd.concat([part for own in parts for part in own])
+    warn_of_gaps(fit, table, "Some effects of", ", or the slope is infinite in some rows")
+    is_logged = scale != "original" and logarithm_of(fit.design, fit.family)
+    note = f"Effects are changes in {fit.design.response.label}." if is_logged else ""
+    return described(table, fit, "effects", alpha, by, [note], scale=scale)
+
+
+def _averager(fit: FittedModel, name: str, by: list[str]) -> tuple[Averager, pd.DataFrame]:
+    """What averages on the named scale within the groups of `by`; and each group's values."""
+    estimate, rows, scale = fit.estimate, fit.estimate.local_rows, fit.predictor.scale(name)
+    for term in fit.design.random:
+        if term.slopes is not None and name == "original":
+            raise InputError(
+                "scale='original' is not supported here beside random slopes, whose variance "
+                "moves the mean too. Use fit.predict on the rows that you want."
+            )
+        if set(term.columns) <= set(by) and (term.slopes is not None or not is_linear(scale)):
+            raise InputError(
+                f"effects() averages over the random effects of {term.label!r}, so it has none for "
+                "a single group. fit.group_effects() gives each group's own."
+            )
+    variances: PerRow = 0.0
+    if name == "original" and fit.design.random and estimate.effects:
+        variances = fit.level_dispersion * estimate.effects.variances(rows.groups)
     # Trials, counts' weights and sampling weights stand for repeated rows; precisions do not.
     are_precisions = fit.family.has_dispersion and not fit.spec.is_sampled
     weights = np.broadcast_to(1.0 if are_precisions else rows.w, rows.n)
-    averager = Averager(fit.estimate, codes, len(groups), weights)
-    parts, far = [], set()
-    for setting in settings:
-        chain = ChainRule(observed.setting(setting), observed) if setting else as_observed
-        for name in [n for n in setting if n not in far and _is_far(chain.grid, covariates[n])]:
-            far.add(name)
-            warn(f"Extrapolating: at= sets {name!r} far outside the range that it was fitted on.")
-        rates = [effect.rates(chain) for effect in chosen if not effect.values]
-        slopes = iter(averager.slopes(chain, rates))
-        for order, effect in enumerate(chosen):
-            averages = _contrasts(averager, chain.grid, effect) if effect.values else [next(slopes)]
-            own = partial(_profiled, fit, averager, chain.grid, effect, alpha)
-            each = enumerate(averages, 1)
-            numbers = np.vstack([_numbers(fit, a, alpha, partial(own, at)) for at, a in each])
-            parts.append((order, _labelled(effect, setting, groups, numbers)))
-    if not parts:
-        return pd.DataFrame(columns=["contrast", *TESTED], index=pd.Index([], name="variable"))
-    table = pd.concat([part for _, part in sorted(parts, key=lambda part: part[0])])
-    warn_of_gaps(fit, table, "Some effects of", ", or the slope is infinite in some rows")
-    return described(table, fit, "effects", alpha, by)
+    codes, groups = _groups(rows, by)
+    return Averager(estimate, scale, codes, len(groups), weights, variances), groups
 
 
 def _settings(
@@ -133,23 +159,6 @@ def _settings(
             raise InputError(f"{name!r} is in both by= and at=. Leave it out of one.")
         values[name] = covariates[name].parsed(given)
     return [dict(zip(values, each, strict=True)) for each in product(*values.values())]
-
-
-def _check_groups(fit: FittedModel, by: list[str]) -> None:
-    for term in fit.design.random:
-        differs = term.slopes is not None or not is_linear(fit.family)
-        if differs and set(term.columns) <= set(by):
-            raise InputError(
-                f"effects() averages over the random effects of {term.label!r}, so it has none for "
-                "a single group. fit.group_effects() gives each group's own."
-            )
-
-
-def _is_far(grid: PredictionGrid, covariate: Covariate) -> bool:
-    """Whether `predict` would warn of an input that the covariate is in."""
-    readers = {at: v for at, v in covariate.readers.items() if at < len(grid.design.variables)}
-    inputs = numeric_inputs([*readers.values()], [grid.inputs[at] for at in readers], slice(None))
-    return bool(far_inputs(inputs, covariate.fit.predictor.ranges))
 
 
 def _groups(rows: Rows, by: list[str]) -> tuple[Array, pd.DataFrame]:
@@ -178,40 +187,39 @@ def _contrasts(
         yield averager.prediction(effect.set_in(grid, value)).minus(reference)
 
 
-def _profiled(
+def _columns(
     fit: FittedModel,
     averager: Averager,
     grid: PredictionGrid,
     effect: EffectVariable,
+    averages: Iterable[Average],
     alpha: float,
-    level: int,
-    columns: Array,
-) -> Array | None:
-    if not 0 < len(effect.values or ()) <= _MOST_PROFILED:
-        return None
-    grids = [effect.set_in(grid, effect.values[at]) for at in (0, level)]
-    return profiled(fit, averager, grids, columns, alpha)
+) -> Iterator[Array]:
+    """`wald.columns` of an effect's averages, with the fit's own test where there is one."""
+    for level, average in enumerate(averages, 1):
+        answers, gradient = _answers(fit, averager, average), average.gradient
+        columns = wald.columns(*answers, alpha, fit.has_tests)
+        if averager.is_linear:
+            columns = OwnTests.of(fit, answers, gradient.__getitem__).amended(columns, alpha)
+        elif fit.uncertainty.inversion and not np.isnan(answers.se).all():
+            if (own := profiled(fit, averager, grid, effect, level, columns, alpha)) is not None:
+                columns = own
+            elif rests_on_own_tests(fit, gradient, answers.se):
+                warn_of_wald(fit)
+        yield columns
 
 
-def _numbers(
-    fit: FittedModel, average: Average, alpha: float, amended: Callable[[Array], Array | None]
-) -> Array:
-    """`wald.columns`. Through a link, `amended` may give them the fit's own test."""
-    estimate, gradient, added = fit.estimate, average.gradient, np.zeros(1)
+def _answers(fit: FittedModel, averager: Averager, average: Average) -> Answers:
+    estimate, gradient, scale = fit.estimate, average.gradient, averager.scale
     value = np.where(estimate.undetermined(Matrix(gradient.T)), np.nan, average.value)
+    added = np.zeros(len(value))
     if average.by_level:
         assert isinstance(estimate.effects, AbsorbedEffects)
         # No sandwich sees this part, which is small, so it is the model's own.
-        added = fit.scale * estimate.effects.variances_of_sums(average.by_level)
-    answers = Answers.by_delta_method(fit, value, gradient, not fit.family.is_location, added)
-    columns = wald.columns(*answers, alpha, fit.has_tests)
-    if is_linear(fit.family):
-        return OwnTests.of(fit, answers, lambda row: gradient[row]).amended(columns, alpha)
-    if fit.uncertainty.inversion is None or np.isnan(answers.se).all():
-        return columns
-    if (found := amended(columns)) is None and rests_on_own_tests(fit, gradient, answers.se):
-        warn_of_wald(fit)
-    return columns if found is None else found
+        added += fit.scale * estimate.effects.variances_of_sums(average.by_level)
+    if isinstance(scale, OriginalScale):  # Duan's factor multiplies the effect, and has an error.
+        added += scale.variance * np.square(value * scale.logarithm.log_base)
+    return Answers.by_delta_method(fit, value, gradient, not averager.is_linear, added)
 
 
 def _labelled(

@@ -11,10 +11,10 @@ import numpy as np
 from statreg.analysis.effects.derivative import ChainRule, Tangent, columns_with
 from statreg.analysis.grid import PredictionGrid
 from statreg.design.grouping import OneSlope
-from statreg.families import Family
 from statreg.inference.estimate import Estimate
-from statreg.linalg import Array
-from statreg.linalg.blocks import spans
+from statreg.inference.scales import Scale
+from statreg.linalg import Array, PerRow
+from statreg.linalg.blocks import at, spans
 from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.matrix import Matrix
 
@@ -41,29 +41,44 @@ class Average(NamedTuple):
         return Average(self.value - other.value, self.gradient - other.gradient, by_level)
 
 
-def is_linear(family: Family) -> bool:
-    """Families with no link give one slope for all rows."""
-    return not np.ndim(family.mean_slope(np.zeros(1)))
+def is_linear(scale: Scale) -> bool:
+    """Whether the scale is η's own, on which all rows have one slope."""
+    return not np.ndim(scale.slope(np.zeros(1)))
 
 
 class Averager:
-    """Averages over each of `count` groups. `shares` are the rows' weights within their group."""
+    """Averages on a `scale`, over each of `count` groups of rows.
 
-    def __init__(self, estimate: Estimate, codes: Array, count: int, weights: Array) -> None:
-        self.family, self.coef = estimate.family, estimate.coef
+    `random_variances` are those of each row's random effects, which a mean of exp(η) allows for.
+    """
+
+    def __init__(
+        self,
+        estimate: Estimate,
+        scale: Scale,
+        codes: Array,
+        count: int,
+        weights: Array,
+        random_variances: PerRow,
+    ) -> None:
+        self.coef, self.scale, self.random_variances = estimate.coef, scale, random_variances
         self.codes, self.count = codes, count
+        # The rows' weights within their group.
         self.shares = weights / np.bincount(codes, weights, count)[codes]
-        self.is_linear = is_linear(self.family)
+        self.is_linear = is_linear(scale)
         self.leans_on_levels = estimate.absorbs and not self.is_linear
         dense_width = max(int((~estimate.rows.is_sparse).sum()), 1)
         size = max(_BLOCK_CELLS // dense_width, _LEAST_BLOCK_ROWS, count, len(self.coef))
         self.blocks = [*spans(len(codes), size)]
 
-    def at(self, coef: Array) -> Averager:
+    def with_coef(self, coef: Array) -> Averager:
         """The same averages, at other coefficients."""
         other = copy(self)
         other.coef = coef
         return other
+
+    def _scale_of(self, rows: slice) -> Scale:
+        return self.scale.averaged(at(self.random_variances, rows))
 
     def _zero(self) -> Average:
         return Average(np.zeros(self.count), np.zeros((self.count, len(self.coef))))
@@ -97,11 +112,12 @@ class Averager:
         coef = np.append(0.0, self.coef[1:]) if constant else self.coef
         for rows in self.blocks:
             X, offset = grid.block(rows)
-            eta = X.times(coef) + offset
-            value += self._means(self.family.mean(eta), rows)
-            slope: Any = self.family.mean_slope(eta)
+            eta, scale = X.times(coef) + offset, self._scale_of(rows)
+            value += self._means(scale.mean(eta), rows)
+            slope: Any = scale.slope(eta)
             gradient += self._column_means(X, slope, rows)
-            by_eta += [slope] if self.leans_on_levels else []
+            if self.leans_on_levels:
+                by_eta.append(slope)
         return self._with_levels(Average(value, gradient), grid, by_eta)
 
     def adds_a_constant(self, grid: PredictionGrid, place: int) -> bool:
@@ -138,7 +154,8 @@ class Averager:
                 value += self._means(first * rise, rows)
                 if X is not None:
                     gradient += self._column_means(X, second * rise, rows)
-                    kept += [second * rise] if self.leans_on_levels else []
+                if self.leans_on_levels:
+                    kept.append(second * rise)
         return [self._with_levels(a, grid, kept) for a, kept in zip(averages, by_eta, strict=True)]
 
     def _link(self, grid: PredictionGrid, rows: slice) -> tuple[Matrix | None, Any, Any]:
@@ -146,7 +163,7 @@ class Averager:
         if self.is_linear:
             return None, 1.0, 0.0
         X, offset = grid.block(rows)
-        eta, slope = X.times(self.coef) + offset, self.family.mean_slope
+        eta, slope = X.times(self.coef) + offset, self._scale_of(rows).slope
         return X, slope(eta), (slope(eta + _ETA_STEP) - slope(eta - _ETA_STEP)) / (2 * _ETA_STEP)
 
 

@@ -42,12 +42,11 @@ class ChainRule:
         if (column, place) in self._rates:
             return self._rates[column, place]
         variable, x = self.grid.variables[place], np.asarray(self.grid.frame.values(column))
-        nodes = variable.node.args if isinstance(variable.node, Expansion) else [variable.node]
         self._rates[column, place] = rates = [
             np.broadcast_to(float(node.text == column), len(x))
             if isinstance(node, Column)
             else self._rate(node, variable, column, x, values)
-            for node, values in zip(nodes, self.grid.inputs[place], strict=True)
+            for node, values in zip(input_nodes(variable), self.grid.inputs[place], strict=True)
         ]
         return rates
 
@@ -90,6 +89,11 @@ class Tangent:
         inputs = {at: [part[rows] for part in self.grid.inputs[at]] for at in used}
         inputs[self.place][self.input] = values
         return self.design.matrix(inputs, slice(None), len(values))  # type: ignore[arg-type]
+
+
+def input_nodes(variable: Variable) -> list[Node]:
+    """The expression of each of a variable's inputs: a basis's arguments, or else its own."""
+    return variable.node.args if isinstance(variable.node, Expansion) else [variable.node]
 
 
 def columns_with(design: Design, place: int) -> tuple[Design, Array]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from statreg.analysis.answers import Answers
 from statreg.analysis.effects.averages import Average, Averager
+from statreg.analysis.effects.variables import EffectVariable
 from statreg.analysis.grid import PredictionGrid
 from statreg.analysis.own_tests import OwnTests
 from statreg.fitted import FittedModel
@@ -18,16 +19,27 @@ from statreg.inference import wald
 from statreg.linalg import Array
 from statreg.linalg.matrix import Matrix
 
+# A level's profile takes several fits, so a factor with more than this has Wald's tests.
+_MOST_LEVELS = 50
 # Rows' changes in a column that differ by less than this share are the same.
 _ROUNDING = 1e-9
 
 
 def profiled(
-    fit: FittedModel, averager: Averager, grids: list[PredictionGrid], columns: Array, alpha: float
+    fit: FittedModel,
+    averager: Averager,
+    grid: PredictionGrid,
+    effect: EffectVariable,
+    level: int,
+    columns: Array,
+    alpha: float,
 ) -> Array | None:
-    """`wald.columns` of the second grid less the first, amended. None if there is no such test."""
+    """`wald.columns` of a level less the reference, amended. None if there is no such test."""
     matrix, coef = fit.uncertainty.matrix, fit.estimate.coef
-    if matrix is None or (d := _common_change(averager, grids)) is None:
+    if matrix is None or not 0 < len(effect.values) <= _MOST_LEVELS:
+        return None
+    before, after = (effect.set_in(grid, effect.values[at]) for at in (0, level))
+    if (d := _common_change(averager, before, after)) is None:
         return None
     link = Answers.linear(fit, Matrix(d[:, None]), np.zeros(1))
     if not (own := OwnTests.of(fit, link, lambda row: d)).rows:
@@ -37,8 +49,8 @@ def profiled(
     spread, value = matrix.times(d), columns[:, 0]
 
     def effect_at(end: float) -> Average:
-        moved = averager.at(coef + spread * (end - link.value[0]) / (d @ spread))
-        return moved.prediction(grids[1]).minus(moved.prediction(grids[0]))
+        moved = averager.with_coef(coef + spread * (end - link.value[0]) / (d @ spread))
+        return moved.prediction(after).minus(moved.prediction(before))
 
     bounds = []
     for end in map(effect_at, ends):
@@ -52,12 +64,17 @@ def profiled(
     return np.column_stack([columns[:, :2], *tests, *np.sort(bounds, axis=0)])
 
 
-def _common_change(averager: Averager, grids: list[PredictionGrid]) -> Array | None:
+def _common_change(
+    averager: Averager, before: PredictionGrid, after: PredictionGrid
+) -> Array | None:
+    """How the model matrix's row changes, if it does so alike in every row."""
     change = None
     for rows in averager.blocks:
-        (before, first), (after, second) = (grid.block(rows) for grid in grids)
-        moves = after.to_array() - before.to_array()
+        (old, old_offset), (new, new_offset) = before.block(rows), after.block(rows)
+        moves = new.to_array() - old.to_array()
         change = moves[0] if change is None else change
-        if not (np.allclose(moves, change, _ROUNDING, 0) and np.array_equal(first, second)):
+        if not (
+            np.allclose(moves, change, _ROUNDING, 0) and np.array_equal(old_offset, new_offset)
+        ):
             return None
     return change

@@ -10,10 +10,15 @@ import numpy as np
 
 from statreg.analysis.effects.derivative import ChainRule
 from statreg.analysis.grid import Covariate, PredictionGrid, is_binary, refuse_groupings
+from statreg.analysis.effects.derivative import ChainRule, input_nodes
+from statreg.analysis.grid import Covariate, PredictionGrid, as_names, is_binary, refuse_groupings
+from statreg.design import coding
 from statreg.errors import InputError, listing
 from statreg.fitted import FittedModel
-from statreg.formula.nodes import Expansion
 from statreg.linalg import Array
+
+# A factor with more levels is mostly a control, whose contrasts would swamp the table.
+_MOST_LEVELS_UNASKED = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +34,8 @@ class EffectVariable:
     labels: Sequence[Any] = ()
     place: int | None = None
     is_coded: bool = False
+    # For the slope along an expression such as log(x): its column, variable and input.
+    along: tuple[str, int, int] | None = None
 
     @property
     def contrasts(self) -> list[str]:
@@ -43,8 +50,21 @@ class EffectVariable:
         """For each variable that moves with this one, the rate of each of its inputs."""
         if self.place is not None:
             return {self.place: [np.ones(len(chain.grid))]}
-        numeric = ((at, v) for at, v in enumerate(chain.grid.variables) if v.levels is None)
-        return {at: chain.rates(self.name, at) for at, v in numeric if self.name in v.columns}
+        if self.along is None:
+            return _rates_by(chain, self.name)
+        # ∂μ/∂f(x) = (∂μ/∂x) / f′(x), through every term that reads x.
+        column, place, input = self.along
+        rates = _rates_by(chain, column)
+        unit = rates[place][input]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            found = {at: [(rate.T / unit).T for rate in each] for at, each in rates.items()}
+        found[place][input] = np.ones(len(unit))
+        return found
+
+
+def _rates_by(chain: ChainRule, column: str) -> dict[int, list[Array]]:
+    numeric = ((at, v) for at, v in enumerate(chain.grid.variables) if v.levels is None)
+    return {at: chain.rates(column, at) for at, v in numeric if column in v.columns}
 
 
 def check_columns(fit: FittedModel, used: dict[str, Covariate], names: list[str]) -> None:
@@ -62,18 +82,48 @@ def check_columns(fit: FittedModel, used: dict[str, Covariate], names: list[str]
 
 
 def effect_variables(
-    fit: FittedModel, chain: ChainRule, covariates: dict[str, Covariate], names: list[str] | None
+    fit: FittedModel, chain: ChainRule, covariates: dict[str, Covariate], given: Any
 ) -> list[EffectVariable]:
+    """The effects that `variables=` asks for; by default, those of every column that has any."""
     variables = chain.grid.design.variables
     texts = {name for v in variables if v.basis and v.basis.reads_text for name in v.columns}
-    if names is None:
-        used = dict.fromkeys(column for variable in variables for column in variable.columns)
-        names = [name for name in used if name not in texts]
-    check_columns(fit, covariates, names)
-    if text := texts.intersection(names):
-        raise InputError(f"{listing(text)} is text, which has no average effect. See summary().")
-    found = {v.name: v for name in names for v in _effects_of(chain, covariates[name])}
-    return list(found.values())
+    used = dict.fromkeys(name for v in variables for name in v.columns if name not in texts)
+    found = {}
+    for name in used if given is None else as_names("variables", given):
+        if name in texts:
+            raise InputError(f"{name!r} is text, which has no average effect. See summary().")
+        if name not in covariates and (effect := _of_expression(fit, chain, covariates, name)):
+            found[effect.name] = effect
+        else:
+            check_columns(fit, covariates, [name])
+            found |= {effect.name: effect for effect in _effects_of(chain, covariates[name])}
+    return [e for e in found.values() if given is not None or len(e.values) <= _MOST_LEVELS_UNASKED]
+
+
+def _of_expression(
+    fit: FittedModel, chain: ChainRule, covariates: dict[str, Covariate], name: str
+) -> EffectVariable | None:
+    """The effect of a factor or a basis's argument, named as in the formula; None if none is."""
+    written = "".join(name.split())
+    for place, variable in enumerate(chain.grid.design.variables):
+        texts = ["".join(node.text.split()) for node in input_nodes(variable)]
+        if not variable.basis and written == "".join(variable.label.split()):
+            texts = [written]  # I(x / z) is the expression x / z
+        if written not in texts:
+            continue
+        input, columns = texts.index(written), [*variable.columns]
+        check_columns(fit, covariates, columns)
+        is_alone = all(len(covariates[column].readers) == 1 for column in columns)
+        if is_alone and len(texts) == 1:
+            return _of_variable(chain.grid, place)
+        is_curve = variable.levels is None and chain.grid.inputs[place][input].ndim == 1
+        if len(columns) == 1 and is_curve and chain.rates(columns[0], place)[input].any():
+            return EffectVariable(name, along=(columns[0], place, input))
+        raise InputError(
+            f"{name} cannot change while the rest of the model stays, as other terms read its "
+            f"columns too. Ask for the effect of {listing(columns, last='or')}."
+        )
+    return None
 
 
 def _effects_of(chain: ChainRule, covariate: Covariate) -> list[EffectVariable]:
@@ -91,7 +141,7 @@ def _effects_of(chain: ChainRule, covariate: Covariate) -> list[EffectVariable]:
         for at, variable in readers.items()
         if variable.levels is not None or not any(rate.any() for rate in chain.rates(name, at))
     ]
-    own = [_step(grid, at) for at in steps if at < len(grid.design.variables)]
+    own = [_of_variable(grid, at) for at in steps if at < len(grid.design.variables)]
     slope = [EffectVariable(name)] if len(steps) < len(readers) else []
     return slope + [step for step in own if step]
 
@@ -105,7 +155,8 @@ def _factor(grid: PredictionGrid, name: str, place: int) -> EffectVariable:
     return EffectVariable(name, codes, [levels[code] for code in codes], place, is_coded=True)
 
 
-def _step(grid: PredictionGrid, place: int) -> EffectVariable | None:
+def _of_variable(grid: PredictionGrid, place: int) -> EffectVariable | None:
+    """The effect of one variable of the design, whatever the columns that it is computed from."""
     variable, values = grid.variables[place], grid.inputs[place][0]
     if variable.levels is not None:
         return _factor(grid, variable.label, place)
@@ -113,5 +164,5 @@ def _step(grid: PredictionGrid, place: int) -> EffectVariable | None:
         return None
     if is_binary(values):
         return EffectVariable(variable.label, [0.0, 1.0], [0, 1], place)
-    label = variable.node.args[0].text if isinstance(variable.node, Expansion) else variable.label
+    label = input_nodes(variable)[0].text if variable.basis else variable.label
     return EffectVariable(label, place=place)
