@@ -23,7 +23,6 @@ from statreg.errors import (
     listing,
     warn,
 )
-from statreg.errors import check_number as check_number
 from statreg.inference import wald
 from statreg.linalg import Array
 from statreg.linalg.threads import blas_threads_for
