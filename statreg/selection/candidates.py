@@ -119,12 +119,13 @@ def on_shared_rows(
     found = _laid_out(found, frame, [])
     required, notes, lost = [], [], 0
     while True:  # under absorbed factors, leaving rows out may make more singletons
-        usable = np.zeros(len(frame), int)
-        for candidate in (alive := standing(found)):
-            usable[candidate.rows.distinct.row_mask.rows] += 1
-        if not (more := int(((usable > 0) & (usable < len(alive))).sum())):
+        used = np.zeros((len(alive := standing(found)), len(frame)), bool)
+        for own, candidate in zip(used, alive, strict=True):
+            own[candidate.rows.distinct.row_mask.rows] = True
+        by_all = used.all(axis=0)
+        if not (more := int(np.count_nonzero(used.any(axis=0) & ~by_all))):
             break
-        frame = frame.with_column(SHARED, np.where(usable == len(alive), 1.0, np.nan))
+        frame = frame.with_column(SHARED, np.where(by_all, 1.0, np.nan))
         required, lost = [SHARED], lost + more
         notes = [f"Left out of every candidate, as some cannot use them: {counted(lost, 'row')}."]
         found = _laid_out(found, frame, required)

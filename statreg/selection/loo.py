@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -85,67 +85,99 @@ def _in_closed_form(estimate: Estimate, loss: Loss, unseen: Unseen) -> tuple[Arr
 
 
 def score_nested(fit: Fit, models: Sequence[Candidate], loss: Loss) -> dict[Candidate, Candidate]:
-    """Assess those least-squares models, which come widest first, that one pass of `fit` can.
-
-    With the columns in the order in which the chain gains them, and S the triangular root of
-    (XᵀWX)⁻¹, the leading columns of XS are an orthonormal basis of each smaller model. So its
-    leverages are sums of their squares, and its coefficients are β less the other columns' effects.
-    """
+    """Assess those least-squares models, which come widest first, that one pass of `fit` can."""
     estimate, inverse = fit.estimate, fit.estimate.inverse
-    if not _is_plain(fit.design):
+    if loss.is_density or not _is_plain(fit.design):
         return {}
     if inverse is None or not inverse.kept.all() or inverse.inflation > _MOST_INFLATION:
         return {}
-    chain = _chain(fit.design, models)
-    if len(chain) < 2 or loss.is_density:
+    if len(chain := _chain(fit.design, models, _in_base(inverse.matrix))) < 2:
         return {}
-    masks, base = np.array([*chain.values()]), inverse.matrix.base
-    # A large factor is in every model, and its levels are not among the root's columns.
-    dense = np.flatnonzero(np.ones(masks.shape[1]) if base is None else base.diagonal() == 0)
-    order = dense[np.argsort(-masks[:, dense].sum(axis=0), kind="stable")]
-    triangle, rotation = linalg.rq(inverse.matrix.left[order])
-    root, leading = inverse.matrix.left @ rotation.T, masks[:, order]
-    effects = triangular.solve(triangle, estimate.coef[order])
-    coefs = (estimate.coef - (~leading * effects) @ root.T) * masks
-    rows, levels = estimate.local_rows, Factored(root[:, :0], root[:, :0], base)
-    family, losses = estimate.family, np.empty((len(chain), rows.n))
-    unseen = [_single_levels(model.rows) for model in chain]
+    nested = _Nested.of(estimate.coef, inverse.matrix, np.array([*chain.values()]))
+    rows, family = estimate.local_rows, estimate.family
+    losses, unseen = np.empty((len(chain), rows.n)), [_single_levels(m.rows) for m in chain]
 
     def of_block(block: Block) -> Array:
         """Fill in the block's losses; sum each model's training loss and its imprecise rows."""
-        Z, sums = block.X.times(root).T, np.empty((len(chain), 2))
-        leverages = leading.astype(float) @ np.square(Z, out=Z)
-        of_levels = 0.0 if base is None else levels.quadratic(block.X)
-        for k, fitted in enumerate(block.X.times(coefs.T).T):
-            fitted += block.offset
-            one_minus_h = 1 - (leverages[k] + of_levels) * block.w
-            is_single = unseen[k].rows[block.span]
-            one_minus_h[is_single] = 1.0
+        y, w, sums = block.y, block.w, np.empty((len(chain), 2))
+        for k, (eta, one_minus_h) in enumerate(nested.fits(block)):
+            training = loss.of(family, y, eta, w).sum()
+            singles = np.flatnonzero(unseen[k].rows[block.span])
+            one_minus_h[singles] = 1.0
+            sums[k] = training, one_minus_h.min() < closed_form.IMPRECISE_LEVERAGE
+            # The held-out prediction y − (y − η) / (1 − h), in place.
+            eta -= y
             with np.errstate(divide="ignore", invalid="ignore"):
-                held_out = block.y - (block.y - fitted) / one_minus_h
-            losses[k, block.span] = loss.of(family, block.y, held_out, block.w)
-            losses[k, block.span][is_single] = np.nan
-            imprecise = np.count_nonzero(one_minus_h < closed_form.IMPRECISE_LEVERAGE)
-            sums[k] = loss.of(family, block.y, fitted, block.w).sum(), imprecise
+                eta /= one_minus_h
+            eta += y
+            losses[k, block.span] = loss.of(family, y, eta, w)
+            losses[k, block.span][singles] = np.nan
         return sums
 
     errors, imprecise = rows.sum(of_block).T
     done, no_predictions = {}, np.broadcast_to(np.nan, rows.n)
     for k, model in enumerate(chain):
         if not imprecise[k]:
-            norm = float(np.linalg.norm(coefs[k, rows.has_intercept :]))
+            norm = float(np.linalg.norm(nested.coefs[k, rows.has_intercept :]))
             figures = Figures(errors[k] / total(rows.w, rows.n), edf=model.rows.p, norm=norm)
             scores = _scores(rows, loss, no_predictions, losses[k], unseen[k])
             done[model] = replace(model, figures=figures, scores=scores)
     return done
 
 
+class _Nested(NamedTuple):
+    """A chain of least-squares models, from the fit of the widest.
+
+    With the columns in the order in which the chain gains them, and S the triangular `root` of
+    (XᵀWX)⁻¹, the `leading` columns of XS are an orthonormal basis of each smaller model. So its
+    leverages are sums of their squares, and its `coefs` are β less the other columns' effects.
+    """
+
+    coefs: Array
+    root: Array
+    leading: Array
+    # The large factors' part of the inverse. They are in every model.
+    levels: Factored | None
+
+    @classmethod
+    def of(cls, coef: Array, inverse: Factored, masks: Array) -> _Nested:
+        base = inverse.base
+        dense = np.flatnonzero(~_in_base(inverse))
+        order = dense[np.argsort(-masks[:, dense].sum(axis=0), kind="stable")]
+        triangle, rotation = linalg.rq(inverse.left[order])
+        root, leading = inverse.left @ rotation.T, masks[:, order]
+        effects = triangular.solve(triangle, coef[order])
+        coefs = (coef - (~leading * effects) @ root.T) * masks
+        levels = None if base is None else Factored(root[:, :0], root[:, :0], base)
+        return cls(coefs, root, leading.astype(float), levels)
+
+    def fits(self, block: Block) -> Iterator[tuple[Array, Array]]:
+        """For each model, the block's η and 1 − h."""
+        squares = block.X.times(self.root).T
+        variances = self.leading @ np.square(squares, out=squares)
+        of_levels = None if self.levels is None else self.levels.quadratic(block.X)
+        for eta, h in zip(block.X.times(self.coefs.T).T, variances, strict=True):
+            if np.ndim(block.offset):
+                eta += block.offset
+            if of_levels is not None:
+                h += of_levels
+            if np.ndim(block.w):
+                h *= block.w
+            yield eta, np.subtract(1, h, out=h)
+
+
+def _in_base(inverse: Factored) -> Array:
+    """The mask of the columns of large factors, which the root leaves to its sparse base."""
+    base = inverse.base
+    return np.zeros(len(inverse.left), bool) if base is None else base.diagonal() != 0
+
+
 def _is_plain(design: Design) -> bool:
     return not (design.grouped or design.formula.instruments)
 
 
-def _chain(head: Design, models: Sequence[Candidate]) -> dict[Candidate, Array]:
-    """Models that each lie within the one before, with their masks of the head's columns."""
+def _chain(head: Design, models: Sequence[Candidate], needed: Array) -> dict[Candidate, Array]:
+    """Models with the `needed` columns, each within the one before; their masks of the head's."""
     places = {key: place for place, key in enumerate(column_keys(head))}
     chain, last = {}, np.ones(len(head.names), bool)
     for model in models:
@@ -155,8 +187,7 @@ def _chain(head: Design, models: Sequence[Candidate]) -> dict[Candidate, Array]:
             continue
         keys, mask = column_keys(design), np.zeros(len(last), bool)
         mask[[places[key] for key in keys if key in places]] = True
-        has_factor = head.largest_factor is None or mask[head.largest_factor].all()
-        if mask.sum() == len(keys) and last[mask].all() and has_factor:
+        if mask.sum() == len(keys) and last[mask].all() and mask[needed].all():
             chain[model] = last = mask
     return chain
 

@@ -168,9 +168,9 @@ def ranking_losses(y: Array, predictions: Array, w: Array, folds: Array) -> Arra
 
 
 def marginal_log_density(family: Family, y: Array, eta: Array, w: Array, sd: Array) -> Array:
-    """log ∫ p(y | η + sd u) φ(u) du for each row of a group that the fit has not seen.
+    """log ∫ p(y | η + sd u) φ(u) du for each row, by adaptive Gauss–Hermite quadrature.
 
-    The group's effect is integrated out by adaptive Gauss–Hermite quadrature.
+    `sd` is what is unknown of the row's random effects: all of them, if its group is new.
     """
     scale = family.loss_scale
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,7 +83,7 @@ class Scores:
         losses[chosen] = ranking_losses(*(part[chosen] for part in parts))
         return replace(self, losses=losses)
 
-    @property
+    @cached_property
     def scored(self) -> Array:
         return ~np.isnan(self.losses)
 
@@ -145,34 +146,34 @@ def factors(rows: Rows) -> list[tuple[str, Labels]]:
 
 def predict_and_score(estimate: Estimate, rows: Source, loss: Loss) -> Array:
     """Predictions and losses, as two rows. Both are NaN where the fit does not determine them."""
-    effects = estimate.effects if estimate.marginal else None
+    family, random = estimate.family, estimate.effects if estimate.marginal else None
 
     def both(block: Block) -> list[Array]:
-        family, eta = estimate.family, estimate.eta(block)
+        eta = estimate.eta(block)
         with np.errstate(over="ignore"):
-            found = np.array([family.mean(eta), loss.of(family, block.y, eta, block.w)])
-            if loss.is_density and effects and len(new := _in_new_groups(block)):
-                some = block.take(new)
-                sd = np.sqrt(estimate.dispersion * effects.variances(some.groups))
-                w = np.broadcast_to(some.w, len(new))
-                found[1, new] = -marginal_log_density(family, some.y, eta[new], w, sd)
+            if loss.is_density and random:
+                sd = np.sqrt(estimate.dispersion * random.variances(block.groups))
+                w = np.broadcast_to(block.w, len(eta))
+                losses = -marginal_log_density(family, block.y, eta, w, sd)
+            else:
+                losses = loss.of(family, block.y, eta, block.w)
+            found = np.array([family.mean(eta), losses])
         found[:, estimate.undetermined(block.X, block.groups)] = np.nan
         return [found]
 
     return np.hstack(rows.sum(both))
 
 
-def _in_new_groups(block: Block) -> Array:
-    return np.flatnonzero(np.any([Z.codes < 0 for Z in block.groups], axis=0))
-
-
 def training_error(estimate: Estimate, loss: Loss) -> float:
-    rows = estimate.local_rows
-    predictions, losses = predict_and_score(estimate, rows, loss)
-    if loss.is_ranking:
-        w = np.broadcast_to(rows.w, rows.n)
-        losses = ranking_losses(rows.y, predictions, w, np.zeros(rows.n, int))
-    return float(losses.sum()) / total(loss.shares(rows.w), rows.n)
+    rows, family = estimate.local_rows, estimate.family
+    eta, w = rows.each(estimate.eta), rows.w
+    with np.errstate(over="ignore"):
+        if loss.is_ranking:
+            one_fold = np.zeros(rows.n, int)
+            losses = ranking_losses(rows.y, family.mean(eta), np.broadcast_to(w, rows.n), one_fold)
+        else:
+            losses = loss.of(family, rows.y, eta, w)
+    return float(losses.sum()) / total(loss.shares(w), rows.n)
 
 
 def on_frame(fit: Fit, frame: Frame, loss: Loss) -> Scores:

@@ -70,10 +70,11 @@ def error_of_choosing(
     units = np.flatnonzero(rows) if groups is None else groups[rows]
     if units.max() >= _MOST_BATCHES:
         units = (hashed(units) % np.uint64(_MOST_BATCHES)).astype(np.intp)
-    held = np.bincount(units) > 0
     chosen: Any = slice(None) if rows.all() else rows
+    shares = np.bincount(units, np.broadcast_to(rivals[0].shares, len(rows))[chosen])
+    held = shares > 0
     losses = np.array([np.bincount(units, scores.losses[chosen])[held] for scores in rivals])
-    shares = np.bincount(units, np.broadcast_to(rivals[0].shares, len(rows))[chosen])[held]
+    shares = shares[held]
     count, random = len(shares), np.random.default_rng(seed)
     if count < 2:
         return np.nan, np.nan

@@ -178,3 +178,12 @@ def test_rivals_with_other_random_terms_are_judged_within_the_groups():
     table = sr.compare([sr.fit(formula, data) for formula in formulas])
     assert (table.difference[:2] > 1).all()
     assert "by g" in sr.select(["y ~ 1 + (1 | g)", formulas[1]], data).method
+
+
+def test_the_log_loss_allows_for_the_error_of_a_known_groups_effect(firms):
+    data, formula = firms[:120], "y ~ x + (1 | firm)"
+    cv = sr.cross_validate(sr.fit(formula, data), 2, groups=False, loss="log")
+    fit, test = sr.fit(formula, data[cv.folds == 1]), data[cv.folds == 0]
+    unknown = fit.group_effects().set_index("level").se[test.firm].to_numpy()
+    sd = np.hypot(unknown, fit.variance_components().sd.iloc[-1])
+    assert_close(cv.losses[test.index], -stats.norm.logpdf(test.y, fit.predict(test), sd))
