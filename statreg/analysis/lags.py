@@ -49,7 +49,8 @@ def with_lags_as_predictors(fit: Model) -> Model:
             return variable
         columns = _columns_read(variable)
         types = {name: frame.type_of(name) for name in columns}
-        return replace(variable, columns=columns, types=types, may_make_gaps=False)
+        node = Column(variable.node.text) if isinstance(variable.node, Lag) else variable.node
+        return replace(variable, node=node, columns=columns, types=types, may_make_gaps=False)
 
     design.variables = [*map(reading_lags, design.variables)]
     design.offsets = [*map(reading_lags, design.offsets)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -22,6 +23,7 @@ from statreg.model import fit_spec, prepare
 from statreg.priors import Flat
 from statreg.progress import progress
 from statreg.result import Fit
+from statreg.selection.bootstrap.resampling import Blocks
 from statreg.selection.losses import LOSSES
 from statreg.selection.refit import Refitter
 from statreg.selection.scores import predict_and_score, refuse_whole_columns
@@ -147,12 +149,9 @@ class _Population:
         if self.splitting.by_rows:
             return np.sort(random.integers(n, size=size))
         if not units:
-            # The circular block bootstrap (Politis and Romano 1992).
-            run = Dependence.run_length(n)
-            starts = random.integers(n, size=-(-size // run))
-            return np.add.outer(starts, np.arange(run)).ravel()[:size] % n
+            return Blocks(n, Dependence.run_length(n)).places(size, random)
         sizes = np.bincount(units[0].codes)
-        drawn = random.integers(len(sizes), size=-(-size // sizes.min()))
+        drawn = random.integers(len(sizes), size=math.ceil(size / sizes.min()))
         drawn = drawn[: np.searchsorted(np.cumsum(sizes[drawn]), size) + 1]
         # Each group's rows are shuffled, since the last group is cut short.
         members = np.split(np.lexsort((random.random(n), units[0].codes)), np.cumsum(sizes))

@@ -527,12 +527,13 @@ def test_a_surveys_residuals_and_means_on_the_original_scale(data):
     assert sr.plot.means(fit, "g", scale="original").get_ylabel() == "Mean x"
 
 
-def test_a_lag_is_drawn_as_a_column_of_its_own(data):
-    data = data.assign(before=data.z.shift())
-    lagged, plain = (sr.fit(f"y ~ poly({z}, 2) + z", data) for z in ("lag(z)", "before"))
+@pytest.mark.parametrize("terms", ["poly({}, 2) + z", "{} + z | g"])
+def test_a_lag_is_drawn_as_a_column_of_its_own(data, terms):
+    data, lag = data.assign(before=data.groupby("g").z.shift()), "lag(z, by=g)"
+    lagged, plain = (sr.fit("y ~ " + terms.format(z), data) for z in (lag, "before"))
     for draw in (sr.plot.fit, sr.plot.partial):
         ax = draw(lagged)
-        assert ax.get_xlabel() == "lag(z)"
+        assert ax.get_xlabel() == lag
         assert_close(curves(ax)[0], curves(draw(plain))[0], 1e-8)
 
 

@@ -102,9 +102,9 @@ def effects(
     absorbed = 0 if averager.is_linear else sum(len(t.levels) for t in fit.design.absorbed_terms)
     if len(groups) * (rows.p + absorbed) * max(len(chosen), 1) > limits.CELLS:
         raise InputError(f"by={listing(by)} makes {len(groups):,} groups: too many. Bin it.")
-    parts: list[list[pd.DataFrame]] = [[] for _ in chosen]
-    far: set[str] = set()
-    for setting in _settings(fit, covariates, at, by):
+    settings, far = _settings(fit, covariates, at, by), set[str]()
+    numbers: list[list[Array]] = [[] for _ in chosen]
+    for setting in settings:
         chain = ChainRule(observed.setting(setting), observed) if setting else as_observed
         grid = chain.grid
         for name in (name for name in setting if name not in far):
@@ -112,13 +112,12 @@ def effects(
                 far.add(name)
         rates = [effect.rates(chain) for effect in chosen if not effect.values]
         slopes = iter(averager.slopes(chain, rates))
-        for effect, own in zip(chosen, parts, strict=True):
+        for effect, own in zip(chosen, numbers, strict=True):
             averages = _contrasts(averager, grid, effect) if effect.values else [next(slopes)]
-            numbers = _columns(fit, averager, grid, effect, averages, alpha)
-            own.append(_labelled(effect, setting, groups, np.vstack([*numbers])))
+            own += _columns(fit, averager, grid, effect, averages, alpha)
     if not chosen:
         return pd.DataFrame(columns=["contrast", *TESTED], index=pd.Index([], name="variable"))
-    table = pd.concat([part for own in parts for part in own])
+    table = _table(chosen, settings, groups, np.vstack([part for own in numbers for part in own]))
     warn_of_gaps(fit, table, "Some effects of", ", or the slope is infinite in some rows")
     is_logged = scale != "original" and logarithm_of(fit.design, fit.family)
     note = f"Effects are changes in {fit.design.response.label}." if is_logged else ""
@@ -222,12 +221,18 @@ def _answers(fit: FittedModel, averager: Averager, average: Average) -> Answers:
     return Answers.by_delta_method(fit, value, gradient, not averager.is_linear, added)
 
 
-def _labelled(
-    effect: EffectVariable, setting: dict[str, Any], groups: pd.DataFrame, numbers: Array
+def _table(
+    chosen: list[EffectVariable],
+    settings: list[dict[str, Any]],
+    groups: pd.DataFrame,
+    numbers: Array,
 ) -> pd.DataFrame:
-    contrasts = np.array(effect.contrasts, object)
-    groups = groups.take(np.tile(np.arange(len(groups)), len(contrasts)))
-    labels = {**setting, **{name: groups[name].array for name in groups}}
-    own = {"contrast": contrasts.repeat(len(numbers) // len(contrasts))}
-    index = pd.Index([effect.name] * len(numbers), name="variable")
+    """The rows of `numbers` go by variable, then by setting, by contrast and by group."""
+    keys = [(e.name, s, contrast) for e in chosen for s in settings for contrast in e.contrasts]
+    names, values, contrasts = zip(*keys, strict=True)
+    key, group = np.divmod(np.arange(len(numbers)), len(groups))
+    labels = {name: pd.Series([each[name] for each in values]).array[key] for name in settings[0]}
+    labels |= {name: groups[name].array[group] for name in groups}
+    index = pd.Index(np.array(names, object)[key], name="variable")
+    own = {"contrast": np.array(contrasts, object)[key]}
     return labelled(index, labels, dict(zip(TESTED, numbers.T, strict=True)), own)

@@ -18,7 +18,7 @@ from statreg.linalg import Array
 from statreg.linalg.blocks import Block
 from statreg.result import Fit
 from statreg.selection.bootstrap.resampling import Draw, Resampling
-from statreg.selection.refit import Refitter, UnfittableError, learnt_expressions
+from statreg.selection.refit import Refitter, UnfittableError, is_optimal, learnt_expressions
 
 # The whitened model matrix is held if it has at most this many cells.
 _MOST_WHITENED_CELLS = 50_000_000
@@ -79,9 +79,10 @@ class Redrawer:
 
     def _checked(self, refit: Fit) -> Fit:
         estimate = refit.estimate
-        if estimate.separates or not estimate.converged:
+        if not is_optimal(estimate):
             reason = "the data separate" if estimate.separates else "the fit does not converge"
             raise UnfittableError(f"{reason}.")
+        # The draw's own estimate, so that a user's statistic too sees these as undefined.
         estimate.params = np.where(_changed(self.fit, refit), np.nan, estimate.params)
         return refit
 

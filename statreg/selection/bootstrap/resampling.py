@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -69,8 +70,12 @@ class Blocks(Resampling):
         return draw.places // self.length
 
     def draw(self, random: np.random.Generator) -> Draw:
-        starts = random.integers(self.n, size=-(-self.n // self.length))
-        return Draw((starts[:, None] + np.arange(self.length)).ravel()[: self.n] % self.n, {})
+        return Draw(self.places(self.n, random), {})
+
+    def places(self, size: int, random: np.random.Generator) -> Array:
+        """So many rows, in blocks that run on from the last row to the first."""
+        starts = random.integers(self.n, size=math.ceil(size / self.length))
+        return (starts[:, None] + np.arange(self.length)).ravel()[:size] % self.n
 
 
 @dataclass(frozen=True, eq=False)

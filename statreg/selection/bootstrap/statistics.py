@@ -68,16 +68,13 @@ def _as_series(result: Any) -> pd.Series:
     """Labelled numbers, from a number, a list, a dict, a Series, or a frame of estimates."""
     if isinstance(result, pd.DataFrame) and "estimate" in result:
         labels = result.iloc[:, : result.columns.get_loc("estimate")]
-        names = (
-            [", ".join(map(str, row)) for row in labels.itertuples()]
-            if labels.size
-            else result.index
-        )
+        names: Any = result.index
+        if labels.size:
+            names = [", ".join(map(str, row)) for row in labels.itertuples()]
         result = pd.Series(result["estimate"].to_numpy(), names)
     elif isinstance(result, pd.DataFrame):
-        result = pd.Series(
-            result.to_numpy().ravel(), pd.MultiIndex.from_product(_flat_axes(result))
-        )
+        cells = pd.MultiIndex.from_product([axis.to_flat_index() for axis in result.axes])
+        result = pd.Series(result.to_numpy().ravel(), cells)
     try:
         if isinstance(result, Mapping | pd.Series):
             series = pd.Series(result, dtype=float)
@@ -92,7 +89,3 @@ def _as_series(result: Any) -> pd.Series:
             f"{type(result).__name__}."
         )
     return series.set_axis(series.index.to_flat_index())
-
-
-def _flat_axes(frame: pd.DataFrame) -> list[pd.Index]:
-    return [axis.to_flat_index() for axis in frame.axes]
