@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -100,17 +101,17 @@ def score_nested(fit: Fit, models: Sequence[Candidate], loss: Loss) -> dict[Cand
     def of_block(block: Block) -> Array:
         """Fill in the block's losses; sum each model's training loss and its imprecise rows."""
         y, w, sums = block.y, block.w, np.empty((len(chain), 2))
-        for k, (eta, one_minus_h) in enumerate(nested.fits(block)):
-            training = loss.of(family, y, eta, w).sum()
-            singles = np.flatnonzero(unseen[k].rows[block.span])
+        for k, (eta, h) in enumerate(nested.fits(block)):
+            singles, one_minus_h = np.flatnonzero(unseen[k].rows[block.span]), 1 - h
             one_minus_h[singles] = 1.0
-            sums[k] = training, one_minus_h.min() < closed_form.IMPRECISE_LEVERAGE
-            # The held-out prediction y − (y − η) / (1 − h), in place.
-            eta -= y
+            is_imprecise = one_minus_h.min() < closed_form.IMPRECISE_LEVERAGE
+            sums[k] = loss.of(family, y, eta, w).sum(), is_imprecise
+            # The held-out prediction y − (y − η) / (1 − h), with one new array.
+            held_out = eta - y
             with np.errstate(divide="ignore", invalid="ignore"):
-                eta /= one_minus_h
-            eta += y
-            losses[k, block.span] = loss.of(family, y, eta, w)
+                held_out /= one_minus_h
+            held_out += y
+            losses[k, block.span] = loss.of(family, y, held_out, w)
             losses[k, block.span][singles] = np.nan
         return sums
 
@@ -129,41 +130,40 @@ class _Nested(NamedTuple):
     """A chain of least-squares models, from the fit of the widest.
 
     With the columns in the order in which the chain gains them, and S the triangular `root` of
-    (XᵀWX)⁻¹, the `leading` columns of XS are an orthonormal basis of each smaller model. So its
-    leverages are sums of their squares, and its `coefs` are β less the other columns' effects.
+    (XᵀWX)⁻¹, the leading columns of XS are an orthonormal basis of each smaller model. So a column
+    that is dropped takes its square from the leverages, and itself times its effect from the fit.
     """
 
     coefs: Array
     root: Array
-    leading: Array
+    effects: Array
+    # How many of the root's columns each model has.
+    widths: Array
     # The large factors' part of the inverse. They are in every model.
     levels: Factored | None
 
     @classmethod
     def of(cls, coef: Array, inverse: Factored, masks: Array) -> _Nested:
-        base = inverse.base
         dense = np.flatnonzero(~_in_base(inverse))
         order = dense[np.argsort(-masks[:, dense].sum(axis=0), kind="stable")]
         triangle, rotation = linalg.rq(inverse.left[order])
         root, leading = inverse.left @ rotation.T, masks[:, order]
         effects = triangular.solve(triangle, coef[order])
         coefs = (coef - (~leading * effects) @ root.T) * masks
-        levels = None if base is None else Factored(root[:, :0], root[:, :0], base)
-        return cls(coefs, root, leading.astype(float), levels)
+        levels = None if inverse.base is None else Factored(root[:, :0], root[:, :0], inverse.base)
+        return cls(coefs, root, effects, leading.sum(axis=1), levels)
 
     def fits(self, block: Block) -> Iterator[tuple[Array, Array]]:
-        """For each model, the block's η and 1 − h."""
-        squares = block.X.times(self.root).T
-        variances = self.leading @ np.square(squares, out=squares)
-        of_levels = None if self.levels is None else self.levels.quadratic(block.X)
-        for eta, h in zip(block.X.times(self.coefs.T).T, variances, strict=True):
-            if np.ndim(block.offset):
-                eta += block.offset
-            if of_levels is not None:
-                h += of_levels
-            if np.ndim(block.w):
-                h *= block.w
-            yield eta, np.subtract(1, h, out=h)
+        """The block's η and leverages in each model, widest first. Each overwrites the last."""
+        Z = block.X.times(self.root[:, : self.widths[0]]).T
+        eta, variances = block.eta(self.coefs[0]), np.einsum("ji,ji->i", Z, Z)
+        if self.levels is not None:
+            variances += self.levels.quadratic(block.X)
+        for wider, width in pairwise([self.widths[0], *self.widths]):
+            for column, effect in zip(Z[width:wider], self.effects[width:wider], strict=True):
+                eta -= effect * column
+                variances -= column * column
+            yield eta, variances * block.w if np.ndim(block.w) else variances
 
 
 def _in_base(inverse: Factored) -> Array:
