@@ -50,7 +50,8 @@ class SavedResults(NamedTuple):
     overall_test: wald.WaldTest
     smooth_tests: dict[str, wald.WaldTest]
     ranges: Ranges
-    held_out_noise: Array | None
+    held_out_residuals: Array | None
+    held_out_se: float
     instrument_tests: list[InstrumentTest]
     extents: Extents
     smearing: Smearing | None
@@ -354,7 +355,10 @@ class FittedModel:
     @cached_property
     def predictor(self) -> prediction.Predictor:
         saved = self.saved
-        known = (saved.ranges, saved.held_out_noise, saved.extents, saved.smearing) if saved else ()
+        known: Any = ()
+        if saved:
+            held_out = saved.held_out_residuals, saved.held_out_se
+            known = saved.ranges, *held_out, saved.extents, saved.smearing
         model = self.design, self.estimate, self.spec.precisions, self.dependence
         return prediction.Predictor(*model, self.level_dispersion, self.spec.is_sampled, *known)
 

@@ -63,7 +63,8 @@ class Predictor:
     is_sampled: bool
     # A saved fit's, which has no rows to take them from.
     saved_ranges: Ranges | None = None
-    saved_noise: Array | None = None
+    saved_residuals: Array | None = None
+    saved_se: float = 0.0
     saved_extents: Extents | None = None
     saved_smearing: Smearing | None = None
 
@@ -89,25 +90,47 @@ class Predictor:
             return OriginalScale(logged(self.design, self.estimate.family), self.smearing)
         return Scale() if name == "link" else ResponseScale(self.estimate.family)
 
-    @cached_property
-    def held_out_noise(self) -> Array:
-        """Sorted out-of-fold residuals, which stand in for a posterior that is not to be had.
+    def held_out_residuals(self, uncertainty: Uncertainty) -> Array | None:
+        """Sorted out-of-fold residuals, where they must stand in for the family's additive noise.
 
-        Under a link it is one number: the standard error of η that those residuals show.
+        So they must with no posterior, or where a robust scale rests on mostly fitted residuals.
         """
-        if self.saved_noise is not None:
-            return self.saved_noise
-        estimate, family = self.estimate, self.estimate.family.for_tuning()
-        if estimate.absorbs:
+        estimate, family = self.estimate, self.estimate.family
+        if not family.is_location or self.saved_residuals is not None:
+            return self.saved_residuals
+        if not family.models_noise and estimate.df_resid:
+            # An early file has no residuals, and keeps the bounds of its family's law.
+            return self._residuals if estimate.has_rows else None
+        overfitted = family.is_robust and estimate.is_map and 2 * estimate.edf > estimate.nobs
+        return self._residuals if uncertainty.matrix is None or overfitted else None
+
+    def held_out_se(self, uncertainty: Uncertainty) -> float:
+        """Under a link and with no posterior, the error of η that out-of-fold residuals show."""
+        estimate, family = self.estimate, self.estimate.family
+        if family.is_location or not estimate.has_rows:
+            return self.saved_se
+        matters = _ROWS_A_DF * estimate.edf > estimate.nobs and not estimate.is_binary
+        can_refit = estimate.rows.in_memory and not estimate.effects and family.has_quantiles
+        is_needed = uncertainty.matrix is None and estimate.is_map and matters and can_refit
+        return self._se if is_needed else 0.0
+
+    @cached_property
+    def _residuals(self) -> Array:
+        if self.estimate.absorbs:
             raise InputError("beside absorbed factors, an L1 prior gives no prediction intervals.")
-        rows = estimate.rows
-        folds = Splitting.of([(rows, self.dependence)]).for_tuning()
-        path = rows, family, estimate.penalty, estimate.coef, folds
-        if not family.is_location:
-            return np.array([out_of_fold_error(*path, self._own_dispersion)])
-        residuals = out_of_fold_residuals(*path)
+        residuals = out_of_fold_residuals(*self._refits())
         ranks = np.linspace(0, len(residuals) - 1, min(len(residuals), _STORED_QUANTILES))
         return residuals[ranks.round().astype(int)]
+
+    @cached_property
+    def _se(self) -> float:
+        return out_of_fold_error(*self._refits(), self._own_dispersion)
+
+    def _refits(self) -> tuple[Any, Family, Any, Array, Any]:
+        """The rows, family, penalty, start and folds of the fits that each leave a fold out."""
+        estimate, rows = self.estimate, self.estimate.rows
+        folds = Splitting.of([(rows, self.dependence)]).for_tuning()
+        return rows, estimate.family.for_tuning(), estimate.penalty, estimate.coef, folds
 
     @property
     def _own_dispersion(self) -> float:
@@ -121,21 +144,6 @@ class Predictor:
         if dispersion == 1 or estimate.has_likelihood or estimate.is_binary:
             return False
         return dispersion < 1 or not self.is_sampled
-
-    def needs_held_out_noise(self, uncertainty: Uncertainty) -> bool:
-        """With no posterior; or where a robust scale rests on residuals that are mostly fitted."""
-        estimate, family = self.estimate, self.estimate.family
-        if not family.models_noise and estimate.df_resid:
-            # An early file has no residuals, and keeps the bounds of its family's law.
-            return estimate.has_rows or self.saved_noise is not None
-        if not family.is_location:
-            if not estimate.has_rows:
-                return self.saved_noise is not None
-            matters = _ROWS_A_DF * estimate.edf > estimate.nobs and not estimate.is_binary
-            can_refit = estimate.rows.in_memory and not estimate.effects and family.has_quantiles
-            return uncertainty.matrix is None and estimate.is_map and matters and can_refit
-        overfitted = family.is_robust and estimate.is_map and 2 * estimate.edf > estimate.nobs
-        return uncertainty.matrix is None or overfitted
 
     def means(self, new: Any, scale: str) -> Any:
         estimate = self.estimate
@@ -152,7 +160,7 @@ class Predictor:
         check_alpha(alpha)
         if kind == "prediction" and scale == "link" and not self.estimate.family.is_location:
             raise InputError("a new response has no link scale. Use kind='mean'.")
-        estimate, table, noise = self.estimate, as_table(new), None
+        estimate, table = self.estimate, as_table(new)
         family = estimate.family
         if kind == "prediction":
             table, weights = self._weighted(table, weights)
@@ -164,16 +172,16 @@ class Predictor:
                 f"kind='mean' needs the errors of the absorbed effects, which this covariance "
                 f"({uncertainty.label}) does not give. Use with_cov('classical')."
             )
-        if kind == "prediction" and self.needs_held_out_noise(uncertainty):
-            noise = self.held_out_noise
-        if noise is None or not family.is_location:
+        residuals = self.held_out_residuals(uncertainty) if kind == "prediction" else None
+        se = self.held_out_se(uncertainty) if kind == "prediction" else 0.0
+        if residuals is None:
             family = estimate.family_for_prediction().with_dispersion(uncertainty.dispersion or 1.0)
             if self._is_continuous(family):
                 family = family.with_values(is_continuous=True)
         assumed = uncertainty.dispersion or estimate.dispersion
         assumed = estimate.dispersion if estimate.marginal else assumed
         model = estimate.coef, family, uncertainty, estimate.effects, assumed, self.level_dispersion
-        bounds = Intervals(*model, noise, self.scale(scale), kind, alpha)
+        bounds = Intervals(*model, residuals, se, self.scale(scale), kind, alpha)
         return self._on(table, bounds, weights, ["mean", "se", "lower", "upper"])
 
     def _weighted(self, table: Dataset, weights: Any) -> tuple[Dataset, Any]:

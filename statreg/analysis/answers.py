@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from statreg.analysis.grid import mean_name
 from statreg.errors import listing, warn
 from statreg.fitted import FittedModel
 from statreg.formula.text import backticked
@@ -89,6 +90,7 @@ def described(
     """The frame, with `attrs` that tell a reader, `sr.table` and the plots what it holds."""
     response = fit.design.response.label
     table.attrs = {"kind": kind, "response": response, "alpha": alpha, "by": [*by], **more}
+    table.attrs["mean_name"] = mean_name(fit.design)
     table.attrs["covariance"] = fit.cov_type
     table.attrs["notes"] = tuple(filter(None, notes))
     return table

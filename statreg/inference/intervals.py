@@ -28,8 +28,9 @@ class Intervals:
     # φ in the effects' variances: as the model has it, and NaN if the covariance distrusts that.
     assumed_dispersion: float
     trusted_dispersion: float
-    # `Predictor.held_out_noise`, where the family's own will not do.
-    noise: Array | None
+    # From `Predictor`: in place of the family's noise, if not None; and added to η's own error.
+    held_out_residuals: Array | None
+    held_out_se: float
     scale: Scale
     kind: str
     alpha: float
@@ -71,13 +72,12 @@ class Intervals:
         return np.sqrt(total), np.sqrt(known), df
 
     def _response_ends(self, eta: Array, se: Array, df: PerRow, w: PerRow) -> Array:
-        family, noise, alpha = self.family, self.noise, self.alpha
-        if noise is None or not family.is_location:
-            se = se if noise is None else se + noise[0]
-            return noise_bounds(family, self.uncertainty, eta, se, df, w, alpha)
+        family, residuals, alpha = self.family, self.held_out_residuals, self.alpha
+        if residuals is None:
+            return noise_bounds(family, self.uncertainty, eta, se + self.held_out_se, df, w, alpha)
         # Where the residuals stand in for a posterior, they hold the mean's error already.
         margin = wald.critical_value(alpha, df) * se * (not family.models_noise)
-        return eta + _residual_bounds(noise, alpha, family.noise_factor(w), margin)
+        return eta + _residual_bounds(residuals, alpha, family.noise_factor(w), margin)
 
 
 def noise_bounds(

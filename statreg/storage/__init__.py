@@ -154,13 +154,14 @@ def _read_fit(stored: dict[str, Any], reader: Reader) -> FittedModel:
         )
     test = LikelihoodRatio if values["likelihood_ratio"] else WaldTest
     variance_test = stored.get("variance_test")
+    estimate = _read_estimate(stored, design, values["nobs"], reader)
     saved = SavedResults(
         uncertainty,
         values["bse"],
         test(**records.TEST.read(stored["overall_test"], reader)),
         {n: WaldTest(**records.TEST.read(t, reader)) for n, t in stored["smooth_tests"].items()},
         values["ranges"],
-        values["held_out_noise"],
+        *_read_held_out_noise(values["held_out_noise"], estimate),
         [
             InstrumentTest(**records.INSTRUMENT_TEST.read(t, reader))
             for t in stored.get("instruments", [])
@@ -173,7 +174,7 @@ def _read_fit(stored: dict[str, Any], reader: Reader) -> FittedModel:
     fit = FittedModel(
         _read_spec(stored["recipe"], design, reader),
         design,
-        _read_estimate(stored, design, values["nobs"], reader),
+        estimate,
         RowCounts(**records.ROW_COUNTS.read(stored["census"], reader)),
         groups,
         {term: Path(**records.PATH.read(path, reader)) for term, path in stored["paths"].items()},
@@ -185,11 +186,19 @@ def _read_fit(stored: dict[str, Any], reader: Reader) -> FittedModel:
 
 
 def _held_out_noise(fit: FittedModel) -> Any:
-    if fit.predictor.needs_held_out_noise(fit.uncertainty):
-        # A fit that can give no intervals is still worth saving.
-        with suppress(InputError):
-            return fit.predictor.held_out_noise
+    """One key holds the residuals of additive noise, or else η's standard error under a link."""
+    # A fit that can give no intervals is still worth saving.
+    with suppress(InputError):
+        if se := fit.predictor.held_out_se(fit.uncertainty):
+            return np.array([se])
+        return fit.predictor.held_out_residuals(fit.uncertainty)
     return None
+
+
+def _read_held_out_noise(stored: Any, estimate: Estimate) -> tuple[Any, float]:
+    if stored is None or estimate.family.is_location:
+        return stored, 0.0
+    return None, float(stored[0])
 
 
 def _read_estimate(stored: dict[str, Any], design: Design, nobs: int, reader: Reader) -> Estimate:

@@ -103,7 +103,12 @@ class Splitting:
         """For models of the same rows, what any one of them declares."""
         found = [units for rows, declared in models for units in declared.units(rows)]
         found = list({units.name: units for units in found}.values())
-        fixed = [any(has_own_effects(rows, units) for rows, _ in models) for units in found]
+        # A new group's random effects are zero, so only rows of known groups can judge such terms.
+        random = {frozenset(term.written for term in rows.design.random) for rows, _ in models}
+        fixed = [
+            len(random) > 1 or any(has_own_effects(rows, units) for rows, _ in models)
+            for units in found
+        ]
         free = [units for units, is_fixed in zip(found, fixed, strict=True) if not is_fixed]
         within = [units for units, is_fixed in zip(found, fixed, strict=True) if is_fixed]
         is_serial = any(declared.is_serial for _, declared in models)

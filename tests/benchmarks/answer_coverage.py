@@ -1,6 +1,6 @@
-"""Family-wise error of `contrasts`, and coverage of `invert` and `bootstrap`, by simulation.
+"""Family-wise error of `contrasts`, and coverage of `invert`, `bootstrap` and `select`.
 
-`python tests/benchmarks/answer_coverage.py [contrasts | invert | bootstrap] [repeats]`
+`python tests/benchmarks/answer_coverage.py [contrasts | invert | bootstrap | select] [repeats]`
 """
 
 import sys
@@ -149,10 +149,30 @@ def bootstrap(rng, repeats):
         yield name, *np.mean(hits, axis=0)
 
 
+def select(rng, repeats):
+    """How often error ± 1.96 se holds the chosen model's true mean squared error."""
+    grid = np.linspace(0, 1, 500)
+    noises = {
+        "normal": lambda n: rng.normal(size=n),
+        "t(5)": lambda n: rng.standard_t(5, n) * 0.6**0.5,
+    }
+    for n in (30, 100, 1000):
+        hits = np.zeros((repeats, len(noises)))
+        for k in range(repeats):
+            for at, noise in enumerate(noises.values()):
+                x = rng.random(n)
+                data = {"x": x, "y": 2 * np.sin(6 * x) + noise(n)}
+                found = sr.select("y ~ poly(x, {m})", data, m=range(1, 8))
+                truth = 1 + np.mean((found.best.predict({"x": grid}) - 2 * np.sin(6 * grid)) ** 2)
+                hits[k, at] = abs(found.error - truth) < 1.96 * found.se
+        yield f"{n:,} rows", *hits.mean(axis=0)
+
+
 TABLES = {
     contrasts: ["Family-wise error", "Tukey", "Dunnett", "Holm", "none"],
     invert: ["invert", "Coverage"],
     bootstrap: ["bootstrap", "Coverage", "Plain percentiles"],
+    select: ["select", "Normal noise", "t(5) noise"],
 }
 
 if __name__ == "__main__":

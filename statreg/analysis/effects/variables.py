@@ -8,11 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from statreg.analysis.effects.derivative import ChainRule
-from statreg.analysis.grid import Covariate, PredictionGrid, is_binary, refuse_groupings
 from statreg.analysis.effects.derivative import ChainRule, input_nodes
 from statreg.analysis.grid import Covariate, PredictionGrid, as_names, is_binary, refuse_groupings
-from statreg.design import coding
 from statreg.errors import InputError, listing
 from statreg.fitted import FittedModel
 from statreg.linalg import Array

@@ -17,18 +17,16 @@ import pandas as pd
 from scipy import sparse as sp
 
 from statreg import limits
-from statreg.analysis.grid import as_settings, inputs_in
+from statreg.analysis.grid import as_settings, inputs_in, warn_if_far
 from statreg.analysis.means.averages import AverageLevel, Averages
 from statreg.analysis.means.axes import Axes, Axis
 from statreg.analysis.means.level import AverageLevel
 from statreg.analysis.means.nesting import Combinations, Picks, with_parents
 from statreg.data.frame import Frame
-from statreg.design.variables import numeric_inputs
 from statreg.errors import InputError, listing, warn
 from statreg.fitted import FittedModel
 from statreg.linalg import Array
 from statreg.linalg.matrix import Matrix
-from statreg.prediction import far_inputs
 
 _MOST_NAMED = 8
 # Weights that add to less than 1 by more than this have lost a cell.
@@ -44,6 +42,8 @@ class ReferenceGrid:
     shown: tuple[str, ...]
     # The axes that at= set.
     given: tuple[str, ...]
+    # The other columns that absorbed factors span. These traits are averaged with the levels.
+    traits: frozenset[str]
 
     @classmethod
     def of(cls, finder: Axes, shown: Sequence[str], at: Any) -> ReferenceGrid:
@@ -57,7 +57,11 @@ class ReferenceGrid:
                     f"at={{{name!r}: [...]}}, or write C({name}) in the formula."
                 )
         parents = (parent for name in shown for parent in reversed(axes[name].parents))
-        return cls(finder.fit, axes, tuple(dict.fromkeys((*shown, *parents))), tuple(settings))
+        shown = tuple(dict.fromkeys((*shown, *parents)))
+        spanned = {name for name, covariate in finder.covariates.items() if covariate.is_spanned}
+        return cls(
+            finder.fit, axes, shown, tuple(settings), frozenset(spanned - {*shown, *settings})
+        )
 
     @cached_property
     def cells(self) -> Picks:
@@ -119,6 +123,8 @@ class ReferenceGrid:
             part, columns = design.with_runs(runs)
             X = part.matrix(inputs, slice(None), len(cell)).grouped(cell, size, weights)
             dense[columns[~design.is_sparse]] = X.dense
+            if names and names <= self.traits and self.level:
+                dense[columns] = self.level.columns[columns, None]
             if every is not None and X.sparse is not None:
                 placed = X.sparse @ every[columns[design.is_sparse]]
                 if varies:
@@ -171,14 +177,7 @@ class ReferenceGrid:
             names = {a.name for a in self.axes.values() if a.places.intersection(places)}
             names |= {parent for name in names for parent in self.axes[name].parents}
             picks, cell, _ = self._combinations.expanded({}, 1, names)
-            inputs = self._inputs(set(places), picks, {}, len(cell))
-            variables = [design.variables[place] for place in places]
-            found = numeric_inputs(variables, [inputs[place] for place in places], slice(None))
-            if far_inputs(found, self.fit.predictor.ranges):
-                warn(
-                    f"Extrapolating: at= sets {axis.name!r} far outside the range that it was "
-                    "fitted on."
-                )
+            warn_if_far(self.fit, axis.name, self._inputs(set(places), picks, {}, len(cell)))
 
     def warn_if_levels_unseen(self, subject: str) -> None:
         if self.level and np.isnan(self.fit.level_dispersion) and self.level.noise is None:
@@ -198,7 +197,8 @@ class ReferenceGrid:
 
     def notes(self, *unnamed: str) -> list[str]:
         """What was averaged over, and what was held where."""
-        rest = [axis for name, axis in self.axes.items() if name not in (*self.shown, *unnamed)]
+        unsaid = {*self.shown, *self.traits, *unnamed}
+        rest = [axis for name, axis in self.axes.items() if name not in unsaid]
         averaged = [axis.name for axis in rest if len(axis.values) > 1]
         averaged += [term.label for term in self.fit.design.absorbed_terms]
         held = [f"{a.name} = {_text(a.values[0])}" for a in rest if len(a.values) == 1]
