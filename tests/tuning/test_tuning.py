@@ -9,7 +9,8 @@ from scipy import integrate, stats
 import statreg as sr
 from statreg.tuning import spectrum
 from statreg.tuning.fold_paths import FoldPaths
-from statreg.tuning.folds import Splitting, as_folds
+from statreg.tuning.folds import Splitting
+from statreg.tuning.given_folds import as_folds
 
 
 def data(n=40, p=6, seed=0, used=3):
