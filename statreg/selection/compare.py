@@ -19,7 +19,7 @@ from statreg.selection.candidates import same_response, written
 from statreg.selection.cross_validation import held_out
 from statreg.selection.losses import MIXED_MEASURES, Loss, as_loss, mixes_measures
 from statreg.selection.scores import Scores, comparable_rows
-from statreg.tuning.folds import are_by_rows, as_folds
+from statreg.tuning.given_folds import are_by_rows, as_folds
 
 
 def compare(

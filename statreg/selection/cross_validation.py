@@ -22,7 +22,8 @@ from statreg.selection.loo import leave_one_out
 from statreg.selection.losses import Loss, as_loss
 from statreg.selection.refit import Refit, Refitter, UnfittableError, span_is_fixed
 from statreg.selection.scores import UNDETERMINED, Scores, Unseen, factors, refuse_whole_columns
-from statreg.tuning.folds import Folds, as_folds
+from statreg.tuning.folds import Folds
+from statreg.tuning.given_folds import as_folds
 
 
 @dataclass(frozen=True, eq=False, repr=False)

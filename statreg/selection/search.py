@@ -16,7 +16,8 @@ from statreg.selection.cross_validation import by_folds
 from statreg.selection.refit import Refit, Refitter, UnfittableError
 from statreg.selection.scorer import Scorer, by_likelihood
 from statreg.selection.scores import Scores
-from statreg.tuning.folds import FOLDS, as_folds
+from statreg.tuning.folds import FOLDS
+from statreg.tuning.given_folds import as_folds
 
 # Independent units are pooled into this many batches, so that the work does not grow with them.
 _MOST_BATCHES = 500

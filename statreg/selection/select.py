@@ -32,7 +32,8 @@ from statreg.selection.losses import MIXED_MEASURES, as_loss, mixes_measures
 from statreg.selection.scorer import LIKELIHOODS, Scorer
 from statreg.selection.search import held_out_error, nested_error
 from statreg.spec import FitSpec
-from statreg.tuning.folds import Folds, are_by_rows, as_folds
+from statreg.tuning.folds import Folds
+from statreg.tuning.given_folds import are_by_rows, as_folds
 
 _FIGURES = Figures._fields
 _COLUMNS = ("formula", "family", "prior", *_FIGURES, "chosen", "reason")

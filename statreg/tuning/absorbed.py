@@ -77,11 +77,6 @@ class AbsorbedLevels(GroupedLevels):
     def partialling(self, rows: Source) -> Callable[[Block], Block]:
         return partialled(rows.mapped(_with_dense_columns)).effects.applied
 
-    def leave_dependence(self, rows: ModelRows, cov: Declared) -> bool:
-        """What a cluster's rows share is absorbed, if it is made of a factor's whole levels."""
-        clusters = Dependence.of(cov, rows.design).units(rows)
-        return cov.is_serial or not all(any(c.nest(Z.codes) for Z in rows.groups) for c in clusters)
-
     def by_held_out_error(
         self,
         rows: ModelRows,

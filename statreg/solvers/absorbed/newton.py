@@ -24,7 +24,7 @@ from statreg.solvers.absorbed.within import LevelSums
 from statreg.solvers.quadratic import minimise
 from statreg.solvers.solution import ACCEPTABLE_GAP, TOLERANCE, Solution
 
-_MOST_STEPS, _MOST_HALVINGS, _UNDAMPED_STEPS = 200, 40, 50
+_MOST_STEPS, _MOST_HALVINGS = 200, 40
 # A step squares the gap, so it is solved to the last gap⁴, or at first to this (inexact Newton).
 _FORCING = 1e-2
 # The share of a column that its sums by level may lose to rounding.
@@ -134,7 +134,9 @@ class Newton:
             accuracy = max(min(gap**4, _FORCING), TOLERANCE)
             step, decrement = self._step(here, point, size, accuracy)
             before, gap = gap, decrement**0.5 / size
-            following = noise.following(family, here.statistics, damped=count > _UNDAMPED_STEPS)
+            following = noise.following(
+                family, here.statistics, damped=count > noise.UNDAMPED_STEPS
+            )
             left = max(gap * min(gap / before, 1.0) ** order, noise.change(family, following))
             gap = max(gap, TOLERANCE)
             is_late = gap < _NEAR or count >= _USUAL_STEPS
