@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from statreg import prediction
-from statreg.design.build import RowCounts
 from statreg.design.curves import curves_by_level
 from statreg.design.extents import Extents
 from statreg.design.lagged import check_lags

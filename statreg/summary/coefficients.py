@@ -10,7 +10,6 @@ import numpy as np
 
 from statreg.bases.smooth import Smooth
 from statreg.design.curves import curves_by_level
-from statreg.design.layout import Term
 from statreg.design.runs import Term
 from statreg.errors import counted
 from statreg.fitted import FittedModel

@@ -18,7 +18,7 @@ from scipy import sparse as sp
 
 from statreg import limits
 from statreg.analysis.grid import as_settings, inputs_in, warn_if_far
-from statreg.analysis.means.averages import AverageLevel, Averages
+from statreg.analysis.means.averages import Averages
 from statreg.analysis.means.axes import Axes, Axis
 from statreg.analysis.means.level import AverageLevel
 from statreg.analysis.means.nesting import Combinations, Picks, with_parents
