@@ -13,12 +13,11 @@ from statreg.families.glm import GLM
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, Held, Source, total
 from statreg.linalg.levels.absorbed_effects import AbsorbedEffects
-from statreg.linalg.levels.tiers import Tiers
 from statreg.linalg.matrix import Matrix
 from statreg.priors import Penalty
 from statreg.solvers import solve
 from statreg.solvers.absorbed.newton import LEAST_WEIGHT, Newton, Point, minimum
-from statreg.solvers.absorbed.within import partialled
+from statreg.solvers.absorbed.within import partialled, tiers_of
 from statreg.solvers.rank import Aliasing, Reparametrisation, free_span
 from statreg.solvers.solution import Solution
 
@@ -39,7 +38,7 @@ def solve_absorbed(rows: S, family: Family, penalty: Penalty) -> tuple[S, Soluti
         solution = solve(within, family, penalty)
         return within, replace(solution, converged=solution.converged and within.effects.converged)
     rows = rows.with_effects(None)
-    tiers = Tiers(factors) if len(factors := rows.groups) > 1 else None
+    tiers = tiers_of(rows)
     guess = partialled(_kept(rows.mapped(partial(_first_guess, family))), tiers)
     first: AbsorbedEffects = guess.effects
     aliasing, change = free_span(guess, penalty.free)

@@ -62,6 +62,11 @@ def _level_sums(block: Block) -> LevelSums:
         return LevelSums.of(block, weighted, np.array([*map(np.dot, columns, weighted)]), block.w)
 
 
+def tiers_of(rows: Source) -> Tiers | None:
+    """What several solves with these rows' factors can share. A lone factor has nothing."""
+    return Tiers(factors) if len(factors := rows.groups) > 1 else None
+
+
 def partialled(rows: S, tiers: Tiers | None = None, rank: float | None = None) -> S:
     """The rows with their absorbed factors regressed out of the columns and into the offset.
 
