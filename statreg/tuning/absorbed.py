@@ -94,7 +94,7 @@ class AbsorbedLevels(GroupedLevels):
         largest = max(rows.design.absorbed_terms, key=lambda term: len(term.levels))
         units = Dependence.of(cov, rows.design).units(rows)
         units += [Units.of(rows, largest.columns)] if len(largest.levels) >= FOLDS else []
-        splitting = Splitting(rows.n, outermost(units)[:1], cov.is_serial)
+        splitting = Splitting(rows.n, outermost(units)[:1])
         return by_cross_validation(partialled(rows), family, unit, others, by or "cv", splitting)
 
 

@@ -25,10 +25,12 @@ def test_fixest(case):
     if case["family"] == "negbin":
         assert_allclose([*fit.params, fit.family.theta], [*case["params"], case["theta"]], 1e-5)
         assert_allclose(fit.llf, case["llf"], 1e-9)
+        assert_allclose(fit.with_cov(sr.Cluster("firm", kind="CR1")).bse, case["by_firm"], 1e-5)
         return
     assert_allclose(fit.params, case["params"], 1e-8)
     covariances = {"classical": "classical", "HC1": "HC1"}
     covariances |= {f"by_{name}": sr.Cluster(name, kind="CR1") for name in ("firm", "sector")}
+    covariances["two_way"] = sr.Cluster("firm", "year", kind="CR1")
     for key, cov in covariances.items():
         assert_allclose(fit.with_cov(cov).bse, case[key], 1e-6, err_msg=key)
     if case["rsquared"]:

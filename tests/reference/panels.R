@@ -23,10 +23,16 @@ case <- function(panel, family, formula, weights = NULL) {
   slopes <- setdiff(names(coef(model)), ".theta")
   errors <- function(vcov, ...) values(se(model, vcov = vcov, ...)[slopes])
   found <- list(panel = panel, family = family, formula = formula, weights = weights, nobs = nobs(model), params = values(coef(model)[slopes]))
-  if (family == "negbin") return(c(found, list(theta = unname(model$theta), llf = c(logLik(model)))))
+  if (family == "negbin") {
+    theta <- unname(model$theta)
+    found <- c(found, list(theta = theta, llf = c(logLik(model))))
+    model <- feglm(f, data, MASS::negative.binomial(theta), fixef.tol = 1e-11, glm.tol = 3e-13, glm.iter = 100)
+    return(c(found, list(by_firm = errors(~firm))))
+  }
   c(found, list(
     classical = errors("iid", ssc = ssc(K.adj = family == "gaussian")), HC1 = errors("hetero"),
     by_firm = errors(~firm), by_sector = errors(~sector),
+    two_way = errors(~firm + year, ssc = ssc(G.df = "conventional"), vcov_fix = FALSE),
     rsquared = if (family == "gaussian") values(r2(model, c("r2", "ar2", "wr2")))
   ))
 }

@@ -38,9 +38,9 @@ class LevelSystem(ABC):
 
     def fitted(self, values: Array) -> Array:
         """ZΠ: the part of some n × k values that the effects would take."""
-        X = Matrix(values.T)
+        X = Matrix(np.ascontiguousarray(values.T))
         effects = self.regressions(X, self.columns.cross(X, self.weights))
-        return np.column_stack([*map(self.columns.times, effects.T)])
+        return np.array([*map(self.columns.times, np.ascontiguousarray(effects.T))]).T
 
     def explained(self, X: Matrix) -> Array:
         """XᵀWZΠ, which is XᵀWX less its Schur complement XᵀV⁻¹X."""
