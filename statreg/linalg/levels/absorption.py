@@ -177,7 +177,7 @@ class Absorption:
     def _strips(self) -> list[tuple[Elimination, slice]]:
         """The largest factor's levels in a few runs, for threads. They share the table's memory."""
         whole, table, strips = self.largest, self.largest.cross, []
-        if len(self.tiers.first.codes) <= THREADED_ROWS:
+        if len(self.tiers.first.codes) <= THREADED_ROWS or not self.tiers.middle:
             return [(whole, slice(None))]
         for rows in spans(whole.size, -(-whole.size // _STRIPS)):
             starts = table.indptr[rows.start : rows.stop + 1]

@@ -46,7 +46,7 @@ def connected_sets(first: GroupedColumns, second: GroupedColumns) -> tuple[Array
 def _components(starts: Array, ends: Array, nodes: int) -> Array:
     from scipy.sparse.csgraph import connected_components
 
-    graph = sp.csr_array((np.ones(len(starts), bool), (starts, ends)), shape=(nodes, nodes))
+    graph = sp.csr_array((np.ones(len(starts)), (starts, ends)), shape=(nodes, nodes))
     return connected_components(graph, directed=False)[1]
 
 

@@ -1,4 +1,9 @@
-"""Newton's method in the coefficients and absorbed effects together, by block elimination."""
+"""Newton's method in the coefficients and absorbed effects together, by block elimination.
+
+`solvers/newton.py` forms the Hessian of its columns and solves exactly. Here the effects' block is
+never formed, each step is solved only as well as the gap warrants, and rows that separate are
+reported so that they can be dropped. The steps in the noise parameters are the same.
+"""
 
 from __future__ import annotations
 
