@@ -63,11 +63,6 @@ class AbsorbedLevels(GroupedLevels):
         return self.system(1.0).rank
 
     def system(self, weights: PerRow) -> Dummies:
-        if not self.rows.in_memory:
-            raise InputError(
-                "smooths and penalties cannot be tuned by marginal likelihood beside absorbed "
-                f"factors on a Dask frame. Call compute() on it. Or: {_DUMMIES}"
-            )
         return Dummies(self.rows.groups, weights)
 
     def solve(self, rows: Source, family: Family, penalty: Penalty, start: Array | None) -> Refit:
@@ -116,6 +111,11 @@ def _check(rows: ModelRows, family: Family, groups: list[Group]) -> None:
             )
     for group in groups:
         prior = group.prior
+        if prior.is_learnt and prior.by == "evidence" and not rows.in_memory:
+            raise InputError(
+                f"{group.name} cannot be tuned by marginal likelihood beside absorbed factors on a "
+                f"Dask frame. Call compute() on it. Or: {_DUMMIES}"
+            )
         by_folds = prior.by in (None, "cv", "1se") and family.is_quadratic
         if prior.given_scale or (prior.is_learnt and not (by_folds or prior.by == "evidence")):
             raise InputError(

@@ -235,6 +235,8 @@ def test_one_factor_on_dask(family):
     assert_allclose(parts.tidy(), whole.tidy())
     with pytest.raises(sr.InputError, match="only one factor"):
         sr.fit(formula + " + year", frame, **options)
+    with pytest.raises(sr.InputError, match="beside absorbed factors on a Dask frame"):
+        sr.fit(formula.replace("x", "rbf(x)"), frame, **options)
 
 
 def test_large_factors_refuse_what_needs_their_errors(monkeypatch, tmp_path):

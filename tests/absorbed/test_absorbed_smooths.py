@@ -66,6 +66,17 @@ def test_a_smooth_that_a_factor_spans_adds_nothing():
     assert_allclose([fit.edf, fit.params["x"]], [plain.edf, plain.params["x"]])
 
 
+def test_the_size_of_the_effects_does_not_matter():
+    usual, vast = (sr.fit("y ~ rbf(z) | unit", D.assign(y=D.y + k * D.unit)) for k in (0, 1e8))
+    assert_allclose(vast.edf, usual.edf, rtol=1e-4)
+    assert_allclose(sr.fit("I(unit + year) ~ rbf(z) | unit + year", D).resid, 0, atol=1e-9)
+
+
+def test_a_smooth_may_be_the_only_term_beside_random_effects():
+    alone, usual = (sr.fit(f"y ~ {k} + rbf(z) + (1 | unit)", D) for k in (0, 1))
+    assert_allclose(alone.fittedvalues, usual.fittedvalues, atol=0.02)
+
+
 def test_clusters_that_cross_the_factors_do_not_flatten_the_curve():
     fit = sr.fit("y ~ x + rbf(z) | unit", D, cov=sr.Cluster("firm"))
     curve = fit.predict(D.assign(x=0, unit=0))

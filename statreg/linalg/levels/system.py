@@ -90,6 +90,8 @@ class LevelInverse:
             used, places = np.unique(levels.indices, return_inverse=True)
             levels = sp.csr_array((levels.data, places, levels.indptr), (len(batch), len(used)))
             left = others @ self.core - levels @ (slopes[used] @ self.core)
-            right = left if self.is_root else others.toarray() - levels @ slopes[used].toarray()
-            total[batch] = np.einsum("ij,ij->i", left, right)
+            if self.is_root:
+                total[batch] = np.einsum("ij,ij->i", left, left)
+            else:
+                total[batch] = (others - levels @ slopes[used]).multiply(left).sum(axis=1)
         return total

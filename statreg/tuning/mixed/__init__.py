@@ -5,6 +5,8 @@ from __future__ import annotations
 from copy import copy
 from dataclasses import replace
 
+import numpy as np
+
 from statreg.design.source import ModelRows
 from statreg.families import Family
 from statreg.linalg import Array, PerRow
@@ -61,11 +63,13 @@ class RandomLevels(GroupedLevels):
         self._last: Mixed | None = None
 
     def system(self, weights: PerRow) -> Multilevel:
-        if self._last is None:  # the first Σ is that of the columns with no prior
+        # The first Σ is that of the columns with no prior; with none, it is the noise's variance.
+        if self._last is None and self._flat.any():
             flat = self.rows.columns(self._flat)
             self._last = self._fitted(flat, Penalty.none(flat.p))
-        gram = GroupedGram(self.structure.sparsity, weights)
-        return Multilevel(gram, self._last.point.factor.roots)
+        structure = self.structure
+        root = self._last.point.variances.root if self._last else np.eye(len(structure.levels))
+        return Multilevel(GroupedGram(structure.sparsity, weights), structure.spread(root))
 
     def solve(self, rows: Source, family: Family, penalty: Penalty, start: Array | None) -> Refit:
         levels = copy(self)
