@@ -9,7 +9,7 @@ from typing import TypeVar
 from statreg import checks
 from statreg.data.frame import Dataset
 from statreg.design.lagged import check_lags
-from statreg.estimators import estimator_for
+from statreg.estimators import estimated
 from statreg.fitted import FittedModel
 from statreg.inference.aliasing import factors_first
 from statreg.inference.grouped import estimate_class
@@ -31,7 +31,7 @@ def fitted_as(kind: type[F], spec: FitSpec, table: Dataset, required: Sequence[s
     family.check_outcomes(response.label, response.levels, response.has_trials)
     row_counts = row_counts.with_warnings(*checks.offset_warnings(rows, family))
 
-    tuned, row_counts = estimator_for(rows.design)(spec, family, rows, row_counts)
+    tuned, row_counts = estimated(spec, family, rows, row_counts)
     rows, solution, groups, paths, warnings = tuned
     design = rows.design
     checks.check_rank(rows.n, solution.penalty.free, solution.aliasing.aliased)

@@ -46,10 +46,11 @@ class Projection(Pairing):
         X, fitted, exact = own.X, other.X.times(self.slopes).T, own.exact
         places = self.columns if X.sparse is None else self.columns[~X.is_sparse]
         offset = own.offset + self.coef @ (X.dense[places] - fitted)
+        X = Matrix(X.dense.copy(), X.sparse, X.is_sparse)
         X.dense[places] = fitted
         if exact is not None:
             exact[0][self.columns], exact[1][self.columns] = fitted + self.shift[:, None], 0.0
-        return own._replace(offset=offset)
+        return own._replace(X=X, offset=offset)
 
 
 @dataclass(frozen=True, eq=False)

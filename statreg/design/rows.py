@@ -87,6 +87,10 @@ class Rows(ModelRows):
         return cls(design, frame, Readings.of(frame, variables, weights), first)
 
     def _adopt(self, design: Design) -> None:
+        # Effects are slow to apply, so their blocks are kept, by their design and their rows. Two
+        # stages turn back and forth between two designs with effects, which share what is kept.
+        if not (self.effects and design.effects):
+            self._kept: dict[tuple[Design, int, int], Block] = {}
         super()._adopt(design)
         self._stored_densely = design.stored_densely + (self.pairing.added if self.pairing else 0)
         cost = design.row_cost + (self.pairing.other.row_cost if self.pairing else 0)
@@ -97,14 +101,13 @@ class Rows(ModelRows):
         for term in design.absorbed_terms:  # a block's sums have a place for every level
             self._block_rows = max(self._block_rows, 2 * len(term.levels))
         self._single: Block | None = None
-        # Effects are slow to apply, so their blocks are kept, by their first row.
-        self._kept: dict[int, Block] = {}
 
     def subset(self, chosen: Array) -> Rows:
         """Some of the rows, under the same design and with no copy of their values."""
         other = self.with_design(self.design)
         other.positions, other.n = self.in_frame(chosen), len(chosen)
         other.row_mask = self.row_mask._replace(positions=other.positions)
+        other._kept = {}
         vars(other).pop("index", None)
         return other
 
@@ -237,9 +240,14 @@ class Rows(ModelRows):
     def _kept_block(self, chosen: slice) -> Block:
         if not self.effects or self.n * (self.p + 1) > _COSTLY_HELD_CELLS:
             return self._block(chosen)
-        if chosen.start not in self._kept:
-            self._kept[chosen.start] = self._block(chosen)
-        return self._kept[chosen.start]
+
+        def kept(design: Design) -> Block:
+            if (key := (design, chosen.start, chosen.stop)) not in self._kept:
+                self._kept[key] = self._block_of(design, chosen)
+            return self._kept[key]
+
+        block = kept(self.design)
+        return self.pairing.applied(block, kept(self.pairing.other)) if self.pairing else block
 
     @property
     def _is_one_block(self) -> bool:

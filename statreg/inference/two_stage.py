@@ -15,7 +15,7 @@ from statreg.formula.clauses import Term
 from statreg.linalg import Array
 from statreg.priors import Penalty
 from statreg.solvers import Solution, solve
-from statreg.solvers.absorbed.within import partialled
+from statreg.solvers.absorbed.within import partialled, tiers_of
 from statreg.solvers.rank import reliable_inverse
 
 
@@ -67,8 +67,8 @@ def warnings_on(design: Design) -> tuple[str, ...]:
 
 def solve_two_stage(rows: ModelRows, family: Family) -> tuple[ModelRows, Solution]:
     """β = (X̂ᵀWX̂)⁻¹X̂ᵀWy for X̂ = Z(ZᵀWZ)⁻¹ZᵀWX, and the rows of X̂ with the residuals y − Xβ."""
-    plain = _centred(rows.paired(None))
-    design, instruments = plain.design, _centred(plain.with_design(plain.design.of_instruments()))
+    plain, instruments = _centred(rows.paired(None))
+    design = plain.design
     picks = picks_of(design.endogenous)
     stages = [least_squares(regression(instruments, design, 0.0, pick)) for pick in picks]
     slopes = np.column_stack([stage.coef for stage in stages])
@@ -100,8 +100,14 @@ def picks_of(columns: Array) -> Array:
     return 1.0 * (np.flatnonzero(columns)[:, None] == np.arange(len(columns)))
 
 
-def _centred(rows: ModelRows) -> ModelRows:
-    return partialled(rows) if rows.design.absorbed_terms else rows.with_learnt_shift()
+def _centred(rows: ModelRows) -> tuple[ModelRows, ModelRows]:
+    """The rows under the model's design and the instruments', less their means or their levels'."""
+    instruments = rows.with_design(rows.design.of_instruments())
+    if not rows.design.absorbed_terms:
+        return rows.with_learnt_shift(), instruments.with_learnt_shift()
+    tiers = tiers_of(rows)
+    rows = partialled(rows, tiers)
+    return rows, rows.with_design(partialled(instruments, tiers, rows.effects.df).design)
 
 
 def _check_identified(plain: ModelRows, instruments: ModelRows, usable: Array, kept: Array) -> None:

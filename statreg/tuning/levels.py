@@ -127,11 +127,14 @@ class GroupedLevels(Levels, ABC):
         self._check_cells(rows.p)
         block = rows.whole()
         X, dense = block.X, np.vstack([block.X.dense, block.y - block.eta(rows.origin)])
-        if self.flat_df:  # the levels span a constant, so no digits need be lost to one
+        system = self.system(block.w)
+        if self.flat_df:
+            # What the levels span does not matter, so no digits need be lost to it.
             dense -= dense.mean(axis=1, keepdims=True)
+            dense[-1] -= system.fitted(dense[-1:].T)[:, 0]
         both = Matrix(dense, X.sparse, None if X.sparse is None else np.append(X.is_sparse, False))
         gram = as_array(both.gram(block.w))
-        left = gram - self.system(block.w).explained(both)
+        left = gram - system.explained(both)
         # Of a column that the levels span, rounding is left; it must not pass for data.
         real = left.diagonal()[:-1] > PIVOT_FLOOR * gram.diagonal()[:-1]
         hessian = ExplicitHessian(left[:-1, :-1] * np.outer(real, real))
