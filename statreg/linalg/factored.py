@@ -39,6 +39,14 @@ class Factored:
         right = None if self.right is self.left else self.right
         return _restored, (type(self), self.left, right, self.base, self.scale)
 
+    def __add__(self, other: Factored) -> Factored:
+        """The sum with another of the same `scale`."""
+        left = np.hstack([self.left, other.left])
+        are_roots = self.right is self.left and other.right is other.left
+        right = left if are_roots else np.hstack([self.right, other.right])
+        bases = [part.base for part in (self, other) if part.base is not None]
+        return Factored(left, right, sum(bases[1:], bases[0]) if bases else None, self.scale)
+
     def scaled(self, factor: float) -> Factored:
         return Factored(self.left, self.right, self.base, self.scale * factor)
 

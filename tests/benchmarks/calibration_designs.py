@@ -120,6 +120,20 @@ def crossed(rng):
     return {"x": x, "y": y, "g": g, "t": t}
 
 
+def crossed_at_random(count, n):
+    """Each way's clusters have lognormal sizes."""
+
+    def simulate(rng):
+        sizes = rng.lognormal(size=(2, count))
+        g, t = (rng.choice(count, n, p=each / each.sum()) for each in sizes)
+        x, y = (
+            rng.normal(size=count)[g] + rng.normal(size=count)[t] + rng.normal(size=n) for _ in "xy"
+        )
+        return {"x": x, "y": y, "g": g, "t": t}
+
+    return simulate
+
+
 def binary(n, link=special.expit):
     return regression(n, lambda rng, eta: (rng.random(n) < link(eta)) * 1.0)
 
@@ -180,6 +194,11 @@ def by_cluster(title, simulate, formula="y ~ x + z"):
 def absorbing(title, simulate):
     r, formula = "pvalue(feols(y ~ x | g + t, d, ~g))['x']", "y ~ x | g + t"
     return Design(title, simulate, {"cov": sr.Cluster("g")}, r, None, formula, peers_share=0.2)
+
+
+def two_way(title, simulate, bounds=(0.02, 0.08)):
+    r = "p(lm(y ~ x, d), vcovCL, cluster = d[c('g', 't')])"
+    return Design(title, simulate, {"cov": sr.Cluster("g", "t")}, r, None, "y ~ x", bounds, 1, 0.2)
 
 
 def hac(title, simulate):
@@ -320,15 +339,9 @@ FAILING = [
     ),
     by_cluster("dummies nested in 30 clusters, two periods", panel(30, 2, 15), "y ~ x + t + C(g)"),
     absorbing("absorbed units and periods, 4 of 40 treated", panel(40, 6, 4)),
-    Design(
-        "30 × 30 two-way clusters",
-        crossed,
-        {"cov": sr.Cluster("g", "t")},
-        "p(lm(y ~ x, d), vcovCL, cluster = d[c('g', 't')])",
-        None,
-        "y ~ x",
-        peers_share=0.2,
-    ),
+    two_way("30 × 30 two-way clusters", crossed),
+    two_way("30 × 30 two-way clusters of lognormal size", crossed_at_random(30, 900)),
+    two_way("10 × 10 two-way clusters of lognormal size", crossed_at_random(10, 100), DISCRETE),
     hac("100 rows with ρ = 0.7 in x and the noise", serial(0.7, 0.7)),
     hac("100 rows with ρ = 0.7 in the noise alone", serial(0.0, 0.7)),
     quantile(

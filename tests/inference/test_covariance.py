@@ -27,7 +27,8 @@ def test_sandwiches_and_wald_tests_match_r(case):
 def test_petersen():
     fit = sr.fit("y ~ x", shared_csv("petersen"), cov=sr.Cluster("firm", kind="CR1"))
     assert_close(fit.bse, [0.0670127037, 0.05059572588])
-    assert_close(fit.with_cov(sr.Cluster("firm", "year")).bse, [0.0650639182, 0.05355802294])
+    two_way = fit.with_cov(sr.Cluster("firm", "year", kind="CR1"))
+    assert_close(two_way.bse, [0.0650639182, 0.05355802294])
 
 
 @pytest.mark.parametrize(

@@ -224,8 +224,8 @@ def test_cr2_that_is_too_large_is_replaced_or_refused(monkeypatch):
     assert any("CR1 stands in" in note for note in fit.notes)
     with pytest.raises(sr.InputError, match="too large"):
         fit.with_cov(sr.Cluster("firm", kind="CR2"))
-    with pytest.raises(sr.InputError, match="two-way"):
-        sr.Cluster("firm", "year", kind="CR2")
+    with pytest.raises(sr.InputError, match="too large"):
+        fit.with_cov(sr.Cluster("firm", "year", kind="CR2"))
 
 
 def test_cr1_standing_in_gives_fewer_df_to_what_rests_on_few_clusters(monkeypatch, tmp_path):
@@ -237,6 +237,18 @@ def test_cr1_standing_in_gives_fewer_df_to_what_rests_on_few_clusters(monkeypatc
         textbook = exact.with_cov(sr.Cluster(*columns, kind="CR1"))
         assert_close(fit.df_tests[1:3], exact.df_tests[1:3], rtol=0, atol=0.5)
         assert_close(fit.bse[1:3], textbook.bse[1:3], 0.03)
+
+
+def test_two_way_clusters_add_each_ways_cr2_and_have_welchs_df(tmp_path):
+    fit = sr.fit("y ~ x + z", DATA, cov=sr.Cluster("firm", "year"))
+    ways = [fit.with_cov(sr.Cluster(way)) for way in ("firm", "year")]
+    cells = fit.with_cov(sr.Cluster(DATA.groupby(["firm", "year"]).ngroup(), kind="CR1"))
+    assert_close(fit.cov_params(), sum(way.cov_params() for way in ways) - cells.cov_params())
+    welch = fit.bse**4 / sum(way.bse**4 / way.df_tests for way in ways)
+    most = np.minimum(*(way.df_tests for way in ways))
+    assert_close(fit.df_tests, np.clip(welch, 1, most))
+    assert (fit.df_tests < 0.9 * most).any()
+    assert_close(reloaded(fit, tmp_path).test("x = z = 0"), fit.test("x = z = 0"))
 
 
 def test_a_saved_cr2_does_not_grow_with_the_clusters(tmp_path):

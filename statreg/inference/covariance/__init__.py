@@ -118,6 +118,11 @@ class Covariance:
     # It may refuse a fit or warn of it, so `fit` does not leave it until it is needed.
     can_fail = True
 
+    @property
+    def has_fixed_df(self) -> bool:
+        """Whether its df depend on the design alone, and it is quadratic in the response."""
+        return not self.is_serial
+
     def estimate(self, fitted: Estimate) -> Uncertainty:
         raise NotImplementedError
 

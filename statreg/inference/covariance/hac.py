@@ -91,7 +91,7 @@ class HAC(Covariance):
             if prewhiten:
                 df = self._prewhitened(fitted, dense_root(bread))
                 whitened = with_dependent_prior(fitted, df.basis, df.long_run)
-                lags, meat = df.lags, Meat(whitened, None, None, [])
+                lags, meat = df.lags, Meat(whitened)
                 bread = Factored(df.basis, df.basis)
             else:
                 df, (lags, meat) = None, self._plain(fitted, bread)

@@ -36,10 +36,10 @@ class Meat(NamedTuple):
     """The scores' cross-products, in the whitened columns XS and a large factor's own."""
 
     whitened: Array
-    cross: Any
-    factor: Any
+    cross: Any = None
+    factor: Any = None
     # Parts of `factor` that are kept as (weight, U) for weight UᵀU, which would be dense.
-    thin: list[tuple[float, Array]]
+    thin: list[tuple[float, Array]] = []  # noqa: RUF012
 
     def times(self, by: float) -> Meat:
         cross, factor = (None if part is None else part * by for part in (self.cross, self.factor))
@@ -58,20 +58,20 @@ class Meat(NamedTuple):
 
 def meat_of(scores: Matrix, bread: Factored) -> Meat:
     if sp.issparse(bread.right):  # the identity of a `Formed` bread
-        return Meat(scores.gram(), None, None, [])
+        return Meat(scores.gram())
     if meat := _from_sparse_gram(scores, bread):
         return meat
     # Whitening before squaring keeps the digits that an ill-conditioned design would lose.
     Z = scores.times(bread.right)
     if bread.base is None:
-        return Meat(Z.T @ Z, None, None, [])
+        return Meat(Z.T @ Z)
     own = scores.columns(bread.base.diagonal() > 0)
     count, width = own.shape
     pairs = 0.0 if own.sparse is None else np.square(np.diff(own.sparse.indptr), dtype=float).sum()
     if min(pairs, width**2) > 2 * count * width:
         # A few clusters that each cut across many levels, as years do across firms.
         return Meat(Z.T @ Z, own.inner(Z), sp.csr_array((width, width)), [(1.0, own.to_array())])
-    return Meat(Z.T @ Z, own.inner(Z), sp.csr_array(own.gram()), [])
+    return Meat(Z.T @ Z, own.inner(Z), sp.csr_array(own.gram()))
 
 
 def _from_sparse_gram(scores: Matrix, bread: Factored) -> Meat | None:
@@ -87,19 +87,19 @@ def _from_sparse_gram(scores: Matrix, bread: Factored) -> Meat | None:
     if cancelled.max() > WELL_CONDITIONED * whitened.diagonal().mean():
         return None
     if bread.base is None:
-        return Meat(whitened, None, None, [])
+        return Meat(whitened)
     own = bread.base.diagonal() > 0
-    return Meat(whitened, half[own], gram[own][:, own], [])
+    return Meat(whitened, half[own], gram[own][:, own])
 
 
 def meat_of_diagonal(diagonal: Array, bread: Factored) -> Meat:
     """A diagonal matrix, such as a ridge penalty, as a meat."""
     whitened = (bread.right.T * diagonal) @ bread.right
     if bread.base is None:
-        return Meat(whitened, None, None, [])
+        return Meat(whitened)
     own = bread.base.diagonal() > 0
     cross = diagonal[own, None] * bread.right[own]
-    return Meat(whitened, cross, sp.diags_array(diagonal[own], format="csr"), [])
+    return Meat(whitened, cross, sp.diags_array(diagonal[own], format="csr"))
 
 
 def sandwich_product(bread: Factored, meat: Meat) -> Factored:

@@ -62,13 +62,6 @@ def unseen_variance(
     return Factored(basis, basis, base, fitted.dispersion)
 
 
-def joined(first: Factored, second: Factored) -> Factored:
-    """The unseen variance of two ways of clustering."""
-    root = np.hstack([first.left, second.left])
-    bases = [part.base for part in (first, second) if part.base is not None]
-    return Factored(root, root, sum(bases[1:], bases[0]) if bases else None, first.scale)
-
-
 def _without_scores(basis: Array, meat: Array, dispersion: float) -> Array:
     """The directions in which every cluster's scores sum to zero. Most fits have none."""
     least = _NO_SCORES * max(dispersion, meat.diagonal().max(initial=0.0))

@@ -160,8 +160,7 @@ def allowing_for_weakness(fitted: Estimate, cov: Covariance, found: Uncertainty)
     estimate, variance = fitted.coef[covers].item(), found.matrix.diagonal()[covers].item()
     if not variance > 0:
         return found
-    # HAC's prewhitening, lags and df depend on the response, so it is not quadratic.
-    of_response = partial(_directly, stages) if cov.is_serial else quadratic()
+    of_response = quadratic() if cov.has_fixed_df else partial(_directly, stages)
     test = AndersonRubin(covers, estimate, variance**0.5, of_response)
     note = (
         f"The instruments are too weak for a t test of {names[0]} (first-stage F = "

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import reduce
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,16 +21,19 @@ from statreg.inference.covariance import (
 from statreg.inference.covariance.clusters import cr2
 from statreg.inference.covariance.clusters.absorbed import Crossing
 from statreg.inference.covariance.clusters.clustering import Budget, Clustering
+from statreg.inference.covariance.clusters.two_way import TwoWayDf
 from statreg.inference.covariance.sandwich import (
     Meat,
     dense_root,
     meat_of,
     robust_bread,
     sandwich,
+    sandwich_product,
     with_dependent_prior,
 )
-from statreg.inference.covariance.unseen import joined, unseen_variance
+from statreg.inference.covariance.unseen import unseen_variance
 from statreg.inference.estimate import Estimate
+from statreg.inference.satterthwaite import Satterthwaite
 from statreg.linalg import Array
 from statreg.linalg.blocks import add
 from statreg.linalg.factored import Factored
@@ -47,6 +49,16 @@ _HANDFUL = 10
 _AFFORDABLE, _POSSIBLE = Budget(1e7, 1e11), Budget(limits.CELLS / 5, 1e13)
 
 
+class _Way(NamedTuple):
+    """One column's part of the covariance: CR2's if it `is_adjusted`, and otherwise CR1's."""
+
+    bread: Factored
+    meat: Meat
+    df: Satterthwaite | None
+    notes: tuple[str, ...] = ()
+    is_adjusted: bool = False
+
+
 class Cluster(Covariance):
     """Errors that are correlated within clusters, one way or two.
 
@@ -57,8 +69,8 @@ class Cluster(Covariance):
     kind
         `"CR2"` is Bell and McCaffrey's, with Satterthwaite's df for each test, as in R's estimatr.
         It holds its level with few or unequal clusters. `"CR1"` is that of R's `vcovCL`, with t on
-        G − 1 df. The default is CR2. CR1 stands in for it with two columns, where every
-        coefficient rests on 500 effective clusters, and where CR2 would take too long.
+        G − 1 df. The default is CR2. For each column, CR1 stands in where every coefficient rests
+        on 500 effective clusters, and where CR2 would take too long.
 
     Examples
     --------
@@ -77,9 +89,11 @@ class Cluster(Covariance):
         if not 1 <= len(columns) <= 2:
             raise InputError(f"Cluster takes one or two columns, not {len(columns)}.")
         check_choice("kind", kind, [None, "CR1", "CR2"])
-        if kind == "CR2" and len(columns) > 1:
-            raise InputError("CR2 is not defined for two-way clusters. Leave out kind=.")
         self.columns, self.kind = columns, kind
+
+    @property
+    def has_fixed_df(self) -> bool:
+        return len(self.columns) == 1 or self.kind == "CR1"
 
     def __repr__(self) -> str:
         names = [repr(column) if isinstance(column, str) else "..." for column in self.columns]
@@ -89,32 +103,71 @@ class Cluster(Covariance):
         if found := without_errors(fitted):
             return found
         bread = robust_bread(fitted, "a clustered covariance")
-        meat, counts, unseen = self._meat(fitted, bread)
+        meats, counts, unseen = self._meats(fitted, bread)
         by = " and ".join(f"{name} ({n:,})" for name, n in zip(self.columns, counts, strict=False))
-        matrix = sandwich(fitted, bread, meat, self._unbiasing(fitted, unseen))
-        notes = () if unseen is None else (NO_ERROR,)
+        factor = self._unbiasing(fitted, unseen)
+        meats = [meat.times(factor) for meat in meats]
+        matrix = sandwich(fitted, bread, reduce(add, meats))
+        notes: tuple[str, ...] = () if unseen is None else (NO_ERROR,)
         found = Uncertainty(matrix, min(counts) - 1, f"clustered by {by}, CR1", notes, (), unseen)
         if self.kind == "CR1" or not (fitted.df_resid and fitted.kept.any()):
-            return _with_cautions(found, len(self.columns))
+            return self._with_cautions(found)
         seen = _has_error(fitted, matrix, unseen)
-        ways = [Clustering(fitted, *way, seen) for way in zip(self.columns, counts, strict=False)]
-        if len(ways) > 1:
-            return _with_cautions(_with_own_df(found, ways), 2)
-        if self.kind is None and ways[0].all_rest_on(_MANY_CLUSTERS):
-            why = f"CR1 serves, since each coefficient rests on {_MANY_CLUSTERS} clusters or more."
-            return found._replace(notes=(why, *notes))
-        if hat := ways[0].hat(_POSSIBLE if self.kind else _AFFORDABLE):
-            sums, df = cr2.adjusted(fitted, hat, ways[0].column, counts[0])
-            matrix = _of_adjusted(fitted, bread, hat.root, sums)
-            return found._replace(matrix=matrix, label=f"clustered by {by}, CR2", satterthwaite=df)
+        ways = [
+            self._way(Clustering(fitted, column, count, seen), bread, meat)
+            for column, count, meat in zip(self.columns, counts, meats, strict=False)
+        ]
+        if any(way.is_adjusted for way in ways):
+            matrix = _of_ways(fitted, bread, ways, meats[len(ways) :])
+            found = found._replace(matrix=matrix, label=f"clustered by {by}, CR2")
+        df = ways[0].df if len(ways) == 1 else _two_way_df(fitted, bread.left, ways, meats[-1])
+        notes = (*(note for way in ways for note in way.notes), *notes)
+        return self._with_cautions(found._replace(notes=notes, satterthwaite=df))
+
+    def _way(self, clusters: Clustering, bread: Factored, meat: Meat) -> _Way:
+        """CR2 for one column; or its CR1 `meat`, with CR2's df if G − 1 would be far too many."""
+        fitted, is_two_way = clusters.fitted, len(self.columns) > 1
+        cr1 = f"CR1 by {clusters.column}" if is_two_way else "CR1"
+        if self.kind is None and clusters.all_rest_on(_MANY_CLUSTERS):
+            why = (
+                f"{cr1} serves, since each coefficient rests on {_MANY_CLUSTERS} clusters or more."
+            )
+            return _Way(bread, meat, None, (why,))
+        if hat := clusters.hat(_POSSIBLE if self.kind else _AFFORDABLE):
+            sums, df = cr2.adjusted(fitted, hat, clusters.column, clusters.count)
+            return _Way(*_of_adjusted(fitted, bread, hat.root, sums), df, is_adjusted=True)
         why = "the model has too many columns, or levels that cross the clusters"
         if self.kind:
             raise InputError(f"CR2 is too large a job here: {why}. Leave out kind=.")
-        found = found._replace(notes=(f"CR1 stands in for CR2, since {why}.", *notes))
-        return _with_cautions(_with_own_df(found, ways), 1)
+        note = f"{cr1} stands in for CR2, since {why}."
+        has_handful = clusters.effective < min(_HANDFUL, clusters.count / 2)
+        own_df = clusters.df(_AFFORDABLE) if has_handful or is_two_way else None
+        if has_handful:
+            result = "so have fewer df" if own_df else "their errors are too small"
+            note += f" Some coefficients rest on a handful of clusters, and {result}."
+        return _Way(bread, meat, own_df, (note,))
 
-    def _meat(self, fitted: Estimate, bread: Factored) -> tuple[Meat, list[int], Factored | None]:
-        """CR1's meat, the number of clusters of each grouping, and the variance that it misses."""
+    def _with_cautions(self, found: Uncertainty) -> Uncertainty:
+        """With notes on where it fails."""
+        assert found.matrix is not None
+        notes, variances = list(found.notes), found.matrix.diagonal()
+        if found.df + 1 < _FEW_CLUSTERS and found.satterthwaite is None:
+            notes.append(
+                f"Only {found.df + 1} clusters: tests use t({found.df}), but with so few the "
+                "standard errors are noisy and tend to be too small."
+            )
+        if found.unseen is not None:
+            variances = unless_unseen(variances, found.unseen.diagonal())
+        if len(self.columns) > 1 and (variances < 0).any():
+            notes.append(
+                "Two-way clustering gave negative variances, whose standard errors are NaN."
+            )
+        return found._replace(notes=tuple(notes))
+
+    def _meats(
+        self, fitted: Estimate, bread: Factored
+    ) -> tuple[list[Meat], list[int], Factored | None]:
+        """Each grouping's part of CR1's meat and its count of clusters, and the variance missed."""
         meats, counts, missed = [], [], []
         for columns in self._groupings():
             sums = fitted.rows.cluster_sums(columns, fitted.with_rows(None).scores)
@@ -128,7 +181,7 @@ class Cluster(Covariance):
             else:
                 missed.append(unseen_variance(fitted, bread, meat, columns[0]))
         parts = [part for part in missed if part is not None]
-        return reduce(add, meats), counts, reduce(joined, parts) if parts else None
+        return meats, counts, reduce(add, parts) if parts else None
 
     def _unbiasing(self, fitted: Estimate, unseen: Factored | None) -> float:
         """(n − 1)/(n − k): for least squares, and for any family with absorbed factors."""
@@ -170,37 +223,10 @@ def _has_error(fitted: Estimate, matrix: Factored, unseen: Factored | None) -> A
     return ~np.isnan(unless_unseen(fitted.raw_variances(matrix), fitted.raw_variances(unseen)))
 
 
-def _with_own_df(found: Uncertainty, ways: list[Clustering]) -> Uncertainty:
-    """CR1 with CR2's df, if a coefficient rests on far fewer clusters than G − 1 supposes."""
-    way = min(ways, key=lambda way: way.effective)
-    if way.effective >= min(_HANDFUL, (found.df + 1) / 2):
-        return found
-    if (hat := way.partial_hat(_AFFORDABLE)) is None:
-        note = "Some coefficients rest on a handful of clusters, and their errors are too small."
-        return found._replace(notes=(*found.notes, note))
-    df = replace(cr2.adjusted(way.fitted, hat, way.column, way.count).satterthwaite, most=found.df)
-    note = f"Some coefficients rest on a handful of clusters of {way.column}, and so have fewer df."
-    return found._replace(notes=(*found.notes, note), satterthwaite=df)
-
-
-def _with_cautions(found: Uncertainty, ways: int) -> Uncertainty:
-    """CR1, with notes on where it fails."""
-    assert found.matrix is not None
-    notes, variances = list(found.notes), found.matrix.diagonal()
-    if found.df + 1 < _FEW_CLUSTERS and found.satterthwaite is None:
-        notes.append(
-            f"Only {found.df + 1} clusters: tests use t({found.df}), but with so few the standard "
-            "errors are noisy and tend to be too small."
-        )
-    if found.unseen is not None:
-        variances = unless_unseen(variances, found.unseen.diagonal())
-    if ways > 1 and (variances < 0).any():
-        notes.append("Two-way clustering gave negative variances, whose standard errors are NaN.")
-    return found._replace(notes=tuple(notes))
-
-
-def _of_adjusted(fitted: Estimate, bread: Factored, root: Array, sums: Array) -> Factored:
-    """The sandwich of the clusters' `sums`, which are in the whitened columns X `root`."""
+def _of_adjusted(
+    fitted: Estimate, bread: Factored, root: Array, sums: Array
+) -> tuple[Factored, Meat]:
+    """The bread and meat of the clusters' `sums`, which are in the whitened columns X `root`."""
     assert fitted.inverse is not None
     meat = with_dependent_prior(fitted, root, sums.T @ sums)
     if bread is not fitted.inverse.matrix:
@@ -209,4 +235,22 @@ def _of_adjusted(fitted: Estimate, bread: Factored, root: Array, sums: Array) ->
         back = fitted.hessian.times(root) + fitted.penalty.l2[:, None] * root
         root = dense_root(bread)
         meat = root.T @ back @ meat @ back.T @ root
-    return sandwich(fitted, Factored(root, root), Meat(meat, None, None, []))
+    return Factored(root, root), Meat(meat)
+
+
+def _of_ways(fitted: Estimate, bread: Factored, ways: list[_Way], others: list[Meat]) -> Factored:
+    """The sum of the ways' sandwiches, and of any meat of their intersection."""
+    if not others:
+        return sandwich(fitted, ways[0].bread, ways[0].meat)
+    plain = reduce(add, [*others, *(way.meat for way in ways if not way.is_adjusted)])
+    adjusted = (sandwich_product(way.bread, way.meat) for way in ways if way.is_adjusted)
+    return sum(adjusted, sandwich(fitted, bread, plain))
+
+
+def _two_way_df(fitted: Estimate, root: Array, ways: list[_Way], both: Meat) -> TwoWayDf | None:
+    """`both` is the intersection's meat. Each way's whitened columns start with those of `root`."""
+    width = root.shape[1]
+    meats = np.array([way.meat.whitened[:width, :width] for way in ways])
+    prior = (root.T * fitted.dispersion * fitted.penalty.l2) @ root
+    whole, dfs = meats.sum(axis=0) + both.whitened + prior, [way.df for way in ways if way.df]
+    return TwoWayDf(root, whole, meats[[bool(way.df) for way in ways]], dfs) if dfs else None

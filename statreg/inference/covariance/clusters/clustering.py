@@ -10,6 +10,7 @@ import numpy as np
 
 from statreg.inference.covariance.clusters import cr2
 from statreg.inference.covariance.clusters.absorbed import Crossing
+from statreg.inference.covariance.clusters.df import ClusterDf
 from statreg.inference.covariance.sandwich import dense_root
 from statreg.inference.estimate import Estimate
 from statreg.linalg import TINY, Array
@@ -74,9 +75,11 @@ class Clustering:
         crossing = Crossing.of(fitted, (self.column,)) if fitted.absorbs else None
         return self._within(budget, levels.crossing, crossing)
 
-    def partial_hat(self, budget: Budget) -> cr2.Hat | None:
-        """The same without the large factors' levels, which is near enough for the df."""
-        return self._within(budget, np.zeros_like(self.has_error), None)
+    def df(self, budget: Budget) -> ClusterDf | None:
+        """CR2's df without the large factors' levels, which is near enough where CR1 stands in."""
+        if (hat := self._within(budget, np.zeros_like(self.has_error), None)) is None:
+            return None
+        return cr2.adjusted(self.fitted, hat, self.column, self.count).satterthwaite
 
     def _within(
         self,

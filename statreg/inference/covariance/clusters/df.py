@@ -30,7 +30,7 @@ class ClusterDf(Satterthwaite):
     basis: Array
     # The prior's share of the covariance, which is known and adds to the mean alone.
     prior: Array
-    # A bound on the df, such as a second way of clustering sets.
+    # A bound on the df, which a saved fit of two-way clusters may have.
     most: float
 
     def _mean(self) -> Array:
