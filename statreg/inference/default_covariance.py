@@ -16,7 +16,7 @@ from statreg.inference.covariance.hc import HC
 from statreg.inference.covariance.quasi import Quasi, overdispersion, quasi_likelihood
 from statreg.inference.covariance.sandwich import why_no_sandwich
 from statreg.inference.estimate import Estimate
-from statreg.inference.instrumental.anderson_rubin import allowing_for_weakness
+from statreg.inference.instrumental.weakness import allowing_for_weakness
 from statreg.inference.inverted.choice import with_own_tests
 from statreg.inference.inverted.quantile_tests import widened_as_by_ranks
 from statreg.linalg.blocks import Block

@@ -20,7 +20,8 @@ class Design:
     # A name in calibration.STATSMODELS, and its arguments.
     statsmodels: tuple | None = None
     formula: str = "y ~ x + z"
-    # The least and greatest size allowed. Tests of discrete responses may be conservative.
+    # The least and greatest size allowed. Tests of discrete responses, or on
+    # very few clusters or very weak instruments, may be conservative.
     bounds: tuple = (0.02, 0.08)
     # Slow fits, ours or the peers', take a share of the samples.
     share: float = 1.0
@@ -175,6 +176,13 @@ def instrumented(strength):
     return simulate
 
 
+def two_instrumented(rng):
+    """Each column has three weak instruments of its own."""
+    *z, shared, u, v = rng.normal(size=(9, 200))
+    x, w = sum(z[:3]) / 10 + shared + u / 2, sum(z[3:]) / 10 + shared / 2 + v
+    return {f"z{at}": each for at, each in enumerate(z)} | {"x": x, "w": w, "y": w + shared}
+
+
 def glm(title, simulate, family, r_family, peer, weighted=False, bounds=DISCRETE):
     options = {"family": family, "weights": "w" if weighted else None}
     r = f"p(glm(y ~ x + z, {r_family}, d{', w' * weighted}))"
@@ -210,6 +218,7 @@ def two_stage(title, simulate):
     return Design(title, simulate, {}, "p(ivreg(y ~ x | z, data = d))", None, "y ~ [x ~ z]")
 
 
+SIX = " + ".join(f"z{at}" for at in range(6))
 LM = "p(lm(y ~ x + z, d))"
 MM = "p(lmrob(y ~ x + z, d))"
 
@@ -364,6 +373,15 @@ FAILING = [
         peers_share=0.2,
     ),
     two_stage("a weak instrument", instrumented(0.07)),
+    Design(
+        "weak instruments for two columns",
+        two_instrumented,
+        {},
+        f"p(ivreg(y ~ x + w | {SIX}, data = d))",
+        None,
+        f"y ~ [x + w ~ {SIX}]",
+        DISCRETE,
+    ),
     Design("unequal variances, by default", unequal, {}, LM, ("ols",), bounds=ANY),
     Design(
         "unequal variances, under HC3",

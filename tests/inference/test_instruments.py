@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import assert_close, least_squares, may_warn
+from scipy import optimize, stats
 
 import statreg as sr
 
@@ -133,8 +134,27 @@ def test_several_columns(d):
         fit.diagnostics().statistic["jointly weak instruments for x"], plain.fvalue * 3 / 2
     )
     # Each is well predicted, but by the same instrument.
-    with pytest.warns(sr.StatregWarning, match="weak for 'x' and 'twin'"):
-        sr.fit("y ~ [x + twin ~ z + z3]", d.assign(twin=d.z + d.v))
+    alike = sr.fit("y ~ [x + twin ~ z + z3]", d.assign(twin=d.z + d.v))
+    assert any("too weak for a t test of x or twin" in note for note in alike.notes)
+    assert np.isinf(alike.conf_int().loc[["x", "twin"]]).all(axis=None)
+
+
+@pytest.mark.parametrize("cov", [None, sr.Cluster("g"), sr.HAC(2)], ids=repr)
+def test_one_of_several_weak_columns_has_the_least_test_over_the_others(weak, cov, tmp_path):
+    def least(value):
+        def reduced(other):
+            left = weak.y - value * weak.x - other * weak.x2
+            fit = sr.fit("left ~ w + z + z2 + z3", weak.assign(left=left), cov=cov)
+            return fit.test("z = z2 = z3 = 0")
+
+        best = reduced(optimize.minimize_scalar(lambda b: reduced(b).fvalue, (0, 0.1), tol=1e-5).x)
+        return stats.f.sf(best.fvalue * 3 / 2, 2, best.df_den)
+
+    fit = sr.fit("y ~ w + [x + x2 ~ z + z2 + z3]", weak, cov=cov)
+    assert_close(fit.pvalues.x, least(0), 1e-5)
+    assert_close(fit.test(f"x = {fit.conf_int(0.2).loc['x', 1]}").pvalue, 0.2, 1e-6)
+    fit.save(tmp_path / "fit")
+    assert_close(sr.load(tmp_path / "fit").tidy(), fit.tidy())
 
 
 def test_first_stages_keep_the_rows_and_name_each_column(d):

@@ -2,22 +2,21 @@
 
 If b is the coefficient of the instrumented column D, then y − Db has nothing to do with the
 instruments. So b is tested by the F test of the instruments in the regression of y − Db.
+With several instrumented columns, one is tested where the others' coefficients make that least.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 from scipy import special
 
-from statreg.errors import listing
 from statreg.inference import wald
-from statreg.inference.covariance import Covariance, Uncertainty
-from statreg.inference.estimate import Estimate
-from statreg.inference.instrumental.instruments import LEAST_F, Auxiliary, Stages
+from statreg.inference.instrumental.instruments import Stages
 from statreg.inference.inversion import Inversion
 from statreg.linalg import TINY, Array
 
@@ -86,107 +85,119 @@ class AndersonRubin(Inversion):
         return end(low, angles[angles < low][-1]), end(high, angles[angles > high][0])
 
 
+@dataclass(eq=False)
+class EachColumn(Inversion):
+    """The tests of several instrumented columns, in their order."""
+
+    parts: list[AndersonRubin]
+
+    label = AndersonRubin.label
+
+    def __post_init__(self) -> None:
+        self.covers = np.any([part.covers for part in self.parts], axis=0)
+
+    def of_value(self, columns: Array, value: float = 0.0) -> wald.WaldTest | None:
+        return next(filter(None, (part.of_value(columns, value) for part in self.parts)), None)
+
+    def test(self, column: int) -> tuple[float, float]:
+        return self.parts[self.covers[:column].sum()].test(column)
+
+    def interval(self, column: int, alpha: float) -> tuple[float, float]:
+        return self.parts[self.covers[:column].sum()].interval(column, alpha)
+
+
 @dataclass(frozen=True, eq=False)
 class Quadratic:
-    """The tests of all the responses a e + bD, from the regressions of three of them.
+    """The tests of all the responses a e + Db, from the regressions of each part and each pair.
 
-    Their coefficients are linear in (a, b), and a sandwich is quadratic.
+    Their coefficients are linear in θ = (a, b), and a sandwich is quadratic: V = Σ θᵢθⱼVᵢⱼ.
     """
 
     coefs: Array
-    # V(e), V(D), and the cross term C in V(a e + bD) = a²V(e) + b²V(D) + 2abC.
+    # Each Vᵢᵢ, and then each Vᵢⱼ for i < j.
     covariances: Array
     # The test of a χ² of 1, which gives the law of any other.
     law: wald.WaldTest
 
     @classmethod
     def of(cls, stages: Stages) -> Quadratic:
-        own, first = stages.of_residuals, stages.first[0]
-        size = (own.estimate.ssr / first.estimate.ssr) ** 0.5
-        both = stages.on_instruments(1.0, np.array([size]))
-        cross = (both.covariance - own.covariance - size**2 * first.covariance) / (2 * size)
-        covariances = np.array([own.covariance, first.covariance, cross])
-        return cls(np.array([own.coef, first.coef]), covariances, first.test(1.0))
+        parts = [stages.of_residuals, *stages.first]
+        covariances = [part.covariance for part in parts]
+        # Each is scaled to noise of one size, so that none is lost in the rounding of a pair.
+        units = np.diag([(part.estimate.ssr or 1.0) ** -0.5 for part in parts])
+        for i, j in combinations(range(len(parts)), 2):
+            theta = units[i] + units[j]
+            both = stages.on_instruments(theta[0], theta[1:]).covariance
+            apart = theta[i] ** 2 * covariances[i] + theta[j] ** 2 * covariances[j]
+            covariances.append((both - apart) / (2 * theta[i] * theta[j]))
+        coefs = np.array([part.coef for part in parts])
+        return cls(coefs, np.array(covariances), parts[1].test(1.0))
 
-    def __call__(self, a: float, b: float) -> wald.WaldTest:
-        V, law = np.tensordot([a * a, b * b, 2 * a * b], self.covariances, 1), self.law
-        statistic = wald.inverse_form(np.array([a, b]) @ self.coefs, V)
+    @cached_property
+    def blocks(self) -> Array:
+        """Vᵢⱼ at [i, j]."""
+        count = len(self.coefs)
+        places, upper = np.diag(np.arange(count)), np.triu_indices(count, 1)
+        places[upper] = places.T[upper] = np.arange(count, len(self.covariances))
+        return self.covariances[places]
+
+    def __call__(self, a: float, b: Array | float) -> wald.WaldTest:
+        theta, law = np.append(a, b), self.law
+        V = np.tensordot(np.outer(theta, theta), self.blocks, 2)
+        statistic = wald.inverse_form(theta @ self.coefs, V)
         return wald.from_chi_squared(statistic * law.fvalue * law.df_num, law.df_num, law.df_den)
 
-    def endogeneity(self, gram: Array) -> float:
-        """The squared correlation of the two equations' noise, as the instruments see it."""
-        own, first, cross = (self.covariances * gram).sum(axis=(1, 2))
+    def endogeneity(self, gram: Array, b: Array) -> float:
+        """The squared correlation of e and the noise in Db, as the instruments see it."""
+        noise = np.tensordot(self.blocks, gram, 2)
+        own, first, cross = noise[0, 0], b @ noise[1:, 1:] @ b, noise[0, 1:] @ b
         return float(cross**2 / (own * first)) if own * first > cross**2 else 1.0
 
+    def least(self, span: Array) -> Array:
+        """The θ with the least statistic among the combinations of the rows of `span`.
 
-def _directly(stages: Stages, a: float, b: float) -> wald.WaldTest:
-    return stages.on_instruments(a, np.array([b])).test()
+        Under equal variances it is LIML's, an eigenvector. Any other search starts from that.
+        """
+        from scipy import linalg, optimize
+
+        coefs = span @ self.coefs
+        blocks = np.einsum("ai,bj,ijkl->abkl", span, span, self.blocks, optimize=True)
+        sizes = np.einsum("aakk->a", blocks) + np.square(coefs).sum(axis=1) + TINY
+        precision = np.linalg.pinv(np.einsum("aakl,a->kl", blocks, 1 / sizes), hermitian=True)
+        signal, noise = coefs @ precision @ coefs.T, np.tensordot(blocks, precision, 2)
+
+        def statistic(weights: Array) -> tuple[float, Array]:
+            """γᵀV⁻¹γ and its gradient, for weights on the eigenvectors."""
+            mix = axes @ weights
+            half, gamma = np.tensordot(mix, blocks, 1), mix @ coefs
+            solved = np.linalg.solve(np.tensordot(mix, half, 1), gamma)
+            return gamma @ solved, 2 * (coefs @ solved - half @ solved @ solved) @ axes
+
+        try:
+            axes = linalg.eigh(signal, signal + noise)[1]
+            best = optimize.minimize(statistic, np.eye(len(axes))[0], jac=True, method="BFGS")
+        except (linalg.LinAlgError, ValueError):
+            return span[0] * np.nan  # an indefinite covariance
+        return axes @ best.x @ span
 
 
-def least_strong_f(instruments: int, endogeneity: float) -> float:
-    """The first-stage F from which a t test at 5% keeps near its level.
+@dataclass(frozen=True, eq=False)
+class Profiled:
+    """The test of one of several columns, with the others' coefficients where it is least.
 
-    Its distortion grows with r²/F, for the correlation r of the two equations' noise, and with
-    the number of instruments. For one and r = 1, this is near Lee et al.'s (2022) 104.7.
+    Each of them takes a degree of freedom. The level holds however weak their own instruments are
+    (Guggenberger, Kleibergen, Mavroeidis and Chen 2012, for equal variances).
     """
-    return LEAST_F + 20 * (instruments + 4) * endogeneity
 
+    quadratic: Quadratic
+    column: int
+    of_response: Callable[[float, Array], wald.WaldTest]
 
-def allowing_for_weakness(fitted: Estimate, cov: Covariance, found: Uncertainty) -> Uncertainty:
-    """A fit's uncertainty, with Anderson and Rubin's test if its instruments are weak."""
-    stages = Stages(fitted, cov)
-    if found.matrix is None or not len(stages.columns) or fitted.is_exact:
-        return found
-    names = [fitted.rows.design.names[at] for at in stages.columns]
-    strengths = np.array([test.fvalue for test in stages.conditional])
-    quadratic = cache(partial(Quadratic.of, stages))
-    if len(names) == 1 and not _is_weak(stages, quadratic):
-        return found
-    if np.isnan(strengths).any():
-        return _warned(
-            found,
-            f"The instruments may be weak, and this covariance ({found.label}) has no joint test "
-            "of them: they are too many, or one rests on a single cluster or row. Tests and "
-            "intervals may be far too hopeful.",
-        )
-    if len(names) > 1:
-        weak = [name for name, F in zip(names, strengths, strict=True) if F < LEAST_F]
-        warning = (
-            f"The instruments are weak for {listing(weak)} (conditional F = {min(strengths):.3g}), "
-            "so the estimates lean towards least squares', and tests and intervals are too hopeful."
-        )
-        return _warned(found, warning) if weak else found
-    covers = np.arange(len(fitted.coef)) == stages.columns[0]
-    estimate, variance = fitted.coef[covers].item(), found.matrix.diagonal()[covers].item()
-    if not variance > 0:
-        return found
-    of_response = quadratic() if cov.has_fixed_df else partial(_directly, stages)
-    test = AndersonRubin(covers, estimate, variance**0.5, of_response)
-    note = (
-        f"The instruments are too weak for a t test of {names[0]} (first-stage F = "
-        f"{strengths[0]:.3g}), so its p-value and interval are Anderson and Rubin's. An infinite "
-        "interval means that the data cannot bound it, and an empty one that the instruments "
-        "disagree. Standard errors and the other tests are Wald's, and may be too hopeful."
-    )
-    return found._replace(inversion=test, notes=(*found.notes, note))
-
-
-def _is_weak(stages: Stages, quadratic: Callable[[], Quadratic]) -> bool:
-    """Whether a t test of the one instrumented column could miss its level."""
-    first, strength = stages.first[0], stages.conditional[0].fvalue
-    if strength == np.inf:
-        return False
-    strength, count = np.fmin(strength, _effective_f(first)), len(first.tested)
-    if strength >= least_strong_f(count, 1.0):
-        return False
-    return not strength >= least_strong_f(count, quadratic().endogeneity(first.gram))
-
-
-def _effective_f(first: Auxiliary) -> float:
-    """Montiel Olea and Pflueger's (2013): a robust F can be large where two stages are weak."""
-    noise = first.noise()
-    return float(first.coef @ first.gram @ first.coef) / noise if noise > 0 else np.nan
-
-
-def _warned(found: Uncertainty, warning: str) -> Uncertainty:
-    return found._replace(warnings=(*found.warnings, warning))
+    def __call__(self, a: float, b: float) -> wald.WaldTest:
+        parts = np.eye(len(self.quadratic.coefs))
+        others = np.delete(parts[1:], self.column, axis=0)
+        theta = self.quadratic.least(np.vstack([a * parts[0] + b * parts[1 + self.column], others]))
+        test = self.quadratic if np.isnan(theta).any() else self.of_response
+        whole = test(theta[0], theta[1:])
+        count = whole.df_num - len(others)
+        return wald.from_chi_squared(whole.fvalue * whole.df_num, count, whole.df_den)

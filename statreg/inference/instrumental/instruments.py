@@ -157,14 +157,22 @@ class Stages:
         return len(self.first[0].tested) - len(self.columns)
 
     @cached_property
+    def weights_apart(self) -> Array:
+        """In each row, the b for which Db is one column less its two-stage fit on the others."""
+        inverse = np.linalg.pinv(self._unit_fits.T @ self.first[0].gram @ self._unit_fits)
+        return inverse / self._sizes
+
+    @cached_property
+    def apart(self) -> list[Auxiliary]:
+        """The first stages of those."""
+        if len(self.columns) == 1:
+            return self.first
+        return [self.on_instruments(0.0, b) for b in self.weights_apart]
+
+    @cached_property
     def conditional(self) -> list[wald.WaldTest]:
         """Sanderson and Windmeijer's (2016) F: what Z predicts of each column beyond the others."""
-        if len(self.columns) == 1:
-            return [self._strength(self.first[0])]
-        inverse = np.linalg.pinv(self._unit_fits.T @ self.first[0].gram @ self._unit_fits)
-        # Row j of the inverse is column j less its two-stage fit on the other columns.
-        stages = (self.on_instruments(0.0, row / self._sizes) for row in inverse)
-        return [self._strength(stage, self.spare + 1) for stage in stages]
+        return [self._strength(stage, self.spare + 1) for stage in self.apart]
 
     @cached_property
     def _sizes(self) -> Array:
@@ -174,10 +182,9 @@ class Stages:
     def _unit_fits(self) -> Array:
         return self._fits / self._sizes
 
-    def _strength(self, stage: Auxiliary, count: int | None = None) -> wald.WaldTest:
+    def _strength(self, stage: Auxiliary, count: int) -> wald.WaldTest:
+        """The stage's F, on `count` instruments."""
         found = stage.test(np.inf if _is_exact(stage) else None)
-        if count is None:
-            return found
         return wald.from_chi_squared(found.fvalue * found.df_num, count, found.df_den)
 
     def tests(self) -> list[InstrumentTest]:
@@ -185,7 +192,9 @@ class Stages:
             return []
         names = [self.plain.design.names[at] for at in self.columns]
         found = [
-            _of_wald("weak instruments", name, "first-stage F", self._strength(stage))
+            _of_wald(
+                "weak instruments", name, "first-stage F", self._strength(stage, len(stage.tested))
+            )
             for name, stage in zip(names, self.first, strict=True)
         ]
         for name, test in zip(names, self.conditional, strict=True) if len(names) > 1 else ():
