@@ -1,4 +1,4 @@
-"""Joint tests: of linear constraints on the coefficients, of the whole model, and of a smooth."""
+"""Joint tests: of linear constraints on the coefficients, and of the whole model."""
 
 from __future__ import annotations
 
@@ -25,10 +25,8 @@ from statreg.linalg.factored import Factored
 
 # The overall Wald test factorises a dense matrix, which past this order is too slow for a summary.
 _MOST_TESTED = 2_000
-# Among vectors of length 1, a smaller pivot or eigenvalue than these is rounding.
-_ZERO_PIVOT, _ZERO_EIGENVALUE = 1e-9, 1e-10
-# A curve whose root mean square on a link's scale is past this all but separates the data.
-_EXTREME_ETA = 5.0
+# Among vectors of length 1, a smaller pivot than this is rounding.
+_ZERO_PIVOT = 1e-9
 
 
 def test(
@@ -189,61 +187,3 @@ class Restriction(NamedTuple):
                 right = np.hstack([right, slopes @ corner - cross, slopes])
             base = base[tested][:, tested]
         return Factored(left, right, base, matrix.scale)
-
-
-def smooth_test(
-    fitted: Estimate, uncertainty: Uncertainty, columns: Array, design_effect: float
-) -> WaldTest:
-    """Wood's (2013) Wald test of the fitted values f = Xβ of some columns.
-
-    Directions that the prior has all but removed carry no information, and would only dilute the
-    test. So it takes those of f's covariance with the most variance, as many as the term has
-    degrees of freedom: the trace of 2F − F², where F maps the unpenalised fit to this one.
-
-    A curve takes up much of any dependent noise, which a sandwich then cannot see in the residuals.
-    So the variance is at least the classical one times the curve's `design_effect`.
-    """
-    matrix, inverse = uncertainty.matrix, fitted.inverse
-    if matrix is None or inverse is None:
-        return WaldTest(np.nan, np.nan, 0, uncertainty.df)
-    hessian = fitted.hessian.explicit()
-    gram = hessian.part(columns, columns)
-    if fitted.has_intercept:
-        sums = hessian.times(np.eye(1, len(columns))[0])
-        gram -= np.outer(sums[columns], sums[columns]) / sums[0]
-    sizes = np.sqrt(gram.diagonal().clip(0) + fitted.penalty.l2[columns]) + TINY**0.5
-    values, vectors = np.linalg.eigh(gram / np.outer(sizes, sizes))
-    # R, with RᵀR = XᵀWX, so that Rβ has the length of f.
-    root = np.zeros((len(values), len(columns)))
-    root[:, columns] = (vectors * np.sqrt(values.clip(0))).T * sizes
-    directions = np.linalg.eigh(inverse.matrix.between(root))[1][:, ::-1]
-    pulled = inverse.matrix.times(root.T)[columns].T * fitted.penalty.l2[columns] ** 0.5
-    # F = I − H⁻¹P, so the trace of F − F² is that of H⁻¹P H⁻¹XᵀWX.
-    df = fitted.column_edf[columns].sum() + np.square(pulled).sum()
-    count = int(np.clip(np.round(df), 1, max((values > _ZERO_EIGENVALUE).sum(), 1)))
-    rows = _affordable(directions[:, :count].T @ root, uncertainty)
-    count = len(rows)
-    choices, tested = [matrix], rows @ fitted.coef
-    if design_effect > 1:
-        choices.append(fitted.widened(inverse.matrix.scaled(fitted.dispersion * design_effect)))
-    statistic = min(chi_squared(tested, V.mapped(lambda side: rows @ side)) for V in choices)
-    squares = np.square(fitted.coef[columns]) @ fitted.totals.column_squares[columns]
-    is_extreme = squares > _EXTREME_ETA**2 * fitted.totals.weight
-    if fitted.family.can_separate and is_extreme and not fitted.marginal:
-        # Near separation Wald's statistic falls towards zero, and the likelihood ratio does not.
-        fall = fitted.submodel(~columns)[1] - fitted.deviance
-        statistic = max(statistic, fall / (fitted.dispersion * design_effect))
-    return uncertainty.f_test(statistic, count, lambda side: rows @ side)
-
-
-def _affordable(rows: Array, uncertainty: Uncertainty) -> Array:
-    """The leading constraints: no more than half the df of a noisy covariance, as of few clusters.
-
-    Hotelling's test of more than that loses nearly all its power.
-    """
-    while len(rows) > 1 and uncertainty.satterthwaite is not None:
-        law = uncertainty.satterthwaite.of_all(rows @ uncertainty.satterthwaite.basis)
-        if law.df > len(rows):
-            break
-        rows = rows[: 3 * len(rows) // 4]
-    return rows

@@ -139,3 +139,14 @@ def test_a_name_that_is_also_arithmetic_needs_backticks():
 def test_a_refusal_gives_the_cause(hypothesis, message):
     with pytest.raises(sr.InputError, match=message):
         sr.fit("y ~ x + z", DATA).test(hypothesis)
+
+
+def test_overlapping_smooths_are_tested_on_woods_df():
+    fit = sr.fit("body_mass_g ~ species * rbf(flipper_length_mm)", sr.datasets.load("penguins"))
+    X, l2 = fit.design_matrix().to_numpy(), fit.estimate.penalty.l2
+    X = X[:, fit.estimate.kept] - fit.estimate.shift[fit.estimate.kept]
+    F = np.linalg.solve(X.T @ X + np.diag(l2[fit.estimate.kept]), X.T @ X)
+    shares = np.diag(2 * F - F @ F)
+    for group in fit.smooths:
+        df = shares[fit.design.columns_of(group.terms)[fit.estimate.kept]].sum()
+        assert fit.smooth_tests[group.name].df_num == round(df) < 5
