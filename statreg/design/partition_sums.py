@@ -98,8 +98,6 @@ class ClusterSums:
         keys = pd.concat([self.keys, other.keys], ignore_index=True)
         codes = keys.groupby(list(keys), sort=False, observed=True).ngroup().to_numpy()
         firsts = np.unique(codes, return_index=True)[1]
-        a, b = self.sums, other.sums
-        sparse = None if a.sparse is None else sp.vstack([a.sparse, b.sparse], format="csr")
-        stacked = Matrix(np.hstack([a.dense, b.dense]), sparse, a.is_sparse)
+        stacked = Matrix.stacked([self.sums, other.sums])
         sums = stacked.grouped(codes, len(firsts), np.ones(len(codes)))
         return ClusterSums(keys.take(firsts), sums)

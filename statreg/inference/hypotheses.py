@@ -39,15 +39,13 @@ def test(
     if not tested.any() or uncertainty.matrix is None:
         raise InputError("a MAP fit has no p-values, so it has no Wald test. Use prior='flat'.")
     matrix, values = read_constraints(hypothesis, names)
-    if (smooth := np.abs(matrix).any(axis=0) & ~tested).any():
-        which = listing([names[at] for at in np.flatnonzero(smooth)])
-        raise InputError(f"the hypothesis uses {which}, of a smooth. sr.anova tests the smooths.")
-    if (aliased := np.abs(matrix).any(axis=0) & fitted.aliased).any():
-        which = listing([names[at] for at in np.flatnonzero(aliased)])
-        raise InputError(f"the hypothesis uses {which}, which is aliased and has no estimate.")
-    if (infinite := np.abs(matrix).any(axis=0) & np.isinf(fitted.params)).any():
-        which = listing([names[at] for at in np.flatnonzero(infinite)])
-        raise InputError(f"the hypothesis uses {which}, which has no finite estimate.")
+    for untestable, why in [
+        (~tested, "of a smooth. sr.anova tests the smooths"),
+        (fitted.aliased, "which is aliased and has no estimate"),
+        (np.isinf(fitted.params), "which has no finite estimate"),
+    ]:
+        if used := [names[at] for at in np.flatnonzero(matrix.any(axis=0) & untestable)]:
+            raise InputError(f"the hypothesis uses {listing(used)}, {why}.")
     lengths = np.linalg.norm(matrix, axis=1, keepdims=True)
     if not lengths.all():
         raise InputError("a constraint has no coefficient in it, or its coefficients cancel.")
@@ -104,7 +102,7 @@ def overall_test(fitted: Estimate, uncertainty: Uncertainty, is_robust: bool) ->
         return LikelihoodRatio(*test) if np.isinf(df) else test
     if fitted.is_map or matrix is None or min(count, matrix.left.shape[1]) > _MOST_TESTED:
         return WaldTest(np.nan, np.nan, count, df)
-    zeros = Restriction(tested, tested[:0], np.empty((count, 0)))
+    zeros = Restriction.zeros(tested)
     return uncertainty.f_test(zeros.tested_by(fitted.coef, uncertainty), count, zeros.times)
 
 
@@ -114,6 +112,11 @@ class Restriction(NamedTuple):
     tested: Array
     anchors: Array
     slopes: Array
+
+    @classmethod
+    def zeros(cls, tested: Array) -> Restriction:
+        """That the coefficients in these places are zero."""
+        return cls(tested, tested[:0], np.empty((len(tested), 0)))
 
     @classmethod
     def dropping(
@@ -129,7 +132,7 @@ class Restriction(NamedTuple):
         null = null_vectors(fitted)
         free = null if spared is None else np.hstack([null, spared])
         if not free.size or not columns.size:
-            return cls(columns, columns[:0], np.empty((len(columns), 0)))
+            return cls.zeros(columns)
         assert fitted.inverse is not None
         norms = fitted.inverse.norms
         free = free * norms[:, None]

@@ -40,13 +40,13 @@ class Inverse(NamedTuple):
 
     def formed(self) -> Formed:
         """`matrix`, with every entry worked out. It must be a root's square plus a base."""
-        root, base, left = self.matrix.left, self.matrix.base, self.sparse_elimination
-        if left is None:
+        root, base, reduced = self.matrix.left, self.matrix.base, self.sparse_elimination
+        if reduced is None:
             array = root @ root.T
         else:
             # The root is L times its own rows for the rest, and L = [−slopes; I] is sparse.
-            core = root[left.rest]
-            array = left.lifted(left.lifted(core @ core.T).T)
+            core = root[reduced.rest]
+            array = reduced.lifted(reduced.lifted(core @ core.T).T)
         if base is not None:
             entries = base.tocoo()
             array[entries.row, entries.col] += entries.data
@@ -191,45 +191,47 @@ def _eliminate_by_rows(
     )
 
 
-def finish(left: Elimination) -> Inverse:
+def finish(reduced: Elimination) -> Inverse:
     """Factorise the dense remainder by Cholesky's method."""
-    norms = left.norms[left.rest]
-    gram = left.remainder
+    norms = reduced.norms[reduced.rest]
+    gram = reduced.remainder
     gram /= norms
     gram /= norms[:, None]
     kept, factor = triangular.ordered_cholesky(gram)
     root = triangular.inverse(factor)
     spanned = None if len(root) == len(kept) else root @ (root.T @ gram[kept][:, ~kept])
-    return assemble(left, kept, root, spanned)
+    return assemble(reduced, kept, root, spanned)
 
 
-def assemble(left: Elimination, kept: Array, root: Array, spanned: Array | None) -> Inverse:
+def assemble(reduced: Elimination, kept: Array, root: Array, spanned: Array | None) -> Inverse:
     """Build the inverse from the rest's unit columns: R⁻¹, and how the kept span the others.
 
     With L = [−slopes; I] R⁻¹, the inverse is LLᵀ, plus the easy block's own inverse in its place.
     """
-    all_norms = left.norms
-    norms = all_norms[left.rest]
+    all_norms = reduced.norms
+    norms = all_norms[reduced.rest]
     inflation = float(np.einsum("ij,ij->i", root, root).max(initial=1.0))
-    log_determinant = left.log_determinant + 2 * np.log(norms[kept] / np.abs(root.diagonal())).sum()
-    all_kept, null = left.rest, np.empty((len(all_norms), 0))
+    log_determinant = (
+        reduced.log_determinant + 2 * np.log(norms[kept] / np.abs(root.diagonal())).sum()
+    )
+    all_kept, null = reduced.rest, np.empty((len(all_norms), 0))
     if spanned is not None:
         null, padded = np.zeros((len(kept), spanned.shape[1])), np.zeros((len(kept), len(root)))
         null[kept], null[~kept], padded[kept] = -spanned, np.eye(spanned.shape[1]), root
-        null, root, all_kept = left.lifted(null / norms[:, None]), padded, left.rest.copy()
-        all_kept[left.rest] = kept
+        null, root, all_kept = reduced.lifted(null / norms[:, None]), padded, reduced.rest.copy()
+        all_kept[reduced.rest] = kept
     root /= norms[:, None]
-    root = left.lifted(root)
+    root = reduced.lifted(root)
     matrix = Factored(root, root)
-    if left.block_inverse is not None:
-        all_kept, matrix = all_kept | left.easy, Factored(root, root, left.block_inverse)
-    elif left.easy is not None:
-        all_kept, base = all_kept | left.easy, np.zeros(len(all_norms))
-        base[left.easy] = 1 / left.pivots
+    if reduced.block_inverse is not None:
+        all_kept, matrix = all_kept | reduced.easy, Factored(root, root, reduced.block_inverse)
+    elif reduced.easy is not None:
+        all_kept, base = all_kept | reduced.easy, np.zeros(len(all_norms))
+        base[reduced.easy] = 1 / reduced.pivots
         matrix = Factored(root, root, sp.diags_array(base))
-    if left.downdate is not None:
-        downdate = np.zeros((len(all_norms), left.downdate.shape[1]))
-        downdate[left.easy] = left.downdate
+    if reduced.downdate is not None:
+        downdate = np.zeros((len(all_norms), reduced.downdate.shape[1]))
+        downdate[reduced.easy] = reduced.downdate
         matrix = Factored(np.hstack([root, downdate]), np.hstack([root, -downdate]), matrix.base)
-    sparse = left._replace(remainder=np.empty((0, 0))) if sp.issparse(left.slopes) else None
+    sparse = reduced._replace(remainder=np.empty((0, 0))) if sp.issparse(reduced.slopes) else None
     return Inverse(matrix, all_kept, null, all_norms, float(log_determinant), inflation, sparse)

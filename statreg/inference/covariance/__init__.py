@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from statreg.inference.covariance.sandwich import Meat, sandwich, why_no_sandwich
-from statreg.inference.covariance.unseen import unseen_variance
+from statreg.inference.covariance.sandwich import why_no_sandwich
 from statreg.inference.estimate import Estimate
 from statreg.inference.inversion import Inversion
 from statreg.inference.satterthwaite import Denominator, Satterthwaite
@@ -136,15 +135,6 @@ class Covariance:
         Score tests need it. This default is for independent rows.
         """
         return terms.gram()
-
-
-def by_rows(
-    fitted: Estimate, bread: Factored, meat: Meat, label: str, factor: float = 1.0
-) -> Uncertainty:
-    """The sandwich of a meat that is made of single rows' scores."""
-    matrix, unseen = sandwich(fitted, bread, meat, factor), unseen_variance(fitted, bread, meat)
-    notes = () if unseen is None else (NO_ERROR,)
-    return Uncertainty(matrix, fitted.test_df, label, notes, (), unseen)
 
 
 def without_errors(fitted: Estimate) -> Uncertainty | None:

@@ -11,7 +11,8 @@ import numpy as np
 from statreg.design.rows import Rows
 from statreg.errors import InputError, check_choice, check_count, counted, listing
 from statreg.formula.lags import Lag
-from statreg.inference.covariance import Covariance, Uncertainty, by_rows, without_errors
+from statreg.inference.covariance import Covariance, Uncertainty, without_errors
+from statreg.inference.covariance.hc import by_rows
 from statreg.inference.covariance.sandwich import (
     Meat,
     dense_root,
@@ -36,6 +37,8 @@ _NO_SCORES = 1e-12
 _HEAVY_TAILS = 2.0
 # Fewer df than this only cost power: they come with a variance that is itself overestimated.
 _LEAST_DF = 2.0
+# The factor in the length of the pilot estimate that sets the lags, as R has it.
+_PILOT, _PILOT_PREWHITENED = 4, 3
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ class HAC(Covariance):
 
     def __post_init__(self) -> None:
         if self.lags is not None:
-            check_count("lags", self.lags, 0)
+            object.__setattr__(self, "lags", check_count("lags", self.lags, 0))
         check_choice("prewhiten", self.prewhiten, [None, True, False])
 
     def applied(self, fitted: Estimate) -> tuple[Covariance, Uncertainty]:
@@ -77,6 +80,8 @@ class HAC(Covariance):
         _check_one_series(fitted.local_rows)
         if found := without_errors(fitted):
             return self, found
+        if self.lags is not None:
+            check_count("lags", self.lags, 0, fitted.nobs - 1)
         bread, notes = robust_bread(fitted, "HAC"), []
         prewhiten = self.lags is None if self.prewhiten is None else self.prewhiten
         if prewhiten and not _can_prewhiten(fitted):
@@ -102,11 +107,9 @@ class HAC(Covariance):
 
     def _plain(self, fitted: Estimate, bread: Factored) -> tuple[int, Meat]:
         rows, mixture = fitted.local_rows, _mixture(fitted)
-        if self.lags is None:
+        if (lags := self.lags) is None:
             series = rows.each(lambda block: block.X.times(mixture) * fitted.scores(block))
-            lags = _automatic_lags(series, fitted.nobs, 4)
-        else:
-            lags = check_count("lags", self.lags, 0, fitted.nobs - 1)
+            lags = _automatic_lags(series, fitted.nobs, _PILOT)
         terms = (block.X.scaled(fitted.scores(block)) for block in rows.blocks())
         # Bartlett's weights count the windows that two rows share.
         meats = (meat_of(sums, bread) for sums in _window_sums(terms, lags + 1))
@@ -120,19 +123,16 @@ class HAC(Covariance):
 
         values = fitted.local_rows.each(scores)
         residuals, slopes = _less_the_past(values, values[:, :-1])
-        if self.lags is None:
-            lags = _automatic_lags(residuals[:, -1], fitted.nobs, 3)
-        else:
-            lags = check_count("lags", self.lags, 0, fitted.nobs - 1)
+        if (lags := self.lags) is None:
+            lags = _automatic_lags(residuals[:, -1], fitted.nobs, _PILOT_PREWHITENED)
         meat = _recoloured(residuals[:, :-1], slopes[:, :-1], lags)
         return Prewhitened(root, meat, values[:, :-1].T @ values[:, :-1], lags, fitted.df_resid)
 
     def of_sums(self, fitted: Estimate, terms: Matrix) -> Array:
-        lags = self.lags
-        if lags is None:
-            lags = _automatic_lags(terms.times(np.ones(terms.shape[1])), fitted.nobs, 4)
+        if (lags := self.lags) is None:
+            lags = _automatic_lags(terms.times(np.ones(terms.shape[1])), fitted.nobs, _PILOT)
         if not self.prewhiten:
-            return terms.moving_sums(int(lags) + 1).gram() / (lags + 1)
+            return terms.moving_sums(lags + 1).gram() / (lags + 1)
         # Each column has its own autoregression, so that its test does not depend on the others.
         values = terms.to_array()
         squares = np.square(values[:-1]).sum(axis=0)

@@ -9,7 +9,7 @@ import numpy as np
 
 from statreg.errors import InputError, counted, listing
 from statreg.families.estimation import unbiasing
-from statreg.inference.covariance import Covariance, Uncertainty, by_rows
+from statreg.inference.covariance import NO_ERROR, Covariance, Uncertainty
 from statreg.inference.covariance.sandwich import (
     Meat,
     formed_bread,
@@ -17,6 +17,7 @@ from statreg.inference.covariance.sandwich import (
     robust_bread,
     sandwich,
 )
+from statreg.inference.covariance.unseen import unseen_variance
 from statreg.inference.estimate import Estimate
 from statreg.linalg.blocks import Block
 from statreg.linalg.factored import LEVERAGE_TOLERANCE, Factored, one_minus_leverage
@@ -57,6 +58,15 @@ class HC(Covariance):
         shrinkage = np.where(is_certain, 1.0, remaining) ** (max(self.variant - 1, 0) / 2)
         meat = meat_of(block.X.scaled(fitted.scores(block, eta) / shrinkage), bread)
         return meat, (block.start + np.flatnonzero(is_certain)).tolist()
+
+
+def by_rows(
+    fitted: Estimate, bread: Factored, meat: Meat, label: str, factor: float = 1.0
+) -> Uncertainty:
+    """The sandwich of a meat that is made of single rows' scores."""
+    matrix, unseen = sandwich(fitted, bread, meat, factor), unseen_variance(fitted, bread, meat)
+    notes = () if unseen is None else (NO_ERROR,)
+    return Uncertainty(matrix, fitted.test_df, label, notes, (), unseen)
 
 
 def _undefined(fitted: Estimate, label: str, certain: list[int]) -> str:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse as sp
 
+from statreg import limits
 from statreg.errors import InputError
 from statreg.families import Quantile
 from statreg.inference.estimate import Estimate
@@ -29,7 +30,7 @@ _CROSSING = 1e-8
 # Up to this many directions, it costs less to whiten the rows than their cross-products.
 FEW_DIRECTIONS = 50
 # A bread is held whole if it is less than this many times the size of its root.
-_MOST_FORMED = 3
+_MOST_FORMED = 5
 
 
 class Meat(NamedTuple):
@@ -193,11 +194,8 @@ def formed_bread(fitted: Estimate, bread: Factored) -> Factored | None:
     inverse, (width, rank) = fitted.inverse, bread.left.shape
     assert inverse is not None
     is_sparse = fitted.rows.is_sparse.sum() > width - FEW_DIRECTIONS and not fitted.effects
-    is_cheaper = (
-        is_sparse
-        and rank > 2 * FEW_DIRECTIONS
-        and width < min(_MOST_FORMED * rank, fitted.nobs / 2)
-    )
+    most = min(_MOST_FORMED * rank, fitted.nobs / 2, limits.CELLS**0.5)
+    is_cheaper = is_sparse and rank > 2 * FEW_DIRECTIONS and width < most
     is_accurate = bread is inverse.matrix and inverse.inflation < WELL_CONDITIONED
     return inverse.formed() if is_cheaper and is_accurate else None
 

@@ -103,8 +103,7 @@ class Auxiliary:
 
     @cached_property
     def chi_squared(self) -> float:
-        zeros = Restriction(self.tested, self.tested[:0], np.empty((len(self.tested), 0)))
-        return zeros.tested_by(self.estimate.coef, self.uncertainty)
+        return Restriction.zeros(self.tested).tested_by(self.estimate.coef, self.uncertainty)
 
     def test(self, statistic: float | None = None) -> wald.WaldTest:
         """That the tested coefficients are zero; or the same law, for another χ² `statistic`."""

@@ -19,7 +19,7 @@ from statreg.solvers.rank import reliable_inverse
 # Hendricks and Koenker's test holds its level from about this many rows on the quantile's thinner
 # side for each coefficient; and this many among the rows that decide any one coefficient.
 _ENOUGH_BEYOND, _ENOUGH_FOR_ONE = 50, 15
-# Further than this from the median, a sandwich needs this many such rows for each coefficient.
+# In a thinner tail than this, a sandwich needs this many such rows for each coefficient.
 _TAIL, _ENOUGH_FOR_A_SANDWICH = 0.25, 10
 # The rows within this many standard deviations of the quantile's rank decide an interval. There
 # are ties if this share of them have one response, or lie on the fit.
@@ -40,21 +40,20 @@ def with_rank_inversion(fitted: Estimate, usual: Uncertainty) -> Uncertainty:
     """The `usual` uncertainty of a quantile fit, with rank inversion where that fails."""
     if fitted.is_map or fitted.inverse is None or fitted.is_exact or fitted.df_resid < 2:
         return usual
-    block, tau = fitted.rows.whole(), fitted.family.target_quantile or 0.5
-    if fitted.nobs * min(tau, 1 - tau) < 1:
+    block, tail = fitted.rows.whole(), _thinner_side(fitted)
+    if fitted.nobs * tail < 1:
         return Uncertainty(fitted.inverse.matrix.scaled(np.nan), usual.df, "none", (_PAST,))
-    residual = (block.y - fitted.eta(block)) * block.w
-    step, is_thin = _step_of_ties(fitted, block, residual), rows_beyond(fitted) < _ENOUGH_BEYOND
-    beyond = min(tau, 1 - tau) * _deciding_rows(fitted, block)
+    step, is_thin = _step_of_ties(fitted, block), rows_beyond(fitted) < _ENOUGH_BEYOND
+    beyond = tail * _deciding_rows(fitted, block)
     needed = fitted.active & (bool(step or is_thin) | (beyond < _ENOUGH_FOR_ONE))
     if not needed.any():
         return usual
-    densities = _densities(fitted, block, residual)
-    inversion = RankInversion(fitted, _affordable(fitted, needed), densities, step > 0)
+    covers = _affordable(fitted, needed)
+    inversion = RankInversion(fitted, covers, _densities(fitted, block), step > 0)
     cause = "the response has ties" if step else "few rows lie beyond it"
     note = (
         f"The noise's density at this quantile cannot be estimated, as {cause}. So "
-        f"{_which(fitted, inversion.covers)} from inverting the rank-score test"
+        f"{_which(fitted, covers)} from inverting the rank-score test"
     )
     if not (step or is_thin):
         return usual._replace(notes=(*usual.notes, f"{note}."), inversion=inversion)
@@ -68,8 +67,7 @@ def widened_as_by_ranks(fitted: Estimate, robust: Uncertainty) -> Uncertainty:
     if fitted.family.is_smooth or fitted.is_map or robust.matrix is None:
         return robust
     block = fitted.rows.whole()
-    has_ties = _step_of_ties(fitted, block, (block.y - fitted.eta(block)) * block.w) > 0
-    is_tail = abs((fitted.family.target_quantile or 0.5) - 0.5) > _TAIL
+    has_ties, is_tail = _step_of_ties(fitted, block) > 0, _thinner_side(fitted) < _TAIL
     if not (has_ties or (is_tail and rows_beyond(fitted) < _ENOUGH_FOR_A_SANDWICH)):
         return robust
     usual = Classical().estimate(fitted)
@@ -89,9 +87,19 @@ def widened_as_by_ranks(fitted: Estimate, robust: Uncertainty) -> Uncertainty:
 def rank_inversion(fitted: Estimate) -> RankInversion:
     """For every coefficient, whether or not it is needed."""
     block = fitted.rows.whole()
-    residual = (block.y - fitted.eta(block)) * block.w
-    has_ties = _step_of_ties(fitted, block, residual) > 0
-    return RankInversion(fitted, fitted.active, _densities(fitted, block, residual), has_ties)
+    has_ties = _step_of_ties(fitted, block) > 0
+    return RankInversion(fitted, fitted.active, _densities(fitted, block), has_ties)
+
+
+def _thinner_side(fitted: Estimate) -> float:
+    """The share of the rows that should lie beyond the quantile."""
+    tau = fitted.family.target_quantile or 0.5
+    return min(tau, 1 - tau)
+
+
+def _residuals(fitted: Estimate, block: Block) -> Array:
+    """As they would be at weight 1."""
+    return (block.y - fitted.eta(block)) * block.w
 
 
 def _which(fitted: Estimate, covers: Array) -> str:
@@ -100,11 +108,11 @@ def _which(fitted: Estimate, covers: Array) -> str:
     return f"the tests and intervals of {covers.sum():,} of the coefficients come"
 
 
-def _step_of_ties(fitted: Estimate, block: Block, residual: Array) -> float:
+def _step_of_ties(fitted: Estimate, block: Block) -> float:
     """The usual gap between the responses near the fit, if they are tied; else 0."""
-    tau, rank = fitted.family.target_quantile or 0.5, round(fitted.edf)
-    count = min(int(2 * _DECIDING * (fitted.nobs * tau * (1 - tau)) ** 0.5) + rank, fitted.nobs)
-    near = block.y[np.argpartition(np.abs(residual), count - 1)[:count]]
+    tail, rank = _thinner_side(fitted), round(fitted.edf)
+    count = min(int(2 * _DECIDING * (fitted.nobs * tail * (1 - tail)) ** 0.5) + rank, fitted.nobs)
+    near = block.y[np.argpartition(np.abs(_residuals(fitted, block)), count - 1)[:count]]
     copies = np.unique(near, return_counts=True)[1].max()
     if max(copies - 1, fitted.family.exact_rows - rank) <= max(_TIED * count, 1):
         return 0.0
@@ -121,16 +129,17 @@ def _deciding_rows(fitted: Estimate, block: Block) -> Array:
     return second**2 / np.maximum(fourth, TINY)
 
 
-def _densities(fitted: Estimate, block: Block, residual: Array) -> PerRow:
+def _densities(fitted: Estimate, block: Block) -> PerRow:
     """1, unless Glejser's test finds the rows' spreads unequal: then 1 over its fitted spreads."""
     assert fitted.inverse is not None
+    residual = _residuals(fitted, block)
     sizes = np.abs(residual - np.median(residual))
     sizes = np.minimum(sizes, np.quantile(sizes, 1 - _UNEQUAL))  # so that no outlier decides
     X, count = block.X.scaled(block.w), fitted.edf - fitted.has_intercept
     centred = sizes - sizes.mean()
-    moved = X.times(fitted.inverse.matrix.times(X.inner(centred))) * fitted.family.information(
-        sizes, sizes, 1.0
-    )
+    # The inverse is of XᵀWX for W = w² times this, the same in every row.
+    information = fitted.family.information(sizes, sizes, 1.0)
+    moved = X.times(fitted.inverse.matrix.times(X.inner(centred))) * information
     explained, left = moved @ moved, np.square(centred - moved).sum()
     if not (count and left > 0):
         return 1.0
@@ -154,7 +163,7 @@ def _matched(fitted: Estimate, block: Block, inversion: RankInversion, step: flo
     """The sandwich of the relative densities, scaled so that Wald's intervals are as long.
 
     That serves joint tests, effects and predictions. Under ties an estimate moves in jumps, so the
-    scale is that of the longest side of any interval, plus half a jump.
+    scale is that of the longest side of any interval; plus half a jump, if the fit lies on ties.
     """
     rows, weights = fitted.rows, block.w**2 * inversion.densities * np.ones(len(block.y))
     weighted = rows.mapped(lambda part: part._replace(w=weights[part.span]))

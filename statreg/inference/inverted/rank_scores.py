@@ -7,8 +7,10 @@ interval ends where that slope is critical, which is the optimum of a tilted pro
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special
@@ -40,6 +42,13 @@ class RankScoreTest(wald.WaldTest):
     name = "Rank-score"
 
 
+class _Tilted(NamedTuple):
+    """A sum's mean under an exponential tilt, and the normal deviate of that mean."""
+
+    mean: float
+    deviate: float
+
+
 @dataclass(frozen=True, eq=False)
 class _Tosses:
     """The law of Σ z (b − τ), for independent b that are 1 with chance τ.
@@ -59,36 +68,38 @@ class _Tosses:
     def sd(self) -> float:
         return float(self.tau * (1 - self.tau) * self.z @ self.z) ** 0.5
 
-    def _tilted(self, tilt: float) -> tuple[float, float]:
-        """The sum's mean under an exponential tilt, and the normal deviate of that mean."""
+    def _tilted(self, tilt: float) -> _Tilted:
         exponents = self.z * (tilt / self._largest)
         # A toss's moment generating function is 1 + τ(eˣ − 1).
         excess = self.tau * np.expm1(exponents)
         chances = (self.tau + excess) / (1 + excess)
         divergence = chances @ exponents - np.log1p(excess).sum()
-        return float(self.z @ (chances - self.tau)), max(2 * divergence, 0.0) ** 0.5
+        return _Tilted(float(self.z @ (chances - self.tau)), max(2 * divergence, 0.0) ** 0.5)
 
-    def _where(self, part: int, value: float) -> tuple[float, float]:
-        """`_tilted`, at the tilt that gives one of its parts this value; or at the last tilt."""
+    def _where(self, excess: Callable[[_Tilted], float], deviate: float) -> _Tilted:
+        """At the tilt where `excess` reaches 0, which is near this deviate; or at the last tilt."""
         tilted = cache(self._tilted)
-        # Under the normal law a tilt t gives the mean sd² t, and the deviate sd t.
-        low, high = 0.0, min(value / self.sd ** (2 - part) * self._largest, _MOST_TILT)
-        while tilted(high)[part] < value:
+        # Under the normal law, a tilt t of z gives the deviate t sd.
+        low, high = 0.0, min(deviate / self.sd * self._largest, _MOST_TILT)
+        while excess(tilted(high)) < 0:
             if high == _MOST_TILT:
                 return tilted(high)
             low, high = high, min(2 * high, _MOST_TILT)
-        return tilted(optimize.brentq(lambda tilt: tilted(tilt)[part] - value, low, high))
+        return tilted(optimize.brentq(lambda tilt: excess(tilted(tilt)), low, high))
 
     def p_value(self, total: float, df: float) -> float:
-        guard = special.ndtr(-self._where(0, total)[1]) if total > 0 else 0.0
-        return float(max(wald.p_value(total / self.sd, df), guard))
+        if not total > 0:
+            return 1.0
+        guard = self._where(lambda tilted: tilted.mean - total, total / self.sd)
+        return float(max(wald.p_value(total / self.sd, df), special.ndtr(-guard.deviate)))
 
     def critical(self, alpha: float, df: float) -> float:
         """The least sum that is rejected."""
         usual = wald.critical_value(alpha, df) * self.sd
         if alpha >= 0.5:
             return usual
-        total, deviate = self._where(1, -special.ndtri(alpha))
+        wanted = -special.ndtri(alpha)
+        total, deviate = self._where(lambda tilted: tilted.deviate - wanted, wanted)
         return max(usual, total) if special.ndtr(-deviate) < alpha * (1 + _ASIDE) else np.inf
 
 
