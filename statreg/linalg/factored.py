@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from statreg.errors import InputError
 from statreg.linalg import Array, PerRow
 from statreg.linalg.blocks import spans
 from statreg.linalg.matrix import Matrix, row_products
+from statreg.linalg.products import product
 
 # Quadratic forms take as many of a factor's columns at a time as give 32 MB of products.
 _CELLS_AT_ONCE = 4_000_000
@@ -37,7 +39,7 @@ class Factored:
     def __reduce__(self) -> tuple[Any, ...]:
         # joblib copies each array apart, which would lose that the two are one.
         right = None if self.right is self.left else self.right
-        return _restored, (type(self), self.left, right, self.base, self.scale)
+        return _restored, (self.left, right, self.base, self.scale)
 
     def __add__(self, other: Factored) -> Factored:
         """The sum with another of the same `scale`."""
@@ -67,10 +69,13 @@ class Factored:
 
     def times(self, values: Array) -> Array:
         """The product with a vector or a matrix."""
-        product = self.left @ (self.right.T @ values)
+        found = self.left @ (self.right.T @ values)
         if self.base is not None:
-            product += self.base @ values
-        return product * self.scale
+            found += self.base @ values
+        return found * self.scale
+
+    def left_times(self, values: Array) -> Array:
+        return self.left @ values
 
     def diagonal(self) -> Array:
         diagonal = np.einsum("ij,ij->i", self.left, self.right)
@@ -81,10 +86,10 @@ class Factored:
     def between(self, rows: Array) -> Array:
         """L M Lᵀ, for the few dense rows of L."""
         # Multiplying each factor first keeps the digits that forming M would cancel.
-        product = (rows @ self.left) @ (rows @ self.right).T
+        found = (rows @ self.left) @ (rows @ self.right).T
         if self.base is not None:
-            product += rows @ (self.base @ rows.T)
-        return product * self.scale
+            found += rows @ (self.base @ rows.T)
+        return found * self.scale
 
     def quadratic(self, X: Matrix) -> Array:
         """xᵀMx for each row x of X: leverages and the variances of predictions."""
@@ -122,26 +127,52 @@ class Factored:
         return array * self.scale
 
 
-class Formed(Factored):
-    """A matrix that is held whole, as itself times the identity: a sparse row reads few entries."""
+@dataclass(frozen=True, eq=False)
+class Unwhitened(Factored):
+    """B = D + GLᵀ, where G holds B's own columns for the `rest`: all but the largest factor's.
 
-    @classmethod
-    def of(cls, array: Array) -> Formed:
-        # The transpose is the same matrix, in the order that a sandwich's product leaves.
-        return cls(array.T, sp.eye_array(len(array), format="csr"))
+    L = [−slopes; I] is as sparse as the design, which a root is not. So sparse rows cost far less
+    here, but lose as many digits as B's condition number has.
+    """
+
+    rest: Array = field(kw_only=True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(Unwhitened, rest=self.rest), (self.left, self.right, self.base)
+
+    def left_times(self, values: Array) -> Array:
+        # G is L times its own rows for the rest.
+        return product(self.right, self.left[self.rest] @ values)
+
+    @cached_property
+    def _level_variances(self) -> Array:
+        """B's diagonal for the largest factor, and 0 for the rest."""
+        return np.where(self.rest, 0.0, self.base.diagonal() + (self.right * self.left).sum(axis=1))
 
     def quadratic(self, X: Matrix) -> Array:
-        count, width = X.shape
-        is_dense, sparse = ~X.is_sparse, X.sparse.tocsr()
-        # The dense columns' pairs: with one another, and twice with each sparse column.
-        columns = self.left[:, is_dense] * np.where(is_dense, 1.0, 2.0)[:, None]
-        total = np.einsum("ij,ji->i", X.times(columns), X.dense)
-        places = np.flatnonzero(X.is_sparse)[sparse.indices]
-        rows = sp.csr_array((sparse.data, places, sparse.indptr), (count, width))
-        pairs = int(np.diff(rows.indptr).max(initial=1)) ** 2
-        for some in spans(count, max(_CELLS_AT_ONCE // pairs, 1)):
-            total[some] += row_products(rows[some], rows[some]) @ self.left.ravel("K")
+        """From the few entries of B that each row meets.
+
+        A row has one level e of the largest factor at most, and x for the rest. So its form is
+        e²Bₑₑ + [x, 2e]ᵀGx, which is summed here by the dense and the sparse parts of each side.
+        """
+        G, x = self.left, X.columns(self.rest)
+        doubled, is_dense = X.scaled_columns(np.where(self.rest, 1.0, 2.0)), ~X.is_sparse[self.rest]
+        total = X.squared().times(self._level_variances)
+        total += np.einsum("ij,ji->i", doubled.times(G[:, is_dense]), x.dense)
+        if x.sparse is None:
+            return total
+        total += np.einsum("ij,ji->i", x.sparse @ G[~X.is_sparse][:, ~is_dense].T, doubled.dense)
+        columns, rows = _in_place(x), _in_place(doubled)
+        pairs = int(np.diff(X.sparse.indptr).max(initial=1)) ** 2
+        for some in spans(len(total), max(_CELLS_AT_ONCE // pairs, 1)):
+            total[some] += row_products(columns[some], rows[some]) @ G.ravel()
         return total
+
+
+def _in_place(X: Matrix) -> Any:
+    """X as CSR, with zeros for its dense columns."""
+    places = np.flatnonzero(X.is_sparse)[X.sparse.indices]
+    return sp.csr_array((X.sparse.data, places, X.sparse.indptr), X.shape)
 
 
 def one_minus_leverage(inverse: Factored, X: Matrix, weights: PerRow) -> Array:
@@ -149,7 +180,5 @@ def one_minus_leverage(inverse: Factored, X: Matrix, weights: PerRow) -> Array:
     return 1 - inverse.quadratic(X) * weights
 
 
-def _restored(
-    kind: type[Factored], left: Array, right: Array | None, base: Any, scale: float
-) -> Factored:
-    return kind(left, left if right is None else right, base, scale)
+def _restored(left: Array, right: Array | None, base: Any, scale: float) -> Factored:
+    return Factored(left, left if right is None else right, base, scale)

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse as sp
 
-from statreg.linalg import Array
 from statreg.linalg.blocks import spans
 from statreg.linalg.matrix import as_array
 
@@ -22,11 +21,11 @@ def thinned(matrix: Any) -> Any:
     return as_array(matrix)
 
 
-def product(matrix: Any, dense: Array) -> Array:
-    """`matrix @ dense`."""
-    if not sp.issparse(matrix):
-        return matrix @ dense
-    found = np.empty((matrix.shape[0], dense.shape[1]))
-    for some in spans(dense.shape[1], _COLUMNS_AT_ONCE):
-        found[:, some] = matrix @ dense[:, some]
+def product(first: Any, second: Any) -> Any:
+    """`first @ second`, which is quicker than SciPy's if only the first is sparse."""
+    if sp.issparse(second) or not sp.issparse(first):
+        return first @ second
+    found = np.empty((first.shape[0], second.shape[1]))
+    for some in spans(second.shape[1], _COLUMNS_AT_ONCE):
+        found[:, some] = first @ second[:, some]
     return found

@@ -14,7 +14,7 @@ from scipy import sparse as sp
 
 from statreg import limits
 from statreg.linalg import Array, triangular
-from statreg.linalg.factored import Factored, Formed
+from statreg.linalg.factored import Factored, Unwhitened
 from statreg.linalg.hessian import ExplicitHessian, Hessian, ImplicitHessian
 from statreg.linalg.matrix import as_array
 from statreg.linalg.products import product, thinned
@@ -22,6 +22,29 @@ from statreg.linalg.products import product, thinned
 # Woodbury's identity pays with fewer rows than this share of the penalised columns, and holds an
 # n×p array, which may have this many cells.
 _ROWS_A_COLUMN, _MOST_WOODBURY_CELLS = 0.6, 5e7
+
+
+class Lift(NamedTuple):
+    """L = [−slopes; I]: coefficients for all the columns, from some for the `rest`."""
+
+    easy: Array
+    rest: Array
+    slopes: Any
+
+    def matrix(self) -> Any:
+        if sp.issparse(self.slopes):
+            return (_spread(self.rest) - _spread(self.easy) @ self.slopes).tocsr()
+        return self._stacked(-self.slopes, np.eye(self.slopes.shape[1]))
+
+    def times(self, vectors: Array) -> Array:
+        if sp.issparse(self.slopes):
+            return product(self.matrix(), vectors)
+        return self._stacked(-self.slopes @ vectors, vectors)
+
+    def _stacked(self, for_easy: Array, for_rest: Array) -> Array:
+        full = np.zeros((len(self.rest), for_rest.shape[1]))
+        full[self.easy], full[self.rest] = for_easy, for_rest
+        return full
 
 
 class Inverse(NamedTuple):
@@ -35,22 +58,15 @@ class Inverse(NamedTuple):
     log_determinant: float
     # The largest variance inflation factor: about the square of the condition number.
     inflation: float
-    # The one that gave it, less its remainder, if that has sparse slopes.
-    sparse_elimination: Elimination | None = None
+    # How the largest factor was regressed out of the rest, if it was.
+    lift: Lift | None = None
 
-    def formed(self) -> Formed:
-        """`matrix`, with every entry worked out. It must be a root's square plus a base."""
-        root, base, reduced = self.matrix.left, self.matrix.base, self.sparse_elimination
-        if reduced is None:
-            array = root @ root.T
-        else:
-            # The root is L times its own rows for the rest, and L = [−slopes; I] is sparse.
-            core = root[reduced.rest]
-            array = reduced.lifted(reduced.lifted(core @ core.T).T)
-        if base is not None:
-            entries = base.tocoo()
-            array[entries.row, entries.col] += entries.data
-        return Formed.of(array)
+    def unwhitened(self) -> Unwhitened:
+        """`matrix`, whose root is L times its own rows for the rest."""
+        assert self.lift is not None
+        L, rest = self.lift.matrix(), self.lift.rest
+        core = self.matrix.left[rest]
+        return Unwhitened(product(L, core @ core.T), L, self.matrix.base, rest=rest)
 
 
 class Elimination(NamedTuple):
@@ -76,13 +92,10 @@ class Elimination(NamedTuple):
         """Coefficients for all the columns, from some for the rest."""
         if len(vectors) == len(self.rest):
             return vectors
-        if self.easy is not None and sp.issparse(self.slopes):
-            lift = _spread(self.rest) - _spread(self.easy) @ self.slopes
-            return product(lift.tocsr(), vectors)
+        if self.easy is not None:
+            return Lift(self.easy, self.rest, self.slopes).times(vectors)
         full = np.zeros((len(self.rest), vectors.shape[1]))
         full[self.rest] = vectors
-        if self.easy is not None:
-            full[self.easy] = -self.slopes @ vectors
         return full
 
 
@@ -222,16 +235,17 @@ def assemble(reduced: Elimination, kept: Array, root: Array, spanned: Array | No
         all_kept[reduced.rest] = kept
     root /= norms[:, None]
     root = reduced.lifted(root)
-    matrix = Factored(root, root)
+    matrix, lift = Factored(root, root), None
     if reduced.block_inverse is not None:
         all_kept, matrix = all_kept | reduced.easy, Factored(root, root, reduced.block_inverse)
     elif reduced.easy is not None:
         all_kept, base = all_kept | reduced.easy, np.zeros(len(all_norms))
         base[reduced.easy] = 1 / reduced.pivots
         matrix = Factored(root, root, sp.diags_array(base))
+        if reduced.downdate is None:
+            lift = Lift(reduced.easy, reduced.rest, reduced.slopes)
     if reduced.downdate is not None:
         downdate = np.zeros((len(all_norms), reduced.downdate.shape[1]))
         downdate[reduced.easy] = reduced.downdate
         matrix = Factored(np.hstack([root, downdate]), np.hstack([root, -downdate]), matrix.base)
-    sparse = reduced._replace(remainder=np.empty((0, 0))) if sp.issparse(reduced.slopes) else None
-    return Inverse(matrix, all_kept, null, all_norms, float(log_determinant), inflation, sparse)
+    return Inverse(matrix, all_kept, null, all_norms, float(log_determinant), inflation, lift)

@@ -12,10 +12,10 @@ from statreg.families.estimation import unbiasing
 from statreg.inference.covariance import NO_ERROR, Covariance, Uncertainty
 from statreg.inference.covariance.sandwich import (
     Meat,
-    formed_bread,
     meat_of,
     robust_bread,
     sandwich,
+    unwhitened_bread,
 )
 from statreg.inference.covariance.unseen import unseen_variance
 from statreg.inference.estimate import Estimate
@@ -34,13 +34,13 @@ class HC(Covariance):
         if self.variant >= 2 and fitted.family.is_robust:
             raise InputError(f"{label} is not defined for {fitted.family.name} noise. Use 'HC1'.")
         bread = robust_bread(fitted, label)
-        formed, portable = formed_bread(fitted, bread), fitted.with_rows(None)
+        sparse, portable = unwhitened_bread(fitted, bread), fitted.with_rows(None)
         factor = unbiasing(fitted.nobs, fitted.edf) if self.variant == 1 else 1.0
-        if formed or self.variant >= 2:
-            # With no leverage of 1, nothing rests on a single row, and the sandwich sees all.
-            meat, certain = fitted.rows.sum(partial(self._adjusted, portable, formed or bread))
+        if sparse or self.variant >= 2:
+            # The leverages are needed, or cheap. If none is 1, nothing rests on a single row.
+            meat, certain = fitted.rows.sum(partial(self._adjusted, portable, sparse or bread))
             if not certain:
-                return Uncertainty(sandwich(fitted, formed or bread, meat, factor), df, label)
+                return Uncertainty(sandwich(fitted, sparse or bread, meat, factor), df, label)
             if self.variant >= 2:
                 warning = _undefined(fitted, label, certain)
                 return Uncertainty(bread.scaled(np.nan), df, label, warnings=(warning,))

@@ -8,16 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse as sp
 
-from statreg import limits
 from statreg.errors import InputError
 from statreg.families import Quantile
 from statreg.inference.estimate import Estimate
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, add
-from statreg.linalg.factored import Factored
+from statreg.linalg.factored import Factored, Unwhitened
 from statreg.linalg.hessian import ExplicitHessian
-from statreg.linalg.matrix import Matrix
-from statreg.linalg.products import product, thinned
+from statreg.linalg.matrix import Matrix, as_array
+from statreg.linalg.products import product
 from statreg.solvers.inverse import invert
 from statreg.solvers.rank import WELL_CONDITIONED, reliable_inverse
 
@@ -29,8 +28,6 @@ TOO_EXTREME = (
 _CROSSING = 1e-8
 # Up to this many directions, it costs less to whiten the rows than their cross-products.
 FEW_DIRECTIONS = 50
-# A bread is held whole if it is less than this many times the size of its root.
-_MOST_FORMED = 5
 
 
 class Meat(NamedTuple):
@@ -58,8 +55,6 @@ class Meat(NamedTuple):
 
 
 def meat_of(scores: Matrix, bread: Factored) -> Meat:
-    if sp.issparse(bread.right):  # the identity of a `Formed` bread
-        return Meat(scores.gram())
     if meat := _from_sparse_gram(scores, bread):
         return meat
     # Whitening before squaring keeps the digits that an ill-conditioned design would lose.
@@ -77,20 +72,25 @@ def meat_of(scores: Matrix, bread: Factored) -> Meat:
 
 def _from_sparse_gram(scores: Matrix, bread: Factored) -> Meat | None:
     """Sᵀ(XᵀX)S, for many sparse rows and a wide S. None if that saves nothing or loses digits."""
+    if isinstance(bread, Unwhitened):
+        return _of_gram(sp.csr_array(scores.gram()), bread)
     root, sparse = bread.right, scores.sparse
     if sparse is None or not scores.shape[0] > 2 * root.shape[1] > 4 * FEW_DIRECTIONS:
         return None
     if np.diff(sparse.indptr).max() + len(scores.dense) > FEW_DIRECTIONS:
         return None
     gram = sp.csr_array(scores.gram())
-    half = product(thinned(gram), root)
-    whitened, cancelled = root.T @ half, np.einsum("j,jk,jk->k", gram.diagonal(), root, root)
-    if cancelled.max() > WELL_CONDITIONED * whitened.diagonal().mean():
-        return None
+    meat, cancelled = _of_gram(gram, bread), np.einsum("j,jk,jk->k", gram.diagonal(), root, root)
+    return None if cancelled.max() > WELL_CONDITIONED * meat.whitened.diagonal().mean() else meat
+
+
+def _of_gram(gram: Any, bread: Factored) -> Meat:
+    half = product(gram, bread.right)
+    whitened = as_array(bread.right.T @ half)
     if bread.base is None:
         return Meat(whitened)
     own = bread.base.diagonal() > 0
-    return Meat(whitened, half[own], gram[own][:, own])
+    return Meat(whitened, as_array(half[own]), gram[own][:, own])
 
 
 def meat_of_diagonal(diagonal: Array, bread: Factored) -> Meat:
@@ -106,7 +106,7 @@ def meat_of_diagonal(diagonal: Array, bread: Factored) -> Meat:
 def sandwich_product(bread: Factored, meat: Meat) -> Factored:
     """B M B. For B = D + LRᵀ with D diagonal, it is DMD + (DMR)Lᵀ + L(DMR)ᵀ + L(RᵀMR)Lᵀ."""
     root = bread.left
-    left = product(thinned(meat.whitened), root.T).T
+    left = bread.left_times(meat.whitened)
     if bread.base is None:
         return Factored(left, root)
     diagonal = bread.base.diagonal()
@@ -185,19 +185,15 @@ def robust_bread(fitted: Estimate, name: str) -> Factored:
     return observed or fitted.inverse.matrix
 
 
-def formed_bread(fitted: Estimate, bread: Factored) -> Factored | None:
-    """The same bread held whole, if that makes a sandwich of single rows cheaper.
-
-    Sparse rows have a sparse meat, which whitening would fill in. It can be left out where the
-    design is well conditioned, and then a row's leverage is a few of the bread's entries.
-    """
-    inverse, (width, rank) = fitted.inverse, bread.left.shape
+def unwhitened_bread(fitted: Estimate, bread: Factored) -> Unwhitened | None:
+    """The same bread, in the form that suits many sparse rows; None if these are not such."""
+    inverse, rows = fitted.inverse, fitted.rows
     assert inverse is not None
-    is_sparse = fitted.rows.is_sparse.sum() > width - FEW_DIRECTIONS and not fitted.effects
-    most = min(_MOST_FORMED * rank, fitted.nobs / 2, limits.CELLS**0.5)
-    is_cheaper = is_sparse and rank > 2 * FEW_DIRECTIONS and width < most
-    is_accurate = bread is inverse.matrix and inverse.inflation < WELL_CONDITIONED
-    return inverse.formed() if is_cheaper and is_accurate else None
+    if bread is not inverse.matrix or inverse.lift is None or fitted.effects:
+        return None
+    rank, dense = bread.left.shape[1], rows.p - rows.is_sparse.sum()
+    is_cheaper = dense < FEW_DIRECTIONS < rank and fitted.nobs > 2 * rank
+    return inverse.unwhitened() if is_cheaper and inverse.inflation < WELL_CONDITIONED else None
 
 
 def dense_root(bread: Factored, levels: Array | None = None) -> Array:
