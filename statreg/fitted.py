@@ -24,9 +24,9 @@ from statreg.inference.covariance import Covariance, Uncertainty
 from statreg.inference.default_covariance import as_covariance, uncertainty_under
 from statreg.inference.estimate import Estimate
 from statreg.inference.heteroscedasticity import breusch_pagan
-from statreg.inference.hypotheses import smooth_test
 from statreg.inference.instrumental.instruments import InstrumentTest, Stages
 from statreg.inference.scales import Smearing, ratio_of
+from statreg.inference.smooth_test import smooth_test
 from statreg.linalg import Array
 from statreg.priors import Flat, Jeffreys, Prior, TermPriors
 from statreg.spec import FitSpec, with_clusters

@@ -11,7 +11,7 @@ _STORED = reference("inference")
 PANEL = pd.DataFrame(_STORED[0]["columns"])
 COVARIANCES = {
     "firm": sr.Cluster("firm", kind="CR1"),
-    "firm year": sr.Cluster("firm", "year"),
+    "firm year": sr.Cluster("firm", "year", kind="CR1"),
     "HAC": sr.HAC(3),
 }
 

@@ -24,6 +24,7 @@ from statreg.formula.caller import Functions, by_name
 from statreg.formula.factors import LevelNumbers
 from statreg.formula.nodes import Expansion
 from statreg.inference.covariance import Uncertainty
+from statreg.inference.covariance.clusters.two_way import TwoWayDf
 from statreg.inference.estimate import Estimate
 from statreg.inference.grouped import estimate_class
 from statreg.inference.instrumental.instruments import InstrumentTest
@@ -119,8 +120,11 @@ def _write_fit(fit: FittedModel, writer: Writer) -> dict[str, Any]:
     if estimate.is_instrumented:
         tests = fit.instrument_tests
         document["instruments"] = [records.INSTRUMENT_TEST.write(test, writer) for test in tests]
-    if fit.uncertainty.satterthwaite is not None:
-        document["satterthwaite"] = SATTERTHWAITE.write(fit.uncertainty.satterthwaite, writer)
+    if isinstance(own_df := fit.uncertainty.satterthwaite, TwoWayDf):
+        ways = [SATTERTHWAITE.write(way, writer) for way in own_df.ways]
+        document["two_way_df"] = records.TWO_WAY_DF.write(own_df, writer) | {"ways": ways}
+    elif own_df is not None:
+        document["satterthwaite"] = SATTERTHWAITE.write(own_df, writer)
     if inversion := fit.uncertainty.inversion:
         document["inversion"] = write_inversion(inversion, writer)
     if estimate.effects is not None:
@@ -147,6 +151,12 @@ def _read_fit(stored: dict[str, Any], reader: Reader) -> FittedModel:
     )
     if "satterthwaite" in stored:
         own_df = SATTERTHWAITE.read(stored["satterthwaite"], reader)
+        uncertainty = uncertainty._replace(satterthwaite=own_df)
+    if two_way := stored.get("two_way_df"):
+        ways = [SATTERTHWAITE.read(way, reader) for way in two_way["ways"]]
+        own_df = TwoWayDf(**records.TWO_WAY_DF.read(two_way, reader), ways=ways)
+        if not 0 < len(ways) == len(own_df.meats):
+            raise ValueError("the ways of clustering are not those of the meats")
         uncertainty = uncertainty._replace(satterthwaite=own_df)
     if "inversion" in stored:
         uncertainty = uncertainty._replace(

@@ -143,6 +143,9 @@ TOTALS = Record(
     curvature=NUMBER,
     binary_rows=COUNT,
 )
+TWO_WAY_DF = Record(
+    "two-way df", root=array("p", "k"), meat=array("k", "k"), meats=array(None, "k", "k")
+)
 UNCERTAINTY = Record(
     "uncertainty",
     df=NOT_NEGATIVE,
