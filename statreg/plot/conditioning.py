@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from statreg.analysis.grid import Covariate, as_settings, covariates_of, crossed, reference_values
+from statreg.analysis.covariates import Covariate, as_settings, covariates_of, reference_values
+from statreg.analysis.grid import crossed
 from statreg.analysis.lags import with_lags_as_predictors
 from statreg.arguments import check_fit
 from statreg.data.frame import Frame

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from statreg.analysis.grid import Covariate, covariates_of, crossed
+from statreg.analysis.covariates import Covariate, covariates_of
+from statreg.analysis.grid import crossed
 from statreg.errors import InputError, listing
 from statreg.linalg import Array
 from statreg.plot import canvas

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from statreg.analysis.grid import Covariate
+from statreg.analysis.covariates import Covariate
 from statreg.data.columns import as_durations
 from statreg.linalg import Array, PerRow
 from statreg.plot import canvas

@@ -5,7 +5,8 @@ from helpers import assert_close
 from inference_cases import PANEL
 
 import statreg as sr
-from statreg.analysis.grid import PredictionGrid, covariates_of, crossed, reference_values
+from statreg.analysis.covariates import covariates_of, reference_values
+from statreg.analysis.grid import PredictionGrid, crossed
 
 
 def test_a_reference_grid_crosses_levels_and_holds_the_rest():

@@ -12,18 +12,12 @@ import pandas as pd
 
 from statreg import limits
 from statreg.analysis.answers import TESTED, Answers, described, labelled, warn_of_gaps
+from statreg.analysis.covariates import Covariate, as_names, as_settings, covariates_of
 from statreg.analysis.effects.averages import Average, Averager, is_linear
 from statreg.analysis.effects.derivative import ChainRule
 from statreg.analysis.effects.profiled import profiled
 from statreg.analysis.effects.variables import EffectVariable, check_columns, effect_variables
-from statreg.analysis.grid import (
-    Covariate,
-    PredictionGrid,
-    as_names,
-    as_settings,
-    covariates_of,
-    warn_if_far,
-)
+from statreg.analysis.grid import PredictionGrid, warn_if_far
 from statreg.analysis.lags import with_lags_as_predictors
 from statreg.analysis.own_tests import OwnTests, rests_on_own_tests, warn_of_wald
 from statreg.arguments import rows_in_memory

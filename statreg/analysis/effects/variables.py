@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from statreg.analysis.covariates import Covariate, as_names, is_binary, refuse_groupings
 from statreg.analysis.effects.derivative import ChainRule, input_nodes
-from statreg.analysis.grid import Covariate, PredictionGrid, as_names, is_binary, refuse_groupings
+from statreg.analysis.grid import PredictionGrid
 from statreg.errors import InputError, listing
 from statreg.fitted import FittedModel
 from statreg.linalg import Array
