@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from statreg.analysis.answers import TESTED, UNTESTED, described, labelled, warn_of_gaps
-from statreg.analysis.grid import as_names, as_settings
+from statreg.analysis.covariates import as_names, as_settings
 from statreg.analysis.means.averages import population_scale
 from statreg.analysis.means.axes import Axes
 from statreg.analysis.means.comparisons import Comparisons

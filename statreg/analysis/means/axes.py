@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from statreg.analysis.grid import Covariate, covariates_of, refuse_groupings
+from statreg.analysis.covariates import Covariate, covariates_of, refuse_groupings
 from statreg.data.column_types import LABELS, places_among
 from statreg.design.extents import Extent
 from statreg.design.rows import Rows

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from statreg.analysis.answers import described, labelled
-from statreg.analysis.grid import as_names, as_settings
+from statreg.analysis.covariates import as_names, as_settings
 from statreg.analysis.means.axes import Axes
 from statreg.analysis.means.bands import band_of
 from statreg.analysis.means.curve import Curves

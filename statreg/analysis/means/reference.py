@@ -17,7 +17,8 @@ import pandas as pd
 from scipy import sparse as sp
 
 from statreg import limits
-from statreg.analysis.grid import as_settings, inputs_in, warn_if_far
+from statreg.analysis.covariates import as_settings
+from statreg.analysis.grid import inputs_in, warn_if_far
 from statreg.analysis.means.averages import Averages
 from statreg.analysis.means.axes import Axes, Axis
 from statreg.analysis.means.level import AverageLevel
