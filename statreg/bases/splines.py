@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from formulaic.transforms import cyclic_cubic_spline
 
 from statreg.bases import Basis, numbered
 from statreg.bases.sample import Sample, sorted_quantiles
@@ -14,7 +15,7 @@ from statreg.linalg import Array
 from statreg.linalg.blocks import spans
 
 _MOST_KNOTS, _MOST_DEGREE = 1_000, 20
-# The recurrence's many arrays stay in the processor's cache at this length.
+# A basis of this many rows stays in the processor's cache while it is combined.
 _ROWS_AT_ONCE = 8_192
 
 
@@ -83,10 +84,13 @@ class _Spline(Basis):
 
     def b_splines(self, x: Array, degree: int) -> Array:
         """All the B-splines, one to a row. Past the bounds, the end pieces go on."""
+        from scipy.interpolate import BSpline as Curves  # slow to import
+
         low, high = self.bounds
         inner = self.knots[(low < self.knots) & (self.knots < high)]
         ties = [degree + 1, *[1] * len(inner), degree + 1]
-        splines = _de_boor(x, np.array([low, *inner, high]).repeat(ties), degree)
+        knots, count = np.array([low, *inner, high]).repeat(ties), len(inner) + degree + 1
+        splines = Curves.construct_fast(knots, np.eye(count), degree)(x).T
         if len(inner) == len(self.knots):
             return splines
         # Each knot on a bound adds a B-spline of no width, which is zero.
@@ -113,33 +117,6 @@ class _Spline(Basis):
             beyond = np.array([np.minimum(x - inside, 0), np.maximum(x - inside, 0)])
             splines += self.at_bounds()[0].T @ beyond
         return splines
-
-
-def _de_boor(x: Array, knots: Array, degree: int) -> Array:
-    """B-splines by Cox and de Boor's recurrence, on just the `degree` + 1 that touch each value.
-
-    formulaic works out all of them at every value, which takes two or three times as long.
-    """
-    count = len(knots) - degree - 1
-    # The first spline that each value touches. A search's branches take ten times as long.
-    first = (x >= knots[degree + 1 : count, None]).sum(axis=0, dtype=np.int32).astype(np.intp)
-    lefts = [x - knots[1 + k :].take(first) for k in range(degree)]
-    rights = [knots[degree + 1 + k :].take(first) - x for k in range(degree)]
-    values: list[Any] = [1.0]
-    for order in range(1, degree + 1):
-        # Each spline of the last degree is shared between two of this one.
-        widths, carried = knots[order:] - knots[:-order], None
-        for k in range(order):
-            back = degree - order + k
-            share = values[k] / widths[back + 1 :].take(first)
-            falling = share * rights[k]
-            values[k] = falling if carried is None else np.add(falling, carried, out=falling)
-            carried = np.multiply(share, lefts[back], out=share)
-        values.append(carried)
-    splines, cells = np.zeros((count, len(x))), first * len(x) + np.arange(len(x))
-    for k, value in enumerate(values):
-        splines[k:].ravel()[cells] = value
-    return splines
 
 
 class BSpline(_Spline):
@@ -259,6 +236,20 @@ class CyclicSpline(CubicSpline):
 
     without_knots, least_df = 0, 1
     reach = np.inf
+    # Set by `learn`, so it is false only in a file of format 1.
+    by_b_splines = False
+
+    def learn(self, sample: Sample) -> None:
+        super().learn(sample)
+        self.by_b_splines = True
+
+    def columns(self, x: Array) -> Array:
+        if self.by_b_splines:
+            return super().columns(x)
+        # Such a file holds the coefficients of formulaic's curve, which with one knot has corners.
+        low, high = self.bounds
+        curves = cyclic_cubic_spline(x, knots=self.knots, lower_bound=low, upper_bound=high)
+        return self.centring.T @ np.array(list(curves.values()))
 
     def _splines(self, x: Array) -> Array:
         low, high = self.bounds

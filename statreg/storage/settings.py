@@ -260,7 +260,9 @@ BASES = Kinds(
             "ns", slopes=array(2, "splines"), unbent=array("splines", None), **_SPLINE
         ),
         splines.CubicSpline: Record("cr", centring=array(None, None), **_SPLINE),
-        splines.CyclicSpline: Record("cc", centring=array(None, None), **_SPLINE),
+        splines.CyclicSpline: Record(
+            "cc", centring=array(None, None), by_b_splines=FLAG.or_absent(), **_SPLINE
+        ),
         words.Words: Record(
             "words",
             counts=_SWITCH,

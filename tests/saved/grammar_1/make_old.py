@@ -25,6 +25,7 @@ CASES = {
     "long_sum": f"y ~ I(SHIFT + STEP + {' + '.join(['x', 'z'] * 20)})",
     "inner_levels": "y ~ C(factor(g, levels=['b', 'a']), contr.sum)",
     "pandas_cut": "y ~ cut(x, [-2, 0, 2])",
+    "one_knot_cycle": "y ~ cc(x, 1) + cc(z, 2)",
 }
 
 
