@@ -10,7 +10,6 @@ from statreg.fitted import FittedModel
 from statreg.inference.wald import standard_errors
 from statreg.linalg import Array
 from statreg.linalg.levels.absorbed_effects import AbsorbedEffects
-from statreg.linalg.levels.random_effects import RandomEffects
 from statreg.linalg.matrix import Matrix
 
 
@@ -36,8 +35,8 @@ def group_effects(fit: FittedModel) -> pd.DataFrame:
 
 def _random(fit: FittedModel) -> list[dict[str, Array]]:
     """The conditional modes, and their SDs given the coefficients, as in lme4's `ranef`."""
-    effects, scale = fit.estimate.effects, fit.estimate.dispersion
-    assert isinstance(effects, RandomEffects)
+    effects, scale = fit.estimate.random_effects, fit.estimate.dispersion
+    assert effects is not None
     pairs = zip(effects.values, effects.level_variances, strict=True)
     return [{"estimate": values, "se": standard_errors(scale * own)} for values, own in pairs]
 

@@ -8,13 +8,12 @@ import pandas as pd
 
 from statreg.errors import InputError
 from statreg.fitted import FittedModel
-from statreg.linalg.levels.random_effects import RandomEffects
 
 
 def variance_components(fit: FittedModel) -> pd.DataFrame:
     """`group`, `term` and `sd`, and a column `corr_name` for each effect that later ones follow."""
-    effects = fit.estimate.effects
-    if not isinstance(effects, RandomEffects):
+    effects = fit.estimate.random_effects
+    if effects is None:
         raise InputError(
             "this fit has no variance components. They come from random terms, as in "
             "y ~ x + (1 | g)."

@@ -26,6 +26,7 @@ from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.hessian import Hessian
 from statreg.linalg.levels.dummies import Dummies
 from statreg.linalg.levels.level_effects import LevelEffects
+from statreg.linalg.levels.random_effects import RandomEffects
 from statreg.linalg.matrix import Matrix
 from statreg.priors import Penalty
 from statreg.solvers import Solution
@@ -104,9 +105,10 @@ class AbsorbedEstimate(GroupedEstimate):
 class MixedEstimate(GroupedEstimate):
     """The population's coefficients, with the random effects integrated out."""
 
+    effects: RandomEffects
     marginal: Marginal
     # The marginal likelihood has its own comparisons, and its covariance allows for the shapes.
-    has_likelihood_ratios = False
+    minimises_deviance = has_likelihood_ratios = False
     _shape_sensitivity = None
 
     @staticmethod
@@ -117,6 +119,17 @@ class MixedEstimate(GroupedEstimate):
 
     def recoded(self, rows: ModelRows, family: Family) -> Estimate:
         return self.solved(*self.marginal.recoded(rows))
+
+    def unexplained(self, columns: Array) -> Array:
+        return columns - self.marginal.explained(columns)
+
+    @property
+    def random_effects(self) -> RandomEffects:
+        return self.effects
+
+    def effects_dispersion(self, noise: float) -> float:
+        # Σ was estimated over the model's own φ, however much more the rows vary.
+        return self.dispersion
 
     @property
     def hessian(self) -> Hessian:

@@ -8,7 +8,6 @@ import numpy as np
 
 from statreg.errors import listing
 from statreg.fitted import FittedModel
-from statreg.linalg.levels.random_effects import RandomEffects
 from statreg.report import Table, format_number
 
 # With fewer levels than this, a variance is mostly guesswork.
@@ -26,7 +25,7 @@ def noise_facts(fit: FittedModel) -> list[tuple[str, float]]:
 
 def tables(fit: FittedModel) -> list[Table]:
     """Each effect's SD, and its correlations with the earlier effects of its term."""
-    if not isinstance(effects := fit.estimate.effects, RandomEffects):
+    if (effects := fit.estimate.random_effects) is None:
         return []
     most, rows = max(len(term.names) for term in fit.design.random) - 1, []
     for term, prior in zip(fit.design.random, effects.terms, strict=True):
@@ -41,7 +40,7 @@ def tables(fit: FittedModel) -> list[Table]:
 
 
 def notes(fit: FittedModel) -> Iterator[str]:
-    if not isinstance(effects := fit.estimate.effects, RandomEffects):
+    if (effects := fit.estimate.random_effects) is None:
         return
     for term, prior in zip(fit.design.random, effects.terms, strict=True):
         rank, width = prior.root.shape[1], len(term.names)
