@@ -247,13 +247,9 @@ class FittedModel:
         return self.estimate.edf
 
     @property
-    def _has_constant(self) -> bool:
-        return self.design.has_intercept or self.estimate.absorbs
-
-    @property
     def df_model(self) -> float:
         """`edf`, less the intercept."""
-        return self.edf - self._has_constant
+        return self.edf - self.design.spans_constant
 
     @property
     def df_resid(self) -> float:
@@ -313,7 +309,7 @@ class FittedModel:
     @property
     def rsquared_adj(self) -> float:
         """R², adjusted for the degrees of freedom."""
-        total = self.nobs - self._has_constant
+        total = self.nobs - self.design.spans_constant
         return 1 - (1 - self.rsquared) * total / self.df_resid if self.df_resid else np.nan
 
     @property
@@ -347,9 +343,7 @@ class FittedModel:
         """φ in the grouped effects' variances. A sandwich cannot see an absorbed level's noise."""
         if self.estimate.effects is None:
             return 0.0
-        if self.estimate.marginal:
-            return self.estimate.dispersion
-        return np.nan if self.cov.is_robust else self.scale
+        return self.estimate.effects_dispersion(np.nan if self.cov.is_robust else self.scale)
 
     @cached_property
     def predictor(self) -> prediction.Predictor:

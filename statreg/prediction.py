@@ -147,7 +147,7 @@ class Predictor:
 
     def means(self, new: Any, scale: str) -> Any:
         estimate = self.estimate
-        random = estimate.effects if scale == "original" and self.design.random else None
+        random = estimate.random_effects if scale == "original" else None
         mean = partial(_mean, estimate.coef, self.scale(scale), random, self.level_dispersion)
         if new is None:
             return self.estimate.rows.series(mean)
@@ -178,9 +178,9 @@ class Predictor:
             family = estimate.family_for_prediction().with_dispersion(uncertainty.dispersion or 1.0)
             if self._is_continuous(family):
                 family = family.with_values(is_continuous=True)
-        assumed = uncertainty.dispersion or estimate.dispersion
-        assumed = estimate.dispersion if estimate.marginal else assumed
-        model = estimate.coef, family, uncertainty, estimate.effects, assumed, self.level_dispersion
+        assumed = estimate.effects_dispersion(uncertainty.dispersion or estimate.dispersion)
+        effects = estimate.effects, estimate.random_effects, assumed, self.level_dispersion
+        model = estimate.coef, family, uncertainty, *effects
         bounds = Intervals(*model, residuals, se, self.scale(scale), kind, alpha)
         return self._on(table, bounds, weights, ["mean", "se", "lower", "upper"])
 

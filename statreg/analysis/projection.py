@@ -27,11 +27,6 @@ def combination(estimate: Estimate, coef: Array) -> Array:
     return estimate.local_rows.each(lambda block: block.X.times(coef))
 
 
-def unexplained(estimate: Estimate, columns: Array) -> Array:
-    """W⁻¹V⁻¹ times n×k columns: what any random effects would leave of them."""
-    return columns - estimate.marginal.explained(columns) if estimate.marginal else columns
-
-
 def _inner(columns: Array, block: Block) -> Array:
     return block.X.inner((columns[block.span].T * block.w).T)
 
@@ -51,7 +46,7 @@ def project(estimate: Estimate, columns: Array) -> tuple[Array, Array]:
 
     # One round of iterative refinement recovers the digits lost on a difficult design.
     for _ in range(1 if estimate.inverse.inflation < _ILL_CONDITIONED else 2):
-        left = unexplained(estimate, residuals)
+        left = estimate.unexplained(residuals)
         inner = rows.sum(partial(_inner, left))
         step = inverse.times(inner - l2[:, None] * coef)
         rows.sum(partial(subtract, step))

@@ -178,6 +178,11 @@ class Design:
         return [node for variable in variables for node in descendants(variable.node)]
 
     @property
+    def spans_constant(self) -> bool:
+        """Whether it has an intercept, or absorbed factors that stand in for one."""
+        return self.has_intercept or self.formula.absorbs
+
+    @property
     def random(self) -> tuple[GroupedTerm, ...]:
         return tuple([term for term in self.grouped if term.is_random])
 

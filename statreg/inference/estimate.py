@@ -177,6 +177,11 @@ class Estimate(Optimum):
         return not self.df_resid or self.deviance <= rounding * self.null_deviance
 
     @property
+    def minimises_deviance(self) -> bool:
+        """Whether the deviance is what was minimised, so that a smaller model's is comparable."""
+        return not self.is_instrumented
+
+    @property
     def has_likelihood_ratios(self) -> bool:
         """Whether smaller models can be tested by their deviance."""
         return self.family.has_likelihood_ratios() and not np.isnan(self.deviance)

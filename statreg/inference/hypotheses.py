@@ -81,7 +81,7 @@ def overall_test(fitted: Estimate, uncertainty: Uncertainty, is_robust: bool) ->
     count, df, matrix = len(tested), uncertainty.df, uncertainty.matrix
     # Deviances can be compared only if the covariance is φ(XᵀWX)⁻¹.
     classical = fitted.family.is_smooth and not (fitted.is_map or is_robust or matrix is None)
-    classical = classical and not (fitted.is_instrumented or fitted.marginal)
+    classical = classical and fitted.minimises_deviance
     inversion = uncertainty.inversion
     if inversion and (own := inversion.of_value(np.isin(np.arange(len(fitted.coef)), tested))):
         return own

@@ -25,6 +25,8 @@ class Intervals:
     family: Family
     uncertainty: Uncertainty
     effects: LevelEffects | None
+    # The same, if they are random.
+    random: RandomEffects | None
     # φ in the effects' variances: as the model has it, and NaN if the covariance distrusts that.
     assumed_dispersion: float
     trusted_dispersion: float
@@ -36,11 +38,11 @@ class Intervals:
     alpha: float
 
     def __call__(self, block: Block) -> Array:
-        eta, effects = block.eta(self.coef), self.effects
+        eta = block.eta(self.coef)
         se, known, df = self._errors(block)
         columns = self.scale.columns(eta, known, wald.critical_value(self.alpha, df))
-        if isinstance(effects, RandomEffects):
-            spread = self.assumed_dispersion * effects.variances(block.groups)
+        if self.random:
+            spread = self.assumed_dispersion * self.random.variances(block.groups)
             columns[:, 0] = self.scale.averaged(spread).mean(eta)
         if self.uncertainty.matrix is None:
             columns[:, 1] = np.nan
@@ -65,9 +67,9 @@ class Intervals:
             own = effects.variances(block.groups)
             total = fixed + self.assumed_dispersion * own
             known = known + self.trusted_dispersion * own
-        if isinstance(effects, RandomEffects) and uncertainty.satterthwaite:
-            unseen = self.assumed_dispersion * effects.unseen_variances(block.groups)
-            sizes = [len(values) for values in effects.values]
+        if self.random and uncertainty.satterthwaite:
+            unseen = self.assumed_dispersion * self.random.unseen_variances(block.groups)
+            sizes = [len(values) for values in self.random.values]
             df = prediction_df(total, fixed, df, unseen, sizes, uncertainty.df)
         return np.sqrt(total), np.sqrt(known), df
 

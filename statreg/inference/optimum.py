@@ -21,6 +21,7 @@ from statreg.linalg.factored import Factored
 from statreg.linalg.grouped import GroupedColumns
 from statreg.linalg.hessian import Hessian
 from statreg.linalg.levels.level_effects import LevelEffects
+from statreg.linalg.levels.random_effects import RandomEffects
 from statreg.linalg.matrix import Matrix
 from statreg.priors import Penalty
 from statreg.solvers import Solution
@@ -142,6 +143,19 @@ class Optimum:
     def within(self, columns: Array) -> Array:
         """What any absorbed factors leave of some n × k columns."""
         return columns
+
+    def unexplained(self, columns: Array) -> Array:
+        """W⁻¹V⁻¹ times n × k columns: what any random effects would leave of them."""
+        return columns
+
+    @property
+    def random_effects(self) -> RandomEffects | None:
+        """The `effects`, if they have a law that predictions average over."""
+        return None
+
+    def effects_dispersion(self, noise: float) -> float:
+        """φ in the effects' variances, if the covariance gives the rows' `noise` this φ."""
+        return noise
 
     def mean(self, block: Block) -> Array:
         return self.family.mean(self.eta(block))

@@ -8,7 +8,6 @@ from statreg.families import Family
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, Source
 from statreg.linalg.factored import Factored
-from statreg.linalg.levels.absorbed_effects import AbsorbedEffects
 
 
 def sensitivity(rows: Source, family: Family, coef: Array, inverse: Factored) -> Array | None:
@@ -26,6 +25,6 @@ def sensitivity(rows: Source, family: Family, coef: Array, inverse: Factored) ->
         return block.X.inner(found[0]), float(found[1].sum()), by_level
 
     cross, own, by_level = rows.sum(sums)
-    if isinstance(rows.effects, AbsorbedEffects):
+    if rows.effects:  # absorbed, since random effects have their own covariance
         own -= rows.effects.variances_of_sums(by_level)[0]
     return cross[:, None] / np.sqrt(own - cross @ inverse.times(cross))

@@ -41,7 +41,7 @@ def smooth_test(
     statistic = min(chi_squared(tested, V.mapped(lambda side: rows @ side)) for V in choices)
     squares = np.square(fitted.coef[columns]) @ fitted.totals.column_squares[columns]
     is_extreme = squares > _EXTREME_ETA**2 * fitted.totals.weight
-    if fitted.family.can_separate and is_extreme and not fitted.marginal:
+    if fitted.family.can_separate and is_extreme and fitted.minimises_deviance:
         # Near separation Wald's statistic falls towards zero, and the likelihood ratio does not.
         fall = fitted.submodel(~columns)[1] - fitted.deviance
         statistic = max(statistic, fall / (fitted.dispersion * design_effect))

@@ -139,8 +139,7 @@ class _PartialEffect(NamedTuple):
             parts = zip(_model_matrix(rows), spans(rows.n, _BLOCK_ROWS), strict=True)
             means = sum(X.inner(shares[some]) for X, some in parts)
         # With no intercept to take up the difference, the term's own level is its effect.
-        has_level = fit.design.has_intercept or fit.estimate.absorbs
-        return cls(fit, chosen, chosen * means * has_level)
+        return cls(fit, chosen, chosen * means * fit.design.spans_constant)
 
     def value(self, X: Matrix) -> Array:
         coef = self.fit.estimate.coef * self.chosen

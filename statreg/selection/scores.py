@@ -146,7 +146,7 @@ def factors(rows: Rows) -> list[tuple[str, Labels]]:
 
 def predict_and_score(estimate: Estimate, rows: Source, loss: Loss) -> Array:
     """Predictions and losses, as two rows. Both are NaN where the fit does not determine them."""
-    family, random = estimate.family, estimate.effects if estimate.marginal else None
+    family, random = estimate.family, estimate.random_effects
 
     def both(block: Block) -> list[Array]:
         eta = estimate.eta(block)

@@ -227,7 +227,7 @@ def _on_columns(fit: FittedModel) -> Iterator[str]:
     if design.response.levels:
         failure, success = design.response.levels
         yield f"The model gives the chance that {design.response.name} is {success}, not {failure}."
-    if not (design.has_intercept or estimate.absorbs):
+    if not design.spans_constant:
         yield notation(
             "There is no intercept, so R² and F are measured from zero, not from the mean."
         )

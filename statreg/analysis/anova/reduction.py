@@ -37,7 +37,7 @@ class Submodels:
         self.by_deviance = not (fit.cov.is_robust or self.estimate.is_map) and (
             family.is_quadratic or self.estimate.has_likelihood_ratios
         )
-        self.by_deviance &= not (self.estimate.is_instrumented or self.estimate.marginal)
+        self.by_deviance &= self.estimate.minimises_deviance
         self._reductions: dict[frozenset[int], Reduction] = {}
         self._running: dict[Factored, Array] = {}
 

@@ -155,9 +155,8 @@ def _form(fit: FittedModel) -> Check:
     """Ramsey's RESET: do the square and cube of the linear predictor add anything?"""
     found = wald.from_chi_squared(np.nan, 0, np.inf)
     eta = fit.estimate.local_rows.each(fit.estimate.own_predictor)
-    has_intercept = fit.design.has_intercept or fit.estimate.absorbs
     if fit.estimate.inverse is not None and np.ptp(eta) > 0:
-        scores, centred = ScoreTests(fit), eta - eta.mean() * has_intercept
+        scores, centred = ScoreTests(fit), eta - eta.mean() * fit.design.spans_constant
         unit = centred / np.abs(centred).max()
         powers = np.array([unit * unit, unit * unit * unit]).T
         if fit.estimate.is_map:

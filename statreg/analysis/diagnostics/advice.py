@@ -42,7 +42,7 @@ def on_autocorrelation(fit: FittedModel) -> str:
 
 
 def on_form(fit: FittedModel) -> str:
-    takes_smooths = fit.family.measure != "none" and not fit.estimate.absorbs
+    takes_smooths = fit.family.measure != "none"
     advice = f"Try poly(), {'rbf' if takes_smooths else 'ns'}(), an interaction or a transform"
     if fit.estimate.has_l1:
         return f"{advice}."

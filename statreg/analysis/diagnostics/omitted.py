@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse as sp
 
 from statreg import limits
-from statreg.analysis.projection import information, project, unexplained
+from statreg.analysis.projection import information, project
 from statreg.arguments import rows_in_memory
 from statreg.data.frame import Frame
 from statreg.design.build import build
@@ -59,7 +59,7 @@ class ScoreTests:
         coef, residuals = project(estimate, columns)
         penalised = estimate.penalty.l2[:, None] * coef
         prior = coef.T @ penalised
-        covariance = (residuals.T * self.weights) @ unexplained(estimate, residuals) + prior
+        covariance = (residuals.T * self.weights) @ estimate.unexplained(residuals) + prior
         is_new = covariance.diagonal() > _SPANNED * (self.weights @ columns**2)
         covariance *= self.dispersion
         if not self.is_classical:

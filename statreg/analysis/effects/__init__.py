@@ -133,8 +133,8 @@ def _averager(fit: FittedModel, name: str, by: list[str]) -> tuple[Averager, pd.
                 "a single group. fit.group_effects() gives each group's own."
             )
     variances: PerRow = 0.0
-    if name == "original" and fit.design.random and estimate.effects:
-        variances = fit.level_dispersion * estimate.effects.variances(rows.groups)
+    if name == "original" and estimate.random_effects:
+        variances = fit.level_dispersion * estimate.random_effects.variances(rows.groups)
     # Trials, counts' weights and sampling weights stand for repeated rows; precisions do not.
     are_precisions = fit.family.has_dispersion and not fit.spec.is_sampled
     weights = np.broadcast_to(1.0 if are_precisions else rows.w, rows.n)

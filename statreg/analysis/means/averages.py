@@ -15,7 +15,6 @@ from statreg.inference.scales import Scale
 from statreg.linalg import Array
 from statreg.linalg.blocks import spans
 from statreg.linalg.grouped import GroupedColumns
-from statreg.linalg.levels.random_effects import RandomEffects
 from statreg.linalg.matrix import Matrix
 
 # The values that are made at a time, when rows of the model matrix are.
@@ -83,8 +82,8 @@ def population_scale(fit: FittedModel, name: str) -> Scale:
 
 def new_group_variances(fit: FittedModel, option: str) -> Array:
     """Each random intercept's variance, for the `option` that needs it."""
-    terms, effects = fit.design.random, fit.estimate.effects
-    if not isinstance(effects, RandomEffects):
+    terms, effects = fit.design.random, fit.estimate.random_effects
+    if effects is None:
         return np.zeros(0)
     if any(term.slopes is not None for term in terms):
         raise InputError(

@@ -74,7 +74,7 @@ def overdispersion(fitted: Estimate) -> PearsonTest | None:
 def is_continuous(fitted: Estimate) -> bool:
     """Whether counts or successes are not whole, so that they have a dispersion of any size."""
     family, rows = fitted.family, fitted.rows
-    if fitted.has_likelihood or fitted.marginal or family.measure != "probability":
+    if fitted.has_likelihood or family.measure != "probability":
         return False
     # A survey's weights say nothing of the responses.
     return bool(rows.sum(lambda block: int(not family.has_likelihood(block.y, 1.0))))
