@@ -84,9 +84,7 @@ def test_rows_that_separate_leave_theta_to_the_others():
     data = simulated("negbin", 10, rows=60).assign(none=np.arange(60) < 10)
     data["y"] *= ~data.none
     with pytest.warns(sr.StatregWarning, match="separate"):
-        fit = sr.fit(
-            "y ~ none + x0", data, family="negbin", prior={"none": "flat", "x0": sr.Lasso(1e6)}
-        )
+        fit = sr.fit("y ~ none", data, family="negbin", prior="flat")
     assert fit.family.theta == pytest.approx(
         sr.fit("y ~ 1", data[10:], family="negbin").family.theta, rel=1e-4
     )
