@@ -74,6 +74,8 @@ def printable(text: str) -> str:
 
 def width_of(text: str) -> int:
     """Count the columns that text fills in a terminal: two for 日, none for an accent."""
+    if text.isascii():
+        return len(text)
     # wcwidth takes whatever follows a joiner for part of an emoji, which a letter is not.
     return wcwidth.wcswidth(re.sub(r"\u200d(?=\w)", "", text))
 

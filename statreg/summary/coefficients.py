@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from itertools import zip_longest
@@ -72,13 +73,17 @@ def _columns(fit: FittedModel, alpha: float) -> Table:
         tests = errors | {"statistic": law, "p": f"P>|{law}|"}
         headers |= tests if fit.has_tests else {"se": "post. SD"}
         headers |= {"lower": f"[{alpha / 2:g}", "upper": f"{1 - alpha / 2:g}]"}
-    values, rows = fit.tidy(alpha).assign(df=fit.df_tests)[[*headers]].to_numpy(), []
+    tidy, rows = fit.tidy(alpha), []
+    values = dict(zip(tidy.columns, tidy.to_numpy().T, strict=True), df=fit.df_tests.to_numpy())
     for at in listed(fit)[0]:
-        pairs = zip(headers, values[at], strict=True)
-        cells = ["" if np.isnan(x) else _FORMATS.get(key, format_number)(x) for key, x in pairs]
+        cells = [_cell(key, values[key][at]) for key in headers]
         first = "aliased" if fit.estimate.aliased[at] else cells[0]
         rows.append([fit.design.names[at], first, *cells[1:]])
     return Table(["", *headers.values()], rows)
+
+
+def _cell(column: str, value: float) -> str:
+    return "" if math.isnan(value) else _FORMATS.get(column, format_number)(value)
 
 
 def _smooths(fit: FittedModel) -> Table:

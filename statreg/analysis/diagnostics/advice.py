@@ -42,7 +42,7 @@ def on_autocorrelation(fit: FittedModel) -> str:
 
 
 def on_form(fit: FittedModel) -> str:
-    takes_smooths = fit.family.measure != "none"
+    takes_smooths = fit.family.measure != "none"  # which need a likelihood
     advice = f"Try poly(), {'rbf' if takes_smooths else 'ns'}(), an interaction or a transform"
     if fit.estimate.has_l1:
         return f"{advice}."
