@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from statreg.notation import joined, notation
@@ -44,8 +44,9 @@ def grid(frame: pd.DataFrame, labels: Mapping[str, str], digits: int) -> Table:
 
 def legend(frame: pd.DataFrame) -> str:
     attrs = frame.attrs
-    of_terms = f"Type {'I' * attrs['type']} tests" if "type" in attrs else ""
-    subject = of_terms or "Each model is tested against the one above"
+    subject = "Each model is tested against the one above"
+    if "type" in attrs:
+        subject = f"Type {'I' * attrs['type']} tests"
     return " ".join([f"{subject}: {attrs['test']}.", *attrs.get("notes", ())])
 
 
@@ -56,11 +57,14 @@ def _label(term: str, labels: Mapping[str, str]) -> str:
     return joined(notation(" × "), (labels.get(part, part) for part in parts))
 
 
-def _cell(column: str, value: float, digits: int) -> str:
-    if np.isnan(value):
+def _cell(column: str, value: Any, digits: int) -> str:
+    if pd.isna(value):
         return ""
+    if not isinstance(value, Real):  # in a column of the user's own
+        return str(value)
+    value = float(value)
     if column == "p":
         return format_p(value)
     if column in (*_COUNTS, *_LIKELIHOODS):
-        return f"{value:z,.{0 if column in _COUNTS and value == np.round(value) else 1}f}"
+        return f"{value:z,.{0 if column in _COUNTS and value.is_integer() else 1}f}"
     return format_number(value, digits)

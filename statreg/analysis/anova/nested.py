@@ -86,30 +86,40 @@ def _test(small: FittedModel, large: FittedModel, largest: Submodels) -> Row:
             f"{small.formula!r} and {large.formula!r} have the same columns, so there is nothing "
             "to test. diagnostics() tests least squares against two stages."
         )
-    if largest.by_deviance and df and large.estimate.penalty.jeffreys:
+    if df and not largest.by_deviance:
+        _check_same_absorbed(small, large)
+        large = _with_cov_of(large, largest.fit)
+        return _wald_test(large, *_embedding(*pair), moved, Reduction(df, deviance, np.nan))
+    if df and large.estimate.penalty.jeffreys:
         # The penalised likelihood ratio, as for a term of one fit, if columns are only dropped.
         dropped, spared = _embedding(*pair)
         if not (spared.size or moved.any()):
             deviance = large.estimate.submodel(~dropped)[1] - large.deviance
-    if largest.by_deviance or not df:
-        return largest.row(largest.of_deviance(df, deviance))
-    first, second = ({term.label for term in fit.design.absorbed_terms} for fit in pair)
+    return largest.row(largest.of_deviance(df, deviance))
+
+
+def _check_same_absorbed(small: FittedModel, large: FittedModel) -> None:
+    first, second = ({term.label for term in fit.design.absorbed_terms} for fit in (small, large))
     if first != second:
         raise InputError(
             f"{small.formula!r} and {large.formula!r} absorb different factors, whose effects "
             f"this covariance ({large.cov_type}) cannot test. Compare fits with cov='classical'."
         )
-    large = _with_cov_of(large, largest.fit)
-    estimate = large.estimate
-    dropped, spared = _embedding(*pair)
-    inversion = None if spared.size or moved.any() else large.uncertainty.inversion
+
+
+def _wald_test(
+    fit: FittedModel, dropped: Array, spared: Array, moved: Array, reduction: Reduction
+) -> Row:
+    """Test that a fit is a smaller one, as `_embedding` and `check_nested` describe that."""
+    estimate = fit.estimate
+    inversion = None if spared.size or moved.any() else fit.uncertainty.inversion
     if inversion and (test := inversion.of_value(dropped)):
         return Row.of(test)
-    restriction = Restriction.dropping(estimate, dropped, spared, count=df)
-    statistic = restriction.tested_by(estimate.coef - moved, large.uncertainty)
-    has_squares = large.family.is_quadratic and not estimate.is_instrumented
-    reduction = Reduction(df, deviance if has_squares else np.nan, statistic)
-    return Submodels(large).row(reduction, restriction.times)
+    restriction = Restriction.dropping(estimate, dropped, spared, count=reduction.df)
+    statistic = restriction.tested_by(estimate.coef - moved, fit.uncertainty)
+    has_squares = fit.family.is_quadratic and not estimate.is_instrumented
+    reduction = Reduction(reduction.df, reduction.deviance if has_squares else np.nan, statistic)
+    return Submodels(fit).row(reduction, restriction.times)
 
 
 def _unprojected(fit: FittedModel) -> FittedModel:
