@@ -200,7 +200,7 @@ def test_multiples_of_a_weak_coefficient_get_its_test(weak):
     flipped = sr.estimate(fit, "-100 * x").iloc[0]
     assert_close(flipped[["p", "upper", "lower"]], expected * [1, -100, -100])
     with pytest.warns(sr.StatregWarning, match="by Anderson-Rubin, but"):
-        sr.estimate(fit, "exp(x)")
+        sr.estimate(fit, "x * w")
     for call in (lambda: fit.conf_int(method="profile"), lambda: fit.orthogonality(against="v")):
         with pytest.raises(sr.InputError, match="two stages|instruments"):
             call()

@@ -183,7 +183,7 @@ def observed(fit, new):
         numbers["mean_intervals"] = fit.predict_interval(new, kind="mean")
         numbers["covariance"] = fit.cov_params().iloc[-1]
     if fit.smooths:
-        numbers["anova"] = sr.anova(fit)
+        numbers["anova"] = sr.anova(fit).filter(["df", "sum_sq", "F", "df_den", "p"])
     elif fit.pvalues.notna().any():
         first = np.flatnonzero(fit.params.notna())[1]
         numbers["test"] = fit.test(np.eye(1, len(fit.params), first)).pvalue
