@@ -250,3 +250,9 @@ def test_a_profile_is_followed_where_the_data_all_but_separate():
             options={"max_trust_radius": 1e9, "gtol": 1e-10},
         )
         assert 2 * held.fun - fit.deviance == pytest.approx(stats.chi2.ppf(0.95, 1), abs=1e-3)
+
+
+def test_a_far_value_is_rejected_where_the_information_underflows_on_the_way():
+    data = sr.datasets.load("penguins").dropna().eval("heavy = body_mass_g > 4900")
+    fit = sr.fit("heavy ~ I(bill_depth_mm - 50) + species", data, family="binomial")
+    assert fit.test("Intercept = 0").pvalue < 1e-6

@@ -34,6 +34,8 @@ _MOST_GROWTH = 3.0
 # A test's first step, in standard errors; and the root past which a p-value underflows, so that
 # Wald's statistic will do.
 _FIRST_STAGE, _NO_CHANCE = 5.0, 40.0
+# A profile that cannot be followed past this root has still rejected the value at any usual level.
+_DECISIVE = 5.0
 
 
 class _Held(NamedTuple):
@@ -75,19 +77,24 @@ class Profile(LinearInversion):
     def test_of(self, combination: Array, estimate: float) -> tuple[float, float]:
         held = self._objective.columns.combination(combination)
         point, centre, spread = self._mode, held @ self._mode.coef, self._spread(held)
-        distance = _FIRST_STAGE * spread
+        distance, reached = _FIRST_STAGE * spread, 0.0
         # A far value is reached in stages, since one leap would start Newton's method far off.
         for _ in range(_MOST_STEPS):
             is_last = distance >= abs(estimate)
             aim = centre - (estimate if is_last else np.copysign(distance, estimate))
             point, value, fall, _ = self._held(point, held, aim, None if is_last else np.inf)
             size, distance = (2 * fall) ** 0.5, _MOST_GROWTH * abs(value - centre)
-            if abs(value - centre + estimate) > _NEAR_ROOT**2 * (abs(estimate) + spread):
-                if size < _NO_CHANCE:
-                    continue
-                size = max(size, abs(estimate) / spread)
-            return np.copysign(size, estimate), wald.p_value(size, self.df)
-        return np.nan, np.nan
+            if np.isnan(size):
+                break
+            if abs(value - centre + estimate) <= _NEAR_ROOT**2 * (abs(estimate) + spread):
+                return self._signed(size, estimate)
+            if (reached := size) >= _NO_CHANCE:
+                return self._signed(max(size, abs(estimate) / spread), estimate)
+        # The information has underflowed on the way. The root only rises from the last value on.
+        return self._signed(reached if reached > _DECISIVE else np.nan, estimate)
+
+    def _signed(self, root: float, estimate: float) -> tuple[float, float]:
+        return np.copysign(root, estimate), wald.p_value(root, self.df)
 
     def interval_of(self, combination: Array, estimate: float, alpha: float) -> tuple[float, float]:
         held = self._objective.columns.combination(combination)
