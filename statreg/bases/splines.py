@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from formulaic.transforms import cyclic_cubic_spline
+from formulaic.transforms import cyclic_cubic_spline, natural_cubic_spline
 
 from statreg.bases import Basis, numbered
 from statreg.bases.sample import Sample, sorted_quantiles
@@ -174,6 +174,9 @@ class CubicSpline(_Spline):
 
     # The number of columns with no inner knots, and the least that make a curve.
     without_knots, least_df = 1, 2
+    # Set by `learn`, so it is false only in a file of format 1, whose columns formulaic made.
+    by_b_splines = False
+    formulaic_spline = staticmethod(natural_cubic_spline)
 
     def __init__(
         self, df: int | None = None, knots: Any = None, constraints: str = "center", **bounds: Any
@@ -194,6 +197,7 @@ class CubicSpline(_Spline):
         totals = sum(sample.map(self._spline_sums)) @ self._cardinal
         # The sum-to-zero constraint: the null space of the columns' totals.
         self.centring = np.linalg.qr(np.array([totals]).T, mode="complete")[0][:, 1:]
+        self.by_b_splines = True
 
     def quantiles(self, sample: Sample, shares: Array) -> Array:
         distinct = sample.distinct()
@@ -225,7 +229,11 @@ class CubicSpline(_Spline):
         return (self._cardinal @ self.centring).T
 
     def columns(self, x: Array) -> Array:
-        return self._centred @ self._splines(x)
+        if self.by_b_splines:
+            return self._centred @ self._splines(x)
+        low, high = self.bounds
+        curves = self.formulaic_spline(x, knots=self.knots, lower_bound=low, upper_bound=high)
+        return self.centring.T @ np.array(list(curves.values()))
 
     def fields(self, inputs: int) -> list[str]:
         return numbered(self.centring.shape[1])
@@ -236,20 +244,7 @@ class CyclicSpline(CubicSpline):
 
     without_knots, least_df = 0, 1
     reach = np.inf
-    # Set by `learn`, so it is false only in a file of format 1.
-    by_b_splines = False
-
-    def learn(self, sample: Sample) -> None:
-        super().learn(sample)
-        self.by_b_splines = True
-
-    def columns(self, x: Array) -> Array:
-        if self.by_b_splines:
-            return super().columns(x)
-        # Such a file holds the coefficients of formulaic's curve, which with one knot has corners.
-        low, high = self.bounds
-        curves = cyclic_cubic_spline(x, knots=self.knots, lower_bound=low, upper_bound=high)
-        return self.centring.T @ np.array(list(curves.values()))
+    formulaic_spline = staticmethod(cyclic_cubic_spline)
 
     def _splines(self, x: Array) -> Array:
         low, high = self.bounds

@@ -223,6 +223,7 @@ SATTERTHWAITE = Kinds(
 _RANGE = row(FINITE, FINITE).where("a range", lambda ends: ends[0] < ends[1])
 _SCALING = {"center": FINITE, "scale": FINITE.where("a number other than 0", bool), "ddof": NUMBER}
 _SPLINE = {"df": COUNT.or_null(), "knots": array(None), "bounds": _RANGE}
+_CUBIC = {"centring": array(None, None), "by_b_splines": FLAG.or_absent(), **_SPLINE}
 # The fields of an `Axis`.
 _AXES = sequence(
     row(FINITE, FINITE, COUNT, FLAG, FINITE, NOT_NEGATIVE, NOT_NEGATIVE).where(
@@ -259,10 +260,8 @@ BASES = Kinds(
         splines.NaturalSpline: Record(
             "ns", slopes=array(2, "splines"), unbent=array("splines", None), **_SPLINE
         ),
-        splines.CubicSpline: Record("cr", centring=array(None, None), **_SPLINE),
-        splines.CyclicSpline: Record(
-            "cc", centring=array(None, None), by_b_splines=FLAG.or_absent(), **_SPLINE
-        ),
+        splines.CubicSpline: Record("cr", **_CUBIC),
+        splines.CyclicSpline: Record("cc", **_CUBIC),
         words.Words: Record(
             "words",
             counts=_SWITCH,

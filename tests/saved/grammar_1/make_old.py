@@ -26,6 +26,7 @@ CASES = {
     "inner_levels": "y ~ C(factor(g, levels=['b', 'a']), contr.sum)",
     "pandas_cut": "y ~ cut(x, [-2, 0, 2])",
     "one_knot_cycle": "y ~ cc(x, 1) + cc(z, 2)",
+    "aliased_spline": "y ~ cr(k, 8)",
 }
 
 
