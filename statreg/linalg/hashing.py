@@ -10,7 +10,8 @@ def hashed(keys: Array) -> Array:
     """The SplitMix64 hash of each integer."""
     value = keys.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        value = (value ^ (value >> np.uint64(shift))) * np.uint64(factor)
+        value ^= value >> np.uint64(shift)
+        value *= np.uint64(factor)
     return value ^ (value >> np.uint64(31))
 
 

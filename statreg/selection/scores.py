@@ -217,13 +217,13 @@ def comparable_rows(rivals: Sequence[Scores]) -> tuple[Array, list[str | None], 
     another can rules the first out: to drop the row would hide just where that model fails.
     """
     anyone = np.logical_or.reduce([scores.scored for scores in rivals])
-    common = anyone.copy()
+    common, count = anyone.copy(), np.count_nonzero(anyone)
     reasons: list[str | None] = []
     notes: list[str] = []
     for scores in rivals:
         missed = scores.unscored & anyone
         fails = (missed & ~scores.unseen.rows).any()
-        if not anyone.any() or fails or 2 * missed.sum() > anyone.sum():
+        if not count or fails or 2 * np.count_nonzero(missed) > count:
             reasons.append(" ".join(scores.gaps()) or "No row is complete.")
             continue
         reasons.append(None)
