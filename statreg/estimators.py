@@ -17,10 +17,10 @@ from statreg.priors import Flat, asks_for_jeffreys
 from statreg.solvers.firth import under_jeffreys
 from statreg.spec import FitSpec
 from statreg.tuning import Tuned, tune
-from statreg.tuning.absorbed import tune_absorbed
 from statreg.tuning.groups import Group, assign, coded_for, flat_columns
 from statreg.tuning.levels import Levels
-from statreg.tuning.mixed import tune_mixed
+from statreg.tuning.levels.absorbed import tune_absorbed
+from statreg.tuning.levels.random import tune_mixed
 
 # Tuning may widen a basis, so BLAS's threads are set for this many more columns.
 _TUNED_COLUMNS = 100
