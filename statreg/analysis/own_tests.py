@@ -9,7 +9,6 @@ import numpy as np
 from scipy import special
 
 from statreg.analysis.answers import Answers
-from statreg.errors import warn
 from statreg.fitted import FittedModel
 from statreg.inference.estimate import Estimate
 from statreg.inference.inversion import Inversion
@@ -135,7 +134,4 @@ def rests_on_own_tests(fit: FittedModel, gradient: Array, se: Array) -> bool:
 
 def warn_of_wald(fit: FittedModel) -> None:
     if inversion := fit.uncertainty.inversion:
-        warn(
-            f"The fit's own tests and intervals are by {inversion.label}, but some of these are "
-            "Wald's, which may be too hopeful here."
-        )
+        inversion.warn_of_wald()

@@ -54,6 +54,8 @@ def test(
     inversion = uncertainty.inversion if len(matrix) == 1 == np.count_nonzero(matrix) else None
     if inversion and (own := inversion.of_value(matrix[0] != 0, values[0] / matrix.sum())):
         return own
+    if inversion and inversion.covers[matrix[0] != 0].all():
+        inversion.warn_of_wald()
     shifted = matrix - np.outer(matrix[:, 0], fitted.shift)
     if uncertainty.unseen and np.isnan(uncertainty.variances(shifted)).any():
         raise InputError(f"the hypothesis has no test: it rests on {UNSEEN}")

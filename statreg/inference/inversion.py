@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from statreg.errors import InputError, check_number, listing
+from statreg.errors import InputError, check_number, listing, warn
 from statreg.inference.estimate import Estimate
 from statreg.inference.wald import WaldTest
 from statreg.linalg import Array
@@ -36,6 +36,12 @@ class Inversion(ABC):
     @abstractmethod
     def interval(self, column: int, alpha: float) -> tuple[float, float]:
         """The lower and the upper end, either of which may be infinite."""
+
+    def warn_of_wald(self) -> None:
+        warn(
+            f"The fit's own tests and intervals are by {self.label}, but Wald's stand in for some "
+            "here, and may be too hopeful."
+        )
 
     def along(self, combination: Array, offset: float) -> Inversion | None:
         """The test of cᵀ`coef` + offset, as that of a coefficient 0, if this method has one."""

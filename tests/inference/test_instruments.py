@@ -154,7 +154,10 @@ def test_one_of_several_weak_columns_has_the_least_test_over_the_others(weak, co
     assert_close(fit.pvalues.x, least(0), 1e-5)
     assert_close(fit.test(f"x = {fit.conf_int(0.2).loc['x', 1]}").pvalue, 0.2, 1e-6)
     fit.save(tmp_path / "fit")
-    assert_close(sr.load(tmp_path / "fit").tidy(), fit.tidy())
+    loaded = sr.load(tmp_path / "fit")
+    assert_close(loaded.tidy(), fit.tidy())
+    with pytest.warns(sr.StatregWarning, match="Wald's stand in"):
+        loaded.test("x = 1")
 
 
 def test_first_stages_keep_the_rows_and_name_each_column(d):
