@@ -126,13 +126,14 @@ def repeated_rows(build: Build, frame: Frame) -> tuple[ModelRows, RowCounts]:
     frame.hold()
     # Levels, and whether a row is alone in one, show in two copies as well as in all.
     some, origin = repeated(frame, 2)
-    rows, counts = build(some)
+    try:
+        rows, counts = build(some)
+    except InputError:
+        # A lag takes a row's copies for one time given twice, which is not the user's mistake.
+        _refuse_whole_columns(build(repeated(frame, 1)[0])[0])
+        raise
+    _refuse_whole_columns(rows)
     learnt = rows.design.learnt
-    if learnt.whole_column:
-        raise InputError(
-            f"{learnt.whole_column[0]} depends on the other rows of its column, so it has no "
-            "meaning under Frequency weights. Make it a column of the data before fitting."
-        )
     # Knots and means do not, and nor does the number of rows that were dropped for other reasons.
     if learnt.bases or learnt.constants or learnt.states or counts.weightless:
         some, origin = repeated(frame)
@@ -147,6 +148,14 @@ def repeated_rows(build: Build, frame: Frame) -> tuple[ModelRows, RowCounts]:
     table = Rows.of(rows.design, marked, response=True, required=required)
     table.rounding = rows.rounding
     return RepeatedRows(table.with_frame(frame), frame.copies[used], counts), counts
+
+
+def _refuse_whole_columns(rows: ModelRows) -> None:
+    if texts := rows.design.learnt.whole_column:
+        raise InputError(
+            f"{texts[0]} depends on the other rows of its column, so it has no meaning under "
+            "Frequency weights. Make it a column of the data before fitting."
+        ) from None
 
 
 def _recounted(counts: RowCounts, frame: Frame, used: Array) -> RowCounts:
