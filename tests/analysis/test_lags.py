@@ -81,3 +81,19 @@ def test_what_has_no_one_answer_is_refused():
                 call(sr.fit(formula, data))
     with pytest.raises(sr.InputError, match="depends on the other rows"):
         sr.select("y ~ lag(x)", data[:20], validation=data[20:])
+
+
+def test_means_and_contrasts_hold_a_lag_as_they_would_a_column(panel, tmp_path):
+    lagged, plain = pair(panel, "invest ~ size + {rich} + {size} + {value} + I({value}^2)")
+    numbers = ["estimate", "se"]
+    assert_close(sr.means(lagged, "size")[numbers], sr.means(plain, "size")[numbers])
+    for name in ("rich", "size"):
+        expected = sr.contrasts(plain, f"{name}_1")
+        assert_close(sr.contrasts(lagged, before(name))[numbers], expected[numbers])
+    lagged.save(tmp_path / "fit")
+    assert_close(sr.load(tmp_path / "fit").params, lagged.params)
+
+
+def test_frequency_weights_are_named_as_what_a_lag_cannot_have(panel):
+    with pytest.raises(sr.InputError, match="no meaning under Frequency"):
+        sr.fit(f"invest ~ {before('value')}", panel.assign(n=2), weights=sr.Frequency("n"))

@@ -374,7 +374,8 @@ OWN = {"a": np.array([1, 1, 1, -3, 0]) / 3, "b": {"Adelie Dream": 1, "Adelie Tor
     ],
 )
 def test_other_kinds_of_contrast_match_emmeans(name, options):
-    table = sr.contrasts(COLONIES, "colony", by="sex", **options)
+    order = {"colony": sorted(set(BIRDS.colony))}
+    table = sr.contrasts(COLONIES, "colony", by="sex", at=order, **options)
     assert_close(table[[*COLUMNS, "p"]], KINDS[name], 1e-6)
     assert list(table.sex) == ["female"] * (len(table) // 2) + ["male"] * (len(table) // 2)
 
@@ -420,3 +421,23 @@ def test_a_refused_scale_offers_ratios_only_where_there_are_some():
     probit = sr.fit("male ~ species", BIRDS, family="probit")
     with pytest.raises(sr.InputError, match=r"sr.effects\(fit, scale='response'\).$"):
         sr.contrasts(probit, "species", scale="response")
+
+
+@pytest.mark.parametrize("formula", ["body_mass_g ~ {x} + sex", "body_mass_g ~ poly({x}, 2) * sex"])
+def test_a_trend_that_the_model_rules_out_is_zero_and_has_no_test(formula):
+    fit = sr.fit(formula.format(x="bill_depth_mm"), BIRDS)
+    at = {"bill_depth_mm": [15.1, 15.2, 15.3, 15.4]}
+    table = sr.contrasts(fit, "bill_depth_mm", at=at, kind="poly")
+    assert table.estimate["cubic"] == 0 and np.isnan(table.p["cubic"])
+    assert table.estimate["linear"] != 0
+
+
+def test_a_trend_over_text_levels_needs_their_order():
+    data = pd.DataFrame({"dose": ["low", "mid", "high"] * 2, "y": [0.9, 2.1, 2.9, 1.1, 1.9, 3.1]})
+    with pytest.warns(sr.StatregWarning, match="alphabetical order: 'high', 'low' and 'mid'"):
+        sr.contrasts(sr.fit("y ~ dose", data), "dose", kind="poly")
+    order = ["low", "mid", "high"]
+    given = sr.contrasts(sr.fit("y ~ dose", data), "dose", at={"dose": order}, kind="poly")
+    declared = sr.fit("y ~ dose", data.assign(dose=pd.Categorical(data.dose, order)))
+    for table in (given, sr.contrasts(declared, "dose", kind="poly")):
+        assert table.estimate["linear"] == pytest.approx(2.0)

@@ -18,13 +18,7 @@ from statreg.analysis.means.kinds import Cells
 from statreg.analysis.means.reference import ReferenceGrid
 from statreg.analysis.own_tests import OwnTests
 from statreg.arguments import check_fit
-from statreg.errors import (
-    InputError,
-    check_alpha,
-    check_choice,
-    listing,
-)
-from statreg.errors import check_number as check_number
+from statreg.errors import InputError, check_alpha, check_choice, listing
 from statreg.fitted import FittedModel
 from statreg.inference import wald
 from statreg.inference.scales import SCALES, ratio_of

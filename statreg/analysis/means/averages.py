@@ -19,6 +19,8 @@ from statreg.linalg.matrix import Matrix
 
 # The values that are made at a time, when rows of the model matrix are.
 _BATCH_CELLS = 2_000_000
+# A sum below this share of its parts is rounding.
+_CANCELLED = 1e-10
 
 
 class Averages(NamedTuple):
@@ -56,12 +58,12 @@ class Averages(NamedTuple):
     def combined(self, weights: Any) -> Matrix:
         """Contrasts of the rows, by a sparse matrix of weights. The `common` columns cancel."""
         X = self.X
-        sparse = None if X.sparse is None else weights @ X.sparse
-        return Matrix((weights @ X.dense.T).T, sparse, X.is_sparse)
+        sparse = None if X.sparse is None else _contrasted(weights, X.sparse)
+        return Matrix(_contrasted(weights, X.dense.T).T, sparse, X.is_sparse)
 
     def contrasts(self, fit: FittedModel, weights: Any) -> Answers:
         """The same contrasts of η."""
-        offset = weights @ self.offset
+        offset = _contrasted(weights, self.offset)
         return Answers.joined(
             Answers.linear(fit, self.combined(weights[some]), offset[some])
             for some in self._batches(len(offset), 0)
@@ -70,6 +72,13 @@ class Averages(NamedTuple):
     def _batches(self, count: int, extra: int) -> Iterable[slice]:
         stored = 0 if self.X.sparse is None else self.X.sparse.nnz // max(len(self.offset), 1)
         return spans(count, _BATCH_CELLS // (len(self.X.dense) + stored + extra + 1) + 1)
+
+
+def _contrasted(weights: Any, rows: Any) -> Any:
+    """`weights @ rows`, with 0 for what cancels: else a line's bend would be tested on rounding."""
+    found = weights @ rows
+    is_real = abs(found) > _CANCELLED * (abs(weights) @ abs(rows))
+    return found * is_real
 
 
 def population_scale(fit: FittedModel, name: str) -> Scale:

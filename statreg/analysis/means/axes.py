@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from statreg.analysis.covariates import Covariate, covariates_of, refuse_groupings
+from statreg.analysis.lags import with_lags_as_predictors
 from statreg.data.column_types import LABELS, places_among
 from statreg.design.extents import Extent
 from statreg.design.rows import Rows
@@ -62,6 +63,7 @@ class Axes:
     """Finds a fit's axes: every level of each factor, and the mean of each number."""
 
     def __init__(self, fit: FittedModel) -> None:
+        fit = with_lags_as_predictors(fit)
         estimate, design = fit.estimate, fit.design
         self.fit, self.variables = fit, [*design.variables, *design.offsets]
         in_memory = estimate.has_rows and estimate.rows.in_memory
@@ -112,7 +114,7 @@ class Axes:
         return axes
 
     def _is_set_directly(self, variable: Variable, named: set[str]) -> bool:
-        """A factor such as cut(x, 3), whose own levels weigh equally; or a lag, which x is not."""
+        """A factor such as cut(x, 3), whose own levels weigh equally; or x.shift(), not x."""
         if variable.may_make_gaps or (variable.is_computed and variable.label in named):
             return True
         if variable.levels is None or not variable.is_computed:

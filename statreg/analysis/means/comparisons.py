@@ -62,6 +62,8 @@ class Comparisons:
         )
         self._check_size(kind)
         made = [make(family) for family in cells.families]
+        if kind == "poly":
+            cells.warn_if_alphabetical()
         self.names = [name for family in made for name in family.names]
         self.weights = _as_matrix(made, self.grid.count)
         ends = np.cumsum([0, *(len(family.names) for family in made)])

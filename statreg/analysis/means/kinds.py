@@ -15,7 +15,7 @@ import pandas as pd
 
 from statreg.analysis.means.reference import ReferenceGrid
 from statreg.data.column_types import places_among
-from statreg.errors import InputError, counted, listing
+from statreg.errors import InputError, counted, listing, warn
 from statreg.linalg import Array
 
 _DEGREES = ("linear", "quadratic", "cubic", "quartic", "degree 5", "degree 6")
@@ -74,6 +74,20 @@ class Cells:
         are_numbers = all(isinstance(value, Real) for value in values)
         weights = _orthogonal_polynomials(np.array(values if are_numbers else family, float))
         return Contrasts([*_DEGREES[: len(weights)]], np.tile(family, (len(weights), 1)), weights)
+
+    def warn_if_alphabetical(self) -> None:
+        """Text levels are sorted by their spelling, which puts "high" before "low"."""
+        name, variables = self.factors[0], self.grid.fit.design.variables
+        levels = [*self.grid.axes[name].values]
+        is_chosen = name in self.grid.given or any(
+            name in variable.types and variable.types[name].ordered for variable in variables
+        )
+        are_text = len(levels) > 2 and all(isinstance(level, str) for level in levels)
+        if are_text and levels == sorted(levels) and not is_chosen:
+            warn(
+                f"The trends take {name!r} in alphabetical order: {listing(levels, 8)}. Give the "
+                f"order that you mean, as in at={{{name!r}: [...]}}."
+            )
 
     def custom(self, given: Mapping[Any, Any], family: Array) -> Contrasts:
         if not given:
