@@ -77,6 +77,11 @@ class Outcome:
     def rows(self):
         return self.case.data.loc[self.fit.fittedvalues.index]
 
+    def on_rows(self, predict, **options):
+        """Predictions for the rows that were used. A lag needs the rows before them too."""
+        data = self.case.data if "lag(" in self.case.template else self.rows
+        return predict(data, **options).loc[self.rows.index]
+
 
 def _stop(*_):
     raise TimeoutError(f"no answer in {HANG_SECONDS} s")
@@ -138,14 +143,14 @@ def summary(outcome):
 def intervals(outcome):
     if not outcome.fit.estimate.has_l1:
         for kind in ("mean", "prediction"):
-            bounds = outcome.fit.predict_interval(outcome.rows, kind=kind)
+            bounds = outcome.on_rows(outcome.fit.predict_interval, kind=kind)
             outcome.check_numbers(f"{kind} intervals", bounds)
 
 
 def anova(outcome):
     if outcome.fit.has_tests:
         table = sr.anova(outcome.fit).drop(index="Residuals", errors="ignore")
-        if table.p.isna().any() and outcome.case.option in ("Cluster", "HAC"):
+        if table.p.isna().any() and outcome.case.option in ("Cluster", "two-way", "HAC"):
             outcome.add("NaN", "ANOVA", "too few clusters or rows for a joint test, which warns")
         else:
             outcome.check_numbers("ANOVA", table.p[table.df > 0])
@@ -180,12 +185,12 @@ def _baseline_family(case):
 
 
 def saving(outcome):
-    fit, rows = outcome.fit, outcome.rows
+    fit = outcome.fit
     with tempfile.TemporaryDirectory() as folder:
         fit.save(Path(folder, "fit"))
         loaded = sr.load(Path(folder, "fit"))
-    predictions = fit.predict(rows)
-    if not predictions.equals(loaded.predict(rows)) or str(fit.summary()) != str(loaded.summary()):
+    predictions, again = outcome.on_rows(fit.predict), outcome.on_rows(loaded.predict)
+    if not predictions.equals(again) or str(fit.summary()) != str(loaded.summary()):
         outcome.add("difference", "the loaded fit is not the saved one")
     ours, theirs = (_answers(one, outcome.case) for one in (fit, loaded))
     if not ours.equals(theirs):
@@ -212,6 +217,7 @@ def comparisons(outcome):
         means = sr.means(fit, roles["g"])
         pairs = sr.contrasts(fit, roles["g"], by=roles.get("h"))
         sr.contrasts(fit, roles["g"], kind="reference")
+        sr.contrasts(fit, roles["g"], kind="consecutive", adjust="fdr")
         sr.table({"means": means, "pairs": pairs}).as_latex()
         if not fit.estimate.aliased.any():
             outcome.check_numbers("means", means.estimate)
@@ -228,7 +234,7 @@ def functions(outcome):
 
 
 def inversion(outcome):
-    if "x" in outcome.case.roles:
+    if "x" in outcome.case.roles and "lag(" not in outcome.case.template:
         sr.invert(outcome.fit, outcome.fit.fittedvalues.median(), over=outcome.case.roles["x"])
 
 
@@ -244,7 +250,7 @@ def profiles(outcome):
 
 
 def scales(outcome):
-    outcome.fit.predict(outcome.rows, scale="link")
+    outcome.on_rows(outcome.fit.predict, scale="link")
     if outcome.case.noise.response != "number" and outcome.case.family != "probit":
         outcome.fit.tidy(exponentiate=True)
         sr.table(outcome.fit, exponentiate=True).as_html()
@@ -259,7 +265,9 @@ def checks(outcome):
 def groups(outcome):
     fit, template = outcome.fit, outcome.case.template
     if "[" in template:
-        fit.first_stage().summary()
+        stages = fit.first_stage()
+        for stage in stages.values() if isinstance(stages, dict) else [stages]:
+            stage.summary()
     if "(1 " in template or "||" in template:
         outcome.check_numbers("variance components", fit.variance_components().sd)
     if "|" in template:

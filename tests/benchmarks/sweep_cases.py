@@ -68,18 +68,27 @@ ABSORBED = [
     "{x} + i({g}, {b}) | {u}",
 ]  # fmt: skip
 INSTRUMENTED = ["[{x} ~ {z}]", "{g} + [{x} ~ {z}]", "[{x} ~ {z} + {g}]", "[{x} ~ {z}] | {u}"]
+SMOOTH_ABSORBED = ["rbf({x}) | {u}", "rbf({x}) + {z} | {u} + {v}", "rbf({x}) + {g} | {u}"]
+LAGGED = [
+    "lag({x}, by={u}, time=visit) + {g}", "{x} + lag({x}, 2, by={u}, time=visit)",
+    "{z} + lag({x}, by={u}, time=visit) | {u}", "lag({x}, by={u}, time=visit) + (1 | {u})",
+]  # fmt: skip
+TWICE_INSTRUMENTED = ["[{x} + {b} ~ {z} + {g}]", "[{x} + {z} ~ {g} + {b}]"]
 # Every frame gains this column of whole numbers from 0 to 4, since few have weights of their own.
 WEIGHT = "sweep_weight"
-# Further arguments of `fit`, from the column of the role u.
+# Further arguments of `fit`, from the columns of the roles that `GROUPINGS` gives them.
 OPTIONS = {
-    "": lambda u: {},
-    "precisions": lambda u: {"weights": WEIGHT},
-    "Frequency": lambda u: {"weights": sr.Frequency(WEIGHT)},
-    "Sampling": lambda u: {"weights": sr.Sampling(WEIGHT)},
+    "": lambda: {},
+    "precisions": lambda: {"weights": WEIGHT},
+    "Frequency": lambda: {"weights": sr.Frequency(WEIGHT)},
+    "Sampling": lambda: {"weights": sr.Sampling(WEIGHT)},
     "Cluster": lambda u: {"cov": sr.Cluster(u)},
-    "HAC": lambda u: {"cov": sr.HAC()},
-    "HC1": lambda u: {"cov": "HC1"},
+    "HAC": lambda: {"cov": sr.HAC()},
+    "HC1": lambda: {"cov": "HC1"},
+    "two-way": lambda u, v: {"cov": sr.Cluster([u, v])},
 }
+GROUPINGS = defaultdict(str, {"Cluster": "u", "two-way": "uv"})
+ONE_WAY = [option for option in OPTIONS if option != "two-way"]
 
 
 @dataclass
@@ -100,14 +109,14 @@ class Case:
         return self.template.format(**names)
 
     def fit(self, **changes):
-        options = OPTIONS[self.option](self.roles.get("u"))
+        options = OPTIONS[self.option](*(self.roles[role] for role in GROUPINGS[self.option]))
         settings = {"family": self.noise.family, "prior": self.prior, **options, **changes}
         return sr.fit(self.formula, self.data, **settings)
 
     @property
     def has_factor(self):
         """Whether g is a predictor, and not only an instrument."""
-        return "g" in self.roles and "+ {g}]" not in self.template
+        return "g" in self.roles and "{g}" not in self.template.partition("[")[2]
 
     @property
     def has_likelihood(self):
@@ -178,11 +187,15 @@ def cases(name, seed):
         (PLAIN, IN_R, [None], [""]),
         (PLAIN, PENALISED, PRIORS, [""]),
         (HEADLINE if rng.random() < 0.5 else SMOOTH, PENALISED, [None], [""]),
-        (PLAIN, FAMILIES, [None], OPTIONS),
-        (PLAIN + SMOOTH, GLMS, [None, "ridge"], OPTIONS),
+        (PLAIN, FAMILIES, [None], ONE_WAY),
+        (PLAIN + SMOOTH, GLMS, [None, "ridge"], ONE_WAY),
         (RANDOM, GLMS, [None], ["", "", "precisions", "Frequency"]),
-        (ABSORBED, GLMS, [None], OPTIONS),
-        (INSTRUMENTED, ["gaussian"], [None], OPTIONS),
+        (ABSORBED, GLMS, [None], ONE_WAY),
+        (INSTRUMENTED, ["gaussian"], [None], ONE_WAY),
+        (SMOOTH_ABSORBED, GLMS, [None], ["", "", "precisions", "Cluster"]),
+        (LAGGED, GLMS, [None], [""]),
+        (PLAIN + ABSORBED, GLMS, [None], ["two-way"]),
+        (TWICE_INSTRUMENTED, ["gaussian"], [None], ["", "HC1", "Cluster"]),
     ]
 
     def draw(choices):
@@ -197,14 +210,23 @@ def cases(name, seed):
         for role, kind in ROLES.items():
             if free := [column for column in kinds[kind] if column not in roles.values()]:
                 roles[role] = draw(free)
-        option = draw([option for option in options if option != "Cluster" or "u" in roles])
+        options = [option for option in options if set(GROUPINGS[option]) <= set(roles)]
+        if not options:
+            continue
+        option = draw(options)
         if possible := [text for text in templates if _roles_in(text) <= set(roles)]:
             template = "{y} ~ " + draw(possible)
-            needed = _roles_in(template) | ({"u"} if option == "Cluster" else set())
+            needed = _roles_in(template) | set(GROUPINGS[option])
             used = {role: roles[role] for role in sorted(needed)}
             folds = rng.permutation(len(data)) % FOLDS
             label = f"{name}:{number}"
-            yield Case(label, template, used, family, draw(priors), option, data, folds)
+            rows = _with_visits(data, roles["u"]) if "lag(" in template else data
+            yield Case(label, template, used, family, draw(priors), option, rows, folds)
+
+
+def _with_visits(data, unit):
+    """A time for lags: each row's place among its unit's."""
+    return data.assign(visit=data.groupby(unit).cumcount())
 
 
 def _roles_in(template):

@@ -23,7 +23,7 @@ def request(outcome):
     if (
         not case.noise.in_r
         or case.option
-        or any(sign in case.template for sign in ("rbf", "|", "["))
+        or any(sign in case.template for sign in ("rbf", "lag(", "|", "["))
     ):
         return None
     data = case.data[list(case.roles.values())].set_axis(list(case.roles), axis=1)
