@@ -9,6 +9,7 @@ The evidence is the marginal likelihood with the unpenalised coefficients integr
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -119,10 +120,14 @@ class Evidence:
     # Each group's atoms of a smooth by group, which are eliminated a group at a time.
     blocks: Array | None = None
 
+    @cached_property
+    def _information(self) -> Array:
+        """Of each column that θ governs. Rounding may leave less than 0 of one that levels span."""
+        return np.maximum(self.sums.hessian.diagonal[self.model.columns], 0.0)
+
     def at(self, theta: Array) -> Point:
         """Columns that the prior all but removes are left out."""
-        sums, model, l2 = self.sums, self.model, self.fixed.copy()
-        information = sums.hessian.diagonal[model.columns]
+        sums, model, information, l2 = self.sums, self.model, self._information, self.fixed.copy()
         log_variances = np.clip(model.offset + model.features @ theta, -_MOST_LOG, _MOST_LOG)
         l2[model.columns] = precisions = np.exp(-log_variances) + model.floor * information
         usable = np.ones(len(l2), bool)
@@ -156,7 +161,7 @@ class Evidence:
         columns = model.columns[kept]
         l2 = point.l2[columns]
         # The share of each precision that θ moves.
-        share = 1 - model.floor[kept] * self.sums.hessian.diagonal[columns] / l2
+        share = 1 - model.floor[kept] * self._information[kept] / l2
         features, root = model.features[kept] * share[:, None], np.sqrt(l2)
         u = root * point.step[columns] / point.dispersion**0.5
         moved = features * u[:, None]
@@ -263,7 +268,7 @@ class Evidence:
     def _step(self, point: Point, gradient: Array, curvature: Array) -> Array:
         """Newton's step, with Levenberg's damping if it is too long."""
         model, (values, vectors) = self.model, self._eigensystem(curvature)
-        information = self.sums.hessian.diagonal[model.columns] / point.l2[model.columns]
+        information = self._information / point.l2[model.columns]
         before, slopes, damping = np.log(information + TINY), gradient @ vectors, 0.0
         while True:
             step = vectors @ (slopes / (values + damping))

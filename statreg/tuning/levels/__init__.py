@@ -138,7 +138,8 @@ class GroupedLevels(Levels, ABC):
         # Of a column that the levels span, rounding is left; it must not pass for data.
         real = left.diagonal()[:-1] > PIVOT_FLOOR * gram.diagonal()[:-1]
         hessian = ExplicitHessian(left[:-1, :-1] * np.outer(real, real))
-        return CrossProducts(hessian, left[-1, :-1] * real, max(float(left[-1, -1]), 0.0))
+        total = float(max(left[-1, -1], PIVOT_FLOOR * gram[-1, -1]))
+        return CrossProducts(hessian, left[-1, :-1] * real, total)
 
     def held_out(self, rows: Source, coef: Array, root: Array) -> Callable[[Block], Array]:
         block = rows.whole()
