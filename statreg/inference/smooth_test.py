@@ -12,6 +12,8 @@ from statreg.solvers.inverse import Inverse
 
 # Among columns of length 1, a smaller eigenvalue than this is rounding.
 _ZERO_EIGENVALUE = 1e-10
+# With fewer df than this, other terms span the whole curve and leave nothing to test.
+_LEAST_DF = 1e-8
 # A curve whose root mean square on a link's scale is past this all but separates the data.
 _EXTREME_ETA = 5.0
 
@@ -31,9 +33,11 @@ def smooth_test(
     matrix, inverse = uncertainty.matrix, fitted.inverse
     if matrix is None or inverse is None:
         return WaldTest(np.nan, np.nan, 0, uncertainty.df)
+    if (df := _test_df(inverse, fitted.penalty.l2, columns)) < _LEAST_DF:
+        return WaldTest(np.nan, np.nan, 0, uncertainty.df)
     root, rank = _root_of_fitted_values(fitted, columns)
     directions = np.linalg.eigh(inverse.matrix.between(root))[1][:, ::-1]
-    count = int(np.clip(np.round(_test_df(inverse, fitted.penalty.l2, columns)), 1, max(rank, 1)))
+    count = int(np.clip(np.round(df), 1, max(rank, 1)))
     rows = _affordable(directions[:, :count].T @ root, uncertainty)
     choices, tested = [matrix], rows @ fitted.coef
     if design_effect > 1:

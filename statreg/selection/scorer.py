@@ -147,6 +147,8 @@ def by_likelihood(fit: Fit, criterion: str) -> float:
         if not fit.df_resid or fit.estimate.separates:
             raise InputError("it can fit rows perfectly, so its likelihood has no maximum.")
         return fit.aic if criterion == "aic" else fit.bic
+    if fit.estimate.absorbs:
+        raise InputError("absorbed factors leave it no marginal likelihood. Use cross-validation.")
     # The intercept alone is any prior's model with no terms left, and has that model's evidence.
     is_empty = len(fit.design.names) == fit.design.has_intercept and fit.spec.prior
     evidence = fit.estimate.laplace_evidence() if is_empty else fit.estimate.log_evidence

@@ -93,7 +93,7 @@ def _smooths(fit: FittedModel) -> Table:
 
     def cells(name: str, columns: Array) -> list[str]:
         edf = f"{fit.estimate.column_edf[columns].sum():.2f}"
-        if (test := fit.smooth_tests.get(name)) is None:
+        if (test := fit.smooth_tests.get(name)) is None or not test.df_num:
             return [edf, "", "", ""] if fit.has_tests else [edf]
         statistic = test.fvalue * test.df_num if is_chi_squared else test.fvalue
         return [edf, str(test.df_num), format_number(statistic, 4), format_p(test.pvalue)]

@@ -109,8 +109,16 @@ class Problem:
         self._aliased: Array | bool = False
         # The unpenalised columns' own fit, if they leave so little that its digits are lost.
         self.trend: Array | None = None
+        # The slopes that the data alias, though no other term has them. They stay in the design,
+        # so that whatever rests on one is known to have no estimate.
+        self._confounded = np.zeros(self.coordinates.size, bool)
         if self.smooths:
             self._aliased, self.trend = self._unpenalised(sums, left, leading)
+            for smooth, lines in zip(self.smooths, self._lines, strict=True):
+                slopes = lines[:, 1:]
+                if self._aliased[slopes].any():
+                    repeated = self._repeated(smooth, sums, leading)
+                    self._confounded[slopes] = self._aliased[slopes] & ~repeated[slopes]
 
     def _unpenalised(
         self, sums: CrossProducts, left: CrossProducts, leading: Coordinates
@@ -130,6 +138,20 @@ class Problem:
         step = inverse.matrix.times(gradient)
         is_lost = total - float(step @ gradient) < _LEAST_LEFT * total
         return aliased, leading.times(step) if is_lost else None
+
+    def _repeated(self, smooth: SmoothTerm, sums: CrossProducts, leading: Coordinates) -> Array:
+        """The lines that are spanned with no help from terms that lack the smooth's inputs."""
+        design, related = self.design, np.zeros(len(self.included), bool)
+        inputs = design.variables[smooth.place].columns
+        for term in design.terms:
+            read = {name for at in term.variables for name in design.variables[at].columns}
+            related[term.columns] = not read or not read.isdisjoint(inputs)
+        chosen = self._padded(related) & (self._fixed == 0)
+        chosen[self.model.columns] = False
+        for other, lines in zip(self.smooths, self._lines, strict=True):
+            chosen[lines] = related[other.term.columns.start]
+        hessian, chosen = _transformed(sums, leading).hessian, chosen[: leading.size]
+        return ~invert(hessian, np.zeros(leading.size), None, chosen).kept
 
     def _padded(self, values: Array) -> Array:
         """The ordinary columns' values, and zeros for the smooths'."""
@@ -190,7 +212,8 @@ class Problem:
         effects = found.test_effects or [float(found.inflation.max())] * len(self.smooths)
         parts = zip(self.smooths, self._lines, self._atoms, effects, strict=True)
         for smooth, lines, atoms, effect in parts:
-            reduced = smooth.reduced(sums.hessian.explicit(), l2[atoms], point.inverse.kept[lines])
+            stay = point.inverse.kept[lines] | self._confounded[lines]
+            reduced = smooth.reduced(sums.hessian.explicit(), l2[atoms], stay)
             place, group = smooth.group.terms[-1], smooth.group
             mixed = [block for mixing in reduced.mixings for block in mixing.blocks]
             mixings[place], blocks[place] = (

@@ -52,6 +52,7 @@ class SmoothTerm:
         *polynomials, self.term = (design.terms[at] for at in group.terms)
         assert isinstance(self.term.basis, Smooth)
         basis = self.term.basis
+        self.place = next(at for at in self.term.variables if design.variables[at].basis is basis)
         self.cells: Array = places[self.term.columns].reshape(
             -1, len(basis.fields(len(basis.axes)))
         )
