@@ -97,9 +97,9 @@ def check_priors(setting: Any, groups: list[Group], family: Family, design: Desi
             f"Jeffreys' prior is for successes and counts, which can separate, and not for "
             f"{family.name} noise. Leave out prior=."
         )
-    if has_no_density and (shrunk := [g.name for g in groups if g.prior.lam != 0]):
+    if has_no_density and any(group.prior.lam != 0 for group in groups):
         raise InputError(
-            f"{family.name} has no likelihood, so it takes no prior, as on {listing(shrunk)}. "
+            f"{family.name} has no likelihood, so it takes no prior, smooth or penalty. "
             "Use family='huber' or 't'; or prior='flat', with bs() or poly() for a curve."
         )
 

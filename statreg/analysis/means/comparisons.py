@@ -26,11 +26,11 @@ _BY_P_VALUES = {
     "fdr": multiplicity.BenjaminiHochberg(),
 }
 _NOTES = {
-    "tukey": "by Tukey's method",
-    "dunnett": "by Dunnett's method",
-    "holm": "by Holm's and by Bonferroni's method",
-    "bonferroni": "by Bonferroni's method",
-    "fdr": "for the false discovery rate (Benjamini and Hochberg) and by Bonferroni's method",
+    "tukey": "and intervals are adjusted by Tukey's method",
+    "dunnett": "and intervals are adjusted by Dunnett's method",
+    "holm": "are adjusted by Holm's method, and intervals by Bonferroni's",
+    "bonferroni": "and intervals are adjusted by Bonferroni's method",
+    "fdr": "are adjusted for the false discovery rate, and intervals by Bonferroni's method",
 }
 _MOST_CONTRASTS = 1_000_000
 # Dunnett's method forms a family's correlations.
@@ -99,7 +99,7 @@ class Comparisons:
         if max(family.stop - family.start for family in self.families) < 2:
             return ""
         within = f", within each level of {listing(self.cells.by)}" if self.cells.by else ""
-        return f"P-values and intervals are adjusted {_NOTES[self.adjust]}{within}."
+        return f"P-values {_NOTES[self.adjust]}{within}."
 
     def columns(self, alpha: float) -> tuple[Array, Array, str]:
         """`wald.columns`, with the p-values and intervals adjusted; the df; a note on the test."""

@@ -54,9 +54,10 @@ def allowing_for_weakness(fitted: Estimate, cov: Covariance, found: Uncertainty)
         return found
     tests = [_test_of(stages, at, variances[at] ** 0.5, quadratic()) for at in weak]
     kind = "conditional" if len(names) > 1 else "first-stage"
+    whose = "its p-value and interval" if len(weak) == 1 else "their p-values and intervals"
     note = (
         f"The instruments are too weak for a t test of {' or '.join(names[weak])} ({kind} F = "
-        f"{strengths[weak].min():.3g}), so its p-value and interval are Anderson and Rubin's. An "
+        f"{strengths[weak].min():.3g}), so {whose} are Anderson and Rubin's. An "
         "infinite interval means that the data cannot bound it, and an empty one that the "
         "instruments disagree. Standard errors and the other tests are Wald's, and may be too "
         "hopeful."

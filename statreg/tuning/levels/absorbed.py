@@ -29,7 +29,7 @@ from statreg.tuning.groups import Group
 from statreg.tuning.levels import GroupedLevels, Refit
 from statreg.tuning.path import Path
 
-_DUMMIES = "Write the factors as C(name) before the bar, and leave the bar out."
+_DUMMIES = "To fit them as dummies, write the factors as C(name) and leave the bar out."
 _SEPARATED = (
     "The data separate: the columns and factors predict {} perfectly, which are dropped. The rest "
     "give no estimate of {}, whose effect may be infinite."
@@ -113,13 +113,13 @@ def _check(rows: ModelRows, family: Family, groups: list[Group]) -> None:
         prior = group.prior
         if prior.is_learnt and prior.by == "evidence" and not rows.in_memory:
             raise InputError(
-                f"{group.name} cannot be tuned by marginal likelihood beside absorbed factors on a "
-                f"Dask frame. Call compute() on it. Or: {_DUMMIES}"
+                f"the penalty on {group.name} cannot be tuned by marginal likelihood beside "
+                f"absorbed factors on a Dask frame. Call compute() on it. {_DUMMIES}"
             )
         by_folds = prior.by in (None, "cv", "1se") and family.is_quadratic
         if prior.given_scale or (prior.is_learnt and not (by_folds or prior.by == "evidence")):
             raise InputError(
                 f"the penalty on {group.name} cannot be tuned that way. Beside absorbed factors, "
                 "it can be by cross-validation under Gaussian noise, and as "
-                f"sr.Ridge(by='evidence') under any. Or give it as lam=. Or: {_DUMMIES}"
+                f"sr.Ridge(by='evidence') under any. Or give it as lam=. {_DUMMIES}"
             )
