@@ -105,6 +105,9 @@ def warn_of_gaps(fit: FittedModel, table: pd.DataFrame, subject: str, or_else: s
             f"empty cell or an aliased coefficient{or_else}."
         )
     unseen = table["se"].isna().to_numpy() & ~undefined
-    if fit.uncertainty.unseen and unseen.any():
+    causes = [f"they rest on {UNSEEN}"] if fit.uncertainty.unseen else []
+    if len(fit.cov.columns) > 1:
+        causes.append("two-way clustering gives them a negative variance.")
+    if causes and unseen.any():
         which = listing(table.index[unseen].unique())
-        warn(f"{subject} {which} have no standard error: they rest on {UNSEEN}")
+        warn(f"{subject} {which} have no standard error: {' Or '.join(causes)}")

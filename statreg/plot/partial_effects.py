@@ -13,7 +13,7 @@ from statreg.design.rows import Rows
 from statreg.design.runs import Term
 from statreg.errors import InputError, check_alpha, listing
 from statreg.inference import wald
-from statreg.linalg import Array
+from statreg.linalg import SUM_ROUNDING, Array
 from statreg.linalg.blocks import Block, spans, total
 from statreg.linalg.matrix import Matrix
 from statreg.plot import canvas, surfaces
@@ -155,7 +155,10 @@ class _PartialEffect(NamedTuple):
         if uncertainty.matrix is None:
             return Trace(middle)
         own = X.scaled_columns(self.chosen), self.centre
-        se = np.sqrt(np.maximum(uncertainty.variances(*own), 0))
+        variances = uncertainty.variances(*own)
+        # Where the curve crosses its centre, rounding can take the variance below zero.
+        is_zero = np.abs(variances) < SUM_ROUNDING * np.abs(np.nan_to_num(variances)).max()
+        se = wald.standard_errors(np.where(is_zero, 0.0, variances))
         half = wald.critical_value(alpha, uncertainty.df_of(*own)) * se
         return Trace(middle, np.array([middle - half, middle + half]))
 

@@ -22,7 +22,10 @@ HANG_SECONDS = 30
 # Held-out RMSE, over that of the intercept alone.
 FAR_ABOVE = 3.0
 # Refusals that the docs state, by a part of their message.
-LIMITS = {"needs the errors of the absorbed effects": "a robust covariance has none for a level"}
+LIMITS = {
+    "needs the errors of the absorbed effects": "a robust covariance has none for a level",
+    "the mean of lag(": "a saved fit lacks the mean of a lag",
+}
 
 
 class Finding(NamedTuple):
@@ -101,6 +104,8 @@ def _why_undefined(fit):
         return "Anderson and Rubin's interval is empty or infinite"
     if np.isinf(fit.conf_int()).any(axis=None):
         return "the rows cannot bound a coefficient"
+    if len(fit.cov.columns) > 1 and np.linalg.eigvalsh(fit.cov_params().fillna(0))[0] < 0:
+        return "the two-way covariance is indefinite"
     return ""
 
 
@@ -286,7 +291,7 @@ def other_plots(outcome):
         sr.plot.contour(fit)
     elif case.folds[0] == 0:
         sr.plot.residuals(fit, "qq")
-    elif case.folds[0] == 1 and "x" in case.roles:
+    elif case.folds[0] == 1 and "x" in case.roles and "lag(" not in case.template:
         sr.plot.partial(fit, case.roles["x"])
     elif case.has_factor:
         sr.plot.means(fit, case.roles["g"])

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from helpers import assert_close, reference
 from inference_cases import PANEL, dense_twin, many_levels
+from matplotlib.figure import Figure
 from scipy import linalg, signal, stats
 
 import statreg as sr
@@ -383,3 +384,15 @@ def test_defaults_hold_their_level_where_the_textbook_does_not(simulate, options
         [[f.pvalues["x"] < 0.05 for f in (fit, fit.with_cov(textbook))] for fit in fits], 0
     )
     assert rejected[0] < 0.09 < 0.13 < rejected[1]
+
+
+def test_a_negative_two_way_variance_is_named_and_gets_no_band():
+    rng = np.random.default_rng(2)
+    data = pd.DataFrame({name: rng.integers(4, size=60) for name in "ab"})
+    data["x"], data["y"] = rng.normal(size=(2, 60))
+    fit = sr.fit("y ~ x", data, cov=sr.Cluster("a", "b"))
+    assert fit.cov_params().loc["x", "x"] < 0
+    with pytest.warns(sr.StatregWarning, match="negative variance"):
+        assert np.isnan(sr.effects(fit).se["x"])
+    (band,) = sr.plot.partial(fit, "x", points=False, ax=Figure().subplots()).collections
+    assert not band.get_paths()
