@@ -112,6 +112,8 @@ def _why_undefined(fit):
 def why_refused(outcome):
     """A scale of zero is believed only if ties or a median fit show it too."""
     case = outcome.case
+    if "HAC is for a single series" in outcome.refusal:
+        return "HAC is not done beside absorbed factors"
     if "scale of zero" not in outcome.refusal:
         return ""
     y = case.response.dropna()

@@ -13,7 +13,7 @@ from statreg.design.layout import Design
 from statreg.design.source import ModelRows
 from statreg.families import Binomial, Family
 from statreg.linalg import Array
-from statreg.linalg.blocks import Block
+from statreg.linalg.blocks import Block, total
 from statreg.linalg.hessian import CrossProducts
 from statreg.tuning.dependence import Declared
 from statreg.tuning.evidence.choose_bases import has_curve
@@ -88,11 +88,17 @@ class Search:
         if family.has_dispersion:
             return Dispersion()
         # Counts that are not whole have no law to keep to, and may be in any unit.
-        if family.measure == "probability" and rows.sum(partial(_is_not_whole, family)):
-            return Dispersion()
-        shows = partial(_shows_dispersion, family, self.cov.is_robust)
-        shown = has_curve(rows.design) and rows.sum(shows)
-        return Dispersion(1.0, np.inf if shown else 1.0)
+        is_lawless = family.measure == "probability" and rows.sum(partial(_is_not_whole, family))
+        if not (is_lawless or has_curve(rows.design)):
+            return Dispersion(1.0, 1.0)
+        if rows.sum(partial(_shows_dispersion, family)):
+            return Dispersion(0.0 if is_lawless else 1.0)
+        if isinstance(family, Binomial) and (is_lawless or self.cov.is_robust):
+            # 0/1 rows cannot show φ, and a curve that separated them would take an estimate to 0.
+            # Weights that are not counts of rows make the scores vary Σw²/Σw times as much (Kish).
+            squares, weight = rows.sum(_weight_sums)
+            return Dispersion(squares / weight, squares / weight)
+        return Dispersion(1.0, 1.0)
 
     def _working(self, rows: ModelRows, found: Converged | None) -> ModelRows:
         """The rows with a working response, which they keep under any design."""
@@ -181,11 +187,12 @@ def _is_not_whole(family: Family, block: Block) -> int:
     return int(not family.has_likelihood(block.y, block.w))
 
 
-def _shows_dispersion(family: Family, is_robust: bool, block: Block) -> int:
-    """0/1 rows do only through weights that are not counts of rows, as a survey's are not."""
-    weights = np.asarray(block.w)
-    not_counts = (weights != 1).any() if is_robust else (weights % 1 != 0).any()
-    return int(family.shows_dispersion(block.y) or (isinstance(family, Binomial) and not_counts))
+def _shows_dispersion(family: Family, block: Block) -> int:
+    return int(family.shows_dispersion(block.y))
+
+
+def _weight_sums(block: Block) -> tuple[float, float]:
+    return total(np.square(block.w), len(block.y)), total(block.w, len(block.y))
 
 
 def _bases(design: Design) -> list[Basis | None]:
