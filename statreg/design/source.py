@@ -32,6 +32,8 @@ class ModelRows(Source):
     pairing: Pairing | None = None
     # The weights are inverse chances of being sampled.
     is_sampled = False
+    # How many times as much such weights make a mean vary: Kish's nΣw² / (Σw)².
+    design_effect = 1.0
     # How many of these rows each of the `distinct` ones stands for.
     copies: Any = 1.0
 

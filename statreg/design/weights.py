@@ -175,4 +175,5 @@ def sampled_rows(build: Build, table: Any) -> tuple[ModelRows, RowCounts]:
     if abs(mean - 1) > _ROUNDING:
         rows, counts = build(table.with_column(WEIGHTS, table.series(WEIGHTS) / mean))
     rows.is_sampled = True
+    rows.design_effect = rows.sum(lambda block: total(np.square(block.w), len(block.y))) / rows.n
     return rows, counts

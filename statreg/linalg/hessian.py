@@ -125,6 +125,13 @@ class CrossProducts(NamedTuple):
         hessian = self.hessian.without(part.hessian)
         return CrossProducts(hessian, self.gradient - part.gradient, self.total - part.total)
 
+    def discounted(self, effect: float) -> CrossProducts:
+        """Those of rows that are worth `effect` times less."""
+        if effect == 1:
+            return self
+        hessian = self.hessian.explicit().scaled(1 / effect)
+        return CrossProducts(hessian, self.gradient / effect, self.total / effect)
+
     def checked(self) -> CrossProducts:
         check_squares(self.hessian.diagonal.sum() + self.total)
         return self

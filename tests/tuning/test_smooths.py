@@ -372,3 +372,17 @@ def test_survey_weights_do_not_free_a_curve_to_separate_rare_events(link):
     weighted = sr.fit("activ ~ rbf(time) + temp", data, family=family, weights=weights)
     assert weighted.params["temp"] == pytest.approx(plain.params["temp"], rel=0.05)
     assert weighted.edf == pytest.approx(plain.edf, abs=0.2)
+
+
+@pytest.mark.parametrize("cov", [None, sr.Cluster("village")])
+def test_unequal_survey_weights_are_not_taken_for_a_curve(cov, rng):
+    """Taken as precisions, these weights would give the flat curve about 20 df."""
+    edfs, covered = [], []
+    for _ in range(8):
+        x, w = rng.random(600), rng.lognormal(size=600)
+        data = pd.DataFrame({"x": x, "y": rng.normal(size=600), "village": np.arange(600) // 10})
+        fit = sr.fit("y ~ rbf(x)", data, weights=sr.Sampling(w), cov=cov)
+        band = fit.predict_interval(data, kind="mean")
+        edfs.append(fit.edf)
+        covered.append(((band.lower < 0) & (band.upper > 0)).mean())
+    assert np.mean(edfs) < 4 and np.mean(covered) > 0.9

@@ -125,12 +125,17 @@ def sandwich(fitted: Estimate, bread: Factored, meat: Meat, factor: float = 1.0)
         return bread.scaled(np.nan)
     meat = meat.times(factor)
     if fitted.is_map:
-        meat = add(meat, meat_of_diagonal(fitted.dispersion * fitted.penalty.l2, bread))
+        meat = add(meat, meat_of_diagonal(prior_meat(fitted), bread))
     if prior := fitted.pseudo_data:
         # Rows that separate have no residuals, so their noise is seen only in the pseudo-data.
         coef = fitted.coef
         meat = add(meat, fitted.rows.sum(lambda b: meat_of(prior.spread(b, b.eta(coef)), bread)))
     return fitted.widened(sandwich_product(bread, meat))
+
+
+def prior_meat(fitted: Estimate) -> Array:
+    """The diagonal φP; times the design effect of any sampling weights, for the reason below."""
+    return fitted.rows.design_effect * fitted.dispersion * fitted.penalty.l2
 
 
 def with_dependent_prior(fitted: Estimate, root: Array, meat: Array) -> Array:
@@ -145,7 +150,7 @@ def with_dependent_prior(fitted: Estimate, root: Array, meat: Array) -> Array:
     # XᵀWX is I − P in these columns, and D is measured in the directions that the prior shrinks.
     independent = fitted.dispersion * (np.trace(prior) - np.vdot(prior, prior))
     effect = np.vdot(meat, prior) / independent if independent > 0 else 1.0
-    return meat + max(effect - 1, 0) * fitted.dispersion * prior
+    return meat + max(effect - fitted.rows.design_effect, 0) * fitted.dispersion * prior
 
 
 def why_no_inverse(fitted: Estimate) -> str:

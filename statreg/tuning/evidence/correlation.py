@@ -131,7 +131,7 @@ def _terms(centre: float, slopes: tuple[Array, Array] | None, block: Block) -> M
 def correlated_maximum(
     problem: Problem,
     correlation: Correlation,
-    nobs: int,
+    rows: ModelRows,
     spent: int,
     dispersion: Dispersion,
     tolerance: float,
@@ -139,16 +139,17 @@ def correlated_maximum(
 ) -> Maximum:
     """Over θ and ρ: from a coarse grid, or from the `last` maximum.
 
-    Factors that were partialled out have `spent` some of the `nobs` rows, and so of log |R|.
+    Factors that were partialled out have `spent` some of the rows, and so of log |R|.
     Without that, whitening rows that no longer count would draw ρ to 1.
     """
     tried: list[Maximum] = []
+    nobs, unequal = rows.n, rows.design_effect
 
     def under(logit: float) -> tuple[Evidence, float]:
         gram, log_determinant = correlation.whitened(float(special.expit(logit)))
-        turned = problem.turned(_as_squares(gram))
-        cost = log_determinant * (1 - spent / nobs) / 2
-        return problem.evidence(turned, nobs - spent, dispersion), cost
+        turned = problem.turned(_as_squares(gram)).discounted(unequal)
+        cost = log_determinant * (1 - spent / nobs) / 2 / unequal
+        return problem.evidence(turned, (nobs - spent) / unequal, dispersion), cost
 
     def at(logit: float, start: Array | None) -> float:
         evidence, cost = under(logit)
@@ -180,8 +181,9 @@ def correlated_maximum(
         _best_logit(held, _LOGITS[[0, -1]], theta) for theta in problem.nulls(best.point.theta)
     )
     rhos = special.expit([max(logit, best.logit) for logit in nulls])
-    for_tests = tuple(float(correlation.design_effect(rho, ratio).max()) for rho in rhos)
-    return best._replace(inflation=np.maximum(effect, 1.0), gain=gain, test_effects=for_tests)
+    for_tests = tuple(unequal * float(correlation.design_effect(rho, ratio).max()) for rho in rhos)
+    inflation = unequal * np.maximum(effect, 1.0)
+    return best._replace(inflation=inflation, gain=gain, test_effects=for_tests)
 
 
 def _best_logit(loss: Callable[[float, Array], float], bounds: Array, theta: Array) -> float:

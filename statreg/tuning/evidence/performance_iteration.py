@@ -187,7 +187,7 @@ class PerformanceIteration:
         spent = source.p - source.dense_width + levels.flat_df
         within = working.mapped(levels.partialling(source))
         found = (
-            correlated_maximum(self._problem, correlation, rows.n, spent, bounds, tolerance, last)
+            correlated_maximum(self._problem, correlation, rows, spent, bounds, tolerance, last)
             for correlation in correlations(rows, within, source.cross_products, self._cov)
         )
         return max(found, key=lambda maximum: maximum.objective)
@@ -195,25 +195,17 @@ class PerformanceIteration:
     def _independent_maximum(
         self, working: WorkingRows, bounds: Dispersion, tolerance: float, last: Maximum | None
     ) -> Maximum:
-        problem, model, levels, copies = (
-            self._problem,
-            self._problem.model,
-            self._levels,
-            self._copies,
-        )
+        problem, levels, unequal = self._problem, self._levels, self._rows.design_effect
         sums = self._eliminated if working is self._working else levels.eliminated(working.source)
-        sums = problem.turned(sums)
-        if copies > 1:
-            hessian = sums.hessian.explicit().scaled(1 / copies)
-            sums = CrossProducts(hessian, sums.gradient / copies, sums.total / copies)
-        evidence = problem.evidence(sums, self._rows.n / copies - levels.flat_df, bounds)
+        effect, nobs = self._copies * unequal, self._rows.n / self._copies - levels.flat_df
+        evidence = problem.evidence(problem.turned(sums).discounted(effect), nobs / unequal, bounds)
         start = None if last is None else last.point.theta
         if start is None and len(problem.smooths) > 1:
             start = evidence.separately(problem.parts, _FIRST_TOLERANCE)
         if start is not None:
-            start = np.where(np.isinf(model.sd), np.clip(start, -_FARTHEST_START, None), start)
+            start = np.where(np.isinf(problem.model.sd), start.clip(-_FARTHEST_START), start)
         point = evidence.maximum(start, tolerance)
-        return Maximum(evidence, point, np.full(len(point.l2), copies), point.objective, point.gain)
+        return Maximum(evidence, point, np.full(len(point.l2), effect), point.objective, point.gain)
 
     def _dispersion(self) -> float:
         """φ for the rows as the user weighted them."""

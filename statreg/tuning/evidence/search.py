@@ -97,7 +97,8 @@ class Search:
             # 0/1 rows cannot show φ, and a curve that separated them would take an estimate to 0.
             # Weights that are not counts of rows make the scores vary Σw²/Σw times as much (Kish).
             squares, weight = rows.sum(_weight_sums)
-            return Dispersion(squares / weight, squares / weight)
+            dispersion = squares / weight / rows.design_effect
+            return Dispersion(dispersion, dispersion)
         return Dispersion(1.0, 1.0)
 
     def _working(self, rows: ModelRows, found: Converged | None) -> ModelRows:
@@ -124,7 +125,10 @@ class Search:
             source = working.with_design(design).columns(included).with_cross_products(sums)
             left = levels.eliminated(source)
             problem = Problem(design, self.groups, included, sums, left, rows.n)
-            evidence = problem.evidence(problem.turned(left), rows.n - levels.flat_df, bounds)
+            effect, nobs = rows.design_effect, rows.n - levels.flat_df
+            evidence = problem.evidence(
+                problem.turned(left).discounted(effect), nobs / effect, bounds
+            )
             return evidence.maximum(None, SMOOTH_TOLERANCE / 10).objective
 
         for place in [*variants] * min(len(variants), 2):

@@ -26,6 +26,7 @@ from statreg.inference.covariance.sandwich import (
     Meat,
     dense_root,
     meat_of,
+    prior_meat,
     robust_bread,
     sandwich,
     sandwich_product,
@@ -251,6 +252,6 @@ def _two_way_df(fitted: Estimate, root: Array, ways: list[_Way], both: Meat) -> 
     """`both` is the intersection's meat. Each way's whitened columns start with those of `root`."""
     width = root.shape[1]
     meats = np.array([way.meat.whitened[:width, :width] for way in ways])
-    prior = (root.T * fitted.dispersion * fitted.penalty.l2) @ root
+    prior = (root.T * prior_meat(fitted)) @ root
     whole, dfs = meats.sum(axis=0) + both.whitened + prior, [way.df for way in ways if way.df]
     return TwoWayDf(root, whole, meats[[bool(way.df) for way in ways]], dfs) if dfs else None
