@@ -9,7 +9,7 @@ from statreg.errors import InputError
 from statreg.formula.calls import Call
 from statreg.formula.functions import Method
 from statreg.formula.lags import Lag
-from statreg.formula.nodes import Node, descendants
+from statreg.formula.nodes import Column, Node, descendants
 
 _SHIFTS = ("shift", "diff", "pct_change")
 
@@ -25,6 +25,18 @@ def check_lags(design: Design, clusters: Sequence[str]) -> None:
             f"units and the periods, as in lag(x, by={units[0]}, time=year). For a single series, "
             "time= is enough."
         )
+
+
+def lags_of_response(design: Design) -> list[str]:
+    """The lags that read the response's column, which make the model dynamic."""
+    lags = [node for v in design.variables for node in descendants(v.node) if isinstance(node, Lag)]
+    response = set(design.response.columns)
+    return [
+        lag.text
+        for lag in lags
+        if lag.periods > 0
+        and any(isinstance(n, Column) and n.text in response for n in descendants(lag.args[0]))
+    ]
 
 
 def _ignores_units(node: Node) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from statreg.bases.smooth import Smooth
 from statreg.checks import separation_text
+from statreg.design.lagged import lags_of_response
 from statreg.errors import counted, listing
 from statreg.fitted import FittedModel
 from statreg.inference.residuals import Shape, shape
@@ -155,6 +156,7 @@ def notes(fit: FittedModel) -> tuple[str, ...]:
         *_on_rows(fit),
         *absorbed.notes(fit),
         *random_terms.notes(fit),
+        *_on_dynamics(fit),
         *_on_columns(fit),
         *coefficients.listed(fit)[1],
         *fit.uncertainty.notes,
@@ -166,6 +168,17 @@ def notes(fit: FittedModel) -> tuple[str, ...]:
 
 def _first(texts: list[str], most: int) -> str:
     return ", ".join(texts if len(texts) <= most else [*texts[:most], "..."])
+
+
+def _on_dynamics(fit: FittedModel) -> Iterator[str]:
+    if not fit.design.grouped or fit.estimate.is_instrumented:
+        return
+    if lags := lags_of_response(fit.design):
+        bias = "too low (Nickell 1981)" if fit.estimate.absorbs else "too high"
+        yield (
+            f"{listing(lags)} is correlated with the units' effects. With few periods a unit, its "
+            f"coefficient is {bias}, however many units there are."
+        )
 
 
 def _on_rows(fit: FittedModel) -> Iterator[str]:

@@ -12,6 +12,8 @@ from statreg.report import Table, format_number
 
 # With fewer levels than this, a variance is mostly guesswork.
 _FEW_LEVELS = 5
+# With fewer 0/1 rows a level than this, its likelihood is far from a Gaussian's shape.
+_FEW_OUTCOMES = 5
 
 
 def noise_facts(fit: FittedModel) -> list[tuple[str, float]]:
@@ -55,6 +57,13 @@ def notes(fit: FittedModel) -> Iterator[str]:
         yield (
             f"With fewer than {_FEW_LEVELS} levels of {listing(few)}, the variance between them "
             "is poorly known. A fixed factor may serve better."
+        )
+    rows = fit.nobs / max(len(term.levels) for term in fit.design.random)
+    if fit.estimate.is_binary and fit.estimate.totals.weight == fit.nobs and rows < _FEW_OUTCOMES:
+        yield (
+            f"With {rows:.3g} yes-or-no outcomes a level, Laplace's approximation can be far off, "
+            "above all for rare events. For the population's average effects, leave out the "
+            "random term and use cov=sr.Cluster."
         )
     if fit.kind == "REML":
         yield "The log-likelihood, AIC and BIC are those of the maximum-likelihood fit."
