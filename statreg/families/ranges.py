@@ -6,6 +6,7 @@ import numpy as np
 
 from statreg.errors import InputError, listing
 from statreg.linalg import Array, PerRow
+from statreg.linalg.blocks import Source
 
 # How far from whole a count may be by rounding.
 COUNT_ROUNDING = 1e-7
@@ -13,6 +14,10 @@ COUNT_ROUNDING = 1e-7
 
 def are_whole(values: PerRow) -> Array:
     return np.abs(values - np.rint(values)) <= COUNT_ROUNDING
+
+
+def has_fractional_weights(rows: Source) -> bool:
+    return bool(rows.sum(lambda block: int(not are_whole(block.w).all())))
 
 
 def refuse_values(label: str, y: Array, bad: Array, needs: str, remedy: str = "") -> None:

@@ -131,25 +131,26 @@ def _terms(centre: float, slopes: tuple[Array, Array] | None, block: Block) -> M
 def correlated_maximum(
     problem: Problem,
     correlation: Correlation,
-    rows: ModelRows,
+    nobs: int,
     spent: int,
+    unequal: float,
     dispersion: Dispersion,
     tolerance: float,
     last: Maximum | None,
 ) -> Maximum:
     """Over θ and ρ: from a coarse grid, or from the `last` maximum.
 
-    Factors that were partialled out have `spent` some of the rows, and so of log |R|.
-    Without that, whitening rows that no longer count would draw ρ to 1.
+    Factors that were partialled out have `spent` some of the `nobs` rows, and so of log |R|.
+    Without that, whitening rows that no longer count would draw ρ to 1. The weights have the
+    design effect `unequal`.
     """
     tried: list[Maximum] = []
-    nobs, unequal = rows.n, rows.design_effect
 
     def under(logit: float) -> tuple[Evidence, float]:
         gram, log_determinant = correlation.whitened(float(special.expit(logit)))
-        turned = problem.turned(_as_squares(gram)).discounted(unequal)
+        turned = problem.turned(_as_squares(gram))
         cost = log_determinant * (1 - spent / nobs) / 2 / unequal
-        return problem.evidence(turned, (nobs - spent) / unequal, dispersion), cost
+        return problem.evidence(turned, nobs - spent, dispersion, unequal), cost
 
     def at(logit: float, start: Array | None) -> float:
         evidence, cost = under(logit)

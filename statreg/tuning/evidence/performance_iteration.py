@@ -28,7 +28,7 @@ from statreg.tuning.evidence.choose_bases import has_curve, has_ties
 from statreg.tuning.evidence.correlation import correlated_maximum, correlations
 from statreg.tuning.evidence.duplicates import repetition
 from statreg.tuning.evidence.problem import Maximum, Problem, Settled
-from statreg.tuning.evidence.unequal_noise import NoiseProfile, noise_profile
+from statreg.tuning.evidence.unequal_noise import NoiseProfile, effect_of_weights, noise_profile
 from statreg.tuning.evidence.working import WorkingRows, first_response, widened, working_response
 from statreg.tuning.groups import Group, columns_outside, penalty_of
 from statreg.tuning.levels import Levels, Refit
@@ -98,6 +98,8 @@ class PerformanceIteration:
         self._copies = repetition(self._held) if has_ties(rows.design) else 1.0
         self._is_correlated = has_curve(rows.design) and levels.leave_dependence(rows, cov)
         self._profile: NoiseProfile | None = None
+        # Of weights that are not the rows' precisions.
+        self._design_effect = rows.design_effect
         # The family's last refit, for the settled design's included columns.
         self._fitted: Refit | None = None
         self._work_on(None if family.is_quadratic else partial(first_response, family))
@@ -105,18 +107,25 @@ class PerformanceIteration:
         self._problem = Problem(rows.design, groups, self._included, *sums, rows.n)
 
     def run(self) -> Converged:
-        converged, smooths = self._converge(), self._problem.smooths
-        if smooths and self._bounds.low < self._bounds.high:
-            fit = self._working_fit()
-            coef, root = map(self._settled.coordinates.times, (fit.coef, fit.inverse.left))
-            self._profile = noise_profile(self._source, self._levels, smooths, coef, root)
-        if self._profile:
+        converged = self._converge()
+        if self._problem.smooths and self._bounds.low < self._bounds.high:
+            self._learn_unequal_noise()
+        if self._profile or self._design_effect > self._rows.design_effect:
             converged = self._converge()
         # A family with noise parameters of its own has no use for the working problem's.
-        dispersion = 1.0 if self._family.has_dispersion else self._dispersion()
+        dispersion = 1.0 if self._family.noise else self._dispersion()
         sums, centre = self._settled.sums(self._eliminated), self._source.centre
         last = self._settled, self._fitted, self._levels
         return Converged(*last, converged, dispersion, sums, centre, self._copies)
+
+    def _learn_unequal_noise(self) -> None:
+        fit, source = self._working_fit(), self._source
+        coef, root = map(self._settled.coordinates.times, (fit.coef, fit.inverse.left))
+        held_out = self._levels.held_out(source, coef, root)
+        self._profile = noise_profile(source, self._problem.smooths, held_out)
+        if self._rows.is_weighted or not self._family.is_quadratic:
+            effect = effect_of_weights(source, self._profile, held_out)
+            self._design_effect = max(self._design_effect, effect)
 
     def _work_on(self, response: NewResponse | None) -> None:
         centre = self._rows.centre if self._family.is_location else 0.0
@@ -186,8 +195,9 @@ class PerformanceIteration:
         source, rows, levels = working.source, self._rows, self._levels
         spent = source.p - source.dense_width + levels.flat_df
         within = working.mapped(levels.partialling(source))
+        sizes = rows.n, spent, self._design_effect
         found = (
-            correlated_maximum(self._problem, correlation, rows, spent, bounds, tolerance, last)
+            correlated_maximum(self._problem, correlation, *sizes, bounds, tolerance, last)
             for correlation in correlations(rows, within, source.cross_products, self._cov)
         )
         return max(found, key=lambda maximum: maximum.objective)
@@ -195,17 +205,18 @@ class PerformanceIteration:
     def _independent_maximum(
         self, working: WorkingRows, bounds: Dispersion, tolerance: float, last: Maximum | None
     ) -> Maximum:
-        problem, levels, unequal = self._problem, self._levels, self._rows.design_effect
+        problem, levels, copies = self._problem, self._levels, self._copies
         sums = self._eliminated if working is self._working else levels.eliminated(working.source)
-        effect, nobs = self._copies * unequal, self._rows.n / self._copies - levels.flat_df
-        evidence = problem.evidence(problem.turned(sums).discounted(effect), nobs / unequal, bounds)
+        sums, nobs = problem.turned(sums).discounted(copies), self._rows.n / copies - levels.flat_df
+        evidence = problem.evidence(sums, nobs, bounds, self._design_effect)
         start = None if last is None else last.point.theta
         if start is None and len(problem.smooths) > 1:
             start = evidence.separately(problem.parts, _FIRST_TOLERANCE)
         if start is not None:
             start = np.where(np.isinf(problem.model.sd), start.clip(-_FARTHEST_START), start)
         point = evidence.maximum(start, tolerance)
-        return Maximum(evidence, point, np.full(len(point.l2), effect), point.objective, point.gain)
+        inflation = np.full(len(point.l2), copies * self._design_effect)
+        return Maximum(evidence, point, inflation, point.objective, point.gain)
 
     def _dispersion(self) -> float:
         """φ for the rows as the user weighted them."""

@@ -103,6 +103,8 @@ class Problem:
         self.parts, self.model = models, VarianceModel.joined(models)
         given = [group for group in groups if not group.prior.is_learnt]
         self._fixed = self._padded(penalty_of(given, design).l2)
+        self._is_free = self._fixed == 0
+        self._is_free[self.model.columns] = False
         factor = None if design.largest_factor is None else self._padded(design.largest_factor)
         self._largest_factor = factor if factor is not None and factor.any() else None
         leading = Coordinates(blocks[: 1 + len(cells)], self.coordinates.width)
@@ -124,9 +126,7 @@ class Problem:
         self, sums: CrossProducts, left: CrossProducts, leading: Coordinates
     ) -> tuple[Array, Array | None]:
         """Those that earlier ones span, and `trend`. All are among the `leading` columns."""
-        is_free = self._fixed == 0
-        is_free[self.model.columns] = False
-        is_free, aliased = is_free[: leading.size], np.zeros(len(is_free), bool)
+        is_free, aliased = self._is_free[: leading.size], np.zeros(len(self._is_free), bool)
         factor = None if self._largest_factor is None else self._largest_factor[: leading.size]
         hessian, gradient, total = _transformed(left, leading)
         rounding = np.zeros(leading.size)
@@ -146,8 +146,7 @@ class Problem:
         for term in design.terms:
             read = {name for at in term.variables for name in design.variables[at].columns}
             related[term.columns] = not read or not read.isdisjoint(inputs)
-        chosen = self._padded(related) & (self._fixed == 0)
-        chosen[self.model.columns] = False
+        chosen = self._padded(related) & self._is_free
         for other, lines in zip(self.smooths, self._lines, strict=True):
             chosen[lines] = related[other.term.columns.start]
         hessian, chosen = _transformed(sums, leading).hessian, chosen[: leading.size]
@@ -181,7 +180,12 @@ class Problem:
         """The diagonal of the `turned` Hessian."""
         return self.coordinates.squares(sums.hessian.explicit())
 
-    def evidence(self, turned: CrossProducts, nobs: float, dispersion: Dispersion) -> Evidence:
+    def evidence(
+        self, turned: CrossProducts, nobs: float, dispersion: Dispersion, effect: float
+    ) -> Evidence:
+        """The weights' design `effect` divides the rows' information, and their residual df."""
+        free = np.count_nonzero(self._is_free & np.logical_not(self._aliased))
+        turned, nobs = turned.discounted(effect), free + (nobs - free) / effect
         structure = self._largest_factor, self._aliased, self._blocks(turned)
         return Evidence(turned, nobs, self.model, self._fixed, dispersion, *structure)
 

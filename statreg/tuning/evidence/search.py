@@ -11,7 +11,8 @@ import numpy as np
 from statreg.bases import Basis
 from statreg.design.layout import Design
 from statreg.design.source import ModelRows
-from statreg.families import Binomial, Family
+from statreg.families import Family
+from statreg.families.ranges import has_fractional_weights
 from statreg.linalg import Array
 from statreg.linalg.blocks import Block, total
 from statreg.linalg.hessian import CrossProducts
@@ -91,10 +92,10 @@ class Search:
         is_lawless = family.measure == "probability" and rows.sum(partial(_is_not_whole, family))
         if not (is_lawless or has_curve(rows.design)):
             return Dispersion(1.0, 1.0)
-        if rows.sum(partial(_shows_dispersion, family)):
+        if rows.sum(partial(_shows_dispersion, family)) or (is_lawless and family.shapes):
             return Dispersion(0.0 if is_lawless else 1.0)
-        if isinstance(family, Binomial) and (is_lawless or self.cov.is_robust):
-            # 0/1 rows cannot show φ, and a curve that separated them would take an estimate to 0.
+        if not family.is_location and (self.cov.is_robust or has_fractional_weights(rows)):
+            # These rows cannot show φ: a curve that separated 0s from 1s would take it to zero.
             # Weights that are not counts of rows make the scores vary Σw²/Σw times as much (Kish).
             squares, weight = rows.sum(_weight_sums)
             dispersion = squares / weight / rows.design_effect
@@ -125,10 +126,8 @@ class Search:
             source = working.with_design(design).columns(included).with_cross_products(sums)
             left = levels.eliminated(source)
             problem = Problem(design, self.groups, included, sums, left, rows.n)
-            effect, nobs = rows.design_effect, rows.n - levels.flat_df
-            evidence = problem.evidence(
-                problem.turned(left).discounted(effect), nobs / effect, bounds
-            )
+            nobs = rows.n - levels.flat_df
+            evidence = problem.evidence(problem.turned(left), nobs, bounds, rows.design_effect)
             return evidence.maximum(None, SMOOTH_TOLERANCE / 10).objective
 
         for place in [*variants] * min(len(variants), 2):

@@ -1,4 +1,4 @@
-"""Noise that is larger along part of a curve, which the evidence would take for local detail.
+"""Noise that is larger along part of a curve, or in heavy rows, and would pass for local detail.
 
 Where the leave-one-out residuals show it, θ is learnt again with each row weighted by its noise.
 As under dependence, the fit itself keeps the user's weights, and each column's penalty is
@@ -17,7 +17,6 @@ from statreg.bases.curve import Curve
 from statreg.linalg import TINY, Array
 from statreg.linalg.blocks import Block, Source
 from statreg.tuning.evidence.smooth_term import SmoothTerm
-from statreg.tuning.levels import Levels
 
 # The noise's variance is a kernel average of this bandwidth, as a share of the axis, and its log
 # is drawn towards the overall one by this many rows.
@@ -29,6 +28,10 @@ _CROWDED = 0.9
 _LEAST_SHARE = 0.5
 # What it must add to the log-likelihood.
 _LEAST_GAIN = 6.0
+# The weights' design effect must be above 1 by this many standard errors, and be at least this.
+_LEAST_Z, _LEAST_EFFECT = 3.0, 1.15
+
+HeldOut = Callable[[Block], Array]
 
 
 class NoiseProfile(NamedTuple):
@@ -49,13 +52,13 @@ class NoiseProfile(NamedTuple):
 
 
 def noise_profile(
-    source: Source, levels: Levels, smooths: list[SmoothTerm], coef: Array, root: Array
+    source: Source, smooths: list[SmoothTerm], held_out: HeldOut
 ) -> NoiseProfile | None:
-    """Along the curve where it is clearest, for a fit whose (XᵀWX + P)⁻¹ has this `root`."""
+    """Along the curve where it is clearest, from a fit's leave-one-out residuals."""
     curves = [smooth for smooth in smooths if isinstance(smooth.term.basis, Curve)]
     if not curves:
         return None
-    errors, counts, total = source.sum(partial(_sums, levels.held_out(source, coef, root)))
+    errors, counts, total = source.sum(partial(_sums, held_out))
     best, most = None, _LEAST_GAIN
     for curve in curves if total > 0 else []:
         assert isinstance(basis := curve.term.basis, Curve)
@@ -66,7 +69,7 @@ def noise_profile(
         variances = _kernel_average(error, rows, kernel)
         gain = 0.5 * float(np.sum(error - rows * np.log(variances) - error / variances))
         if gain > most:
-            profile = np.zeros(len(coef))
+            profile = np.zeros(source.p)
             # A crowd of rows at one value must not set the noise of their neighbours.
             crowd = np.quantile(rows[rows > 0], _CROWDED)
             share = crowd / np.maximum(rows, crowd)
@@ -75,12 +78,33 @@ def noise_profile(
     return best
 
 
+def effect_of_weights(source: Source, profile: NoiseProfile | None, held_out: HeldOut) -> float:
+    """How many times as much the weighted mean varies as it would if the weights were precisions.
+
+    They are not if they are populations, or the means of counts whose variance grows faster.
+    It is 1 unless the residuals show that.
+    """
+
+    def sums(block: Block) -> Array:
+        w = np.broadcast_to((profile.reweighted(block) if profile else block).w, len(block.y))
+        errors = w * held_out(block) ** 2
+        return np.array([w.sum(), w @ w, errors.sum(), w @ errors])
+
+    weight, squares, error, weighted_error = source.sum(sums)
+    if not error > 0:
+        return 1.0
+    effect = weighted_error / weight / (error / source.n)
+    # Under precisions each error is χ²₁, whose variance is 2.
+    se = np.sqrt(2 * max(squares / weight**2 - 1 / source.n, 0))
+    return float(effect) if effect > max(1 + _LEAST_Z * se, _LEAST_EFFECT) else 1.0
+
+
 def _kernel_average(errors: Array, rows: Array, kernel: Array) -> Array:
     nearby = rows @ kernel + TINY
     variances = np.maximum(errors @ kernel / nearby, _LEAST_VARIANCE)
     return variances ** (nearby / (nearby + _PRIOR_ROWS))
 
 
-def _sums(held_out: Callable[[Block], Array], block: Block) -> tuple[Array, Array, float]:
+def _sums(held_out: HeldOut, block: Block) -> tuple[Array, Array, float]:
     squared, errors = block.X.squared(), block.w * held_out(block) ** 2
     return squared.inner(errors), squared.inner(np.ones(len(errors))), float(errors.sum())
