@@ -35,6 +35,8 @@ def fitted_as(kind: type[F], spec: FitSpec, table: Dataset, required: Sequence[s
     rows, solution, groups, paths, warnings = tuned
     design = rows.design
     checks.check_rank(rows.n, solution.penalty.free, solution.aliasing.aliased)
+    if spec.is_sampled:
+        solution = replace(solution, family=solution.family.for_survey())
     estimate = estimate_class(design).solved(rows, solution)
     estimate = estimate if design.random else factors_first(estimate, design)
     row_counts = row_counts.with_warnings(*warnings, *checks.solver_warnings(estimate, design))

@@ -238,5 +238,9 @@ class Tweedie(_Amounts):
         best = compound_poisson.best_dispersion(bins, deviance, self.power)
         return super().updated(pearson).with_values(density_phi=best)
 
+    def for_survey(self) -> Self:
+        # The likelihood's φ took a heavy row to have more events. Pearson's needs no such thing.
+        return self.with_values(density_phi=self.phi)
+
     def describe(self) -> str:
         return f"Tweedie, power {self.power:g}, log link"

@@ -252,7 +252,8 @@ class Poisson(Counts):
         return bool(are_whole(y).all())
 
     def shows_dispersion(self, y: Array) -> bool:
-        return True
+        # Rows of 0 and 1 are events over a time at risk, whose χ² an early event would inflate.
+        return bool(np.any(y * (1 - y)))
 
     def variance_function(self, mean: Array) -> Array:
         return mean

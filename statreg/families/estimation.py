@@ -104,6 +104,10 @@ class NoiseEstimation(Settings):
             return 1.0
         return (nobs - self.integrated_df) / (nobs - edf)
 
+    def for_survey(self) -> Self:
+        """The fitted family, if its weights were a survey's and so no precisions."""
+        return self
+
     def shows_dispersion(self, y: Array) -> bool:
         """Whether these responses could vary more than the law allows, and be seen to."""
         return False

@@ -105,7 +105,7 @@ class Quantile(Location):
         found = {"density": float(density), "smoothing": float(smoothing)}
         return self.with_values(scale=scale, exact_rows=count - len(noisy), **found)
 
-    def bandwidth(self, nobs: int) -> float:
+    def bandwidth(self, nobs: float) -> float:
         """Hall and Sheather's step in τ for estimating the density, kept inside (0, 1)."""
         z = special.ndtri(self.tau)
         shape = 1.5 * np.exp(-(z**2)) / (2 * np.pi) / (2 * z**2 + 1)

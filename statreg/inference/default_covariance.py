@@ -9,7 +9,8 @@ import numpy as np
 
 from statreg.design.rows import Rows
 from statreg.errors import InputError, check_choice
-from statreg.families import Poisson
+from statreg.families import Family, Poisson
+from statreg.families.ranges import has_fractional_weights
 from statreg.inference.covariance import Covariance, Uncertainty
 from statreg.inference.covariance.classical import Classical
 from statreg.inference.covariance.hc import HC
@@ -59,12 +60,19 @@ def _why_robust(fitted: Estimate) -> str | None:
     # MM and two stages have no likelihood, but a classical covariance of their own.
     if not (fitted.has_likelihood or family.measure == "none" or fitted.is_instrumented):
         return f"{family.name} noise cannot give these responses and weights"
+    if _weights_count_rows(family) and has_fractional_weights(fitted.rows):
+        return f"{family.name} noise takes a weight for a count of rows, and these are not whole"
     if _is_risk_model(fitted):
         return "the response is only 0 or 1, and varies less than Poisson's counts"
     is_short = fitted.absorbs and fitted.nobs <= _SHORT_PANEL * fitted.levels_df
     if is_short and set(family.learnt) & set(family.shapes):
         return "so few rows a level make the noise seem smaller than it is"
     return None
+
+
+def _weights_count_rows(family: Family) -> bool:
+    """Whether no dispersion, fitted or tested for, would take up the weights' unit."""
+    return bool(family.shapes) and not (family.has_dispersion or family.is_location)
 
 
 def _is_risk_model(fitted: Estimate) -> bool:

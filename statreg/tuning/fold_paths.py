@@ -9,6 +9,7 @@ from itertools import compress
 
 import numpy as np
 
+from statreg.design.source import ModelRows
 from statreg.errors import InputError
 from statreg.families import Family
 from statreg.linalg import EPSILON, Array
@@ -243,11 +244,16 @@ _Paths = tuple[Sequence[FoldPath], Array]
 
 
 def out_of_fold_residuals(
-    rows: Source, family: Family, penalty: Penalty, start: Array, folds: Folds
+    rows: ModelRows, family: Family, penalty: Penalty, start: Array, folds: Folds
 ) -> Array:
     """A sorted sample of the residuals, at weight 1, of rows that their fit did not see."""
     y, eta, w = _out_of_fold(rows, family, penalty, start, folds)
-    return np.sort((y - eta) / family.noise_factor(w))
+    if not rows.is_sampled:
+        return np.sort((y - eta) / family.noise_factor(w))
+    # A survey's weights say how common a row is, and nothing of its noise.
+    order, count = np.argsort(y - eta), int(w.sum() ** 2 / (w @ w))
+    places = np.searchsorted(np.cumsum(w[order]), (np.arange(count) + 0.5) * w.sum() / count)
+    return (y - eta)[order[places]]
 
 
 def out_of_fold_error(

@@ -55,8 +55,8 @@ def _of_residuals(fit: FittedModel) -> dict[str, Check]:
     if family.is_location or family.has_dispersion or family.measure == "density":
         # The size of the noise is fitted, so what can fail is how it follows the mean.
         checks["heteroscedasticity"] = _variance(fit)
-    elif not fit.estimate.is_binary:
-        checks["dispersion"] = _dispersion(fit)
+    elif (test := PearsonTest.of(fit.estimate)).applies or family.shapes:
+        checks["dispersion"] = _dispersion(fit, test)
     return checks | {"autocorrelation": _autocorrelation(fit), "form": _form(fit)}
 
 
@@ -103,8 +103,7 @@ def _variance(fit: FittedModel) -> Check:
     return _check(test, found.fvalue * found.df_num, found.df_num, found.pvalue, sound, doubtful)
 
 
-def _dispersion(fit: FittedModel) -> Check:
-    test = PearsonTest(fit.estimate.totals.powers[1], fit.df_resid, True)
+def _dispersion(fit: FittedModel, test: PearsonTest) -> Check:
     reading = "No sign of more variance than the family allows."
     if test.pvalue < test.level:
         reading = f"The variance is {test.dispersion:.3g} times what the family allows. "

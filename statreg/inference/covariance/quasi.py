@@ -29,6 +29,8 @@ class PearsonTest(NamedTuple):
     df: float
     # Whether the responses could vary more than that and be seen to, as 0/1 rows cannot.
     applies: bool
+    # Sampling weights make the statistic vary this many times as much (Satterthwaite's rule).
+    design_effect: float = 1.0
 
     @classmethod
     def of(cls, fitted: Estimate) -> PearsonTest:
@@ -40,7 +42,7 @@ class PearsonTest(NamedTuple):
 
         with np.errstate(over="ignore"):
             statistic, shown = fitted.rows.sum(sums)
-        return cls(statistic, fitted.df_resid, bool(shown))
+        return cls(statistic, fitted.df_resid, bool(shown), fitted.rows.design_effect)
 
     @property
     def dispersion(self) -> float:
@@ -48,7 +50,9 @@ class PearsonTest(NamedTuple):
 
     @property
     def pvalue(self) -> float:
-        return float(special.chdtrc(self.df, self.statistic))
+        return float(
+            special.chdtrc(self.df / self.design_effect, self.statistic / self.design_effect)
+        )
 
     @property
     def level(self) -> float:

@@ -242,7 +242,7 @@ def _observed_curvature(fitted: Estimate) -> Callable[[Block], Array]:
             family.derivatives(block.y, block.eta(coef), block.w)[1], float
         )
     # Hendricks and Koenker: a row's density is 2h over the gap between its quantiles at τ ± h.
-    step = family.bandwidth(fitted.nobs)
+    step = family.bandwidth(fitted.nobs / fitted.rows.design_effect)
     low, high = (
         fitted.refit(fitted.rows, family.with_values(tau=family.tau + side), warm=True).coef
         for side in (-step, step)
