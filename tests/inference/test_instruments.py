@@ -86,7 +86,11 @@ def test_absorbed_factors_are_dummies(weak, cov):
 def test_anderson_rubin_is_the_test_of_the_reduced_form(weak, cov, tmp_path):
     def reduced(value):
         fit = sr.fit("left ~ w + z + z2", weak.assign(left=weak.y - value * weak.x), cov=cov)
-        return fit.test("z = 0, z2 = 0").pvalue
+        found = fit.test("z = 0, z2 = 0")
+        if cov not in ("HC1", "HC3"):
+            return found.pvalue
+        eta = 3 / 4 * found.df_den  # Hotelling's T², of two constraints
+        return stats.f.sf(found.fvalue * (eta - 1) / eta, 2, eta - 1)
 
     fit = sr.fit("y ~ w + [x ~ z + z2]", weak, cov=cov)
     assert_close(fit.instrument_tests[0].p, fit.first_stage().test("z = 0, z2 = 0").pvalue)
@@ -263,3 +267,21 @@ def test_spellings(d):
 def test_refusals(d, right, options, message):
     with pytest.raises(sr.InputError, match=message):
         sr.fit(f"y ~ {right}", d, **options)
+
+
+def judges(rng, cases):
+    judge, noise = np.arange(40).repeat(cases), rng.normal(size=(2, 40 * cases))
+    x = 0.4 * rng.normal(size=40)[judge] + 0.8 * noise[0] + 0.6 * noise[1]
+    return pd.DataFrame({"judge": judge, "x": x, "y": noise[0]})
+
+
+def test_a_robust_test_of_many_weak_instruments_keeps_near_its_level():
+    """On the F law of a known covariance, it would reject 29% of these true nulls."""
+    rng = np.random.default_rng(0)
+    fits = (sr.fit("y ~ [x ~ C(judge)]", judges(rng, 10), cov="HC1") for _ in range(100))
+    assert np.mean([fit.pvalues["x"] < 0.05 for fit in fits]) <= 0.12
+
+
+def test_instruments_nested_in_the_clusters_do_not_pass_for_strong():
+    with pytest.warns(sr.StatregWarning, match="may be weak"):
+        sr.fit("y ~ [x ~ C(judge)]", judges(np.random.default_rng(0), 50), cov=sr.Cluster("judge"))

@@ -18,6 +18,7 @@ from scipy import special
 from statreg.inference import wald
 from statreg.inference.instrumental.instruments import Stages
 from statreg.inference.inversion import Inversion
+from statreg.inference.satterthwaite import Denominator
 from statreg.linalg import TINY, Array
 
 # The ends of an interval are first sought among this many values.
@@ -131,7 +132,7 @@ class Quadratic:
             apart = theta[i] ** 2 * covariances[i] + theta[j] ** 2 * covariances[j]
             covariances.append((both - apart) / (2 * theta[i] * theta[j]))
         coefs = np.array([part.coef for part in parts])
-        return cls(coefs, np.array(covariances), parts[1].test(1.0))
+        return cls(coefs, np.array(covariances), _law(stages))
 
     @cached_property
     def blocks(self) -> Array:
@@ -179,6 +180,21 @@ class Quadratic:
         except (linalg.LinAlgError, ValueError):
             return span[0] * np.nan  # an indefinite covariance
         return axes @ best.x @ span
+
+
+def _law(stages: Stages) -> wald.WaldTest:
+    """The test of a χ² of 1. A sandwich of many instruments is noisy, so its law is Hotelling's.
+
+    That of clusters has their df. That of rows has the variance of a Wishart matrix on
+    n(k + 1)/2k df, if the k instruments give the rows equal leverage.
+    """
+    stage, cov = stages.first[0], stages.cov
+    found, count = stage.test(1.0), len(stage.tested)
+    if count == 1 or not cov.is_robust or stage.uncertainty.satterthwaite:
+        return found
+    share = 1.0 if cov.columns else (count + 1) / (2 * count) / stages.fitted.rows.design_effect
+    law = Denominator.hotelling(share * found.df_den, count)
+    return wald.from_chi_squared(law.scale, count, law.df)
 
 
 @dataclass(frozen=True, eq=False)

@@ -96,7 +96,10 @@ def _is_weak(stages: Stages, at: int, quadratic: Callable[[], Quadratic]) -> boo
         return False
     # A robust F can be large where two stages are weak, which Montiel Olea and Pflueger's (2013)
     # effective F is not. Like the conditional F, it is over the instruments that the column has.
-    if (noise := stage.noise() * count / len(stage.tested)) > 0:
+    noise = stage.noise()
+    if np.isnan(strength):  # The sandwich may see no noise, as of dummies nested in its clusters.
+        noise = max(noise, len(stage.tested) * stage.estimate.dispersion)
+    if (noise := noise * count / len(stage.tested)) > 0:
         strength = np.fmin(strength, stage.coef @ stage.gram @ stage.coef / noise)
     if strength >= _least_strong_f(count, 1.0):
         return False
