@@ -27,15 +27,20 @@ def check_lags(design: Design, clusters: Sequence[str]) -> None:
         )
 
 
-def lags_of_response(design: Design) -> list[str]:
-    """The lags that read the response's column, which make the model dynamic."""
+def lagged_responses(design: Design, factors: Sequence[tuple[str, ...]]) -> list[str]:
+    """The lags of the response within units that one of the `factors` (by its columns) is of."""
+
+    def columns(node: Node) -> set[str]:
+        return {part.text for part in descendants(node) if isinstance(part, Column)}
+
     lags = [node for v in design.variables for node in descendants(v.node) if isinstance(node, Lag)]
-    response = set(design.response.columns)
     return [
         lag.text
         for lag in lags
-        if lag.periods > 0
-        and any(isinstance(n, Column) and n.text in response for n in descendants(lag.args[0]))
+        if lag.by is not None
+        and lag.periods > 0
+        and columns(lag.by) in map(set, factors)
+        and columns(lag.args[0]) & set(design.response.columns)
     ]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from statreg.bases.smooth import Smooth
 from statreg.checks import separation_text
-from statreg.design.lagged import lags_of_response
+from statreg.design.lagged import lagged_responses
 from statreg.errors import counted, listing
 from statreg.fitted import FittedModel
 from statreg.inference.residuals import Shape, shape
@@ -171,14 +171,18 @@ def _first(texts: list[str], most: int) -> str:
 
 
 def _on_dynamics(fit: FittedModel) -> Iterator[str]:
-    if not fit.design.grouped or fit.estimate.is_instrumented:
+    design = fit.design
+    if not design.learnt.whole_column or fit.estimate.is_instrumented:
         return
-    if lags := lags_of_response(fit.design):
-        bias = "too low (Nickell 1981)" if fit.estimate.absorbs else "too high"
-        yield (
-            f"{listing(lags)} is correlated with the units' effects. With few periods a unit, its "
-            f"coefficient is {bias}, however many units there are."
-        )
+    fixed = [term.columns for term in design.absorbed_terms]
+    fixed += [variable.columns for variable in design.variables if variable.levels]
+    random = [term.columns for term in design.random]
+    for factors, bias in ((fixed, "too low (Nickell 1981)"), (random, "too high")):
+        if lags := lagged_responses(design, factors):
+            yield (
+                f"{listing(lags)} is correlated with the units' effects. With few periods a unit, "
+                f"its coefficient is {bias}, however many units there are."
+            )
 
 
 def _on_rows(fit: FittedModel) -> Iterator[str]:

@@ -99,9 +99,12 @@ def test_frequency_weights_are_named_as_what_a_lag_cannot_have(panel):
         sr.fit(f"invest ~ {before('value')}", panel.assign(n=2), weights=sr.Frequency("n"))
 
 
-@pytest.mark.parametrize(("units", "bias"), [("| firm", "too low"), ("+ (1 | firm)", "too high")])
+@pytest.mark.parametrize(
+    ("units", "bias"), [("| firm", "too low"), ("+ firm", "too low"), ("+ (1 | firm)", "too high")]
+)
 def test_a_lagged_response_beside_the_units_effects_has_a_note(panel, units, bias):
     dynamic = sr.fit(f"log(invest) ~ log({before('invest')}) {units}", panel)
     assert any(bias in note for note in dynamic.notes)
     static = sr.fit(f"log(invest) ~ log({before('value')}) {units}", panel)
-    assert not any(bias in note for note in static.notes)
+    by_year = sr.fit(f"invest ~ {before('invest')} {units.replace('firm', 'year')}", panel)
+    assert not any(bias in note for note in (*static.notes, *by_year.notes))
