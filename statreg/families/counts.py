@@ -34,6 +34,16 @@ _FIRST_BRACKET, _MOST_STEPS = 1e-6, 64
 _RUN = 64
 
 
+def pearson_sums(squares: Array, information: PerRow) -> Array:
+    """Σr², Σar², Σa and Σa², for squared Pearson residuals r² and each row's share a.
+
+    That is 1, or the events that the row expects if they are fewer: one event where 0.001 are
+    expected adds 1,000 to Σr².
+    """
+    shares = np.broadcast_to(np.minimum(information, 1.0), len(squares))
+    return np.array([squares.sum(), shares @ squares, shares.sum(), shares @ shares])
+
+
 class Counts(GLM):
     """A discrete law with no dispersion of its own, which the data may exceed."""
 

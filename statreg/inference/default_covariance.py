@@ -55,6 +55,8 @@ class Default(Covariance):
 
 def _why_robust(fitted: Estimate) -> str | None:
     family = fitted.family
+    if fitted.marginal:  # the rows of a group are dependent, which HC1 does not allow for
+        return None
     if fitted.rows.is_sampled:
         return "the weights are a survey's"
     # MM and two stages have no likelihood, but a classical covariance of their own.

@@ -215,7 +215,8 @@ def _answers(fit, case):
     frames = [fit.tidy()]
     if case.has_factor:  # Profile and rank intervals need the data, so the ends may differ.
         frames.append(sr.means(fit, case.roles["g"])[["estimate", "se"]])
-    return pd.concat([frame.reset_index(drop=True) for frame in frames]).round(9)
+    answers = pd.concat([frame.reset_index(drop=True) for frame in frames])
+    return answers.round(9).astype(np.float32)  # which rounds the large ones too
 
 
 def comparisons(outcome):

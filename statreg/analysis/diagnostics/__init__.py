@@ -107,7 +107,9 @@ def _dispersion(fit: FittedModel, test: PearsonTest) -> Check:
     reading = "No sign of more variance than the family allows."
     if test.pvalue < test.level:
         reading = f"The variance is {test.dispersion:.3g} times what the family allows. "
-        reading += advice.on_dispersion(fit)
+        is_due_to_few = test.discounted and test.discounted.pvalue >= test.level
+        few = "That is due to a few events where very few were expected, and is not allowed for."
+        reading += few if is_due_to_few else advice.on_dispersion(fit)
     return Check("Pearson chi-squared", float(test.statistic), test.df, test.pvalue, reading)
 
 

@@ -10,9 +10,11 @@ from scipy import special
 
 from statreg.design.rows import Rows
 from statreg.errors import InputError
+from statreg.families.counts import pearson_sums
 from statreg.inference.covariance import Covariance, Uncertainty
 from statreg.inference.covariance.classical import Classical
 from statreg.inference.estimate import Estimate
+from statreg.linalg import Array
 from statreg.linalg.blocks import Block
 
 # The dispersion test's level. On few df it misses so much that, at 5%, the tests which follow it
@@ -31,18 +33,26 @@ class PearsonTest(NamedTuple):
     applies: bool
     # Sampling weights make the statistic vary this many times as much (Satterthwaite's rule).
     design_effect: float = 1.0
+    # The same test, in which a row that expects less than one event counts for that much less.
+    discounted: PearsonTest | None = None
 
     @classmethod
     def of(cls, fitted: Estimate) -> PearsonTest:
         portable = fitted.with_rows(None)
 
-        def sums(block: Block) -> tuple[float, int]:
-            residuals = portable.pearson_residuals(block)
-            return float(residuals @ residuals), int(portable.family.shows_dispersion(block.y))
+        def sums(block: Block) -> tuple[Array, int]:
+            family, eta = portable.family, portable.eta(block)
+            squares = np.square(family.pearson_residuals(block.y, eta, block.w))
+            information = family.information(block.y, eta, block.w)
+            return pearson_sums(squares, information), int(family.shows_dispersion(block.y))
 
         with np.errstate(over="ignore"):
-            statistic, shown = fitted.rows.sum(sums)
-        return cls(statistic, fitted.df_resid, bool(shown), fitted.rows.design_effect)
+            (statistic, counted, rows, squares), shown = fitted.rows.sum(sums)
+        df, settings = fitted.df_resid, (bool(shown), fitted.rows.design_effect)
+        # By Satterthwaite's rule, unequal shares of χ²₁ add up to this much of one on fewer df.
+        scale = rows / squares if squares else 0.0
+        discounted = cls(counted * scale, df * rows * scale / fitted.nobs, *settings)
+        return cls(float(statistic), df, *settings, discounted)
 
     @property
     def dispersion(self) -> float:
@@ -60,7 +70,9 @@ class PearsonTest(NamedTuple):
 
     @property
     def rejects(self) -> bool:
-        return self.applies and self.dispersion > _LEAST_DISPERSION and self.pvalue < self.level
+        """Not on the word of a few events in rows with tiny means, as brief exposures have."""
+        is_clear = self.applies and self.dispersion > _LEAST_DISPERSION and self.pvalue < self.level
+        return is_clear and (self.discounted is None or self.discounted.rejects)
 
 
 def overdispersion(fitted: Estimate) -> PearsonTest | None:

@@ -134,6 +134,11 @@ def bootstrap(fit: Fit, statistic: Any = None, repeats: int = 999, seed: int = 0
     resampling = resampling_for(rows, fit.dependence)
     if resampling.independent <= 1:
         raise InputError(f"there is too little to resample in {resampling.describe()}.")
+    if fit.estimate.is_binary and not rows.is_sampled and fit.estimate.totals.weight > rows.n:
+        warn(
+            "Whole rows are drawn, with their weights. If the weights count cases, as in a table, "
+            "fit with weights=sr.Frequency(...), so that the cases are drawn."
+        )
     chosen = as_statistic(statistic, Redrawer(fit, resampling))
     if repeats * len(chosen.estimate) > limits.CELLS:
         raise InputError(

@@ -28,7 +28,12 @@ from statreg.tuning.evidence.choose_bases import has_curve, has_ties
 from statreg.tuning.evidence.correlation import correlated_maximum, correlations
 from statreg.tuning.evidence.duplicates import repetition
 from statreg.tuning.evidence.problem import Maximum, Problem, Settled
-from statreg.tuning.evidence.unequal_noise import NoiseProfile, effect_of_weights, noise_profile
+from statreg.tuning.evidence.unequal_noise import (
+    NoiseProfile,
+    dispersion_without_rare,
+    effect_of_weights,
+    noise_profile,
+)
 from statreg.tuning.evidence.working import WorkingRows, first_response, widened, working_response
 from statreg.tuning.groups import Group, columns_outside, penalty_of
 from statreg.tuning.levels import Levels, Refit
@@ -107,10 +112,8 @@ class PerformanceIteration:
         self._problem = Problem(rows.design, groups, self._included, *sums, rows.n)
 
     def run(self) -> Converged:
-        converged = self._converge()
-        if self._problem.smooths and self._bounds.low < self._bounds.high:
-            self._learn_unequal_noise()
-        if self._profile or self._design_effect > self._rows.design_effect:
+        converged, is_free = self._converge(), self._bounds.low < self._bounds.high
+        if self._problem.smooths and is_free and self._revise_noise():
             converged = self._converge()
         # A family with noise parameters of its own has no use for the working problem's.
         dispersion = 1.0 if self._family.noise else self._dispersion()
@@ -118,14 +121,19 @@ class PerformanceIteration:
         last = self._settled, self._fitted, self._levels
         return Converged(*last, converged, dispersion, sums, centre, self._copies)
 
-    def _learn_unequal_noise(self) -> None:
-        fit, source = self._working_fit(), self._source
+    def _revise_noise(self) -> bool:
+        """Learn from the residuals how the noise departs from the weights; False if it does not."""
+        fit, source, known = self._working_fit(), self._source, self._design_effect
         coef, root = map(self._settled.coordinates.times, (fit.coef, fit.inverse.left))
         held_out = self._levels.held_out(source, coef, root)
+        is_overdispersed = self._bounds.low == 1 < self._found.point.dispersion
+        if is_overdispersed and (dispersion := dispersion_without_rare(source, held_out)):
+            self._bounds = Dispersion(dispersion, dispersion)
+            return True
         self._profile = noise_profile(source, self._problem.smooths, held_out)
         if self._rows.is_weighted or not self._family.is_quadratic:
-            effect = effect_of_weights(source, self._profile, held_out)
-            self._design_effect = max(self._design_effect, effect)
+            self._design_effect = max(known, effect_of_weights(source, self._profile, held_out))
+        return self._profile is not None or self._design_effect > known
 
     def _work_on(self, response: NewResponse | None) -> None:
         centre = self._rows.centre if self._family.is_location else 0.0

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from statreg.bases.curve import Curve
+from statreg.families.counts import pearson_sums
 from statreg.linalg import TINY, Array
 from statreg.linalg.blocks import Block, Source
 from statreg.tuning.evidence.smooth_term import SmoothTerm
@@ -30,6 +31,8 @@ _LEAST_SHARE = 0.5
 _LEAST_GAIN = 6.0
 # The weights' design effect must be above 1 by this many standard errors, and be at least this.
 _LEAST_Z, _LEAST_EFFECT = 3.0, 1.15
+# Pearson's φ may be this many times the φ of the rows that expect an event.
+_MOST_INFLATED = 1.5
 
 HeldOut = Callable[[Block], Array]
 
@@ -97,6 +100,13 @@ def effect_of_weights(source: Source, profile: NoiseProfile | None, held_out: He
     # Under precisions each error is χ²₁, whose variance is 2.
     se = np.sqrt(2 * max(squares / weight**2 - 1 / source.n, 0))
     return float(effect) if effect > max(1 + _LEAST_Z * se, _LEAST_EFFECT) else 1.0
+
+
+def dispersion_without_rare(source: Source, held_out: HeldOut) -> float | None:
+    """The φ of counts, if Pearson's is mostly due to a few events in rows with tiny means."""
+    squares, counted, rows, _ = source.sum(lambda b: pearson_sums(b.w * held_out(b) ** 2, b.w))
+    dispersion = max(float(counted / rows), 1.0)
+    return dispersion if squares / source.n > _MOST_INFLATED * dispersion else None
 
 
 def _kernel_average(errors: Array, rows: Array, kernel: Array) -> Array:
