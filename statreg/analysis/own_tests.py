@@ -16,6 +16,8 @@ from statreg.linalg import Array
 
 # Each combination takes several fits. At most this many are inverted, or fewer in a large fit.
 _MOST_COMBINATIONS, _MOST_ROWS = 200, 2_000_000
+# A value this many standard errors from the estimate is far.
+_FAR = 6.0
 # A normal deviate this near to its critical value is at it, as far as a refit can tell.
 _AT_THE_END = 1e-6
 # A term below this share of the sum that it is in is rounding.
@@ -110,10 +112,17 @@ def p_value(fit: FittedModel, shifted: Array, value: float) -> float:
     return test.pvalue if test else np.nan
 
 
-def excess(p: Array, alpha: float) -> Array:
-    """Positive where a test rejects. A normal deviate is nearer to linear than p, for a search."""
-    found = special.ndtri(alpha / 2) - special.ndtri(p / 2)
-    return np.where(np.abs(found) < _AT_THE_END, 0.0, found)
+def excess(fit: FittedModel, shifted: Array, value: float, alpha: float) -> float:
+    """Positive where that test rejects: a normal deviate, as it is nearer to linear than p.
+
+    A refit far from the estimate is very slow, so a nearer value stands in if it is rejected too.
+    """
+    near = _FAR * np.sqrt(fit.uncertainty.variances(shifted[None])[0])
+    p = p_value(fit, shifted, np.clip(value, -near, near))
+    if abs(value) > near and not p < alpha:
+        p = p_value(fit, shifted, value)
+    found = float(special.ndtri(alpha / 2) - special.ndtri(p / 2))
+    return 0.0 if abs(found) < _AT_THE_END else found
 
 
 def _of_params(estimate: Estimate, shifted: Array) -> tuple[Array, Array]:

@@ -69,8 +69,8 @@ class OwnBand(Band):
         averages = self.curves.averages(cells, x)
         rows = averages.whole_rows(np.arange(len(x))).to_array()
         gaps = rows @ self.fit.estimate.coef + averages.offset - eta
-        p = [own_tests.p_value(self.fit, row, gap) for row, gap in zip(rows, gaps, strict=True)]
-        return own_tests.excess(np.array(p), self.alpha)
+        tested = zip(rows, gaps, strict=True)
+        return np.array([own_tests.excess(self.fit, row, gap, self.alpha) for row, gap in tested])
 
     def scan(self, cell: int, eta: float) -> tuple[Array, Array]:
         every = self.curves.points

@@ -72,9 +72,12 @@ class Ratio:
         self.se = self._answers.se[0]
 
     def p_value(self, r: float) -> float:
+        return own_tests.p_value(self.fit, *self._constraint(r))
+
+    def _constraint(self, r: float) -> tuple[Array, float]:
+        """The gradient of N − rD, and its estimate."""
         top, bottom = self.top, self.bottom
-        value = top.value - r * bottom.value
-        return own_tests.p_value(self.fit, top.gradient - r * bottom.gradient, value)
+        return top.gradient - r * bottom.gradient, top.value - r * bottom.value
 
     def interval(self, alpha: float) -> Array:
         """The least interval that holds all that is not rejected; NaN if there is no test."""
@@ -84,7 +87,9 @@ class Ratio:
 
         def excess(angles: Array, *_: Array) -> Array:
             ratios = self.estimate + self.se * np.tan(angles)
-            return own_tests.excess(np.array([*map(self.p_value, ratios)]), alpha)
+            return np.array(
+                [own_tests.excess(self.fit, *self._constraint(r), alpha) for r in ratios]
+            )
 
         # A ratio can be infinite if its denominator can be zero.
         if np.isnan(at_infinity := excess(_ANGLES[-1:])[0]):
