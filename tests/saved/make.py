@@ -150,6 +150,8 @@ MODELS = {
     "cr2": ("log(mass) ~ flipper + sex", {"cov": sr.Cluster("price")}),
     "mixed": ("mass ~ bill + (1 + bill | species) + (1 | year)", {}),
     "mixed_logit": ("sex ~ mass + (1 | island/species)", {"family": "binomial"}),
+    "two_way": ("mass ~ flipper + sex", {"cov": sr.Cluster("nest", "price")}),
+    "smooth_absorbed": ("mass ~ rbf(bill) | species + sex", {}),
     "absorbed": ("mass ~ i(year, bill, ref=2007) | species + island:sex", {}),
     "instruments": ("mass ~ sex + [flipper ~ bill + depth] | year", {}),
     "weak_instrument": ("mass ~ [flipper ~ share]", {}),
