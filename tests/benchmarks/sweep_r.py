@@ -28,6 +28,8 @@ def request(outcome):
         return None
     data = case.data[list(case.roles.values())].set_axis(list(case.roles), axis=1)
     data = data.assign(y=case.response, fold=case.folds)
+    if data.isin([np.inf, -np.inf]).any(axis=None):
+        return None  # JSON has no infinity
     # Both place knots before they drop incomplete rows, but R's poly refuses a missing value.
     if "ns(" not in case.template:
         data = data.dropna()
