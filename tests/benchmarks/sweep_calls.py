@@ -216,7 +216,7 @@ def _answers(fit, case):
     if case.has_factor:  # Profile and rank intervals need the data, so the ends may differ.
         frames.append(sr.means(fit, case.roles["g"])[["estimate", "se"]])
     answers = pd.concat([frame.reset_index(drop=True) for frame in frames])
-    return answers.round(9).astype(np.float32)  # which rounds the large ones too
+    return answers.round(9).map(lambda value: float(f"{value:.9g}"))
 
 
 def comparisons(outcome):

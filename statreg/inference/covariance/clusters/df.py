@@ -56,7 +56,10 @@ class ClusterDf(Satterthwaite):
         values, vectors = np.linalg.eigh(rows @ (self._mean() + self.prior) @ rows.T)
         if len(values) < count or not values[0] > 0:
             return Denominator(np.nan, np.nan)
-        eta = count * (count + 1) / self._total_variance((vectors / np.sqrt(values)).T @ rows)
+        variance = self._total_variance((vectors / np.sqrt(values)).T @ rows)
+        if not variance > 0:  # lost to rounding, beside a row of extreme leverage
+            return Denominator(np.nan, np.nan)
+        eta = count * (count + 1) / variance
         return Denominator.hotelling(min(eta, self.most), count)
 
 
