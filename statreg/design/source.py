@@ -14,7 +14,7 @@ from statreg.bases.sample import Sample
 from statreg.design.layout import Design
 from statreg.design.pairing import Pairing
 from statreg.linalg import Array, PerRow
-from statreg.linalg.blocks import Block, Source
+from statreg.linalg.blocks import Block, Source, total
 from statreg.linalg.matrix import Matrix
 
 T = TypeVar("T")
@@ -41,6 +41,10 @@ class ModelRows(Source):
     def distinct(self) -> Any:
         """One row for each of the data's. Only under frequency weights are there more."""
         return self
+
+    def weight_sums(self) -> tuple[float, float]:
+        """Σw and Σw²."""
+        return self.sum(lambda b: (total(b.w, len(b.y)), total(np.square(b.w), len(b.y))))
 
     @property
     def first_copies(self) -> Any:

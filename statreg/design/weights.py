@@ -17,7 +17,6 @@ from statreg.design.source import ModelRows
 from statreg.design.variables import RowCounts, Variable
 from statreg.errors import InputError, counted, listing
 from statreg.linalg import Array
-from statreg.linalg.blocks import total
 
 # `build`, for one formula and its settings.
 Build = Callable[[Any], tuple[ModelRows, RowCounts]]
@@ -171,9 +170,10 @@ def _recounted(counts: RowCounts, frame: Frame, used: Array) -> RowCounts:
 def sampled_rows(build: Build, table: Any) -> tuple[ModelRows, RowCounts]:
     """The rows, with weights of mean 1: so no σ, deviance or λ depends on the population's size."""
     rows, counts = build(table)
-    mean = rows.sum(lambda block: total(block.w, len(block.y))) / rows.n
+    weight, squares = rows.weight_sums()
+    mean = weight / rows.n
     if abs(mean - 1) > _ROUNDING:
         rows, counts = build(table.with_column(WEIGHTS, table.series(WEIGHTS) / mean))
     rows.is_sampled = True
-    rows.design_effect = rows.sum(lambda block: total(np.square(block.w), len(block.y))) / rows.n
+    rows.design_effect = squares / weight / mean
     return rows, counts

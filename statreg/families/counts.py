@@ -63,6 +63,11 @@ class Counts(GLM):
     def pooled(self, rows: Source) -> Source:
         return rows if self.noise else rows.pooled()  # a shape is learnt from a count of the rows
 
+    def shows_dispersion(self, y: Array) -> bool:
+        # A shape takes up any excess. Rows of 0 and 1 have none: as events over a time at risk,
+        # an early one would only inflate their χ².
+        return not self.noise and bool(np.any(y * (1 - y)))
+
     def with_dispersion(self, dispersion: float) -> Self:
         return self.with_values(overdispersion=dispersion) if 0 < dispersion != 1 else self
 
@@ -159,9 +164,6 @@ class Binomial(Counts):
 
     def recession(self, y: Array) -> Array | None:
         return 1.0 * (y == 1) - (y == 0)
-
-    def shows_dispersion(self, y: Array) -> bool:
-        return bool(np.any(y * (1 - y)))
 
     def variance_function(self, mean: Array) -> Array:
         return mean * (1 - mean)
@@ -260,10 +262,6 @@ class Poisson(Counts):
 
     def has_likelihood(self, y: Array, w: PerRow) -> bool:
         return bool(are_whole(y).all())
-
-    def shows_dispersion(self, y: Array) -> bool:
-        # Rows of 0 and 1 are events over a time at risk, whose χ² an early event would inflate.
-        return bool(np.any(y * (1 - y)))
 
     def variance_function(self, mean: Array) -> Array:
         return mean

@@ -42,16 +42,16 @@ class PearsonTest(NamedTuple):
 
         def sums(block: Block) -> tuple[Array, int]:
             family, eta = portable.family, portable.eta(block)
-            squares = np.square(family.pearson_residuals(block.y, eta, block.w))
+            squares = np.square(portable.pearson_residuals(block, eta))
             information = family.information(block.y, eta, block.w)
             return pearson_sums(squares, information), int(family.shows_dispersion(block.y))
 
         with np.errstate(over="ignore"):
-            (statistic, counted, rows, squares), shown = fitted.rows.sum(sums)
+            (statistic, counted, shares, squared_shares), shown = fitted.rows.sum(sums)
         df, settings = fitted.df_resid, (bool(shown), fitted.rows.design_effect)
         # By Satterthwaite's rule, unequal shares of χ²₁ add up to this much of one on fewer df.
-        scale = rows / squares if squares else 0.0
-        discounted = cls(counted * scale, df * rows * scale / fitted.nobs, *settings)
+        scale = shares / squared_shares if squared_shares else 0.0
+        discounted = cls(counted * scale, df * shares * scale / fitted.nobs, *settings)
         return cls(float(statistic), df, *settings, discounted)
 
     @property

@@ -134,7 +134,7 @@ def sandwich(fitted: Estimate, bread: Factored, meat: Meat, factor: float = 1.0)
 
 
 def prior_meat(fitted: Estimate) -> Array:
-    """The diagonal φP; times the design effect of any sampling weights, for the reason below."""
+    """The diagonal of D φP, as in `with_dependent_prior`, for the D of any sampling weights."""
     return fitted.rows.design_effect * fitted.dispersion * fitted.penalty.l2
 
 

@@ -14,7 +14,7 @@ from statreg.design.source import ModelRows
 from statreg.families import Family
 from statreg.families.ranges import has_fractional_weights
 from statreg.linalg import Array
-from statreg.linalg.blocks import Block, total
+from statreg.linalg.blocks import Block
 from statreg.linalg.hessian import CrossProducts
 from statreg.tuning.dependence import Declared
 from statreg.tuning.evidence.choose_bases import has_curve
@@ -94,10 +94,11 @@ class Search:
             return Dispersion(1.0, 1.0)
         if rows.sum(partial(_shows_dispersion, family)) or (is_lawless and family.shapes):
             return Dispersion(0.0 if is_lawless else 1.0)
-        if not family.is_location and (self.cov.is_robust or has_fractional_weights(rows)):
+        is_fractional = is_lawless or (rows.is_weighted and has_fractional_weights(rows))
+        if not family.is_location and (self.cov.is_robust or is_fractional):
             # These rows cannot show φ: a curve that separated 0s from 1s would take it to zero.
             # Weights that are not counts of rows make the scores vary Σw²/Σw times as much (Kish).
-            squares, weight = rows.sum(_weight_sums)
+            weight, squares = rows.weight_sums()
             dispersion = squares / weight / rows.design_effect
             return Dispersion(dispersion, dispersion)
         return Dispersion(1.0, 1.0)
@@ -192,10 +193,6 @@ def _is_not_whole(family: Family, block: Block) -> int:
 
 def _shows_dispersion(family: Family, block: Block) -> int:
     return int(family.shows_dispersion(block.y))
-
-
-def _weight_sums(block: Block) -> tuple[float, float]:
-    return total(np.square(block.w), len(block.y)), total(block.w, len(block.y))
 
 
 def _bases(design: Design) -> list[Basis | None]:
