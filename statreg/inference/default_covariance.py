@@ -62,7 +62,11 @@ def _why_robust(fitted: Estimate) -> str | None:
     # MM and two stages have no likelihood, but a classical covariance of their own.
     if not (fitted.has_likelihood or family.measure == "none" or fitted.is_instrumented):
         return f"{family.name} noise cannot give these responses and weights"
-    if _weights_count_rows(family) and has_fractional_weights(fitted.rows):
+    if (
+        _weights_count_rows(family)
+        and fitted.rows.is_weighted
+        and has_fractional_weights(fitted.rows)
+    ):
         return f"{family.name} noise takes a weight for a count of rows, and these are not whole"
     if _is_risk_model(fitted):
         return "the response is only 0 or 1, and varies less than Poisson's counts"

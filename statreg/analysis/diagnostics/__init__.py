@@ -55,8 +55,10 @@ def _of_residuals(fit: FittedModel) -> dict[str, Check]:
     if family.is_location or family.has_dispersion or family.measure == "density":
         # The size of the noise is fitted, so what can fail is how it follows the mean.
         checks["heteroscedasticity"] = _variance(fit)
-    elif (test := PearsonTest.of(fit.estimate)).applies or family.shapes:
-        checks["dispersion"] = _dispersion(fit, test)
+    elif not fit.estimate.is_binary:
+        test = PearsonTest.of(fit.estimate)
+        if test.applies or family.shapes:
+            checks["dispersion"] = _dispersion(fit, test)
     return checks | {"autocorrelation": _autocorrelation(fit), "form": _form(fit)}
 
 
