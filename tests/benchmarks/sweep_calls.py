@@ -216,7 +216,8 @@ def _answers(fit, case):
     if case.has_factor:  # Profile and rank intervals need the data, so the ends may differ.
         frames.append(sr.means(fit, case.roles["g"])[["estimate", "se"]])
     answers = pd.concat([frame.reset_index(drop=True) for frame in frames])
-    return answers.round(9).map(lambda value: float(f"{value:.9g}"))
+    # Nine decimals of a large value are past float64's digits.
+    return answers.round(9).map(lambda value: float(f"{value:.14g}"))
 
 
 def comparisons(outcome):

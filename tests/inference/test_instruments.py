@@ -282,6 +282,14 @@ def test_a_robust_test_of_many_weak_instruments_keeps_near_its_level():
     assert np.mean([fit.pvalues["x"] < 0.05 for fit in fits]) <= 0.12
 
 
+def test_cr1_of_many_weak_instruments_has_hotellings_law():
+    rng = np.random.default_rng(0)
+    data, cov = judges(rng, 10).assign(day=np.arange(400) % 67), sr.Cluster("day", kind="CR1")
+    wald = sr.fit("y ~ C(judge)", data, cov=cov).test(np.eye(40)[1:])
+    expected = stats.f.sf(wald.fvalue * (66 - 38) / 66, 39, 66 - 38)
+    assert_close(sr.fit("y ~ [x ~ C(judge)]", data, cov=cov).pvalues["x"], expected)
+
+
 def test_instruments_nested_in_the_clusters_do_not_pass_for_strong():
     with pytest.warns(sr.StatregWarning, match="may be weak"):
         sr.fit("y ~ [x ~ C(judge)]", judges(np.random.default_rng(0), 50), cov=sr.Cluster("judge"))
